@@ -1,0 +1,1 @@
+from .failures import *  # noqa

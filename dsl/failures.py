@@ -1,0 +1,241 @@
+"""What can go wrong, split by who is at fault.
+
+A `Failure` is expected: it crosses boundaries with its class and fields, and programs catch it.
+A `UsageError` or `NonDeterminism` is a bug in the program. `Cancelled` is neither.
+"""
+
+from __future__ import annotations
+
+import reprlib
+import sys
+import weakref
+from typing import Any, ClassVar
+
+import attrs
+
+_CLASSES: dict[str, weakref.WeakValueDictionary[str, type[Failure]]] = {}
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 200
+
+
+class Failure(Exception):
+    """Base of expected errors. Never retried; arrives anywhere with the same class and fields.
+
+    >>> @attrs.define
+    ... class Declined(Failure):
+    ...     code: int
+    >>> str(Declined(51))
+    'code=51'
+    """
+
+    #: False where the step that ended this way may still have taken effect.
+    conclusive: ClassVar[bool] = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A slotted attrs class is made twice; the second replaces the first here.
+        _CLASSES.setdefault(cls.__name__, weakref.WeakValueDictionary())[cls.__module__] = cls
+
+    def __str__(self) -> str:
+        names = getattr(self, "__match_args__", None)
+        if names is None:
+            return super().__str__()
+        return ", ".join(f"{name}={_BRIEF.repr(getattr(self, name))}" for name in names)
+
+    @property
+    def others(self) -> list[BaseException]:
+        """Later failures of the same `All` or scope, attached to the first."""
+        found: list[BaseException] = self.__dict__.setdefault("_others", [])
+        return found
+
+
+def failure_class(name: str, module: str | None) -> type[Failure] | None:
+    """The loaded `Failure` class called `name`. Its module only breaks a tie; nothing is imported."""
+    # Asking the module first finds the run's own copy of the class inside the SDK's sandbox.
+    found = getattr(sys.modules.get(module or ""), "__dict__", {}).get(name)
+    if isinstance(found, type) and issubclass(found, Failure):
+        return found
+    classes = dict(_CLASSES.get(name, {}))
+    if module in classes:
+        return classes[module]
+    if len(classes) > 1:
+        classes.pop(__name__, None)
+    return classes.popitem()[1] if len(classes) == 1 else None
+
+
+class Cancelled(BaseException):
+    """Thrown once into a cancelled scope. `except Exception` does not catch it."""
+
+
+class Blocked(Exception):
+    """A simulated run waits for something that can no longer happen."""
+
+
+class UsageError(TypeError):
+    """The program misuses the library. The message gives the place and the right spelling."""
+
+
+class NonDeterminism(BaseException):
+    """Workflow code did something that would not replay. `except Exception` does not catch it."""
+
+
+@attrs.define
+class _Explained(Failure):
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@attrs.define
+class UnknownFailure(Failure):
+    """A failure whose class is not loaded here, such as one raised in another language."""
+
+    name: str
+    message: str
+    details: Any = None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.message}"
+
+
+@attrs.define
+class CodecError(Failure):
+    """A value does not fit its declared type. `path` is the field, as in `$.lines[2].qty`."""
+
+    conclusive: ClassVar[bool] = False
+
+    problem: str
+    path: str = "$"
+    crossing: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.crossing}{': ' if self.crossing else ''}{self.problem} at {self.path}"
+
+
+@attrs.define
+class LimitExceeded(_Explained):
+    """A payload, an id or the history is too large for Temporal."""
+
+    conclusive: ClassVar[bool] = False
+
+
+@attrs.define
+class ActivityFailed(Failure):
+    """An activity ran out of attempts. `type` is the last error's class, or `"Timeout"`."""
+
+    conclusive: ClassVar[bool] = False
+
+    activity: str
+    type: str
+    message: str
+    stack: str = attrs.field(default="", repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.activity}: {self.type}: {self.message}"
+
+
+@attrs.define
+class NexusFailed(_Explained):
+    """A Nexus operation could not be started, or ended without a typed failure."""
+
+    conclusive: ClassVar[bool] = False
+
+
+@attrs.define
+class TimedOut(Failure):
+    """The duration of a `Timeout` passed first."""
+
+    conclusive: ClassVar[bool] = False
+
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"no answer in {self.seconds:g} s"
+
+
+@attrs.define
+class UndoFailed(Failure):
+    """Some undos failed. `original` is what the scope was unwinding for; `None` if it lost a race."""
+
+    conclusive: ClassVar[bool] = False
+
+    failures: list[BaseException]
+    original: BaseException | None
+
+    def __str__(self) -> str:
+        failed = "; ".join(f"{type(each).__name__}: {each}" for each in self.failures)
+        return f"{failed} (while undoing after {self.original!r})"
+
+
+@attrs.define
+class TaskCancelled(Failure):
+    """The task that `Join` waited for was cancelled."""
+
+
+@attrs.define
+class _AboutRun(Failure):
+    id: str
+
+
+@attrs.define
+class RunCancelled(_AboutRun):
+    """The run that was waited for closed as Cancelled."""
+
+
+@attrs.define
+class RunTerminated(_AboutRun):
+    """The run that was waited for was terminated, so its undos did not run."""
+
+    conclusive: ClassVar[bool] = False
+
+
+@attrs.define
+class RunTimedOut(_AboutRun):
+    """The run that was waited for passed its timeout, so its undos did not run."""
+
+    conclusive: ClassVar[bool] = False
+
+
+@attrs.define
+class RunNotFound(_AboutRun):
+    """No run has this id, or it has closed and takes no more messages."""
+
+
+@attrs.define
+class AlreadyStarted(_AboutRun):
+    """A run has this id, and the start's policy forbids attaching to it."""
+
+
+@attrs.define
+class Unanswered(Failure):
+    """The run closed without answering an update. If not `received`, the program never saw it."""
+
+    conclusive: ClassVar[bool] = False
+
+    update: str
+    received: bool
+
+
+@attrs.define
+class Continued(Failure):
+    """The run continued as new before it received an update. Our client asks the next run."""
+
+    update: str
+
+
+@attrs.define
+class NotHandled(_Explained):
+    """The run does not accept this update, or has not published this state or query."""
+
+
+@attrs.define
+class ServerRefused(_Explained):
+    """The server understood a request and refused it; repeating it will not help."""
+
+
+@attrs.define
+class ServerUnavailable(_Explained):
+    """The server could not be reached in time. The request may have taken effect."""
+
+    conclusive: ClassVar[bool] = False
