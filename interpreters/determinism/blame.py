@@ -1,0 +1,85 @@
+"""Reads the stack of a hazardous call: is the workflow at fault, and on which of its lines?"""
+
+from __future__ import annotations
+
+import functools
+import signal
+import sys
+from types import CodeType, FrameType
+
+from .hazards import Culprit, Hazard, of_name, prefixes, public_name
+from .ownership import is_users, module_of
+
+# What these do with clocks and files never comes back into the program's decisions.
+_BYSTANDERS = frozenset(
+    {
+        *("logging", "structlog", "loguru", "opentelemetry", "sentry_sdk", "rich"),
+        *("warnings", "_py_warnings", "traceback", "linecache", "inspect"),
+        *("importlib._bootstrap", "importlib._bootstrap_external", "sysconfig"),
+        *("_frozen_importlib", "_frozen_importlib_external"),
+        *("zoneinfo", "pytz", "dateutil.tz", "dateutil.zoneinfo", "_strptime"),
+        *("pydantic.plugin", "pydantic._internal._generate_schema"),
+        *("bdb", "pdb", "ipdb", "pudb", "debugpy", "pydevd", "_pydevd_bundle", "_pydev_bundle"),
+        *("_pydevd_sys_monitoring", "coverage", "profile", "_pytest.assertion"),
+        *("_pytest.debugging", "temporalio.workflow"),
+    }
+)
+
+
+def accuse(culprit: Culprit, innermost: FrameType, boundary: CodeType) -> str | None:
+    """The message for a call made from `innermost`, or `None` if a bystander made it."""
+    frames: list[FrameType] = []
+    frame: FrameType | None = innermost
+    while frame is not None and frame.f_code is not boundary:
+        if _is_bystander(module_of(frame.f_globals)) or _is_printing(frame):
+            return None
+        frames.append(frame)
+        frame = frame.f_back
+    handlers = _signal_handlers()
+    if any(each.f_code in handlers or each.f_code.co_name == "__del__" for each in frames):
+        return None
+    if not frames:
+        return str(culprit)
+
+    home = module_of(frames[-1].f_globals)
+    depth = next((n for n, each in enumerate(frames) if _is_users(each, home)), len(frames) - 1)
+    user = frames[depth]
+    return f"{user.f_code.co_filename}:{user.f_lineno}: {_as_written(culprit, frames[:depth])}"
+
+
+def _as_written(culprit: Culprit, library: list[FrameType]) -> Culprit:
+    """Names the call in the user's terms: `uuid.uuid4()`, not the `os.urandom()` under it."""
+    names = [public_name(module_of(f.f_globals), f.f_code.co_qualname) for f in reversed(library)]
+    for name in names:
+        known = None if "._" in name else of_name(name)
+        if known and known.hazard is not Hazard.RANDOM:
+            culprit = known
+            break
+    if names and "._" not in names[0] and f"{names[0]}()" != culprit.call:
+        return Culprit(f"{culprit.call.rstrip(',')}, called by {names[0]}(),", culprit.hazard)
+    return culprit
+
+
+@functools.cache
+def _is_bystander(module: str) -> bool:
+    return not _BYSTANDERS.isdisjoint(prefixes(module))
+
+
+def _is_printing(frame: FrameType) -> bool:
+    """Notebooks and test runners replace `sys.stdout` with objects that do all sorts of things."""
+    if frame.f_code.co_name not in ("write", "flush"):
+        return False
+    stream = frame.f_locals.get("self")
+    return stream is sys.stdout or stream is sys.stderr
+
+
+def _is_users(frame: FrameType, home: str) -> bool:
+    file = frame.f_code.co_filename
+    generated = file.startswith("<") and frame.f_code.co_name == "__init__"
+    return not generated and is_users(module_of(frame.f_globals), file, home)
+
+
+def _signal_handlers() -> set[CodeType | None]:
+    """Python runs a handler, such as asyncio's for Ctrl-C, on top of whatever step it interrupts."""
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    return {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}

@@ -1,0 +1,214 @@
+"""Which calls would not replay, and what to write in their place. Read by the guard and the check."""
+
+from __future__ import annotations
+
+import _io
+import _random
+import _socket
+import datetime
+import enum
+import functools
+import os
+import random
+import sys
+import types
+from collections.abc import Container, Iterator
+from typing import Any, NamedTuple
+
+
+class Hazard(enum.Enum):
+    """A kind of non-determinism. The value finishes a sentence that starts with the call."""
+
+    CLOCK = "reads the clock; use `yield from Now()`"
+    SLEEP = "blocks the worker; use `yield from Sleep(...)`"
+    RANDOM = "is random on every replay; use the generator that `yield from Random()` answers"
+    ID = "makes a new id on every replay; use `yield from NewId()`"
+    HOST = "depends on the worker's environment; pass the value in, or use an `Activity`"
+    FILE = "touches files; do that in an `Activity`"
+    NETWORK = "uses the network; do that in an `Activity`"
+    PROCESS = "controls a process; do that in an `Activity`"
+    THREAD = "uses threads; use `All`, `Spawn` or an `Activity`"
+    ASYNCIO = "uses asyncio; use `Sleep`, `All`, `Race`, `Spawn` or an `Activity`"
+
+
+class Culprit(NamedTuple):
+    """A call that would not replay."""
+
+    call: str
+    hazard: Hazard
+
+    def __str__(self) -> str:
+        return f"{self.call} {self.hazard.value}"
+
+
+def _names(module: str, names: str) -> list[str]:
+    return [f"{module}.{name}" for name in names.split()]
+
+
+_CLOCKS = """time time_ns monotonic monotonic_ns perf_counter perf_counter_ns process_time
+    process_time_ns thread_time thread_time_ns clock_gettime clock_gettime_ns localtime ctime"""
+_OS_FILES = """open close read write stat lstat fstat access listdir scandir walk mkdir makedirs
+    remove unlink rmdir rename replace link symlink readlink chmod chown truncate utime"""
+_PATH_METHODS = """absolute chmod cwd exists expanduser glob group hardlink_to home is_block_device
+    is_char_device is_dir is_fifo is_file is_mount is_socket is_symlink iterdir lchmod lstat mkdir
+    open owner read_bytes read_text readlink rename replace resolve rglob rmdir samefile stat
+    symlink_to touch unlink walk write_bytes write_text"""
+
+# A name stands for everything below it, and the longest match decides. None marks the harmless.
+_KINDS: dict[Hazard | None, list[str]] = {
+    Hazard.CLOCK: [
+        *_names("time", _CLOCKS),
+        *_names("datetime", "date.today datetime.today datetime.now datetime.utcnow"),
+        "os.times",
+        "sched",
+    ],
+    Hazard.SLEEP: ["time.sleep"],
+    Hazard.RANDOM: ["random", "secrets", "os.urandom", "os.getrandom"],
+    Hazard.ID: _names("uuid", "uuid1 uuid4 uuid6 uuid7"),
+    Hazard.HOST: [
+        *("os", "platform", "locale", "getpass", "gettext", "curses", "readline", "pwd", "grp"),
+        *("input", "uuid.getnode", "socket.gethostname"),
+        *_names("time", "tzset get_clock_info pthread_getcpuclockid"),
+        *_names("os.path", "expanduser expandvars abspath"),
+        *_names("zoneinfo", "reset_tzpath ZoneInfo.clear_cache"),
+    ],
+    Hazard.FILE: [
+        *("open", "io.open", "io.FileIO", "glob", "shutil", "tempfile", "shelve", "dbm", "mmap"),
+        *("filecmp", "fileinput", "fcntl", "bz2.open", "gzip.open", "lzma.open", "tarfile.open"),
+        *_names("marshal", "dump load"),
+        *_names("tarfile.TarFile", "open extract extractall"),
+        *_names("zipfile.ZipFile", "extract extractall"),
+        *_names("os", _OS_FILES),
+        *_names("os.path", "exists lexists isfile isdir islink getsize getmtime realpath"),
+        *_names("pathlib.Path", _PATH_METHODS),
+    ],
+    Hazard.NETWORK: [
+        *("socket", "socketserver", "select", "selectors", "http.client", "http.server", "xmlrpc"),
+        *("urllib.request", "ftplib", "imaplib", "poplib", "smtplib"),
+    ],
+    Hazard.PROCESS: [
+        *("subprocess", "multiprocessing", "signal", "webbrowser"),
+        *_names("os", "system popen fork forkpty exec posix_spawn kill killpg _exit"),
+    ],
+    Hazard.THREAD: ["threading", "concurrent.futures", *_names("_thread", "start_new_thread")],
+    Hazard.ASYNCIO: ["asyncio"],
+    None: [
+        *("random.Random", "os.path", "signal.Signals", "glob.escape", "glob.translate"),
+        *_names("os", "fspath fsencode fsdecode strerror"),
+        *_names("socket", "inet_aton inet_ntoa inet_pton inet_ntop htons htonl ntohs ntohl"),
+    ],
+}
+_BY_NAME = {name: hazard for hazard, names in _KINDS.items() for name in names}
+
+_PUBLIC_MODULE = {
+    os.name: "os",
+    os.path.__name__: "os.path",
+    "genericpath": "os.path",
+    "pathlib._local": "pathlib",
+    "pathlib._abc": "pathlib",
+    **{f"_{name}": name for name in ("io", "socket", "asyncio", "signal", "locale")},
+}
+_STREAM_METHODS = frozenset(
+    ("read", "read1", "readinto", "readline", "readlines", "write", "writelines", "truncate")
+)
+_SOCKET_METHODS = frozenset(
+    ("send", "sendall", "recv", "recv_into", "recvfrom", "recvmsg", "_accept", "shutdown")
+)
+
+#: The C functions that the guard has to look at twice; any other name is harmless or audited.
+BUILTIN_NAMES = frozenset(
+    {name for name in dir(sys.modules[os.name]) if not name.startswith("_")}
+    | {*_CLOCKS.split(), *_STREAM_METHODS, *_SOCKET_METHODS}
+    | {"sleep", "tzset", "now", "utcnow", "today", "random", "getrandbits", "seed", "setstate"}
+    | {"_exit", "select", "get_running_loop", "get_event_loop", "setlocale", "start_new_thread"}
+)
+_MODULE_RANDOM = vars(random)["_inst"]
+
+
+def public_name(module: str, qualname: str) -> str:
+    """A function's name as people write it: `os.getpid` for `posix.getpid`."""
+    if module == "builtins":
+        return qualname
+    return f"{_PUBLIC_MODULE.get(module, module)}.{qualname.replace('PathBase.', 'Path.')}"
+
+
+def prefixes(name: str) -> Iterator[str]:
+    """`a.b.c`, `a.b`, `a`."""
+    while name:
+        yield name
+        name = name.rpartition(".")[0]
+
+
+def of_name(name: str) -> Culprit | None:
+    """What is wrong with calling the standard library's function of this dotted name."""
+    hazard = next((_BY_NAME[prefix] for prefix in prefixes(name) if prefix in _BY_NAME), None)
+    return hazard and Culprit(f"{name}()", hazard)
+
+
+def of_method(owner: object, name: str) -> Culprit | None:
+    """What is wrong with calling the function `name` of a module, a class or an instance."""
+    kind = type(owner)
+    if isinstance(owner, types.ModuleType):
+        return of_name(public_name(owner.__name__, name))
+    if isinstance(owner, type) and issubclass(owner, datetime.date):
+        short = "datetime" if issubclass(owner, datetime.datetime) else "date"
+        return of_name(f"datetime.{short}.{name}")
+    if issubclass(kind, _random.Random):
+        unseeded = owner is _MODULE_RANDOM or issubclass(kind, random.SystemRandom)
+        return of_name(f"random.{name}") if unseeded else None
+    if owner is os.environ:
+        return Culprit("os.environ", Hazard.HOST)
+    # Opening is audited, but using a pooled connection or a file opened earlier is not.
+    if (issubclass(kind, _socket.socket) and name in _SOCKET_METHODS) or (
+        kind.__name__ == "_SSLSocket" and name in _STREAM_METHODS
+    ):
+        return Culprit(f"socket.{name}()", Hazard.NETWORK)
+    if name in _STREAM_METHODS and _is_real_file(owner):
+        return Culprit(f"file.{name}()", Hazard.FILE)
+    return None
+
+
+def _is_real_file(stream: Any) -> bool:
+    if any(stream is each for each in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
+        return False
+    if isinstance(stream, _io.TextIOWrapper):
+        stream = stream.buffer
+    if isinstance(stream, _io.BufferedReader | _io.BufferedWriter | _io.BufferedRandom):
+        stream = stream.raw
+    return isinstance(stream, _io.FileIO) and (stream.closed or stream.fileno() not in (1, 2))
+
+
+def of_callable(target: object) -> Culprit | None:
+    """What is wrong with calling this object, seen through any `functools.partial`."""
+    while isinstance(target, functools.partial):
+        target = target.func
+    if isinstance(target, types.BuiltinFunctionType):
+        return of_method(target.__self__, target.__name__)
+    if isinstance(target, types.MethodType):
+        name = getattr(target, "__name__", "")
+        return of_method(target.__self__, name) or of_callable(target.__func__)
+    if isinstance(target, type) and issubclass(target, BaseException):
+        return None
+    if isinstance(target, types.FunctionType | type):
+        return of_name(public_name(str(target.__module__), target.__qualname__))
+    return None
+
+
+def of_defaults(model: type, given: Container[str]) -> Culprit | None:
+    """What is wrong with the default factories that run when only `given` fields are passed."""
+    for names, factory in _factories(model):
+        if (culprit := of_callable(factory)) and not any(name in given for name in names):
+            call = f"{culprit.call}, the default of {model.__name__}.{names[0]},"
+            return Culprit(call, culprit.hazard)
+    return None
+
+
+def _factories(model: type) -> Iterator[tuple[list[str], object]]:
+    """The default factories of pydantic and msgspec, which call them where no hook can see."""
+    for name, field in getattr(model, "__pydantic_fields__", {}).items():
+        alias = field.validation_alias
+        if field.default_factory and (alias is None or isinstance(alias, str)):
+            yield [name, alias or name], field.default_factory
+    names = reversed(getattr(model, "__struct_fields__", ()))
+    for name, default in zip(names, getattr(model, "__struct_defaults__", ())[::-1], strict=False):
+        yield [name], getattr(default, "factory", None)

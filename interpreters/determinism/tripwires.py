@@ -1,0 +1,99 @@
+"""What the interpreter's hooks report, turned into culprits. Knows nothing of steps or threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from .hazards import Culprit, Hazard, of_defaults, of_name
+from .ownership import module_of
+
+Tripwire = Callable[[FrameType], Culprit | None]
+
+_AUDITED_FAMILIES = ("os.", "socket.", "subprocess.", "shutil.", "tempfile.", "mmap.", "fcntl.")
+_AUDITED = {
+    "open": Culprit("open()", Hazard.FILE),
+    "builtins.input": Culprit("input()", Hazard.HOST),
+    "time.sleep": Culprit("time.sleep()", Hazard.SLEEP),
+    "sqlite3.connect": Culprit("sqlite3.connect()", Hazard.FILE),
+    "_thread.start_new_thread": Culprit("_thread.start_new_thread()", Hazard.THREAD),
+}
+
+
+def of_audit(event: str, args: tuple[Any, ...]) -> Culprit | None:
+    """What is wrong with an audit event. These are raised in C, before the effect."""
+    if event.startswith(_AUDITED_FAMILIES):
+        return of_name(event.removesuffix(".__new__"))
+    if event == "sqlite3.connect" and args[0] == ":memory:":
+        return None
+    return _AUDITED.get(event)
+
+
+def _always(hazard: Hazard, call: str, *functions: str) -> dict[str, Tripwire]:
+    return dict.fromkeys(functions, lambda frame: Culprit(call, hazard))
+
+
+def _each(hazard: Hazard, module: str, *functions: str) -> dict[str, Tripwire]:
+    return dict.fromkeys(
+        functions, lambda frame: Culprit(f"{module}.{frame.f_code.co_qualname}()", hazard)
+    )
+
+
+def _unseeded(frame: FrameType) -> Culprit | None:
+    if frame.f_locals["a"] is not None:
+        return None
+    # Copying a seeded generator makes an unseeded one, then overwrites its state.
+    maker = frame.f_back and frame.f_back.f_back
+    if maker and module_of(maker.f_globals) == "copy":
+        return None
+    return Culprit("random.Random() without a seed", Hazard.RANDOM)
+
+
+def _constructed(frame: FrameType) -> Culprit | None:
+    arguments = frame.f_locals
+    return of_defaults(type(arguments["self"]), arguments.get("data", ()))
+
+
+def _validated(frame: FrameType) -> Culprit | None:
+    arguments = frame.f_locals
+    data = arguments.get("obj")
+    return of_defaults(arguments["cls"], data) if isinstance(data, dict) else None
+
+
+#: Python functions to stop on entry, by module and qualified name: those that reach no watched C
+#: function, or that would change something before they did.
+ENTRIES: dict[str, dict[str, Tripwire]] = {
+    "os": _always(
+        Hazard.HOST,
+        "os.environ",
+        *(f"_Environ.__{name}__" for name in ("getitem", "setitem", "delitem", "iter", "len")),
+    ),
+    "random": {"Random.seed": _unseeded},
+    "uuid": _each(Hazard.ID, "uuid", "uuid1") | _each(Hazard.HOST, "uuid", "getnode"),
+    "platform": _each(Hazard.HOST, "platform", "uname", "platform", "python_version"),
+    "tempfile": _each(Hazard.FILE, "tempfile", "gettempdir"),
+    "threading": _each(
+        Hazard.THREAD,
+        "threading",
+        *("Thread.start", "Thread.join", "Condition.wait", "Event.wait", "current_thread"),
+    ),
+    "concurrent.futures.thread": _each(
+        Hazard.THREAD, "concurrent.futures", "ThreadPoolExecutor.submit"
+    ),
+    "concurrent.futures.process": _each(
+        Hazard.PROCESS, "concurrent.futures", "ProcessPoolExecutor.submit"
+    ),
+    "asyncio.runners": _each(Hazard.ASYNCIO, "asyncio", "run"),
+    "asyncio.events": _each(Hazard.ASYNCIO, "asyncio", "new_event_loop"),
+    "asyncio.tasks": _each(
+        Hazard.ASYNCIO, "asyncio", "ensure_future", "gather", "run_coroutine_threadsafe"
+    ),
+    "asyncio.base_events": _each(
+        Hazard.ASYNCIO,
+        "asyncio",
+        *("BaseEventLoop.create_task", "BaseEventLoop.run_until_complete"),
+        "BaseEventLoop.call_soon_threadsafe",
+    ),
+    "pydantic.main": {"BaseModel.__init__": _constructed, "BaseModel.model_validate": _validated},
+}
