@@ -1,0 +1,158 @@
+"""Declaring an activity, and the command that runs one."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeVar, TypeVarTuple, Unpack, overload
+
+import attrs
+from typing_extensions import TypeForm
+
+from .command import Command, T_co
+from .failures import UsageError
+from .options import ActivityOptions, check_options, require_name
+from .signatures import Named, Signature, read_signature
+
+F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R")
+Ts = TypeVarTuple("Ts")
+
+
+@attrs.frozen(eq=False)
+class ActivityDefinition:
+    """An activity's signature and default options."""
+
+    signature: Signature
+    options: Mapping[str, Any]
+
+
+@attrs.frozen
+class Method:
+    """A method named through its class; the worker supplies the object."""
+
+    fn: Callable[..., Any]
+
+
+_FUNCTIONS: weakref.WeakKeyDictionary[object, ActivityDefinition] = weakref.WeakKeyDictionary()
+_METHODS: weakref.WeakKeyDictionary[object, ActivityDefinition] = weakref.WeakKeyDictionary()
+
+
+@overload
+def activity(fn: F, /) -> F: ...
+@overload
+def activity(
+    *, name: str | None = None, **options: Unpack[ActivityOptions]
+) -> Callable[[F], F]: ...
+def activity(
+    fn: F | None = None, /, *, name: str | None = None, **options: Unpack[ActivityOptions]
+) -> F | Callable[[F], F]:
+    """Give an activity a name or default options, and return the function itself. Optional."""
+    check_options("@activity", options, ActivityOptions)
+
+    def declare(fn: F) -> F:
+        if not callable(fn):
+            raise UsageError(f"@activity takes keywords only: write @activity(name={fn!r})")
+        vars(fn)["__yieldwork_activity__"] = name, options
+        return fn
+
+    return declare if fn is None else declare(fn)
+
+
+def activity_name(fn: object) -> str:
+    """The name under which Temporal knows a function or method."""
+    declared, _ = getattr(fn, "__yieldwork_activity__", (None, None))
+    # The SDK has no accessor for the name given to `temporalio.activity.defn`.
+    adopted = getattr(getattr(fn, "__temporal_activity_definition", None), "name", None)
+    name: str | None = declared or adopted or getattr(fn, "__name__", None)
+    if name is None or name == "<lambda>" or not callable(fn):
+        hint = "write Activity(fn, *args), not Activity(fn(*args))"
+        if isinstance(fn, str):
+            hint = f"write Activity.named({fn!r}, ..., returns=T)"
+        raise UsageError(f"an activity is a named function or method, not {fn!r}; {hint}")
+    return name
+
+
+def activity_definition(target: object) -> ActivityDefinition:
+    """The definition of a function, a bound method or a `Method`."""
+    if isinstance(target, Method):
+        fn, known = target.fn, _METHODS
+    elif inspect.ismethod(target):
+        fn, known = target.__func__, _METHODS
+    else:
+        fn, known = target, _FUNCTIONS  # type: ignore[assignment]  # activity_name checks it
+    try:
+        return known[fn]
+    except (KeyError, TypeError):
+        pass
+    name = activity_name(fn)
+    if inspect.isgeneratorfunction(fn):
+        raise UsageError(f"{name} is a generator; write Call({name}, ...) or Child({name}, ...)")
+    _, options = getattr(fn, "__yieldwork_activity__", (None, {}))
+    signature = read_signature(name, fn, skip=known is _METHODS, program=False)
+    known[fn] = ActivityDefinition(signature, options)
+    return known[fn]
+
+
+@attrs.frozen(init=False)
+class Activity(Command[T_co]):
+    """Run a function on a worker and answer its result.
+
+    By default an attempt may take 5 minutes, and there are 10, with waits doubling from 1 s to
+    100 s. With `heartbeat=` the worker sends heartbeats, so the activity hears a cancel.
+    """
+
+    fn: Callable[..., Any] | Method | Named
+    args: tuple[Any, ...]
+    options: Mapping[str, Any]
+
+    @overload
+    def __init__(
+        self: Activity[R],
+        fn: Callable[[*Ts], Awaitable[R]],
+        /,
+        *args: *Ts,
+        **options: Unpack[ActivityOptions],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Activity[R], fn: Callable[[*Ts], R], /, *args: *Ts, **options: Unpack[ActivityOptions]
+    ) -> None: ...
+    def __init__(self, fn: Any, /, *args: Any, **options: Any) -> None:
+        if options:
+            check_options("Activity", options, ActivityOptions)
+        assign = object.__setattr__
+        assign(self, "fn", fn)
+        assign(self, "args", args)
+        assign(self, "options", options)
+
+    @overload
+    @staticmethod
+    def method(
+        fn: Callable[[Any, *Ts], Awaitable[R]], /, *args: *Ts, **options: Unpack[ActivityOptions]
+    ) -> Activity[R]: ...
+    @overload
+    @staticmethod
+    def method(
+        fn: Callable[[Any, *Ts], R], /, *args: *Ts, **options: Unpack[ActivityOptions]
+    ) -> Activity[R]: ...
+    @staticmethod
+    def method(fn: Any, /, *args: Any, **options: Any) -> Activity[Any]:
+        """Run `Class.method` on whichever object the worker was given."""
+        target: Any = Method(fn)
+        return Activity(target, *args, **options)
+
+    @staticmethod
+    def named(
+        name: str,
+        /,
+        *args: object,
+        returns: TypeForm[R],
+        types: Sequence[Any] | None = None,
+        **options: Unpack[ActivityOptions],
+    ) -> Activity[R]:
+        """Run an activity by name. Arguments are encoded as `types`, or else as their classes."""
+        require_name(name, "an activity's name")
+        target: Any = Named(name, returns, None if types is None else tuple(types))
+        return Activity(target, *args, **options)

@@ -1,0 +1,50 @@
+"""What every command has in common."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Generator, Iterable
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from .failures import UsageError
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Command(Generic[T_co]):
+    """A description of something to do, which answers a `T`. It does nothing until yielded.
+
+    `x = yield from command` is typed; `x = yield command` runs the same.
+    """
+
+    __slots__ = ()
+
+    def __iter__(self) -> Generator[Command[Any], Any, T_co]:
+        answer: T_co = yield self
+        return answer
+
+    @property
+    def parts(self) -> tuple[Command[Any], ...]:
+        """The commands written inside this one."""
+        return ()
+
+
+#: The return annotation of a workflow or sub-program whose result is a `T`.
+Program: TypeAlias = Generator[Command[Any], Any, T]
+
+
+def require_commands(holder: str, parts: Iterable[object]) -> None:
+    """Refuse anything but commands as the branches of `holder`, guessing what was meant."""
+    for part in parts:
+        if isinstance(part, Command):
+            continue
+        if inspect.isgenerator(part) and part.__name__ != "<genexpr>":
+            fix = f"write Call({part.__name__}, ...), not {part.__name__}(...)"
+        elif isinstance(part, list | tuple) or inspect.isgenerator(part):
+            fix = f"write {holder}(*commands), with the star"
+        elif isinstance(part, type) and issubclass(part, Command):
+            fix = f"write {part.__name__}(...)"
+        else:
+            fix = "wrap a function in Activity(...) or Call(...)"
+        raise UsageError(f"{holder} takes commands, not {type(part).__name__}: {fix}")

@@ -1,0 +1,181 @@
+"""Commands for waiting, scopes, tasks and undos."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Generic, TypeVar, TypeVarTuple, overload
+
+import attrs
+
+from .command import Command, Program, T, T_co, require_commands
+from .failures import UsageError
+from .messages import Address, run_id
+from .options import Duration, require_name, seconds
+from .runs import Started
+
+R = TypeVar("R")
+Ts = TypeVarTuple("Ts")
+
+
+class Task(Generic[T_co]):
+    """What `Spawn` answers: a running branch, for `Join` and `Cancel`."""
+
+    __slots__ = ()
+
+
+class Lock:
+    """A lock for `Locked`. It is fair, and each run has its own hold on it."""
+
+    __slots__ = ()
+
+
+@attrs.frozen
+class Sleep(Command[None]):
+    """Wait for a duration, or until a time with a zone. Zero or the past starts no timer."""
+
+    duration: Duration | None = None
+    until: datetime | None = attrs.field(default=None, kw_only=True)
+    summary: str | None = attrs.field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if (self.duration is None) == (self.until is None):
+            raise UsageError("write Sleep(duration) or Sleep(until=time)")
+        if self.duration is not None:
+            seconds(self.duration, "Sleep's duration")
+        elif not isinstance(self.until, datetime) or self.until.utcoffset() is None:
+            raise UsageError(f"Sleep(until=) takes a datetime with a zone, not {self.until!r}")
+        if self.summary is not None:
+            require_name(self.summary, "Sleep(summary=)")
+
+
+@attrs.frozen(init=False)
+class Call(Command[T_co]):
+    """Run a sub-program in a scope of its own. Its arguments are passed by reference."""
+
+    program: Callable[..., Program[Any]]
+    args: tuple[Any, ...]
+
+    def __init__(self: Call[R], program: Callable[[*Ts], Program[R]], /, *args: *Ts) -> None:
+        if not callable(program):
+            name = getattr(program, "__name__", "program")
+            raise UsageError(f"write Call({name}, *args), not Call({name}(*args))")
+        self.__attrs_init__(program, args)
+
+
+class _Wrapper(Command[T_co]):
+    __slots__ = ()
+    command: Command[Any]
+
+    def __attrs_post_init__(self) -> None:
+        require_commands(type(self).__name__, (self.command,))
+
+    @property
+    def parts(self) -> tuple[Command[Any], ...]:
+        return (self.command,)
+
+
+@attrs.frozen
+class Timeout(_Wrapper[T]):
+    """Answer the command's result, or cancel it and raise `TimedOut` once it has unwound."""
+
+    command: Command[T]
+    duration: Duration = attrs.field(validator=lambda _, __, v: seconds(v, "Timeout's duration"))
+
+
+@attrs.frozen
+class Shield(_Wrapper[T]):
+    """Run a command to its end. A cancel waits for the next command."""
+
+    command: Command[T]
+
+
+@attrs.frozen
+class Locked(_Wrapper[T]):
+    """Hold a `Lock` through a command and through its undos."""
+
+    lock: Lock = attrs.field(validator=attrs.validators.instance_of(Lock))
+    command: Command[T] = attrs.field()
+
+
+@attrs.frozen
+class Spawn(_Wrapper[Task[T]]):
+    """Start a command beside the program, and answer its task. The scope's end cancels it."""
+
+    command: Command[T]
+
+
+@attrs.frozen
+class Join(Command[T]):
+    """Wait for a task or a started run. Losing a race does not stop what is waited for."""
+
+    target: Task[T] | Started[T] = attrs.field()
+
+    @target.validator
+    def _joinable(self, _: object, target: object) -> None:
+        if not isinstance(target, Task | Started):
+            raise UsageError(f"Join takes what Spawn or Start answered, not {target!r}")
+
+
+@attrs.frozen(init=False)
+class Cancel(Command[None]):
+    """Ask a task or a run to stop, without waiting for it. On a finished one it does nothing."""
+
+    target: Task[Any] | str
+
+    def __init__(self, target: Task[Any] | Address) -> None:
+        self.__attrs_init__(target if isinstance(target, Task) else run_id(target))
+
+
+@attrs.frozen
+class Until(Command[None]):
+    """Wait until `predicate()`, a function of the run's own state, is true."""
+
+    predicate: Callable[[], object] = attrs.field()
+
+    @predicate.validator
+    def _deferred(self, _: object, predicate: object) -> None:
+        if not callable(predicate):
+            raise UsageError("Until takes a function: write Until(lambda: condition)")
+
+
+@attrs.frozen(init=False)
+class Compensate(Command[T_co]):
+    """Register an undo, which runs if the scope fails, is cancelled or loses a race.
+
+    `Compensate(undo=command)` registers it now. `Compensate(step, undo=lambda result: command)`
+    runs the step and registers the undo if it succeeds, with nothing able to come between.
+    `if_unknown` is the undo for a step that may have taken effect without an answer.
+    """
+
+    step: Command[Any] | None = None
+    undo: Command[Any] | Callable[[Any], Command[Any]] = attrs.field(kw_only=True)
+    if_unknown: Command[Any] | None = attrs.field(default=None, kw_only=True)
+
+    @overload
+    def __init__(self: Compensate[None], *, undo: Command[Any]) -> None: ...
+    @overload
+    def __init__(
+        self: Compensate[R],
+        step: Command[R],
+        *,
+        undo: Callable[[R], Command[Any]] | Command[Any],
+        if_unknown: Command[Any] | None = None,
+    ) -> None: ...
+    def __init__(self, step: Any = None, *, undo: Any, if_unknown: Any = None) -> None:
+        if step is None and (callable(undo) or if_unknown is not None):
+            raise UsageError(
+                "write Compensate(undo=command), or Compensate(step, undo=lambda result: command)"
+            )
+        self.__attrs_init__(step, undo=undo, if_unknown=if_unknown)
+        require_commands("Compensate", self.parts)
+
+    @property
+    def parts(self) -> tuple[Command[Any], ...]:
+        written = self.step, self.undo, self.if_unknown
+        return tuple(part for part in written if part is not None and not callable(part))
+
+
+@attrs.frozen
+class Commit(Command[None]):
+    """Forget this scope's undos so far: its work stands whatever comes next."""

@@ -1,0 +1,254 @@
+"""Signals, updates and queries: their declarations, and the commands on both ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, NoReturn, Protocol, TypeAlias, TypeVar, overload
+
+import attrs
+from typing_extensions import TypeForm
+
+from .command import Command, Program, T, T_co
+from .failures import Failure, UsageError
+from .options import Duration, require_count, require_name, seconds
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+
+class HasId(Protocol):
+    """Any handle of a run."""
+
+    @property
+    def id(self) -> str: ...
+
+
+Address: TypeAlias = str | HasId
+
+
+def _own_name(_: object, __: object, name: str) -> None:
+    require_name(name, "a declaration's name")
+    if name.startswith("__"):
+        raise UsageError(f"names that start with two underscores are Temporal's: {name!r}")
+
+
+def _declared(*kinds: type) -> Callable[[object, object, object], None]:
+    def check(command: object, _: object, value: object) -> None:
+        if not isinstance(value, kinds):
+            expected = " or ".join(f"{kind.__name__}(name, ...)" for kind in kinds)
+            raise UsageError(f"{type(command).__name__} takes a declared {expected}, not {value!r}")
+
+    return check
+
+
+def run_id(address: Address) -> str:
+    """The id in `address`."""
+    found = getattr(address, "id", address)
+    require_name(found, "a run's id")
+    return str(found)
+
+
+@attrs.frozen
+class Channel(Generic[T]):
+    """A Temporal signal of this name, buffered first in, first out. Its type may be `None`."""
+
+    name: str = attrs.field(validator=_own_name)
+    type: TypeForm[T]
+
+
+@attrs.frozen
+class Update(Generic[A, R]):
+    """A Temporal update. `validate` raises a `Failure` to refuse one before it enters history."""
+
+    name: str = attrs.field(validator=_own_name)
+    request: TypeForm[A]
+    reply: TypeForm[R]
+    validate: Callable[[A], object] | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.frozen
+class State(Generic[T]):
+    """A Temporal query that answers the value last published."""
+
+    name: str = attrs.field(validator=_own_name)
+    type: TypeForm[T]
+
+
+@attrs.frozen
+class Query(Generic[A, R]):
+    """A Temporal query that answers a function of its argument."""
+
+    name: str = attrs.field(validator=_own_name)
+    argument: TypeForm[A]
+    result: TypeForm[R]
+
+
+@attrs.frozen(eq=False)
+class Request(Generic[A, R]):
+    """An update that has been received, and whose caller waits for a `Reply`."""
+
+    update: Update[A, R]
+    value: A
+
+
+@attrs.frozen
+class Signal(Command[T]):
+    """Wait for the channel's next message."""
+
+    channel: Channel[T] = attrs.field(validator=_declared(Channel))
+
+
+@attrs.frozen
+class Poll(Command[list[T]]):
+    """Take every buffered message of the channel, without waiting."""
+
+    channel: Channel[T] = attrs.field(validator=_declared(Channel))
+
+
+@attrs.frozen(init=False)
+class Send(Command[None]):
+    """Send a message to a run. Of messages with one `key`, the run takes only the first."""
+
+    channel: Channel[Any] = attrs.field(validator=_declared(Channel))
+    value: Any
+    to: str = attrs.field(kw_only=True)
+    key: str | None = attrs.field(default=None, kw_only=True)
+
+    @overload
+    def __init__(self, channel: Channel[None], *, to: Address, key: str | None = None) -> None: ...
+    @overload
+    def __init__(
+        self, channel: Channel[A], value: A, *, to: Address, key: str | None = None
+    ) -> None: ...
+    def __init__(self, channel: Any, value: Any = None, *, to: Any, key: Any = None) -> None:
+        self.__attrs_init__(channel, value, to=run_id(to), key=key)
+
+
+@attrs.frozen
+class Receive(Command[Request[A, R]]):
+    """Wait for the next request of an update."""
+
+    update: Update[A, R] = attrs.field(validator=_declared(Update))
+
+
+@attrs.frozen(init=False)
+class Reply(Command[None]):
+    """Answer a request with a value, or refuse it with a `Failure`. A second reply is an error."""
+
+    request: Request[Any, Any]
+    value: Any
+
+    @overload
+    def __init__(self, request: Request[Any, None]) -> None: ...
+    @overload
+    def __init__(self, request: Request[Any, R], value: R | Failure) -> None: ...
+    def __init__(self, request: Any, value: Any = None) -> None:
+        if not isinstance(request, Request):
+            raise UsageError(f"Reply takes what Receive answered, not {request!r}")
+        self.__attrs_init__(request, value)
+
+
+@attrs.frozen(init=False)
+class Serve(Command[NoReturn]):
+    """Run `handler` for each request, in a scope of its own, at most `limit` at once. Spawn it.
+
+    The handler's result is the reply, and commits its work; its `Failure` is the reply after its
+    undos have run.
+    """
+
+    update: Update[Any, Any] = attrs.field(validator=_declared(Update))
+    handler: Callable[[Any], Any]
+    limit: int | None = attrs.field(default=None, kw_only=True)
+
+    def __init__(
+        self,
+        update: Update[A, R],
+        handler: Callable[[A], Program[R]] | Callable[[A], R],
+        *,
+        limit: int | None = None,
+    ) -> None:
+        require_count(limit, "Serve(limit=)")
+        self.__attrs_init__(update, handler, limit=limit)
+
+
+@attrs.frozen(init=False)
+class Ask(Command[T_co]):
+    """Send an update to a run and answer its reply. Updates with one `key` apply once.
+
+    When cancelled it waits for the reply all the same, for at most `grace`.
+    """
+
+    update: Update[Any, Any] = attrs.field(validator=_declared(Update))
+    value: Any
+    to: str = attrs.field(kw_only=True)
+    key: str | None = attrs.field(default=None, kw_only=True)
+    grace: float = attrs.field(default=300.0, kw_only=True)
+
+    @overload
+    def __init__(
+        self: Ask[R],
+        update: Update[None, R],
+        *,
+        to: Address,
+        key: str | None = None,
+        grace: Duration = 300,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Ask[R],
+        update: Update[A, R],
+        value: A,
+        *,
+        to: Address,
+        key: str | None = None,
+        grace: Duration = 300,
+    ) -> None: ...
+    def __init__(
+        self, update: Any, value: Any = None, *, to: Any, key: Any = None, grace: Any = 300
+    ) -> None:
+        self.__attrs_init__(update, value, to=run_id(to), key=key, grace=seconds(grace, "grace="))
+
+
+@attrs.frozen(init=False)
+class Publish(Command[None]):
+    """Set the value that readers of `state` see, even after the run has closed."""
+
+    state: State[Any] = attrs.field(validator=_declared(State))
+    value: Any
+
+    def __init__(self, state: State[A], value: A) -> None:
+        self.__attrs_init__(state, value)
+
+
+@attrs.frozen(init=False)
+class Expose(Command[None]):
+    """Answer a query with `fn`; or give an update a check that sees the run's state.
+
+    `fn` must not change anything. A check refuses a request by raising a `Failure`.
+    """
+
+    subject: Query[Any, Any] | Update[Any, Any] = attrs.field(validator=_declared(Query, Update))
+    fn: Callable[[Any], Any]
+
+    @overload
+    def __init__(self, subject: Query[A, R], fn: Callable[[A], R]) -> None: ...
+    @overload
+    def __init__(self, subject: Update[A, Any], fn: Callable[[A], object]) -> None: ...
+    def __init__(self, subject: Any, fn: Any) -> None:
+        self.__attrs_init__(subject, fn)
+
+
+@attrs.frozen(init=False)
+class Read(Command[T_co]):
+    """Answer a run's published state, or its answer to a query."""
+
+    subject: State[Any] | Query[Any, Any] = attrs.field(validator=_declared(State, Query))
+    argument: Any = None
+    of: str = attrs.field(kw_only=True)
+
+    @overload
+    def __init__(self: Read[R], subject: State[R] | Query[None, R], *, of: Address) -> None: ...
+    @overload
+    def __init__(self: Read[R], subject: Query[A, R], argument: A, *, of: Address) -> None: ...
+    def __init__(self, subject: Any, argument: Any = None, *, of: Any) -> None:
+        self.__attrs_init__(subject, argument, of=run_id(of))

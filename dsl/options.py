@@ -1,0 +1,174 @@
+"""Durations, retry policies and the keyword options of activities and starts."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+
+import attrs
+
+from .failures import UsageError
+
+if TYPE_CHECKING:
+    from .context import AttributeValue
+    from .messages import Channel, Update
+
+Duration: TypeAlias = timedelta | float
+
+# The server keeps durations as 64-bit nanoseconds, and adds them to the present.
+_LONGEST = timedelta(days=365 * 200).total_seconds()
+
+
+def seconds(duration: Duration, name: str = "a duration") -> float:
+    """`duration` as a number of seconds."""
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    elif isinstance(duration, bool) or not isinstance(duration, int | float):
+        raise UsageError(f"{name} must be a timedelta or a number of seconds, not {duration!r}")
+    if not abs(duration) <= _LONGEST:
+        raise UsageError(f"{name} must be finite and under 200 years, not {duration!r} seconds")
+    return float(duration)
+
+
+def _span(value: Any, name: str) -> None:
+    if seconds(value, name) < 0:
+        raise UsageError(f"{name} must not be negative, and is {value!r}")
+
+
+def _timeout(value: Any, name: str) -> None:
+    # Temporal reads a zero timeout as no timeout.
+    if seconds(value, name) < 0.001:
+        raise UsageError(f"{name} must be at least a millisecond, not {value!r}")
+
+
+def require_count(value: Any, name: str) -> None:
+    """Refuse anything but a whole number from 1 up, or `None`."""
+    if value is not None and (type(value) is not int or value < 1):
+        raise UsageError(f"{name} must be a whole number from 1 up, not {value!r}")
+
+
+def require_name(value: Any, name: str) -> None:
+    """Refuse anything but a string with something in it."""
+    if not isinstance(value, str) or not value:
+        raise UsageError(f"{name} must be a string that is not empty, not {value!r}")
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class Retry:
+    """How often to try, and how long to wait between tries. `attempts=None` is unlimited.
+
+    Waits start at `first` and grow by `factor` up to `cap`. `never` lists exception classes, or
+    their names, that end the attempts at once. A `Failure` is never retried.
+    """
+
+    attempts: int | None = 10
+    first: Duration = 1
+    factor: float = 2
+    cap: Duration = 100
+    never: tuple[type[BaseException] | str, ...] = attrs.field(default=(), converter=tuple)
+
+    def __attrs_post_init__(self) -> None:
+        require_count(self.attempts, "Retry(attempts=)")
+        _timeout(self.first, "Retry(first=)")
+        _timeout(self.cap, "Retry(cap=)")
+        if not 1 <= self.factor < 1e6:
+            raise UsageError(f"Retry(factor=) must be at least 1, not {self.factor!r}")
+
+
+class _Queued(TypedDict, total=False):
+    id: str
+    task_queue: str
+    retry: Retry
+    grace: Duration
+    summary: str
+    priority: int
+    fairness_key: str
+    fairness_weight: float
+
+
+class ActivityOptions(_Queued, total=False):
+    """`timeout` bounds one attempt, `total_timeout` all, and `queue_timeout` the wait for a worker."""
+
+    timeout: Duration
+    total_timeout: Duration
+    queue_timeout: Duration
+    heartbeat: Duration
+    local: bool
+
+
+class StartOptions(_Queued, total=False):
+    """`timeout` bounds the run with its continuations and retries, `run_timeout` one of them."""
+
+    timeout: Duration
+    run_timeout: Duration
+    task_timeout: Duration
+    delay: Duration
+    details: str
+    memo: Mapping[str, object]
+    search_attributes: Sequence[AttributeValue]
+    if_running: Literal["attach", "fail", "terminate"]
+    if_closed: Literal["attach", "fail", "rerun", "rerun_if_failed"]
+    signal: tuple[Channel[Any], object]
+    update: tuple[Update[Any, Any], object]
+
+
+class NexusOptions(TypedDict, total=False):
+    """`timeout` bounds the whole operation."""
+
+    timeout: Duration
+    grace: Duration
+    summary: str
+
+
+_Check: TypeAlias = Callable[[Any, str], None]
+
+
+def _where(fits: Callable[[Any], bool], expected: str) -> _Check:
+    def check(value: Any, name: str) -> None:
+        if not fits(value):
+            raise UsageError(f"{name} must be {expected}, not {value!r}")
+
+    return check
+
+
+def _one_of(*choices: str) -> _Check:
+    return _where(choices.__contains__, " or ".join(map(repr, choices)))
+
+
+_pair = _where(lambda v: type(v) is tuple and len(v) == 2, "a pair (declaration, value)")
+_CHECKS: dict[str, _Check] = {
+    **dict.fromkeys(("timeout", "total_timeout", "queue_timeout", "heartbeat"), _timeout),
+    **dict.fromkeys(("run_timeout", "task_timeout"), _timeout),
+    **dict.fromkeys(("grace", "delay"), _span),
+    **dict.fromkeys(("id", "task_queue", "summary", "details"), require_name),
+    "retry": _where(lambda v: isinstance(v, Retry), "a Retry(...)"),
+    "local": _where(lambda v: isinstance(v, bool), "True or False"),
+    "priority": require_count,
+    "fairness_key": _where(
+        lambda v: isinstance(v, str) and len(v.encode()) <= 64, "up to 64 bytes"
+    ),
+    "fairness_weight": _where(lambda v: isinstance(v, int | float) and v > 0, "above zero"),
+    "memo": _where(lambda v: isinstance(v, Mapping), "a mapping"),
+    "search_attributes": _where(lambda v: isinstance(v, list | tuple), "[attribute.set(value)]"),
+    "if_running": _one_of("attach", "fail", "terminate"),
+    "if_closed": _one_of("attach", "fail", "rerun", "rerun_if_failed"),
+    "signal": _pair,
+    "update": _pair,
+}
+
+
+def check_options(holder: str, options: Mapping[str, Any], schema: Any) -> None:
+    """Refuse keywords that the TypedDict `schema` lacks, and values that Temporal would."""
+    known = schema.__optional_keys__
+    for name, value in options.items():
+        if name not in known:
+            near = difflib.get_close_matches(name, sorted(known), n=1)
+            hint = (
+                f"did you mean {near[0]}=?" if near else "pass the callee's arguments by position"
+            )
+            raise UsageError(f"{holder} has no option {name}=; {hint}")
+        _CHECKS[name](value, f"{holder}({name}=)")
+    if "signal" in options and "update" in options:
+        raise UsageError(f"{holder} can carry a signal or an update, not both")

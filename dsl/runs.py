@@ -1,0 +1,175 @@
+"""Commands that start, inspect and end runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Literal, NoReturn, TypeVar, TypeVarTuple, Unpack
+
+import attrs
+from typing_extensions import TypeForm
+
+from .command import Command, Program, T_co
+from .failures import UsageError
+from .messages import run_id
+from .options import NexusOptions, StartOptions, check_options, require_name
+from .signatures import Named
+
+A = TypeVar("A")
+R = TypeVar("R")
+Ts = TypeVarTuple("Ts")
+
+
+@attrs.frozen
+class Started(Generic[T_co]):
+    """What `Start` answers. `reply` answers the update that the start carried, if any."""
+
+    id: str
+    reply: Any = None
+    returns: Any = attrs.field(default=Any, repr=False)
+
+
+@attrs.frozen
+class RunStatus:
+    """Where a run stands. A `stuck` run has a bug: `error` names it, with its line."""
+
+    state: Literal[
+        "running", "stuck", "completed", "failed", "cancelled", "terminated", "timed_out"
+    ]
+    error: str | None = None
+
+
+@attrs.frozen(init=False)
+class Launch(Command[T_co]):
+    """What `Child` and `Start` share."""
+
+    workflow: Callable[..., Program[Any]] | Named
+    args: tuple[Any, ...]
+    options: Mapping[str, Any]
+
+    def _fill(self, workflow: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> None:
+        check_options(type(self).__name__, options, StartOptions)
+        self.__attrs_init__(workflow, args, options)
+
+
+def _named(name: str, returns: Any, types: Sequence[Any] | None) -> Any:
+    require_name(name, "a workflow's name")
+    return Named(name, returns, None if types is None else tuple(types))
+
+
+class Child(Launch[T_co]):
+    """Run a workflow and answer its result. It is cancelled with its parent."""
+
+    __slots__ = ()
+
+    def __init__(
+        self: Child[R],
+        workflow: Callable[[*Ts], Program[R]],
+        /,
+        *args: *Ts,
+        **options: Unpack[StartOptions],
+    ) -> None:
+        self._fill(workflow, args, options)
+
+    @staticmethod
+    def named(
+        name: str,
+        /,
+        *args: object,
+        returns: TypeForm[R],
+        types: Sequence[Any] | None = None,
+        **options: Unpack[StartOptions],
+    ) -> Child[R]:
+        """Run a workflow by name. Arguments are encoded as `types`, or else as their classes."""
+        return Child(_named(name, returns, types), *args, **options)
+
+
+class Start(Launch[Started[T_co]]):
+    """Start a workflow that outlives this run."""
+
+    __slots__ = ()
+
+    def __init__(
+        self: Start[R],
+        workflow: Callable[[*Ts], Program[R]],
+        /,
+        *args: *Ts,
+        **options: Unpack[StartOptions],
+    ) -> None:
+        self._fill(workflow, args, options)
+
+    @staticmethod
+    def named(
+        name: str,
+        /,
+        *args: object,
+        returns: TypeForm[R],
+        types: Sequence[Any] | None = None,
+        **options: Unpack[StartOptions],
+    ) -> Start[R]:
+        """Start a workflow by name. Arguments are encoded as `types`, or else as their classes."""
+        return Start(_named(name, returns, types), *args, **options)
+
+
+@attrs.frozen
+class Status(Command[RunStatus]):
+    """Answer where a run stands."""
+
+    run: str = attrs.field(converter=run_id)
+
+
+@attrs.frozen
+class Terminate(Command[None]):
+    """End a run at once, with no undos. On an unknown or closed one it does nothing."""
+
+    run: str = attrs.field(converter=run_id)
+
+
+@attrs.frozen
+class Operation(Generic[A, R]):
+    """A Nexus operation: the contract between its callers and the workflow that serves it."""
+
+    service: str
+    name: str
+    input: TypeForm[A]
+    output: TypeForm[R]
+
+
+@attrs.frozen(init=False)
+class Nexus(Command[T_co]):
+    """Call an operation through a Nexus endpoint and answer its result."""
+
+    operation: Operation[Any, Any]
+    input: Any
+    endpoint: str = attrs.field(kw_only=True)
+    options: Mapping[str, Any] = attrs.field(kw_only=True)
+
+    def __init__(
+        self: Nexus[R],
+        operation: Operation[A, R],
+        input: A,
+        *,
+        endpoint: str,
+        **options: Unpack[NexusOptions],
+    ) -> None:
+        if not isinstance(operation, Operation):
+            raise UsageError(f"Nexus takes an Operation(service, name, In, Out), not {operation!r}")
+        require_name(endpoint, "Nexus(endpoint=)")
+        check_options("Nexus", options, NexusOptions)
+        self.__attrs_init__(operation, input, endpoint=endpoint, options=options)
+
+
+@attrs.frozen(init=False)
+class ContinueAsNew(Command[NoReturn]):
+    """Restart the workflow with new arguments and an empty history.
+
+    Unread messages and published state go along. With undos pending, `undos` must say whether
+    the next run takes them over (`"carry"`) or the work stands (`"commit"`).
+    """
+
+    args: tuple[Any, ...]
+    undos: Literal["carry", "commit"] | None = attrs.field(default=None, kw_only=True)
+
+    def __init__(self, *args: object, undos: Literal["carry", "commit"] | None = None) -> None:
+        if undos not in (None, "carry", "commit"):
+            raise UsageError(f"ContinueAsNew(undos=) is 'carry' or 'commit', not {undos!r}")
+        self.__attrs_init__(args, undos=undos)

@@ -1,0 +1,93 @@
+"""Annotations as the schema of a crossing."""
+
+from __future__ import annotations
+
+import collections.abc
+import inspect
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from .failures import UsageError
+
+
+@attrs.frozen(eq=False)
+class Signature:
+    """The name and types under which an activity or a workflow is called."""
+
+    name: str
+    parameters: tuple[tuple[str, Any], ...]
+    required: int
+    rest: tuple[str, Any] | None
+    returns: Any
+
+    def takes(self, count: int) -> Sequence[tuple[str, Any]] | None:
+        """The name and type of each of `count` arguments, or `None` if that many do not fit."""
+        extra = count - len(self.parameters)
+        if extra > 0:
+            return self.parameters + (self.rest,) * extra if self.rest else None
+        return self.parameters[:count] if count >= self.required else None
+
+    def miscount(self, count: int) -> str:
+        """What is wrong with a call that has `count` arguments."""
+        names = ", ".join(name for name, _ in self.parameters)
+        return f"{self.name}({names}) cannot take {count} argument{'s' * (count != 1)}"
+
+
+def read_signature(name: str, fn: Callable[..., Any], *, skip: int, program: bool) -> Signature:
+    """Read the annotations of `fn`, less its first `skip` parameters."""
+    try:
+        hints = typing.get_type_hints(fn, include_extras=True)
+    except NameError as error:
+        raise UsageError(
+            f"the annotations of {name} cannot be read: {error}. Import or define it at module level"
+        ) from None
+    parameters: list[tuple[str, Any]] = []
+    required, rest = 0, None
+    for parameter in list(inspect.signature(fn).parameters.values())[skip:]:
+        needed = parameter.default is parameter.empty
+        if parameter.kind is parameter.KEYWORD_ONLY and needed:
+            raise UsageError(f"{name}: {parameter.name} is keyword-only; arguments go by position")
+        if parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
+            continue
+        if parameter.name not in hints:
+            hint = "; for a method, write Activity.method(...)" * (parameter.name == "self")
+            raise UsageError(f"{name}: parameter {parameter.name} needs a type annotation{hint}")
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            rest = parameter.name, hints[parameter.name]
+        else:
+            parameters.append((parameter.name, hints[parameter.name]))
+            required += needed
+    if "return" not in hints:
+        example = "Program[None]" if program else "None"
+        raise UsageError(f"{name} needs a return annotation, such as `-> {example}`")
+    returns = hints["return"]
+    if program:
+        shape = typing.get_args(returns)
+        generator = typing.get_origin(returns) is collections.abc.Generator and len(shape) == 3
+        if not generator or isinstance(shape[2], typing.TypeVar):
+            raise UsageError(f"{name} must be annotated `-> Program[T]`, with T its result's type")
+        returns = shape[2]
+    return Signature(name, tuple(parameters), required, rest, returns)
+
+
+def type_of(value: object) -> Any:
+    """The type to encode `value` as where nothing declares one. Containers must be plain JSON."""
+    return Any if type(value) in (list, dict) else type(value)
+
+
+@attrs.frozen
+class Named:
+    """An activity or a workflow known only by name, such as one written in another language."""
+
+    name: str
+    returns: Any
+    types: tuple[Any, ...] | None
+
+    def signature(self, args: Sequence[object]) -> Signature:
+        """The signature of a call with `args`."""
+        types = map(type_of, args) if self.types is None else self.types
+        parameters = tuple((f"#{place}", each) for place, each in enumerate(types, 1))
+        return Signature(self.name, parameters, len(parameters), None, self.returns)
