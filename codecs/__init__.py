@@ -1,0 +1,22 @@
+"""Values to JSON and back: equal and of the same type, or refused with the path of the field.
+
+May import `dsl`. Importing this package loads neither temporalio, pydantic nor protobuf; the
+modules that speak of Temporal payloads are imported by name.
+"""
+
+from typing import TYPE_CHECKING
+
+from .codec import Codec
+
+__all__ = ["Codec", "data_converter"]
+
+if TYPE_CHECKING:
+    from .payloads import data_converter
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "data_converter":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .payloads import data_converter
+
+        return data_converter

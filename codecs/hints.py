@@ -1,0 +1,154 @@
+"""Reading annotations: resolving strings, binding type variables, and naming types."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import sys
+import typing
+from collections.abc import Hashable, Mapping
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+import attrs
+import typing_extensions
+
+from .forms import Unsupported
+
+_ALIASES = (typing_extensions.TypeAliasType, getattr(typing, "TypeAliasType", ()))
+_QUALIFIERS = (
+    Annotated,
+    typing.Final,
+    typing_extensions.Required,
+    typing_extensions.NotRequired,
+    typing_extensions.ReadOnly,
+)
+
+
+class Inferred:
+    """The hint for a value that comes with none, as the SDK's do. It is written as what it is."""
+
+    @staticmethod
+    def hint(value: Any) -> Any:
+        cls: Any = type(unproxied(value))
+        if cls is dict:
+            keys = set(map(type, value))
+            return cls[keys.pop() if len(keys) == 1 else str, Inferred]
+        if cls is tuple:
+            return cls[Inferred, ...]
+        if cls in (list, set, frozenset):
+            return cls[Inferred]
+        free = getattr(cls, "__parameters__", ())
+        is_generic = free and (attrs.has(cls) or dataclasses.is_dataclass(cls))
+        return cls[(Inferred,) * len(free)] if is_generic else cls
+
+
+def unproxied(thing: Any) -> Any:
+    """The SDK's sandbox hands out stand-ins for `datetime`, `Path` and some of their instances."""
+    if type(thing).__name__ != "_RestrictedProxy":
+        return thing
+    sandbox = sys.modules[type(thing).__module__]
+    return sandbox.RestrictionContext.unwrap_if_proxied(thing)
+
+
+def origin_of(hint: Any) -> Any:
+    """`list` for both `list[int]` and `list`."""
+    return get_origin(hint) or hint
+
+
+def is_union(hint: Any) -> bool:
+    return get_origin(hint) in (Union, UnionType)
+
+
+def identity(hint: Any) -> Hashable:
+    """A cache key. Hints themselves can be unhashable, or equal while they mean different things."""
+    if type(hint) is type:
+        return hint
+    hint = unproxied(hint)
+    if (origin := get_origin(hint)) is not None and hasattr(hint, "__args__"):
+        return origin, *map(identity, get_args(hint))
+    try:
+        hash(hint)
+    except TypeError:
+        return type(hint), repr(hint)
+    return type(hint), hint
+
+
+def spell(hint: Any) -> str:
+    """A type's name. It can be a stored tag, so it is the same in every version of Python."""
+    if hint is None or hint is NoneType:
+        return "None"
+    if hint is ...:
+        return "..."
+    origin, args = origin_of(hint), get_args(hint)
+    if origin in _QUALIFIERS and args:
+        return spell(args[0])
+    if is_union(hint):
+        return " | ".join(sorted(map(spell, args)))
+    name = getattr(origin, "__name__", None) or repr(origin)
+    inside = sorted(map(repr, args)) if origin is Literal else map(spell, args)
+    return f"{name}[{', '.join(inside)}]" if args else name
+
+
+def meaning(hint: Any) -> Any:
+    """What an alias, a NewType, a qualified type or a free type variable stands for, else itself."""
+    origin, args = origin_of(hint), get_args(hint)
+    if origin in _QUALIFIERS and args:
+        return args[0]
+    if isinstance(hint, typing.NewType):
+        return hint.__supertype__
+    if isinstance(hint, TypeVar):
+        return hint.__bound__ or Any
+    if isinstance(origin, _ALIASES):
+        value = _resolve(origin.__value__, origin)
+        return _bind(value, dict(zip(origin.__type_params__, args, strict=False)))
+    return hint
+
+
+def is_annotated(cls: type, name: str) -> bool:
+    return any(name in inspect.get_annotations(owner) for owner in cls.__mro__)
+
+
+def field_type(hint: Any, name: str, default: Any = None) -> Any:
+    """The annotation of a field of the class `hint`, with its type variables bound."""
+    cls = origin_of(hint)
+    bindings = _bindings(hint)
+    # A TypedDict copies its bases' annotations and leaves them out of its MRO.
+    owners = reversed(bindings) if typing_extensions.is_typeddict(cls) else cls.__mro__
+    for owner in owners:
+        if name in (annotations := inspect.get_annotations(owner)):
+            return _bind(_resolve(annotations[name], owner), bindings.get(owner, {}))
+    if default is None:
+        raise Unsupported("the field has no annotation")
+    return _resolve(default, cls)
+
+
+def _bindings(hint: Any) -> dict[type, dict[Any, Any]]:
+    cls = origin_of(hint)
+    own = dict(zip(getattr(cls, "__parameters__", ()), get_args(hint), strict=False))
+    found = {cls: own}
+    for parent in vars(cls).get("__orig_bases__", cls.__bases__):
+        if isinstance(origin_of(parent), type) and origin_of(parent) is not typing.Generic:
+            found = found | _bindings(_bind(parent, own))
+    return found
+
+
+def _bind(hint: Any, bindings: Mapping[Any, Any]) -> Any:
+    if isinstance(hint, TypeVar):
+        return bindings.get(hint, hint)
+    if bindings and get_origin(hint) and (free := getattr(hint, "__parameters__", ())):
+        return hint[tuple(bindings.get(each, each) for each in free)]
+    return hint
+
+
+def _resolve(annotation: Any, owner: Any) -> Any:
+    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+    inside = vars(owner) if isinstance(owner, type) else {}
+    # Only nested classes: a default would hide the type in `date: date = None`.
+    names = {name: each for name, each in inside.items() if isinstance(each, type)}
+    names |= {each.__name__: each for each in (owner, *getattr(owner, "__type_params__", ()))}
+    holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+    try:
+        return typing_extensions.get_type_hints(holder, module, names, include_extras=True)["it"]
+    except Exception as error:
+        raise Unsupported(f"the annotation {annotation!r} does not resolve ({error})") from error

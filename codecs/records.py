@@ -1,0 +1,284 @@
+"""Forms of classes with named fields: attrs classes, dataclasses, TypedDicts and NamedTuples."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Sequence
+from types import MemberDescriptorType
+from typing import Annotated, Any, Generic, get_args, get_origin
+
+import attrs
+from typing_extensions import NotRequired, ReadOnly, Required
+
+from . import containers
+from .forms import (
+    TAG,
+    Convert,
+    Form,
+    Mismatch,
+    Unsupported,
+    expected,
+    generate,
+    refuse_unknown,
+    under,
+    within,
+)
+from .hints import field_type, is_annotated, origin_of
+
+FormOf = Callable[[Any], Form]
+
+
+@attrs.frozen
+class _Field:
+    name: str
+    form: Form
+    required: bool
+    #: Its keyword in `__init__`; None if `__init__` does not take it.
+    keyword: str | None = None
+
+
+def _form(hint: Any, name: str, form_of: FormOf, declared: Any = None) -> Form:
+    try:
+        return form_of(field_type(hint, name, declared))
+    except Unsupported as error:
+        raise under(f".{name}", error) from error.__cause__
+
+
+def _fields(hint: Any, form_of: FormOf) -> list[_Field]:
+    cls = origin_of(hint)
+    if attrs.has(cls):
+        return [
+            _Field(
+                each.name,
+                _form(hint, each.name, form_of, each.type),
+                each.init and each.default is attrs.NOTHING,
+                each.alias if each.init else None,
+            )
+            for each in attrs.fields(cls)
+        ]
+    return [
+        _Field(
+            each.name,
+            _form(hint, each.name, form_of),
+            each.init and each.default is each.default_factory is dataclasses.MISSING,
+            each.name if each.init else None,
+        )
+        for each in dataclasses.fields(cls)
+    ]
+
+
+def _read_fields(name: str, fields: Sequence[_Field], plain: Any, exact: bool) -> dict[str, Any]:
+    if type(plain) is not dict:
+        raise expected(f"an object for {name}", plain)
+    if exact:
+        keys = (key for key in plain if (key, plain[key]) != (TAG, name))
+        refuse_unknown(keys, [field.name for field in fields])
+    return _convert_present(fields, plain, lambda form: form.read)
+
+
+def _convert_present(
+    fields: Sequence[_Field], given: dict[str, Any], way: Callable[[Form], Convert]
+) -> dict[str, Any]:
+    done = {}
+    for field in fields:
+        if field.name in given:
+            done[field.name] = within(f".{field.name}", way(field.form), given[field.name])
+        elif field.required:
+            raise Mismatch("a required field is missing", f".{field.name}")
+    return done
+
+
+def record(hint: Any, form_of: FormOf, *, exact: bool) -> Form:
+    """An attrs class or a dataclass."""
+    cls = origin_of(hint)
+    fields = _fields(hint, form_of)
+    arguments = _arguments(cls, fields)
+
+    def read_any(plain: Any) -> Any:
+        found = _read_fields(cls.__name__, fields, plain, exact)
+        present = [(field, found[field.name]) for field in fields if field.name in found]
+        value = cls(**{field.keyword: each for field, each in present if field.keyword})
+        for field, each in present:
+            if not field.keyword:
+                object.__setattr__(value, field.name, each)
+        return value
+
+    names: dict[str, Any] = {"cls": cls, "read_any": read_any}
+    for index, field in enumerate(fields):
+        names[f"write{index}"], names[f"read{index}"] = field.form.write, field.form.read
+    made = generate([*_writer(fields), *_reader(fields, arguments)], **names)
+    form = Form(
+        made["write"],
+        made["read"],
+        {dict},
+        {cls},
+        [field.form for field in fields],
+        fields=[field.name for field in fields],
+        native=_is_inert(cls, fields),
+        write_each=made["write_each"],
+        read_each=made["read_each"],
+    )
+    if exact or not all(field.keyword for field in fields):
+        form.read, form.read_each = read_any, None
+    if not _keeps_arguments(cls):
+        form.write, form.write_each = _verified(form.write, form.read, fields), None
+    return form
+
+
+def _arguments(cls: type, fields: Sequence[_Field]) -> str:
+    """Source for the arguments of a call of `cls`, by position where it can be, which is faster."""
+    taken = {field.keyword: f"f{index}" for index, field in enumerate(fields) if field.keyword}
+    signature = inspect.signature(cls.__init__)  # type: ignore[misc]
+    try:
+        bound = signature.bind("self", **taken)
+    except TypeError as error:
+        raise Unsupported(f"{cls.__name__} cannot be built from its fields ({error})") from None
+    return ", ".join([*bound.args[1:], *(f"{key}={each}" for key, each in bound.kwargs.items())])
+
+
+def _step(way: str, index: int, field: _Field) -> str:
+    """Source that converts one field. `at` is only set off the quick path."""
+    line = f"at = {'.' + field.name!r}; f{index} = {way}{index}(f{index})"
+    return f"if not {field.form.as_is.format(f'f{index}')}: {line}" if field.form.as_is else line
+
+
+def _one_and_each(name: str, body: Callable[[str, str], list[str]]) -> list[str]:
+    """The same body as a function and as a loop, which saves a call for each item of a list."""
+    return [
+        f"def {name}(value):",
+        *(f"    {line}" for line in body("return ({})", "")),
+        f"def {name}_each(values, done):",
+        "    for value in values:",
+        *(f"        {line}" for line in body("done.append({})", "; continue")),
+    ]
+
+
+def _writer(fields: Sequence[_Field]) -> list[str]:
+    entries = ", ".join(f"{field.name!r}: f{index}" for index, field in enumerate(fields))
+
+    def body(give: str, _: str) -> list[str]:
+        lines = ["if type(value) is not cls: raise expected(cls.__name__, value)", "try:"]
+        for index, field in enumerate(fields):
+            lines += [f"    f{index} = value.{field.name}", f"    {_step('write', index, field)}"]
+        return [
+            *lines,
+            f"    {give.format('{' + entries + '}')}",
+            "except AttributeError as error: raise under(f'.{error.name}', error)",
+            "except Exception as error: raise under(locals().get('at', ''), error)",
+        ]
+
+    return _one_and_each("write", body)
+
+
+def _reader(fields: Sequence[_Field], arguments: str) -> list[str]:
+    """Reads an object that has every field, and leaves anything else to `read_any`."""
+
+    def body(give: str, then: str) -> list[str]:
+        otherwise = give.format("read_any(value)") + then
+        if not fields:
+            return [otherwise]
+        return [
+            "try:",
+            *(f"    f{index} = value[{field.name!r}]" for index, field in enumerate(fields)),
+            f"except (KeyError, TypeError): {otherwise}",
+            "try:",
+            *(f"    {_step('read', index, field)}" for index, field in enumerate(fields)),
+            "except Exception as error: raise under(at, error)",
+            give.format(f"cls({arguments})"),
+        ]
+
+    return _one_and_each("read", body)
+
+
+def _keeps_arguments(cls: Any) -> bool:
+    """Whether `__init__` was generated, and stores each argument as it was given."""
+    code = getattr(cls.__init__, "__code__", None)
+    if code is None or hasattr(cls, "__post_init__") or hasattr(cls, "__attrs_post_init__"):
+        return False
+    if attrs.has(cls):
+        converts = any(each.converter for each in attrs.fields(cls))
+        return code.co_filename.startswith("<attrs generated") and not converts
+    return bool(code.co_qualname.startswith("__create_fn__"))
+
+
+def _verified(write: Convert, read: Convert, fields: Sequence[_Field]) -> Convert:
+    """Decoding runs converters and post-init code a second time, so refuse what they would change."""
+
+    def verified(value: Any) -> Any:
+        plain = write(value)
+        again = read(plain)
+        for field in fields:
+            after = getattr(again, field.name)
+            # Plain data has the last word, since NaN and exceptions never equal their copies.
+            if after != getattr(value, field.name) and field.form.write(after) != plain[field.name]:
+                problem = f"{type(value).__name__}() changes this value, so it would not come back"
+                raise Mismatch(problem, f".{field.name}")
+        return plain
+
+    return verified
+
+
+def _is_inert(cls: Any, fields: Sequence[_Field]) -> bool:
+    """Whether setting the fields on a blank instance, as msgspec does, is all that `cls()` does."""
+    if type(cls) is not type or cls.__new__ is not object.__new__ or not _keeps_arguments(cls):
+        return False
+    if Generic in cls.__mro__ or hasattr(cls, "__getattr__") or hasattr(cls, "__attrs_pre_init__"):
+        return False
+    if attrs.has(cls):
+        declared = attrs.fields(cls)
+        if any(each.validator or getattr(each.default, "takes_self", 0) for each in declared):
+            return False
+        code = cls.__init__.__code__
+        if "_attrs_cached_hash" in code.co_names + code.co_consts:
+            return False
+        frozen = cls.__setattr__.__name__ == "_frozen_setattrs"
+    else:
+        frozen = cls.__dataclass_params__.frozen
+    if not frozen and cls.__setattr__ is not object.__setattr__:
+        return False
+    for field in fields:
+        if field.keyword != field.name or not is_annotated(cls, field.name):
+            return False
+        # msgspec takes any attribute of the class for the field's default.
+        found = inspect.getattr_static(cls, field.name, attrs.NOTHING)
+        if found is attrs.NOTHING or isinstance(found, MemberDescriptorType):
+            continue
+        declared = getattr(cls, "__dataclass_fields__", {}).get(field.name)
+        if declared is None or declared.default is not found or hasattr(found, "__get__"):
+            return False
+    return True
+
+
+def typed_dict(hint: Any, form_of: FormOf, *, exact: bool) -> Form:
+    cls = origin_of(hint)
+    names = list(cls.__annotations__)
+    fields = [_Field(name, _form(hint, name, form_of), _is_required(hint, name)) for name in names]
+
+    def write(value: Any) -> dict[str, Any]:
+        if type(value) is not dict:
+            raise expected(f"a dict for {cls.__name__}", value)
+        refuse_unknown(value, names)
+        return _convert_present(fields, value, lambda form: form.write)
+
+    def read(plain: Any) -> dict[str, Any]:
+        return _read_fields(cls.__name__, fields, plain, exact)
+
+    return Form(write, read, {dict}, {dict}, [field.form for field in fields], fields=names)
+
+
+def _is_required(hint: Any, name: str) -> bool:
+    # `__required_keys__` cannot see a qualifier inside a string annotation.
+    annotation = field_type(hint, name)
+    while (origin := get_origin(annotation)) in (Annotated, ReadOnly):
+        annotation = get_args(annotation)[0]
+    if origin in (Required, NotRequired):
+        return origin is Required
+    return name in origin_of(hint).__required_keys__
+
+
+def named_tuple(hint: Any, form_of: FormOf) -> Form:
+    cls = origin_of(hint)
+    items = [_form(hint, name, form_of) for name in cls._fields]
+    required = len(items) - len(cls._field_defaults)
+    return containers.fixed(cls, items, lambda found: cls(*found), required)

@@ -1,0 +1,232 @@
+"""Forms of the types that are written as one JSON string, number, boolean or null."""
+
+from __future__ import annotations
+
+import base64
+import enum
+import math
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Context, Decimal, InvalidOperation
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
+from types import NoneType
+from typing import Any, get_args
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from .forms import Convert, Form, Mismatch, Unsupported, expected
+from .hints import spell, unproxied
+
+_NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+# The caller's context may have this trap off, and would then read any nonsense as NaN.
+_TRAPPING = Context(traps=[InvalidOperation])
+_ATOMS = (NoneType, bool, int, str)
+
+
+def _itself(cls: type) -> Form:
+    def check(value: Any) -> Any:
+        if type(value) is cls:
+            return value
+        raise expected(spell(cls), value)
+
+    as_is = "{0} is None" if cls is NoneType else f"type({{0}}) is {cls.__name__}"
+    return Form(check, check, {cls}, {cls}, as_is=as_is, native=True)
+
+
+def _write_float(value: Any) -> float | str:
+    if type(value) is int:
+        if value.bit_length() > 1023 or float(value) != value:
+            raise Mismatch("expected float, got an int that no float equals")
+        return float(value)
+    if type(value) is not float:
+        raise expected("float", value)
+    if math.isfinite(value):
+        return value
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def _read_float(plain: Any) -> float:
+    if type(plain) is float or type(plain) is int:
+        return float(plain)
+    if type(plain) is str and plain in _NOT_FINITE:
+        return _NOT_FINITE[plain]
+    raise expected("float", plain)
+
+
+def _string(
+    cls: type,
+    show: Callable[[Any], str],
+    parse: Convert,
+    *,
+    reads: tuple[type, ...] = (str,),
+    native: bool = False,
+) -> Form:
+    name = cls.__name__
+
+    def write(value: Any) -> str:
+        if type(value) is cls or type(value := unproxied(value)) is cls:
+            return show(value)
+        raise expected(name, value)
+
+    def read(plain: Any) -> Any:
+        if type(plain) not in reads:
+            raise expected(f"{name} as a string", plain)
+        try:
+            return parse(plain)
+        except (ValueError, TypeError, LookupError, ArithmeticError, OSError):
+            raise expected(name, plain) from None
+
+    return Form(write, read, {str}, {cls}, native=native)
+
+
+def _by_msgspec(cls: type) -> Convert:
+    return lambda text: msgspec.convert(text, cls)
+
+
+def _parse_bytes(plain: str | list[Any]) -> bytes:
+    if isinstance(plain, str):
+        return base64.b64decode(plain, validate=True)
+    # The SDK's own converter writes a bytes field as a list of numbers.
+    return bytes(msgspec.convert(plain, list[int]))
+
+
+def _show_decimal(value: Decimal) -> str:
+    # str() follows the caller's context in choosing between `E` and `e`.
+    return _TRAPPING.to_sci_string(value)
+
+
+def _show_datetime(value: datetime) -> str:
+    zone, text = value.tzinfo, value.isoformat()
+    if zone is None or type(zone) is timezone:
+        return text
+    if isinstance(zone, ZoneInfo) and zone.key:
+        return f"{text}[{zone.key}]"
+    if datetime.fromisoformat(text) != value:
+        raise Mismatch(f"a {type(zone).__name__} would not come back equal; use a ZoneInfo")
+    return text
+
+
+def _parse_clock(text: str, cls: type[datetime] | type[time]) -> Any:
+    try:
+        return msgspec.convert(text, cls)
+    except ValueError:
+        # RFC 3339 has no offsets with seconds. A date alone must not pass for midnight.
+        if ":" not in text:
+            raise
+        return cls.fromisoformat(text)
+
+
+def _parse_datetime(text: str) -> Any:
+    if not text.endswith("]"):
+        return _parse_clock(text, datetime)
+    stamp, _, key = text[:-1].partition("[")
+    moment, zone = _parse_clock(stamp, datetime), ZoneInfo(key)
+    for fold in (0, 1):
+        local = moment.replace(tzinfo=zone, fold=fold)
+        if moment.tzinfo is None or local.utcoffset() == moment.utcoffset():
+            return local
+    # The zone's rules have changed since this was written, and the instant is what was meant.
+    return moment.astimezone(zone)
+
+
+def _show_time(value: time) -> str:
+    if value.tzinfo is not None and value.utcoffset() is None:
+        raise Mismatch("a time without a date can only carry a fixed offset")
+    return value.isoformat()
+
+
+def _path(cls: type[PurePath]) -> Form:
+    return _string(type(cls()), str, cls)
+
+
+SCALARS: dict[Any, Form] = {
+    **{cls: _itself(cls) for cls in _ATOMS},
+    float: Form(
+        _write_float,
+        _read_float,
+        {float, str},
+        {float},
+        # Only a finite number less itself is zero.
+        as_is="(type({0}) is float and {0} - {0} == 0.0)",
+        native=True,
+    ),
+    bytes: _string(
+        bytes, lambda value: base64.b64encode(value).decode(), _parse_bytes, reads=(str, list)
+    ),
+    # A JSON number with a fraction may have lost digits on its way here, so it is refused.
+    Decimal: _string(
+        Decimal, _show_decimal, lambda plain: Decimal(plain, _TRAPPING), reads=(str, int)
+    ),
+    UUID: _string(UUID, str, _by_msgspec(UUID), native=True),
+    datetime: _string(datetime, _show_datetime, _parse_datetime, native=True),
+    date: _string(date, date.isoformat, _by_msgspec(date), native=True),
+    time: _string(time, _show_time, lambda text: _parse_clock(text, time), native=True),
+    timedelta: _string(timedelta, msgspec.to_builtins, _by_msgspec(timedelta), native=True),
+    **{cls: _path(cls) for cls in (Path, type(Path()), PurePath, PurePosixPath, PureWindowsPath)},
+}
+
+
+def _choice(name: str, pairs: list[tuple[Any, Any]], *, native: bool) -> Form:
+    """One of a fixed list of values, each with its plain data. Keys hold the class: `True == 1`."""
+    plains = {(type(value), value): plain for value, plain in pairs}
+    values = {(type(plain), plain): value for value, plain in pairs}
+    if len(values) < len(plains):
+        raise Unsupported(f"two values of {name} would be written alike")
+    choices = f"{name} (one of {', '.join(repr(plain) for _, plain in values)})"
+
+    def write(value: Any) -> Any:
+        try:
+            return plains[type(value), value]
+        except (KeyError, TypeError):
+            raise expected(name, value) from None
+
+    def read(plain: Any) -> Any:
+        try:
+            return values[type(plain), plain]
+        except (KeyError, TypeError):
+            raise expected(name if name.startswith("Literal") else choices, plain) from None
+
+    kinds = {kind for kind, _ in values}
+    native = native and kinds in ({str}, {int})
+    return Form(write, read, kinds, {cls for cls, _ in plains}, native=native)
+
+
+def literal(hint: Any) -> Form:
+    values = get_args(hint)
+    pairs = []
+    for value in values:
+        cls = type(value)
+        form = enumeration(cls) if isinstance(value, enum.Enum) else SCALARS.get(cls)
+        if form is None:
+            raise Unsupported(f"{spell(hint)} is not a supported type")
+        pairs.append((value, form.write(value)))
+    return _choice(spell(hint), pairs, native=all(type(each) in _ATOMS for each in values))
+
+
+def enumeration(cls: type[enum.Enum]) -> Form:
+    if issubclass(cls, enum.Flag):
+        return _flags(cls)
+    by_value = all(
+        type(each.value) in _ATOMS or (type(each.value) is float and math.isfinite(each.value))
+        for each in cls
+    )
+    pairs = [(each, each.value if by_value else each.name) for each in cls]
+    # msgspec would ask `_missing_`, which turns a value that is not listed into one that is.
+    lenient = any("_missing_" in vars(each) for each in cls.__mro__ if each is not enum.Enum)
+    return _choice(cls.__name__, pairs, native=by_value and not lenient)
+
+
+def _flags(cls: type[enum.Flag]) -> Form:
+    def write(value: Any) -> Any:
+        if type(value) is not cls:
+            raise expected(cls.__name__, value)
+        return value.value
+
+    def read(plain: Any) -> Any:
+        if type(plain) is not int or type(value := cls(plain)) is not cls or value.value != plain:
+            raise expected(cls.__name__, plain)
+        return value
+
+    return Form(write, read, {int}, {cls})
