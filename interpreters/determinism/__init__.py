@@ -3,6 +3,7 @@
 May import `yieldwork.dsl` and the standard library.
 """
 
+from .findings import Finding, check
 from .guard import guarded
 
-__all__ = ["guarded"]
+__all__ = ["Finding", "check", "guarded"]

@@ -80,6 +80,6 @@ def _is_users(frame: FrameType, home: str) -> bool:
 
 
 def _signal_handlers() -> set[CodeType | None]:
-    """Python runs a handler, such as asyncio's for Ctrl-C, on top of whatever step it interrupts."""
+    """Python runs a handler, such as asyncio's for Ctrl-C, on top of the step it interrupts."""
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     return {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}

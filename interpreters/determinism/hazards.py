@@ -1,4 +1,4 @@
-"""Which calls would not replay, and what to write in their place. Read by the guard and the check."""
+"""Which calls would not replay, and what to write in their place, for guard and check alike."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ import sys
 import types
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
+
+from .ownership import is_users
 
 
 class Hazard(enum.Enum):
@@ -106,7 +108,7 @@ _PUBLIC_MODULE = {
     "genericpath": "os.path",
     "pathlib._local": "pathlib",
     "pathlib._abc": "pathlib",
-    **{f"_{name}": name for name in ("io", "socket", "asyncio", "signal", "locale")},
+    **{f"_{name}": name for name in ("io", "socket", "asyncio", "signal", "locale", "curses")},
 }
 _STREAM_METHODS = frozenset(
     ("read", "read1", "readinto", "readline", "readlines", "write", "writelines", "truncate")
@@ -190,11 +192,15 @@ def of_callable(target: object) -> Culprit | None:
     if isinstance(target, type) and issubclass(target, BaseException):
         return None
     if isinstance(target, types.FunctionType | type):
-        return of_name(public_name(str(target.__module__), target.__qualname__))
+        module = str(target.__module__)
+        file = getattr(sys.modules.get(module), "__file__", None)
+        # The user's own module may be called `sched` or `platform`.
+        if not (file and is_users(module, file)):
+            return of_name(public_name(module, target.__qualname__))
     return None
 
 
-def of_defaults(model: type, given: Container[str]) -> Culprit | None:
+def of_defaults(model: type, given: Container[str | None]) -> Culprit | None:
     """What is wrong with the default factories that run when only `given` fields are passed."""
     for names, factory in _factories(model):
         if (culprit := of_callable(factory)) and not any(name in given for name in names):

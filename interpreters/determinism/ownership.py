@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-_STANDARD = os.path.dirname(os.__file__)
+_STANDARD = os.path.join(os.path.dirname(os.__file__), "")
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 
@@ -22,4 +22,4 @@ def is_users(module: str, file: str, home: str = "") -> bool:
         return False
     if any(folder in file for folder in _INSTALLED):
         return package == home.partition(".")[0]
-    return not file.startswith(_STANDARD + os.sep)
+    return not file.startswith(_STANDARD)
