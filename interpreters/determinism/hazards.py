@@ -5,7 +5,6 @@ from __future__ import annotations
 import _io
 import _random
 import _socket
-import datetime
 import enum
 import functools
 import os
@@ -52,9 +51,9 @@ _CLOCKS = """time time_ns monotonic monotonic_ns perf_counter perf_counter_ns pr
 _OS_FILES = """open close read write stat lstat fstat access listdir scandir walk mkdir makedirs
     remove unlink rmdir rename replace link symlink readlink chmod chown truncate utime"""
 _PATH_METHODS = """absolute chmod cwd exists expanduser glob group hardlink_to home is_block_device
-    is_char_device is_dir is_fifo is_file is_mount is_socket is_symlink iterdir lchmod lstat mkdir
-    open owner read_bytes read_text readlink rename replace resolve rglob rmdir samefile stat
-    symlink_to touch unlink walk write_bytes write_text"""
+    is_char_device is_dir is_fifo is_file is_mount is_socket is_symlink iterdir lchmod link_to lstat
+    mkdir open owner read_bytes read_text readlink rename replace resolve rglob rmdir samefile
+    stat symlink_to touch unlink walk write_bytes write_text"""
 
 # A name stands for everything below it, and the longest match decides. None marks the harmless.
 _KINDS: dict[Hazard | None, list[str]] = {
@@ -72,7 +71,7 @@ _KINDS: dict[Hazard | None, list[str]] = {
         *("input", "uuid.getnode", "socket.gethostname"),
         *_names("time", "tzset get_clock_info pthread_getcpuclockid"),
         *_names("os.path", "expanduser expandvars abspath"),
-        *_names("zoneinfo", "reset_tzpath ZoneInfo.clear_cache"),
+        *_names("zoneinfo", "reset_tzpath ZoneInfo.clear_cache ZoneInfo.from_file"),
     ],
     Hazard.FILE: [
         *("open", "io.open", "io.FileIO", "glob", "shutil", "tempfile", "shelve", "dbm", "mmap"),
@@ -92,7 +91,7 @@ _KINDS: dict[Hazard | None, list[str]] = {
         *("subprocess", "multiprocessing", "signal", "webbrowser"),
         *_names("os", "system popen fork forkpty exec posix_spawn kill killpg _exit"),
     ],
-    Hazard.THREAD: ["threading", "concurrent.futures", *_names("_thread", "start_new_thread")],
+    Hazard.THREAD: ["threading", "concurrent.futures", "_thread"],
     Hazard.ASYNCIO: ["asyncio"],
     None: [
         *("random.Random", "os.path", "signal.Signals", "glob.escape", "glob.translate"),
@@ -147,14 +146,15 @@ def of_name(name: str) -> Culprit | None:
     return hazard and Culprit(f"{name}()", hazard)
 
 
-def of_method(owner: object, name: str) -> Culprit | None:
+def of_method(owner: Any, name: str) -> Culprit | None:
     """What is wrong with calling the function `name` of a module, a class or an instance."""
     kind = type(owner)
-    if isinstance(owner, types.ModuleType):
+    if kind is types.ModuleType:
         return of_name(public_name(owner.__name__, name))
-    if isinstance(owner, type) and issubclass(owner, datetime.date):
-        short = "datetime" if issubclass(owner, datetime.datetime) else "date"
-        return of_name(f"datetime.{short}.{name}")
+    if issubclass(kind, type):
+        # Subclasses inherit the hazard, as they do `now`.
+        bases = [each for each in owner.__mro__ if each.__module__ in ("datetime", "zoneinfo")]
+        return of_name(f"{bases[0].__module__}.{bases[0].__name__}.{name}") if bases else None
     if issubclass(kind, _random.Random):
         unseeded = owner is _MODULE_RANDOM or issubclass(kind, random.SystemRandom)
         return of_name(f"random.{name}") if unseeded else None
@@ -173,11 +173,11 @@ def of_method(owner: object, name: str) -> Culprit | None:
 def _is_real_file(stream: Any) -> bool:
     if any(stream is each for each in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
         return False
-    if isinstance(stream, _io.TextIOWrapper):
+    if type(stream) is _io.TextIOWrapper:
         stream = stream.buffer
-    if isinstance(stream, _io.BufferedReader | _io.BufferedWriter | _io.BufferedRandom):
+    if type(stream) in (_io.BufferedReader, _io.BufferedWriter, _io.BufferedRandom):
         stream = stream.raw
-    return isinstance(stream, _io.FileIO) and (stream.closed or stream.fileno() not in (1, 2))
+    return type(stream) is _io.FileIO and (stream.closed or stream.fileno() not in (1, 2))
 
 
 def of_callable(target: object) -> Culprit | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -27,7 +28,15 @@ def of_audit(event: str, args: tuple[Any, ...]) -> Culprit | None:
         return of_name(event.removesuffix(".__new__"))
     if event == "sqlite3.connect" and args[0] == ":memory:":
         return None
+    if event == "open" and args[1] == "r" and _is_zone_data(args[0]):
+        return None
     return _AUDITED.get(event)
+
+
+def _is_zone_data(path: object) -> bool:
+    """`ZoneInfo` opens its file from C, so no frame of its own is there to excuse it."""
+    folders = tuple(getattr(sys.modules.get("zoneinfo"), "TZPATH", ()))
+    return isinstance(path, str) and path.startswith(folders)
 
 
 def _always(hazard: Hazard, call: str, *functions: str) -> dict[str, Tripwire]:

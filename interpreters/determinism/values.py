@@ -84,7 +84,11 @@ def object_of(value: Value) -> Any:
     """The very object that the value is, if that is known."""
     if isinstance(value, Method):
         return value.function
-    return value.obj if isinstance(value, Shared) and value.holder is None else None
+    if not isinstance(value, Shared) or value.holder:
+        return None
+    # A lazy proxy answers `isinstance` by running code of its own.
+    is_proxy = any("__class__" in vars(each) for each in type(value.obj).__mro__[:-1])
+    return None if is_proxy else value.obj
 
 
 def is_set(value: Value) -> bool:
@@ -120,7 +124,8 @@ def attribute(owner: Value, name: str) -> Value:
             return _method(found, owner)
         if type(found) in (types.MemberDescriptorType, types.MethodDescriptorType):
             try:
-                found = found.__get__(obj)
+                # Without the type, CPython crashes on some methods, such as a pattern's.
+                found = found.__get__(obj, type(obj))
             except AttributeError:
                 return None
     if type(found) is types.ClassMethodDescriptorType:
