@@ -31,15 +31,14 @@ def accuse(culprit: Culprit, innermost: FrameType, boundary: CodeType) -> str | 
     frames: list[FrameType] = []
     frame: FrameType | None = innermost
     while frame is not None and frame.f_code is not boundary:
-        if _is_bystander(module_of(frame.f_globals)) or _is_printing(frame):
+        if _excuses(frame, frames[-1] if frames else None):
             return None
         frames.append(frame)
         frame = frame.f_back
-    handlers = _signal_handlers()
-    if any(each.f_code in handlers or each.f_code.co_name == "__del__" for each in frames):
-        return None
     if not frames:
         return str(culprit)
+    if not _signal_handlers().isdisjoint(each.f_code for each in frames):
+        return None
 
     home = module_of(frames[-1].f_globals)
     depth = next((n for n, each in enumerate(frames) if _is_users(each, home)), len(frames) - 1)
@@ -60,17 +59,22 @@ def _as_written(culprit: Culprit, library: list[FrameType]) -> Culprit:
     return culprit
 
 
+def _excuses(frame: FrameType, callee: FrameType | None) -> bool:
+    """Whether everything that `frame` calls is outside the workflow's own logic."""
+    code = frame.f_code
+    if _is_bystander(module_of(frame.f_globals)):
+        # A tracing decorator does not excuse the function that it wraps.
+        return not ("<locals>" in code.co_qualname and callee and _is_users(callee, ""))
+    if code.co_name in ("write", "flush"):
+        # Notebooks and test runners replace `sys.stdout` with objects that do all sorts of things.
+        stream = frame.f_locals.get("self")
+        return stream is sys.stdout or stream is sys.stderr
+    return code.co_name == "__del__"
+
+
 @functools.cache
 def _is_bystander(module: str) -> bool:
     return not _BYSTANDERS.isdisjoint(prefixes(module))
-
-
-def _is_printing(frame: FrameType) -> bool:
-    """Notebooks and test runners replace `sys.stdout` with objects that do all sorts of things."""
-    if frame.f_code.co_name not in ("write", "flush"):
-        return False
-    stream = frame.f_locals.get("self")
-    return stream is sys.stdout or stream is sys.stderr
 
 
 def _is_users(frame: FrameType, home: str) -> bool:

@@ -15,7 +15,7 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
-from types import BuiltinFunctionType, CodeType, FrameType, MethodDescriptorType
+from types import BuiltinFunctionType, CodeType, FrameType, GeneratorType, MethodDescriptorType
 from typing import Any, TypeVar, TypeVarTuple
 
 from ...dsl.failures import NonDeterminism
@@ -25,6 +25,10 @@ from .tripwires import ENTRIES, of_audit
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
+
+# Audit events, and owners of methods, that are common and never at fault.
+_FREQUENT = frozenset({"object.__getattr__", "sys._getframe", "builtins.id"})
+_PLAIN = frozenset({str, bytes, list, set, dict, GeneratorType})
 
 
 class _Step:
@@ -110,9 +114,6 @@ def _collecting(phase: str, info: dict[str, int]) -> None:
             step.watching = step.before_collection
 
 
-_FREQUENT = frozenset({"object.__getattr__", "sys._getframe", "builtins.id"})
-
-
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event in _FREQUENT or (step := _thread.step) is None or not step.watching:
         return
@@ -140,9 +141,6 @@ def _profile(frame: FrameType, event: str, callee: Any) -> None:
         if step := _thread.step:
             step.keep_profiling = True
         raise
-
-
-_PLAIN = frozenset({str, bytes, list, set, dict, type(_ for _ in ())})
 
 
 def _both(profiler: Callable[..., object], frame: FrameType, event: str, callee: Any) -> None:
@@ -178,20 +176,19 @@ if sys.version_info >= (3, 12):
     def _on_call(code: CodeType, offset: int, callee: Any, first: object) -> object:
         """Switches itself off at each call site that proves harmless, so hot loops run freely."""
         kind = type(callee)
-        if kind is MethodDescriptorType and callee.__name__ in BUILTIN_NAMES:
-            if type(first) in _PLAIN:
-                return _DISABLE
-            _judge(sys._getframe(1), of_method, first, callee.__name__)
-        elif kind is functools.partial or (
-            kind is BuiltinFunctionType and callee.__name__ in BUILTIN_NAMES
-        ):
-            _judge(sys._getframe(1), _of_builtin, callee)
-        # A site without arguments stays watched: `factory()` may be given a clock next time.
-        elif first is not _MISSING:
+        named = kind in (MethodDescriptorType, BuiltinFunctionType)
+        if not (kind is functools.partial or (named and callee.__name__ in BUILTIN_NAMES)):
+            # A site without arguments stays watched: `factory()` may be given a clock next time.
+            return None if first is _MISSING else _DISABLE
+        if kind is MethodDescriptorType and type(first) in _PLAIN:
             return _DISABLE
+        if (step := _thread.step) and step.watching:
+            _judge(sys._getframe(1), _of_builtin, callee, first)
         return None
 
-    def _of_builtin(callee: object) -> Culprit | None:
+    def _of_builtin(callee: object, first: object) -> Culprit | None:
+        if isinstance(callee, MethodDescriptorType):
+            return of_method(first, callee.__name__)
         while isinstance(callee, functools.partial):
             callee = callee.func
         return of_callable(callee) if isinstance(callee, BuiltinFunctionType) else None

@@ -156,6 +156,8 @@ def _only_tells_apart(site: Site, call: ast.Call) -> bool:
             return True
         case ast.DictComp(key=key):
             return key is call
+        case ast.Dict(keys=keys):
+            return call in keys
         case ast.Assign() if called_name(call) == "id":
             return not site.in_program
     keyed = called_name(site.parent) in ("add", "discard", "remove", "get", "setdefault", "pop")

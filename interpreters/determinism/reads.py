@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import os
 import types
 from collections.abc import Container, Iterator
 from typing import Any
@@ -42,7 +43,7 @@ def _places_read(site: Site) -> Iterator[tuple[int, str]]:
     value = scope.value(node)
     if not isinstance(value, Shared) or callable(value.obj) or type(value.obj) is types.ModuleType:
         return
-    if issubclass(type(value.obj), MUTABLE):
+    if issubclass(type(value.obj), MUTABLE) and value.obj is not os.environ:
         yield key_of(value.obj, "")
     if isinstance(node, ast.Name):
         if not scope.belongs_to_run(node.id):

@@ -1,0 +1,361 @@
+import asyncio
+import collections
+import contextlib
+import copy
+import cProfile
+import dataclasses
+import datetime
+import decimal
+import email.utils
+import functools
+import gc
+import io
+import logging
+import logging.handlers
+import os
+import pathlib
+import pdb
+import pstats
+import random
+import secrets
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+import threading
+import time
+import traceback
+import uuid
+import warnings
+import weakref
+import zoneinfo
+from time import perf_counter as bound_early
+
+import attrs
+import pydantic
+import pytest
+
+from yieldwork.dsl import NonDeterminism
+from yieldwork.interpreters.determinism import guarded
+
+
+class Stamped(pydantic.BaseModel):
+    at: datetime.datetime = pydantic.Field(default_factory=datetime.datetime.now)
+
+
+class Keyed(pydantic.BaseModel):
+    key: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
+
+
+@attrs.define
+class Entry:
+    at: float = attrs.field(factory=time.time)
+
+
+@dataclasses.dataclass
+class Row:
+    at: float = dataclasses.field(default_factory=time.monotonic)
+
+
+FORBIDDEN = [
+    (lambda: time.time(), "time.time()", "Now()"),
+    (lambda: bound_early(), "time.perf_counter()", "Now()"),
+    (lambda: datetime.datetime.now(datetime.UTC), "datetime.now()", "Now()"),
+    (lambda: datetime.date.today(), "date.today()", "Now()"),
+    (lambda: email.utils.formatdate(), "email.utils.formatdate()", "Now()"),
+    (lambda: Entry(), "time.time()", "Now()"),
+    (lambda: Row(), "time.monotonic()", "Now()"),
+    (lambda: Stamped(), "Stamped.at", "Now()"),
+    (lambda: Stamped.model_validate({}), "Stamped.at", "Now()"),
+    (lambda: time.sleep(0), "time.sleep()", "Sleep"),
+    (lambda: random.random(), "random.random()", "Random()"),
+    (lambda: random.choice("abc"), "choice()", "Random()"),
+    (lambda: random.seed(1), "seed()", "Random()"),
+    (lambda: random.Random(), "without a seed", "Random()"),
+    (lambda: random.SystemRandom().random(), "urandom()", "Random()"),
+    (lambda: secrets.token_hex(), "secrets.token_hex()", "Random()"),
+    (lambda: uuid.uuid1(), "uuid.uuid1()", "NewId()"),
+    (lambda: uuid.uuid4(), "uuid.uuid4()", "NewId()"),
+    (lambda: functools.partial(uuid.uuid4)(), "uuid.uuid4()", "NewId()"),
+    (lambda: collections.defaultdict(uuid.uuid4)[0], "uuid.uuid4()", "NewId()"),
+    (lambda: Keyed(), "uuid.uuid4()", "NewId()"),
+    (lambda: os.environ["PATH"], "os.environ", "Activity"),
+    (lambda: "CI" in os.environ, "os.environ", "Activity"),
+    (lambda: os.getenv("CI"), "os.getenv()", "Activity"),
+    (lambda: os.getpid(), "os.getpid()", "Activity"),
+    (lambda: pathlib.Path(__file__).exists(), "Path.exists()", "Activity"),
+    (lambda: pathlib.Path(__file__).read_text(), "Path.read_text()", "Activity"),
+    (lambda: io.FileIO(__file__), "open()", "Activity"),
+    (lambda: socket.socket(), "socket", "Activity"),
+    (lambda: threading.Event().wait(0), "Event.wait()", "Spawn"),
+    (lambda: asyncio.get_running_loop(), "asyncio.get_running_loop()", "Spawn"),
+    (lambda: asyncio.new_event_loop(), "new_event_loop()", "Spawn"),
+]
+
+
+@pytest.mark.parametrize(("step", "call", "command"), FORBIDDEN, ids=[f[1] for f in FORBIDDEN])
+def test_a_fault_names_the_line_the_call_and_the_command(step, call, command):
+    with pytest.raises(NonDeterminism) as raised:
+        guarded(step)
+    message = str(raised.value)
+    assert message.startswith(f"{__file__}:{step.__code__.co_firstlineno}: ")
+    assert call in message
+    assert command in message
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="3.11 has no hook for calls of a partial")
+def test_a_clock_behind_a_partial_is_stopped():
+    clock = functools.partial(datetime.datetime.now, datetime.UTC)
+    with pytest.raises(NonDeterminism, match="reads the clock"):
+        guarded(lambda: clock())
+
+
+def test_a_line_that_was_harmless_before_is_still_watched():
+    def stamp(clock):
+        return clock()
+
+    for _ in range(100):
+        stamp(float), stamp(time.time), guarded(stamp, float)
+    with pytest.raises(NonDeterminism):
+        guarded(stamp, time.time)
+
+
+def test_results_and_errors_pass_through():
+    def program():
+        try:
+            yield (yield 1) + 1
+        except KeyError:
+            return "caught"
+
+    steps = program()
+    assert (guarded(steps.send, None), guarded(steps.send, 5)) == (1, 6)
+    with pytest.raises(StopIteration, match="caught"):
+        guarded(steps.throw, KeyError())
+
+
+def test_a_swallowed_fault_is_raised_and_later_effects_are_still_stopped(tmp_path):
+    done = []
+    effects = [
+        lambda: time.time(),
+        lambda: time.sleep(0),
+        lambda: (tmp_path / "a").write_text(""),
+        lambda: functools.partial(os.mkdir, tmp_path / "b")(),
+        lambda: list(map(os.mkdir, [tmp_path / "c"])),
+        lambda: sqlite3.connect(tmp_path / "d"),
+        lambda: subprocess.run([sys.executable, "-c", ""]),
+        lambda: threading.Thread(target=int).start(),
+        lambda: os.environ.update(YIELDWORK_LEAK="1"),
+        lambda: random.random(),
+    ]
+
+    def stubborn():
+        for effect in effects:
+            with contextlib.suppress(BaseException):
+                effect()
+                done.append(effect)
+
+    before = random.getstate()
+    with pytest.raises(NonDeterminism, match=r"time\.time"):
+        guarded(stubborn)
+    assert done == list(tmp_path.iterdir()) == []
+    assert "YIELDWORK_LEAK" not in os.environ
+    assert random.getstate() == before
+    assert guarded(lambda: "the next step") == "the next step"
+
+
+def test_nothing_is_sent_on_a_connection_opened_earlier():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()) as pooled,
+        listener.accept()[0] as peer,
+    ):
+        with pytest.raises(NonDeterminism, match="network"):
+            guarded(lambda: pooled.sendall(b"pay"))
+        pooled.sendall(b"end")
+        assert peer.recv(6) == b"end"
+
+
+def test_nothing_is_written_to_a_file_opened_earlier(tmp_path):
+    with open(tmp_path / "audit", "w") as file, pytest.raises(NonDeterminism, match="files"):
+        guarded(lambda: file.write("paid"))
+    assert (tmp_path / "audit").read_text() == ""
+
+
+def test_a_library_is_blamed_at_the_users_line(module):
+    library = module("import time\ndef sign():\n    return time.time()", "signer", "site-packages")
+    shop = module("import signer\ndef helper():\n    signer.sign()\ndef step():\n    helper()")
+    with pytest.raises(NonDeterminism) as raised:
+        guarded(shop.step)
+    assert str(raised.value).startswith(f"{shop.__file__}:3: time.time(), called by signer.sign()")
+    assert library.sign() > 0
+
+
+def test_a_tracing_decorator_may_read_the_clock_but_what_it_wraps_may_not(module):
+    tracing = """
+        import time
+        def trace(function):
+            def wrapper():
+                time.time()
+                return function()
+            return wrapper
+    """
+    trace = module(tracing, "sentry_sdk.tracing", "site-packages").trace
+    assert guarded(trace(lambda: 1)) == 1
+    with pytest.raises(NonDeterminism, match="monotonic"):
+        guarded(trace(lambda: time.monotonic()))
+
+
+def test_a_step_inside_a_step_leaves_the_guard_on():
+    with pytest.raises(NonDeterminism):
+        guarded(lambda: (guarded(int), time.time()))
+
+
+def test_other_threads_are_free_during_a_step():
+    inside, finished, seen = threading.Lock(), threading.Lock(), []
+    inside.acquire(), finished.acquire()
+
+    def neighbour():
+        with inside:
+            try:
+                guarded(int)
+                seen.append(time.time() and uuid.uuid4())
+            finally:
+                finished.release()
+
+    thread = threading.Thread(target=neighbour)
+    thread.start()
+    guarded(lambda: (inside.release(), finished.acquire()))
+    thread.join()
+    assert len(seen) == 1
+
+
+def test_logging_warnings_and_printing_work(tmp_path, capsys):
+    logger = logging.Logger("shop")
+    handler = logging.handlers.RotatingFileHandler(tmp_path / "log", maxBytes=999, delay=True)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(process)d %(message)s"))
+    logger.addHandler(handler)
+
+    def step():
+        try:
+            raise KeyError("sku")
+        except KeyError:
+            logger.exception("missing")
+            print(traceback.format_exc())
+        warnings.warn("old", stacklevel=1)
+
+    with contextlib.closing(handler), pytest.warns(UserWarning, match="old"):
+        guarded(step)
+    assert "missing" in (tmp_path / "log").read_text()
+    assert 'raise KeyError("sku")' in capsys.readouterr().out
+
+
+def test_printing_works_when_a_notebook_has_replaced_stdout():
+    class Timed(io.StringIO):
+        def write(self, text):
+            self.last = time.time()
+            return super().write(text)
+
+    with contextlib.redirect_stdout(Timed()) as stream:
+        guarded(lambda: print("hello"))
+    assert stream.getvalue() == "hello\n"
+
+
+def test_a_first_import_may_do_anything(tmp_path, monkeypatch):
+    (tmp_path / "late_settings.py").write_text("import os, time\nAT = time.time(), os.getenv('A')")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert guarded(lambda: __import__("late_settings")) is sys.modules.pop("late_settings")
+
+
+def lazy_model():
+    class Lazy(pydantic.BaseModel, defer_build=True):
+        amount: decimal.Decimal
+
+    return Lazy(amount="1.5").model_dump_json()
+
+
+EPOCH = datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC)
+HONEST = {
+    "zoneinfo": lambda: EPOCH.astimezone(zoneinfo.ZoneInfo.no_cache("Asia/Tokyo")).hour,
+    "dates as text": lambda: datetime.datetime.strptime(f"{EPOCH:%d %b %Y}", "%d %b %Y"),
+    "decimal": lambda: (decimal.Decimal(1) / 3).quantize(decimal.Decimal("0.01")),
+    "seeded Random": lambda: random.Random(3).sample(range(99), 5),
+    "copied Random": lambda: copy.deepcopy(random.Random(3)).random(),
+    "uuid5": lambda: uuid.uuid5(uuid.NAMESPACE_DNS, "example.com"),
+    "attrs": lambda: repr(attrs.evolve(Entry(1), at=2)),
+    "a new attrs class": lambda: attrs.asdict(attrs.make_class("Point", ["x"])(1)),
+    "pydantic given its field": lambda: (Stamped(at=EPOCH), Stamped.model_validate({"at": EPOCH})),
+    "pydantic built late": lazy_model,
+    "paths as text": lambda: (pathlib.Path("a") / "b.txt").suffix + os.path.normpath("a/../b"),
+    "streams in memory": lambda: io.TextIOWrapper(io.BytesIO(b"a"), "ascii").read(),
+    "sqlite in memory": lambda: sqlite3.connect(":memory:").close(),
+}
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_honest_code_gives_its_usual_result(name):
+    assert guarded(HONEST[name]) == HONEST[name]()
+
+
+def test_finalizers_of_other_peoples_garbage_are_not_blamed():
+    class Cycle:
+        def __init__(self):
+            self.me = self
+
+    ran = []
+    kept = [Cycle()]
+    weakref.finalize(kept[0], lambda: ran.append(time.time()))
+    assert guarded(lambda: (kept.clear(), gc.collect(), len(ran))[-1]) == 1
+    with pytest.raises(NonDeterminism):
+        guarded(lambda: (gc.collect(), time.time()))
+
+
+def test_a_signal_handler_that_interrupts_a_step_is_not_blamed():
+    ran = []
+    previous = signal.signal(signal.SIGINT, lambda *_: ran.append(time.time()))
+    try:
+        guarded(lambda: signal.raise_signal(signal.SIGINT))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert len(ran) == 1
+
+
+def priced():
+    price = 6 * 7
+    return price
+
+
+def test_a_debugger_can_stop_in_a_step():
+    output = io.StringIO()
+    commands = io.StringIO("step\nstep\nstep\nlist\np price\ncontinue\n")
+    debugger = pdb.Pdb(stdin=commands, stdout=output, nosigint=True, readrc=False)
+
+    def step():
+        debugger.set_trace()
+        return priced()
+
+    tracer = sys.gettrace()
+    try:
+        assert guarded(step) == 42
+    finally:
+        sys.settrace(tracer)
+    assert "price = 6 * 7" in output.getvalue()
+
+
+def test_cprofile_sees_into_a_step_and_carries_on_after_it():
+    with cProfile.Profile() as profiler:
+        guarded(priced)
+        priced()
+    assert pstats.Stats(profiler).get_stats_profile().func_profiles["priced"].ncalls == "2"
+
+
+def test_a_profile_function_and_the_guard_both_see_a_step():
+    seen = []
+    sys.setprofile(profiler := lambda frame, event, arg: seen.append(frame.f_code.co_name))
+    try:
+        with pytest.raises(NonDeterminism):
+            guarded(lambda: (priced(), time.time()))
+        assert sys.getprofile() is profiler
+    finally:
+        sys.setprofile(None)
+    assert "priced" in seen
