@@ -7,12 +7,18 @@ import functools
 import inspect
 import os
 import random
-import time
 import types
 from collections.abc import Collection
 
 from ... import dsl
-from .hazards import Culprit, Hazard, of_callable, of_defaults, of_method
+from .hazards import (
+    UNSEEDED,
+    Culprit,
+    of_argument_count,
+    of_callable,
+    of_defaults,
+    of_method,
+)
 from .reach import Site, callbacks
 from .source import is_generator
 from .values import Method, Nested, Shared, Value, class_of, object_of
@@ -47,13 +53,6 @@ _COMMAND_FOR_SDK_CALL = {
 }
 _CLIENT_MODULES = ("temporalio.client", "yieldwork.interpreters.client")
 _ACTIVITY_MARKS = ("__yieldwork_activity__", "__temporal_activity_definition")
-# With fewer arguments than this, these read the clock or the system's randomness.
-_NEEDS_ARGUMENTS = [
-    (time.gmtime, 1, Culprit("time.gmtime()", Hazard.CLOCK)),
-    (time.asctime, 1, Culprit("time.asctime()", Hazard.CLOCK)),
-    (time.strftime, 2, Culprit("time.strftime()", Hazard.CLOCK)),
-    (random.Random, 1, Culprit("random.Random() without a seed", Hazard.RANDOM)),
-]
 
 
 def hazardous_call(site: Site) -> str | None:
@@ -84,9 +83,11 @@ def _of_value(callee: Value) -> Culprit | None:
 def _by_arguments(target: object, call: ast.Call) -> Culprit | None:
     if any(isinstance(each, ast.Starred) for each in call.args):
         return None
-    for function, needed, culprit in _NEEDS_ARGUMENTS:
-        if target is function and len(call.args) + len(call.keywords) < needed:
-            return culprit
+    count = len(call.args) + len(call.keywords)
+    if target is random.Random and not count:
+        return UNSEEDED
+    if isinstance(target, types.BuiltinFunctionType):
+        return of_argument_count(target.__self__, target.__name__, count)
     if isinstance(target, type) and all(each.arg for each in call.keywords):
         positional = getattr(target, "__struct_fields__", ())[: len(call.args)]
         return of_defaults(target, [*positional, *(each.arg for each in call.keywords)])

@@ -21,7 +21,7 @@ from typing import Any, TypeVar, TypeVarTuple
 from ...dsl.failures import NonDeterminism
 from .blame import accuse
 from .hazards import BUILTIN_NAMES, Culprit, of_callable, of_method
-from .tripwires import ENTRIES, of_audit
+from .tripwires import ENTRIES, of_audit, of_builtin_call
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -129,7 +129,7 @@ def _profile(frame: FrameType, event: str, callee: Any) -> None:
     try:
         if event == "c_call":
             if callee.__name__ in BUILTIN_NAMES and type(callee.__self__) not in _PLAIN:
-                _judge(frame, of_method, callee.__self__, callee.__name__)
+                _judge(frame, of_builtin_call, frame, callee.__self__, callee.__name__)
         # Reading `f_code` is audited, so the module is the cheaper first question.
         elif (
             event == "call"
@@ -183,12 +183,15 @@ if sys.version_info >= (3, 12):
         if kind is MethodDescriptorType and type(first) in _PLAIN:
             return _DISABLE
         if (step := _thread.step) and step.watching:
-            _judge(sys._getframe(1), _of_builtin, callee, first)
+            frame = sys._getframe(1)
+            _judge(frame, _of_builtin, frame, callee, first)
         return None
 
-    def _of_builtin(callee: object, first: object) -> Culprit | None:
+    def _of_builtin(frame: FrameType, callee: object, first: object) -> Culprit | None:
         if isinstance(callee, MethodDescriptorType):
             return of_method(first, callee.__name__)
+        if isinstance(callee, BuiltinFunctionType):
+            return of_builtin_call(frame, callee.__self__, callee.__name__)
         while isinstance(callee, functools.partial):
             callee = callee.func
         return of_callable(callee) if isinstance(callee, BuiltinFunctionType) else None

@@ -10,6 +10,7 @@ import functools
 import os
 import random
 import sys
+import time
 import types
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
@@ -40,6 +41,9 @@ class Culprit(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.call} {self.hazard.value}"
+
+
+UNSEEDED = Culprit("random.Random() without a seed", Hazard.RANDOM)
 
 
 def _names(module: str, names: str) -> list[str]:
@@ -115,11 +119,13 @@ _STREAM_METHODS = frozenset(
 _SOCKET_METHODS = frozenset(
     ("send", "sendall", "recv", "recv_into", "recvfrom", "recvmsg", "_accept", "shutdown")
 )
+# With fewer arguments than this, these functions of `time` read the clock.
+_TIME_ARGUMENTS = {"gmtime": 1, "asctime": 1, "strftime": 2}
 
 #: The C functions that the guard has to look at twice; any other name is harmless or audited.
 BUILTIN_NAMES = frozenset(
     {name for name in dir(sys.modules[os.name]) if not name.startswith("_")}
-    | {*_CLOCKS.split(), *_STREAM_METHODS, *_SOCKET_METHODS}
+    | {*_CLOCKS.split(), *_TIME_ARGUMENTS, *_STREAM_METHODS, *_SOCKET_METHODS}
     | {"sleep", "tzset", "now", "utcnow", "today", "random", "getrandbits", "seed", "setstate"}
     | {"_exit", "select", "get_running_loop", "get_event_loop", "setlocale", "start_new_thread"}
 )
@@ -168,6 +174,12 @@ def of_method(owner: Any, name: str) -> Culprit | None:
     if name in _STREAM_METHODS and _is_real_file(owner):
         return Culprit(f"file.{name}()", Hazard.FILE)
     return None
+
+
+def of_argument_count(owner: object, name: str, count: int) -> Culprit | None:
+    """What is wrong with giving the function `name` of `owner` only `count` arguments."""
+    reads_clock = owner is time and count < _TIME_ARGUMENTS.get(name, 0)
+    return Culprit(f"time.{name}()", Hazard.CLOCK) if reads_clock else None
 
 
 def _is_real_file(stream: Any) -> bool:

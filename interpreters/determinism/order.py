@@ -57,7 +57,7 @@ def _order_shows(scope: Scope, node: ast.AST, ordered: bool = False) -> bool:
             return len(names) > 1
         case ast.Assign(targets=[target]) | ast.AnnAssign(target=target):
             return ordered and not _is_sorted_later(scope, target)
-        case ast.Compare(ops=[ast.In() | ast.NotIn()]):
+        case ast.Compare(ops=[ast.In() | ast.NotIn()]) | ast.If() | ast.While() | ast.UnaryOp():
             return False
     return ordered
 

@@ -108,7 +108,8 @@ class Scope:
             case ast.Lambda() | ast.FunctionDef(decorator_list=[]):
                 return Nested(node, self)
             case ast.Attribute():
-                return values.attribute(self.value(node.value), node.attr)
+                owner = self.value(node.value)
+                return values.attribute(owner, node.attr) or self._initialised(owner, node.attr)
             case ast.Subscript(slice=ast.Constant(value=key)):
                 return values.item(self.value(node.value), key)
             case ast.Subscript() if not isinstance(node.slice, ast.Slice):
@@ -128,7 +129,7 @@ class Scope:
                 return self._answer(call)
         return None
 
-    def _assigned(self, target: ast.Name) -> Value:
+    def _assigned(self, target: ast.expr) -> Value:
         match self.source.parent[target]:
             case ast.Assign(value=value) | ast.NamedExpr(value=value):
                 return self.value(value)
@@ -139,7 +140,38 @@ class Scope:
                 return values.item(self.value(mapping))
             case ast.For(iter=items) if values.class_of(self.value(items)) in (list, tuple):
                 return values.item(self.value(items))
+            case ast.Tuple(elts=names) as unpacked:
+                return self._unpacked(self.source.parent[unpacked], names, names.index(target))
         return None
+
+    def _unpacked(self, statement: ast.AST, names: list[ast.expr], index: int) -> Value:
+        match statement:
+            case ast.Assign(value=ast.Tuple(elts=parts)):
+                spread = any(isinstance(each, ast.Starred) for each in (*names, *parts))
+                return None if spread or len(parts) != len(names) else self.value(parts[index])
+            case ast.For(iter=ast.Call(func=ast.Attribute(value=mapping, attr="items"))):
+                return values.item(self.value(mapping)) if index == 1 else None
+        return None
+
+    def _initialised(self, owner: Value, name: str) -> Value:
+        """A set, if that is all that the methods of a run's own object assign to its attribute."""
+        if not isinstance(owner, Local) or self.depth >= _RESULT_DEPTH:
+            return None
+        assigned: list[Value] = []
+        for method in vars(owner.cls).values():
+            if type(method) is not types.FunctionType or name not in method.__code__.co_names:
+                continue
+            for scope in scopes_of(Method(method, owner), self.home, None):
+                scope.depth = _RESULT_DEPTH
+                assigned.extend(
+                    scope._assigned(node)
+                    for node in own_nodes(scope.node)
+                    if isinstance(node, ast.Attribute)
+                    and isinstance(node.ctx, ast.Store)
+                    and node.attr == name
+                    and not isinstance(scope.source.parent[node], ast.AugAssign)
+                )
+        return Local(set) if values.agreed(assigned) == Local(set) else None
 
     def _imported(self, alias: ast.alias) -> Value:
         """An import inside the function. One that has not happened yet is left to the guard."""

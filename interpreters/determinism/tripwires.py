@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import opcode
 import sys
+import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from .hazards import Culprit, Hazard, of_defaults, of_name
+from .hazards import UNSEEDED, Culprit, Hazard, of_argument_count, of_defaults, of_method, of_name
 from .ownership import module_of
 
 Tripwire = Callable[[FrameType], Culprit | None]
@@ -39,6 +41,18 @@ def _is_zone_data(path: object) -> bool:
     return isinstance(path, str) and path.startswith(folders)
 
 
+def of_builtin_call(frame: FrameType, owner: object, name: str) -> Culprit | None:
+    """What is wrong with the call of a C function that `frame` is about to make."""
+    if culprit := of_method(owner, name):
+        return culprit
+    if owner is not time:
+        return None
+    # The hooks do not give the arguments, but the instruction counts them.
+    operation, count = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    counted = opcode.opname[operation] in ("CALL", "PRECALL")
+    return of_argument_count(owner, name, count) if counted else None
+
+
 def _always(hazard: Hazard, call: str, *functions: str) -> dict[str, Tripwire]:
     return dict.fromkeys(functions, lambda frame: Culprit(call, hazard))
 
@@ -56,7 +70,7 @@ def _unseeded(frame: FrameType) -> Culprit | None:
     maker = frame.f_back and frame.f_back.f_back
     if maker and module_of(maker.f_globals) == "copy":
         return None
-    return Culprit("random.Random() without a seed", Hazard.RANDOM)
+    return UNSEEDED
 
 
 def _constructed(frame: FrameType) -> Culprit | None:

@@ -146,6 +146,10 @@ def _of_instance(owner: Local, name: str) -> Value:
         type(found) in CONTAINERS and not _may_shadow(cls, name)
     ):
         return attribute(Shared(cls, cls.__name__), name)
+    return _annotated(cls, name)
+
+
+def _annotated(cls: type, name: str) -> Value:
     for each in cls.__mro__:
         annotations = vars(each).get("__annotations__")
         if isinstance(annotations, dict) and name in annotations:
@@ -166,6 +170,8 @@ def _may_shadow(cls: type, name: str) -> bool:
 
 def item(container: Value, key: object = _ABSENT) -> Value:
     """The value of `container[key]`; without a key, of any of its items."""
+    if isinstance(container, Local) and typing.is_typeddict(container.cls):
+        return _annotated(container.cls, str(key))
     if not isinstance(container, Shared):
         return None
     obj, label = container.obj, f"{container.name}[...]"
@@ -186,6 +192,8 @@ def item(container: Value, key: object = _ABSENT) -> Value:
 
 def instance_of(annotation: object, namespace: dict[str, Any]) -> Value:
     """An instance of an annotation, given as an object, as text or as syntax."""
+    if isinstance(annotation, typing.ForwardRef):
+        annotation = annotation.__forward_arg__
     if isinstance(annotation, ast.Constant):
         annotation = annotation.value
     if isinstance(annotation, str):

@@ -9,6 +9,7 @@ import concurrent.futures
 import datetime
 import email.utils
 import functools
+import io
 import itertools
 import os
 import pathlib
@@ -22,6 +23,7 @@ import tempfile
 import threading
 import time
 import uuid
+import zipfile
 from time import monotonic as tick
 from typing import ClassVar, NamedTuple
 
@@ -197,9 +199,10 @@ def header(at):
     return email.utils.formatdate()
 
 
-@case("library", "`email.utils.make_msgid()`")
-def message_id(at):
-    return email.utils.make_msgid(domain="example.com")
+@case("library", "`ZipFile.writestr()`, which stamps the time")
+def archive(at):
+    with zipfile.ZipFile(io.BytesIO(), "w") as file:
+        file.writestr("receipt", "paid")
 
 
 class Event(pydantic.BaseModel):
@@ -287,7 +290,7 @@ def constant(at):
     return PROCESS_START
 
 
-@case("unseen", "A set that no annotation reveals")
+@case("unseen", "A set inside a local dict")
 def hidden_set(at):
     groups = {"staff": {"ann", "bob"}}
     return list(groups["staff"])

@@ -64,6 +64,8 @@ FORBIDDEN = [
     (lambda: datetime.datetime.now(datetime.UTC), "datetime.now()", "Now()"),
     (lambda: datetime.date.today(), "date.today()", "Now()"),
     (lambda: email.utils.formatdate(), "email.utils.formatdate()", "Now()"),
+    (lambda: time.gmtime(), "time.gmtime()", "Now()"),
+    (lambda: time.strftime("%Y"), "time.strftime()", "Now()"),
     (lambda: Entry(), "time.time()", "Now()"),
     (lambda: Row(), "time.monotonic()", "Now()"),
     (lambda: Stamped(), "Stamped.at", "Now()"),
@@ -278,6 +280,7 @@ EPOCH = datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC)
 HONEST = {
     "zoneinfo": lambda: EPOCH.astimezone(zoneinfo.ZoneInfo.no_cache("Asia/Tokyo")).hour,
     "dates as text": lambda: datetime.datetime.strptime(f"{EPOCH:%d %b %Y}", "%d %b %Y"),
+    "a given time": lambda: time.strftime("%Y", time.gmtime(0)),
     "decimal": lambda: (decimal.Decimal(1) / 3).quantize(decimal.Decimal("0.01")),
     "seeded Random": lambda: random.Random(3).sample(range(99), 5),
     "copied Random": lambda: copy.deepcopy(random.Random(3)).random(),
