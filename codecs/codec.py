@@ -25,7 +25,7 @@ class Codec:
     >>> Codec().encode({2, 1}, set[int])
     b'[1,2]'
 
-    Each `configure` is called with a `cattrs.Converter` to register hooks on, perhaps several times.
+    Each `configure` is called with a `cattrs.Converter` to register hooks on, perhaps often.
     Add hooks and migrations before use: functions that were already handed out do not change.
     """
 
@@ -62,7 +62,7 @@ class Codec:
         self._compilers = {}
 
     def migrate(self, old: TypeForm[Old], new: TypeForm[T], upgrade: Callable[[Old], T], /) -> None:
-        """Wherever a `new` is wanted and the data has the shape of an `old`, read `upgrade(old)`."""
+        """Where a `new` is wanted and the data is shaped like an `old`, read `upgrade(old)`."""
         earlier = [identity(old)]
         for key in earlier:
             earlier += (identity(m.old) for m in self._migrations if identity(m.new) == key)
@@ -72,7 +72,7 @@ class Codec:
         self._compilers = {}
 
     def copy(self) -> Codec:
-        """A codec with the same hooks and migrations that shares nothing compiled with any other."""
+        """A codec with the same hooks and migrations that shares nothing compiled."""
         other = Codec(*self._hooks)
         other._migrations = self._migrations
         other._compilers = {}

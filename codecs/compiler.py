@@ -156,7 +156,7 @@ class Compiler:
         members = {identity(each): each for each in self._members(hint)}
         if identity(Any) in members:
             return text.ANY
-        nullable = members.pop(NoneType, None)
+        nullable = members.pop(identity(NoneType), None)
         forms = [(each, self._form(each)) for each in members.values()]
         if not forms:
             return self._form(None)

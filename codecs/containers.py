@@ -69,7 +69,7 @@ def unordered(cls: type, item: Form) -> Form:
 
 
 def fixed(
-    cls: type, items: Sequence[Form], build: Convert = tuple, required: int | None = None
+    cls: Any, items: Sequence[Form], build: Convert = tuple, required: int | None = None
 ) -> Form:
     """`tuple[A, B]`, or a NamedTuple, whose items after the `required` ones have defaults."""
     steps = [f"[{index}]" for index in range(len(items))]

@@ -47,8 +47,9 @@ def unproxied(thing: Any) -> Any:
     """The SDK's sandbox hands out stand-ins for `datetime`, `Path` and some of their instances."""
     if type(thing).__name__ != "_RestrictedProxy":
         return thing
-    sandbox = sys.modules[type(thing).__module__]
-    return sandbox.RestrictionContext.unwrap_if_proxied(thing)
+    from temporalio.worker.workflow_sandbox._restrictions import RestrictionContext
+
+    return RestrictionContext.unwrap_if_proxied(thing)
 
 
 def origin_of(hint: Any) -> Any:
@@ -61,17 +62,20 @@ def is_union(hint: Any) -> bool:
 
 
 def identity(hint: Any) -> Hashable:
-    """A cache key. Hints themselves can be unhashable, or equal while they mean different things."""
+    """A cache key. Hints themselves can be unhashable, or equal with different meanings."""
     if type(hint) is type:
         return hint
     hint = unproxied(hint)
+    if is_union(hint):
+        return frozenset(map(identity, get_args(hint)))
     if (origin := get_origin(hint)) is not None and hasattr(hint, "__args__"):
         return origin, *map(identity, get_args(hint))
+    cls: Any = type(hint)
     try:
         hash(hint)
     except TypeError:
-        return type(hint), repr(hint)
-    return type(hint), hint
+        return cls, repr(hint)
+    return cls, hint
 
 
 def spell(hint: Any) -> str:
@@ -91,7 +95,7 @@ def spell(hint: Any) -> str:
 
 
 def meaning(hint: Any) -> Any:
-    """What an alias, a NewType, a qualified type or a free type variable stands for, else itself."""
+    """What an alias, a NewType, a qualified type or a free type variable stands for."""
     origin, args = origin_of(hint), get_args(hint)
     if origin in _QUALIFIERS and args:
         return args[0]

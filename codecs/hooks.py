@@ -51,6 +51,10 @@ class StrictConverter(cattrs.Converter):
 
     def users_hooks(self, hint: Any) -> tuple[Convert | None, Convert | None]:
         """The user's functions to write and to read `hint`, where there are any."""
+        try:
+            hash(hint)
+        except TypeError:  # cattrs cannot look it up, but its parts will be asked about in turn.
+            return None, None
         write = self.get_unstructure_hook(hint, cache_result=False)
         read = self.get_structure_hook(hint, cache_result=False)
         return (
@@ -66,7 +70,7 @@ def _always(hint: Any) -> bool:
 def _class_of(hint: Any) -> type:
     """What the values of `hint` are instances of; `object` where that cannot be asked."""
     origin = origin_of(hint)
-    if not isinstance(origin, type) or origin is Annotated or is_union(hint):
+    if origin is Annotated or is_union(hint) or not isinstance(origin, type):
         return object
     try:
         isinstance(None, origin)

@@ -71,7 +71,8 @@ def _likeliest(shapes: list[Form], plain: Any) -> list[Form]:
     A record that knows fewer is left out, so that damaged new data is not taken for old data.
     """
     if type(plain) is not dict:
-        return shapes
+        # A Decimal can be read from an int, but one that was written as an int is the old type.
+        return sorted(shapes, key=lambda shape: type(plain) not in shape.kinds)
     keys = plain.keys() - {TAG}
     records = {shape: set(shape.fields) for shape in shapes if shape.fields is not None}
     most = max((len(keys & fields) for fields in records.values()), default=0)

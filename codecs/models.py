@@ -6,7 +6,6 @@ Neither mapping promises that a value comes back, so each is read back once as i
 from __future__ import annotations
 
 import inspect
-import sys
 from typing import Any
 
 from .forms import KINDS, Convert, Form, Mismatch, expected, refuse_unknown
@@ -14,9 +13,8 @@ from .text import dump, parse
 
 
 def _derives(cls: Any, module: str, name: str) -> bool:
-    # A library that has not been imported has no subclasses.
-    parent = getattr(sys.modules.get(module), name, None)
-    return parent is not None and isinstance(cls, type) and issubclass(cls, parent)
+    # By name, since neither library need be installed.
+    return any((each.__module__, each.__name__) == (module, name) for each in cls.__mro__)
 
 
 def is_pydantic(cls: Any) -> bool:

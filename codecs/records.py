@@ -6,10 +6,10 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from types import MemberDescriptorType
-from typing import Annotated, Any, Generic, get_args, get_origin
+from typing import Annotated, Any, Generic, NotRequired, Required, get_args, get_origin
 
 import attrs
-from typing_extensions import NotRequired, ReadOnly, Required
+from typing_extensions import ReadOnly
 
 from . import containers
 from .forms import (
@@ -138,7 +138,7 @@ def _arguments(cls: type, fields: Sequence[_Field]) -> str:
 
 
 def _step(way: str, index: int, field: _Field) -> str:
-    """Source that converts one field. `at` is only set off the quick path."""
+    """Source that converts one field, noting its name in `at` for the path of an error."""
     line = f"at = {'.' + field.name!r}; f{index} = {way}{index}(f{index})"
     return f"if not {field.form.as_is.format(f'f{index}')}: {line}" if field.form.as_is else line
 
@@ -160,12 +160,14 @@ def _writer(fields: Sequence[_Field]) -> list[str]:
     def body(give: str, _: str) -> list[str]:
         lines = ["if type(value) is not cls: raise expected(cls.__name__, value)", "try:"]
         for index, field in enumerate(fields):
-            lines += [f"    f{index} = value.{field.name}", f"    {_step('write', index, field)}"]
+            lines += [
+                f"    at = {'.' + field.name!r}; f{index} = value.{field.name}",
+                f"    {_step('write', index, field)}",
+            ]
         return [
             *lines,
             f"    {give.format('{' + entries + '}')}",
-            "except AttributeError as error: raise under(f'.{error.name}', error)",
-            "except Exception as error: raise under(locals().get('at', ''), error)",
+            "except Exception as error: raise under(at, error)",
         ]
 
     return _one_and_each("write", body)
@@ -203,7 +205,7 @@ def _keeps_arguments(cls: Any) -> bool:
 
 
 def _verified(write: Convert, read: Convert, fields: Sequence[_Field]) -> Convert:
-    """Decoding runs converters and post-init code a second time, so refuse what they would change."""
+    """Decoding runs converters and post-init code again, so refuse what they would change."""
 
     def verified(value: Any) -> Any:
         plain = write(value)
@@ -221,7 +223,9 @@ def _verified(write: Convert, read: Convert, fields: Sequence[_Field]) -> Conver
 
 def _is_inert(cls: Any, fields: Sequence[_Field]) -> bool:
     """Whether setting the fields on a blank instance, as msgspec does, is all that `cls()` does."""
-    if type(cls) is not type or cls.__new__ is not object.__new__ or not _keeps_arguments(cls):
+    if cls.__class__ is not type or not _keeps_arguments(cls):
+        return False
+    if any("__new__" in vars(each) for each in cls.__mro__[:-1]):
         return False
     if Generic in cls.__mro__ or hasattr(cls, "__getattr__") or hasattr(cls, "__attrs_pre_init__"):
         return False
@@ -234,7 +238,7 @@ def _is_inert(cls: Any, fields: Sequence[_Field]) -> bool:
             return False
         frozen = cls.__setattr__.__name__ == "_frozen_setattrs"
     else:
-        frozen = cls.__dataclass_params__.frozen
+        frozen = inspect.getattr_static(cls, "__dataclass_params__").frozen
     if not frozen and cls.__setattr__ is not object.__setattr__:
         return False
     for field in fields:

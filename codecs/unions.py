@@ -80,6 +80,14 @@ class _Union:
         return {cls: [tag for tag, form in members if cls in form.classes] for cls in classes}
 
     @cached_property
+    def _writers(self) -> dict[type, list[str]]:
+        """A class's own members, then the rest: a float takes an int, and a hook a subclass."""
+        return {
+            cls: tags + [tag for tag in self._members if tag not in tags]
+            for cls, tags in self._by_class.items()
+        }
+
+    @cached_property
     def _owners(self) -> dict[type, list[str]]:
         """For each kind of JSON, the members whose values are of that very class and stay bare."""
         return {
@@ -95,25 +103,21 @@ class _Union:
         return former | self._members
 
     def write(self, value: Any) -> Any:
-        claimed = self._by_class.get(type(value), [])
         errors = []
-        # The rest may still take it: a float takes an int, and a hook may take a subclass.
-        for tags in (claimed, self._members):
-            for tag in tags:
-                if tags is not claimed and tag in claimed:
-                    continue
-                try:
-                    plain = within("", self._members[tag].write, value)
-                except Mismatch as error:
-                    errors.append(error)
-                else:
-                    return self._marked(tag, plain)
+        for tag in self._writers.get(type(value)) or self._members:
+            try:
+                plain = within("", self._members[tag].write, value)
+            except Mismatch as error:
+                errors.append(error)
+            else:
+                return self._marked(tag, value, plain)
+        claimed = self._by_class.get(type(value), ())
         raise errors[0] if len(claimed) == 1 else expected(self._name, value)
 
-    def _marked(self, tag: str, plain: Any) -> Any:
+    def _marked(self, tag: str, value: Any, plain: Any) -> Any:
         kind = type(plain)
         alone = len(self._by_kind[kind]) == 1 and not (kind is dict and TAG in plain)
-        if alone or tag in self._owners.get(kind, ()):
+        if alone or (type(value) is kind and tag in self._owners.get(kind, ())):
             return plain
         return {TAG: tag, **plain} if _takes_tag(self._members[tag]) else {TAG: tag, VALUE: plain}
 
@@ -122,7 +126,13 @@ class _Union:
         if kind is dict and TAG in plain:
             return self._read_tagged(plain)
         errors: dict[str, Mismatch] = {}
-        for tags in (self._owners.get(kind, ()), self._by_kind[kind], self._members):
+        for tag in self._owners.get(kind, ()):
+            try:
+                if type(value := within("", self._members[tag].read, plain)) is kind:
+                    return value
+            except Mismatch as error:
+                errors[tag] = error
+        for tags in (self._by_kind[kind], self._members):
             fits = {}
             for tag in tags:
                 if tag not in errors:
@@ -130,7 +140,7 @@ class _Union:
                         fits[tag] = within("", self._members[tag].read, plain)
                     except Mismatch as error:
                         errors[tag] = error
-            if len(fits) == 1 or (fits and tags is self._owners.get(kind)):
+            if len(fits) == 1:
                 return next(iter(fits.values()))
             if fits:
                 return self._only_fit(fits, plain)
