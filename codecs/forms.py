@@ -2,6 +2,8 @@
 
 Plain data is what a JSON parser gives: None, bool, int, float, str, list and dict. Writing makes
 new lists and dicts; reading never changes its input, so a union can offer it to several members.
+Inside what `write` gives, a record may leave a field such as a UUID for msgspec to spell, which is
+many times faster; `text.spelled` finishes the job for code that looks inside.
 """
 
 from __future__ import annotations
@@ -9,6 +11,8 @@ from __future__ import annotations
 import difflib
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from datetime import UTC
+from decimal import getcontext
 from types import NoneType
 from typing import Any
 
@@ -33,6 +37,8 @@ class Form:
     parts: Collection[Form] = ()
     #: Source for a test that `{0}` is the same as a value and as plain data, which saves a call.
     as_is: str | None = None
+    #: A class whose values `dump` spells just as `write` does, and source for a further test.
+    dumped: tuple[type, str] | None = None
     #: A record's keys.
     fields: Collection[str] | None = None
     #: msgspec's typed decoder accepts nothing that `read` refuses, and builds the same value.
@@ -113,6 +119,6 @@ def refuse_unknown(keys: Iterable[Any], fields: Collection[str]) -> None:
 
 def generate(lines: Iterable[str], **names: Any) -> dict[str, Any]:
     """Run generated source, and give its namespace."""
-    names.update(expected=expected, under=under)
+    names.update(expected=expected, under=under, UTC=UTC, getcontext=getcontext)
     exec(compile("\n".join(lines), "<yieldwork codec>", "exec"), names)
     return names

@@ -12,7 +12,7 @@ import cattrs
 
 from .forms import Convert, Form, Mismatch, expected
 from .hints import is_union, origin_of, spell
-from .text import copy_plain
+from .text import copy_plain, spelled
 
 
 @attrs.frozen
@@ -25,7 +25,7 @@ class _Strict:
     def __call__(self, given: Any, *target: Any) -> Any:
         if target:
             return self.form_of(self.hint or target[0]).read(given)
-        return self.form_of(self.hint or type(given)).write(given)
+        return spelled(self.form_of(self.hint or type(given)).write(given))
 
 
 class StrictConverter(cattrs.Converter):

@@ -25,6 +25,7 @@ from .forms import (
     within,
 )
 from .hints import field_type, is_annotated, origin_of
+from .text import spelled
 
 FormOf = Callable[[Any], Form]
 
@@ -107,6 +108,7 @@ def record(hint: Any, form_of: FormOf, *, exact: bool) -> Form:
     names: dict[str, Any] = {"cls": cls, "read_any": read_any}
     for index, field in enumerate(fields):
         names[f"write{index}"], names[f"read{index}"] = field.form.write, field.form.read
+        names[f"dumped{index}"] = field.form.dumped and field.form.dumped[0]
     made = generate([*_writer(fields), *_reader(fields, arguments)], **names)
     form = Form(
         made["write"],
@@ -140,7 +142,10 @@ def _arguments(cls: type, fields: Sequence[_Field]) -> str:
 def _step(way: str, index: int, field: _Field) -> str:
     """Source that converts one field, noting its name in `at` for the path of an error."""
     line = f"at = {'.' + field.name!r}; f{index} = {way}{index}(f{index})"
-    return f"if not {field.form.as_is.format(f'f{index}')}: {line}" if field.form.as_is else line
+    tests = [field.form.as_is] if field.form.as_is else []
+    if way == "write" and field.form.dumped:
+        tests.append(f"type({{0}}) is dumped{index} and {field.form.dumped[1]}")
+    return f"if not ({' or '.join(tests).format(f'f{index}')}): {line}" if tests else line
 
 
 def _one_and_each(name: str, body: Callable[[str, str], list[str]]) -> list[str]:
@@ -208,12 +213,13 @@ def _verified(write: Convert, read: Convert, fields: Sequence[_Field]) -> Conver
     """Decoding runs converters and post-init code again, so refuse what they would change."""
 
     def verified(value: Any) -> Any:
-        plain = write(value)
+        plain = spelled(write(value))
         again = read(plain)
         for field in fields:
             after = getattr(again, field.name)
             # Plain data has the last word, since NaN and exceptions never equal their copies.
-            if after != getattr(value, field.name) and field.form.write(after) != plain[field.name]:
+            differs = after != getattr(value, field.name)
+            if differs and spelled(field.form.write(after)) != plain[field.name]:
                 problem = f"{type(value).__name__}() changes this value, so it would not come back"
                 raise Mismatch(problem, f".{field.name}")
         return plain

@@ -6,8 +6,8 @@ import base64
 import enum
 import math
 from collections.abc import Callable
-from datetime import date, datetime, time, timedelta, timezone
-from decimal import Context, Decimal, InvalidOperation
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal, Inexact, InvalidOperation
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from types import NoneType
 from typing import Any, get_args
@@ -18,10 +18,13 @@ import msgspec
 
 from .forms import Convert, Form, Mismatch, Unsupported, expected
 from .hints import spell, unproxied
+from .text import dump, spelled
 
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
-# The caller's context may have this trap off, and would then read any nonsense as NaN.
-_TRAPPING = Context(traps=[InvalidOperation])
+# Under the caller's context, nonsense might be read as NaN and an exponent be spelled with `e`.
+_DECIMALS = Context(
+    MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, capitals=1, clamp=0, traps=[InvalidOperation, Inexact]
+)
 _ATOMS = (NoneType, bool, int, str)
 
 
@@ -61,8 +64,9 @@ def _string(
     parse: Convert,
     *,
     reads: tuple[type, ...] = (str,),
-    native: bool = False,
+    dumped_if: str | None = None,
 ) -> Form:
+    """`dumped_if` is for the classes that msgspec knows, and tells which values it spells well."""
     name = cls.__name__
 
     def write(value: Any) -> str:
@@ -78,11 +82,32 @@ def _string(
         except (ValueError, TypeError, LookupError, ArithmeticError, OSError):
             raise expected(name, plain) from None
 
-    return Form(write, read, {str}, {cls}, native=native)
+    dumped = (cls, dumped_if) if dumped_if else None
+    return Form(write, read, {str}, {cls}, dumped=dumped, native=dumped is not None)
 
 
 def _by_msgspec(cls: type) -> Convert:
-    return lambda text: msgspec.convert(text, cls)
+    # Faster than `msgspec.convert`, which studies the class at every call.
+    decode: Convert = msgspec.json.Decoder(cls).decode
+    return lambda text: decode(dump(text))
+
+
+def _clock(cls: type[datetime] | type[time]) -> Convert:
+    decode: Convert = msgspec.json.Decoder(cls).decode
+
+    def parse(text: str) -> Any:
+        try:
+            return decode(dump(text))
+        except ValueError:
+            if cls is datetime and text.endswith("]"):
+                stamp, _, key = text[:-1].partition("[")
+                return _in_zone(parse(stamp), ZoneInfo(key))
+            # RFC 3339 has no offsets with seconds. A date alone must not pass for midnight.
+            if ":" not in text:
+                raise
+            return cls.fromisoformat(text)
+
+    return parse
 
 
 def _parse_bytes(plain: str | list[Any]) -> bytes:
@@ -92,13 +117,9 @@ def _parse_bytes(plain: str | list[Any]) -> bytes:
     return bytes(msgspec.convert(plain, list[int]))
 
 
-def _show_decimal(value: Decimal) -> str:
-    # str() follows the caller's context in choosing between `E` and `e`.
-    return _TRAPPING.to_sci_string(value)
-
-
 def _show_datetime(value: datetime) -> str:
-    zone, text = value.tzinfo, value.isoformat()
+    zone = value.tzinfo
+    text: str = spelled(value) if zone in (None, UTC) else value.isoformat()
     if zone is None or type(zone) is timezone:
         return text
     if isinstance(zone, ZoneInfo) and zone.key:
@@ -108,21 +129,7 @@ def _show_datetime(value: datetime) -> str:
     return text
 
 
-def _parse_clock(text: str, cls: type[datetime] | type[time]) -> Any:
-    try:
-        return msgspec.convert(text, cls)
-    except ValueError:
-        # RFC 3339 has no offsets with seconds. A date alone must not pass for midnight.
-        if ":" not in text:
-            raise
-        return cls.fromisoformat(text)
-
-
-def _parse_datetime(text: str) -> Any:
-    if not text.endswith("]"):
-        return _parse_clock(text, datetime)
-    stamp, _, key = text[:-1].partition("[")
-    moment, zone = _parse_clock(stamp, datetime), ZoneInfo(key)
+def _in_zone(moment: datetime, zone: ZoneInfo) -> datetime:
     for fold in (0, 1):
         local = moment.replace(tzinfo=zone, fold=fold)
         if moment.tzinfo is None or local.utcoffset() == moment.utcoffset():
@@ -135,6 +142,14 @@ def _show_time(value: time) -> str:
     if value.tzinfo is not None and value.utcoffset() is None:
         raise Mismatch("a time without a date can only carry a fixed offset")
     return value.isoformat()
+
+
+def _decimal() -> Form:
+    """A JSON number with a fraction may have lost digits on its way here, so it is refused."""
+    form = _string(Decimal, _DECIMALS.to_sci_string, _DECIMALS.create_decimal, reads=(str, int))
+    # msgspec would read such a number, so it only gets to write.
+    form.dumped = Decimal, "getcontext().capitals"
+    return form
 
 
 def _path(cls: type[PurePath]) -> Form:
@@ -155,15 +170,14 @@ SCALARS: dict[Any, Form] = {
     bytes: _string(
         bytes, lambda value: base64.b64encode(value).decode(), _parse_bytes, reads=(str, list)
     ),
-    # A JSON number with a fraction may have lost digits on its way here, so it is refused.
-    Decimal: _string(
-        Decimal, _show_decimal, lambda plain: Decimal(plain, _TRAPPING), reads=(str, int)
+    Decimal: _decimal(),
+    UUID: _string(UUID, spelled, _by_msgspec(UUID), dumped_if="True"),
+    datetime: _string(
+        datetime, _show_datetime, _clock(datetime), dumped_if="{0}.tzinfo in (None, UTC)"
     ),
-    UUID: _string(UUID, str, _by_msgspec(UUID), native=True),
-    datetime: _string(datetime, _show_datetime, _parse_datetime, native=True),
-    date: _string(date, date.isoformat, _by_msgspec(date), native=True),
-    time: _string(time, _show_time, lambda text: _parse_clock(text, time), native=True),
-    timedelta: _string(timedelta, msgspec.to_builtins, _by_msgspec(timedelta), native=True),
+    date: _string(date, spelled, _by_msgspec(date), dumped_if="True"),
+    time: _string(time, _show_time, _clock(time), dumped_if="{0}.tzinfo is None"),
+    timedelta: _string(timedelta, spelled, _by_msgspec(timedelta), dumped_if="True"),
     **{cls: _path(cls) for cls in (Path, type(Path()), PurePath, PurePosixPath, PureWindowsPath)},
 }
 
@@ -215,7 +229,9 @@ def enumeration(cls: type[enum.Enum]) -> Form:
     pairs = [(each, each.value if by_value else each.name) for each in cls]
     # msgspec would ask `_missing_`, which turns a value that is not listed into one that is.
     lenient = any("_missing_" in vars(each) for each in cls.__mro__ if each is not enum.Enum)
-    return _choice(cls.__name__, pairs, native=by_value and not lenient)
+    form = _choice(cls.__name__, pairs, native=by_value and not lenient)
+    form.dumped = (cls, "True") if form.native else None
+    return form
 
 
 def _flags(cls: type[enum.Flag]) -> Form:

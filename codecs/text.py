@@ -19,6 +19,7 @@ TOO_DEEP = f"the value is cyclic, or nested more than {MAX_DEPTH} deep"
 UNREADABLE = b"\0unreadable: "
 
 dump = msgspec.json.Encoder().encode
+spelled = msgspec.to_builtins
 _parse = msgspec.json.Decoder().decode
 
 

@@ -38,6 +38,7 @@ def optional(inner: Form) -> Form:
         {NoneType, *inner.kinds},
         parts=[inner],
         as_is=f"({{0}} is None or {inner.as_is})" if inner.as_is else "{0} is None",
+        dumped=inner.dumped,
         native=True,
     )
 

@@ -137,6 +137,7 @@ def test_a_converter_tidies_what_arrives():
     @attrs.define
     class Price:
         currency: str = attrs.field(converter=str.upper)
+        since: date = DAY
 
     assert Codec().decode(b'{"currency":"eur"}', Price).currency == "EUR"
     assert again(Price("eur")) == Price("EUR")

@@ -93,7 +93,8 @@ WIRE = [
     (time, time(3, 4, 5, 6), b'"03:04:05.000006"'),
     (time, time(3, tzinfo=UTC), b'"03:00:00+00:00"'),
     (datetime, datetime(2026, 1, 2, 3), b'"2026-01-02T03:00:00"'),
-    (datetime, datetime(2026, 1, 2, tzinfo=UTC), b'"2026-01-02T00:00:00+00:00"'),
+    (datetime, datetime(2026, 1, 2, tzinfo=UTC), b'"2026-01-02T00:00:00Z"'),
+    (datetime, datetime(1, 1, 2, 3, 4, 5, 600, UTC), b'"0001-01-02T03:04:05.000600Z"'),
     (
         datetime,
         datetime(2026, 1, 2, tzinfo=timezone(timedelta(seconds=-61))),
@@ -158,6 +159,7 @@ WIRE = [
 @pytest.mark.parametrize(("hint", "value", "data"), WIRE)
 def test_a_value_and_its_stored_bytes_give_each_other(hint, value, data):
     assert Codec().encode(value, hint) == data
+    assert Codec().encode(Box(value), Box[hint]) == b'{"item":%b}' % data
     for exact in (False, True):
         found = Codec().decode(data, hint, exact=exact)
         assert (type(found), repr(found)) == (type(value), repr(value))
@@ -170,7 +172,7 @@ def test_a_value_and_its_stored_bytes_give_each_other(hint, value, data):
         (list[float], b"[Infinity]", [math.inf]),
         (Decimal, b"12", Decimal(12)),
         (bytes, b"[1,2]", b"\1\2"),
-        (datetime, b'"2026-01-02T00:00:00Z"', datetime(2026, 1, 2, tzinfo=UTC)),
+        (datetime, b'"2026-01-02T00:00:00+00:00"', datetime(2026, 1, 2, tzinfo=UTC)),
         (
             datetime,
             b'"2026-01-02T00:00:00+05:00[Europe/Paris]"',
@@ -195,7 +197,7 @@ def test_an_int_is_written_as_the_float_that_it_equals():
 
 def test_the_callers_decimal_context_changes_nothing():
     with localcontext(prec=2, capitals=0, traps=[]):
-        assert Codec().encode(Decimal("1.2345E+40"), Decimal) == b'"1.2345E+40"'
+        assert Codec().encode(Box(Decimal("1.2345E+40")), Box[Decimal]) == b'{"item":"1.2345E+40"}'
         assert Codec().decode(b'"1.2345"', Decimal) == Decimal("1.2345")
         with pytest.raises(CodecError):
             Codec().decode(b'"ten"', Decimal)
