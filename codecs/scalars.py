@@ -18,7 +18,7 @@ import msgspec
 
 from .forms import Convert, Form, Mismatch, Unsupported, expected
 from .hints import spell, unproxied
-from .text import dump, spelled
+from .text import MALFORMED, dump, spelled
 
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # Under the caller's context, nonsense might be read as NaN and an exponent be spelled with `e`.
@@ -79,7 +79,7 @@ def _string(
             raise expected(f"{name} as a string", plain)
         try:
             return parse(plain)
-        except (ValueError, TypeError, LookupError, ArithmeticError, OSError):
+        except (*MALFORMED, TypeError, LookupError, ArithmeticError, OSError):
             raise expected(name, plain) from None
 
     dumped = (cls, dumped_if) if dumped_if else None
@@ -98,7 +98,7 @@ def _clock(cls: type[datetime] | type[time]) -> Convert:
     def parse(text: str) -> Any:
         try:
             return decode(dump(text))
-        except ValueError:
+        except MALFORMED:
             if cls is datetime and text.endswith("]"):
                 stamp, _, key = text[:-1].partition("[")
                 return _in_zone(parse(stamp), ZoneInfo(key))

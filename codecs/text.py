@@ -18,6 +18,9 @@ TOO_DEEP = f"the value is cyclic, or nested more than {MAX_DEPTH} deep"
 #: Begins the bytes that stand in for a payload that is not JSON; the reason follows.
 UNREADABLE = b"\0unreadable: "
 
+#: In older releases, msgspec's errors are not ValueErrors.
+MALFORMED = (ValueError, msgspec.DecodeError)
+
 dump = msgspec.json.Encoder().encode
 spelled = msgspec.to_builtins
 _parse = msgspec.json.Decoder().decode
@@ -26,7 +29,7 @@ _parse = msgspec.json.Decoder().decode
 def parse(data: bytes) -> Any:
     try:
         return _parse(data)
-    except ValueError as error:
+    except MALFORMED as error:
         if data.startswith(UNREADABLE):
             raise Mismatch(data.removeprefix(UNREADABLE).decode()) from None
         problem = f"not valid JSON ({error})"

@@ -1,4 +1,3 @@
-import enum
 from datetime import date
 from fractions import Fraction
 
@@ -14,10 +13,6 @@ from yieldwork.dsl.failures import CodecError, UsageError
 class Share:
     owner_id: int
     part: Fraction
-
-
-class Colour(enum.Enum):
-    RED = 1
 
 
 def fractions():
@@ -64,15 +59,14 @@ def test_a_hook_can_take_a_whole_union():
 
 
 def test_a_hook_factory_serves_a_family_of_types():
-    def by_name(converter):
-        def is_enum(hint):
-            return isinstance(hint, enum.EnumType)
+    def as_text(converter):
+        is_number = (Fraction, complex).__contains__
+        converter.register_unstructure_hook_factory(is_number, lambda cls: str)
+        converter.register_structure_hook_factory(is_number, lambda cls: lambda text, _: cls(text))
 
-        converter.register_unstructure_hook_factory(is_enum, lambda cls: lambda each: each.name)
-        converter.register_structure_hook_factory(is_enum, lambda cls: lambda name, _: cls[name])
-
-    assert Codec(by_name).encode(Colour.RED, Colour) == b'"RED"'
-    assert Codec(by_name).decode(b'"RED"', Colour) is Colour.RED
+    hint, value = tuple[Fraction, complex], (Fraction(1, 2), 1j)
+    assert Codec(as_text).encode(value, hint) == b'["1/2","1j"]'
+    assert Codec(as_text).decode(b'["1/2","1j"]', hint) == value
 
 
 def test_fields_under_a_generated_cattrs_hook_stay_strict():
