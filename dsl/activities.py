@@ -119,7 +119,7 @@ class Activity(Command[T_co]):
     def __init__(
         self: Activity[R], fn: Callable[[*Ts], R], /, *args: *Ts, **options: Unpack[ActivityOptions]
     ) -> None: ...
-    def __init__(self, fn: Any, /, *args: Any, **options: Any) -> None:
+    def __init__(self, fn: Any, /, *args: Any, **options: Any) -> None:  # type: ignore[misc]
         if options:
             check_options("Activity", options, ActivityOptions)
         assign = object.__setattr__
@@ -137,7 +137,7 @@ class Activity(Command[T_co]):
     def method(
         fn: Callable[[Any, *Ts], R], /, *args: *Ts, **options: Unpack[ActivityOptions]
     ) -> Activity[R]: ...
-    @staticmethod
+    @staticmethod  # type: ignore[misc]  # mypy cannot match *Ts with *Any
     def method(fn: Any, /, *args: Any, **options: Any) -> Activity[Any]:
         """Run `Class.method` on whichever object the worker was given."""
         target: Any = Method(fn)

@@ -50,7 +50,7 @@ class Failure(Exception):
 
 
 def failure_class(name: str, module: str | None) -> type[Failure] | None:
-    """The loaded `Failure` class called `name`. Its module only breaks a tie; nothing is imported."""
+    """The loaded `Failure` class called `name`. The module breaks a tie; nothing is imported."""
     # Asking the module first finds the run's own copy of the class inside the SDK's sandbox.
     found = getattr(sys.modules.get(module or ""), "__dict__", {}).get(name)
     if isinstance(found, type) and issubclass(found, Failure):
@@ -156,7 +156,7 @@ class TimedOut(Failure):
 
 @attrs.define
 class UndoFailed(Failure):
-    """Some undos failed. `original` is what the scope was unwinding for; `None` if it lost a race."""
+    """Some undos failed. `original` is why the scope was unwinding; `None` if it lost a race."""
 
     conclusive: ClassVar[bool] = False
 
@@ -226,7 +226,7 @@ class Continued(Failure):
 
 @attrs.define
 class NotHandled(_Explained):
-    """The run does not accept this update, or has not published this state or query."""
+    """The run does not accept this update, or could not answer this state or query."""
 
 
 @attrs.define

@@ -32,7 +32,7 @@ def _own_name(_: object, __: object, name: str) -> None:
         raise UsageError(f"names that start with two underscores are Temporal's: {name!r}")
 
 
-def _declared(*kinds: type) -> Callable[[object, object, object], None]:
+def _declared(*kinds: type) -> Callable[[Any, Any, Any], None]:
     def check(command: object, _: object, value: object) -> None:
         if not isinstance(value, kinds):
             expected = " or ".join(f"{kind.__name__}(name, ...)" for kind in kinds)

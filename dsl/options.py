@@ -89,7 +89,7 @@ class _Queued(TypedDict, total=False):
 
 
 class ActivityOptions(_Queued, total=False):
-    """`timeout` bounds one attempt, `total_timeout` all, and `queue_timeout` the wait for a worker."""
+    """`timeout` bounds one attempt, `total_timeout` all, and `queue_timeout` a wait in line."""
 
     timeout: Duration
     total_timeout: Duration

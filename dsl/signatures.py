@@ -42,7 +42,7 @@ def read_signature(name: str, fn: Callable[..., Any], *, skip: int, program: boo
         hints = typing.get_type_hints(fn, include_extras=True)
     except NameError as error:
         raise UsageError(
-            f"the annotations of {name} cannot be read: {error}. Import or define it at module level"
+            f"the annotations of {name} cannot be read: {error}; it must be at module level"
         ) from None
     parameters: list[tuple[str, Any]] = []
     required, rest = 0, None

@@ -1,0 +1,1 @@
+"""What each command does, by family. `table` maps the commands to the functions here."""

@@ -1,0 +1,51 @@
+"""`Compensate` and `Commit`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ....dsl import Command, Commit, Compensate, Failure
+from ....dsl.command import require_commands
+from ...determinism import guarded
+from ..scope import Scope, Seals, Steps
+from ..unwinding import within
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+
+def compensate(run: Run, scope: Scope, command: Compensate[Any]) -> Steps[Any]:
+    seals, undo, result = scope.seals, command.undo, None
+    if command.step is not None:
+        before = run.operations.issued
+        try:
+            result = yield command.step
+        except run.expected as error:
+            answered = isinstance(error, Failure) and error.conclusive
+            if command.if_unknown is not None and not answered and run.operations.issued > before:
+                _register(run, scope, command, command.if_unknown, seals)
+            raise
+    if not isinstance(undo, Command):
+        run.mailbox.seen(scope)
+        try:
+            undo = guarded(undo, result)
+            require_commands("Compensate(undo=)", [undo])
+            seals = run.seal(undo)
+        except Failure as error:
+            # The step stands and cannot be undone. Whoever unwinds this scope must learn that.
+            run.ledger.register(scope, error, {})
+            raise
+    _register(run, scope, command, undo, seals)
+    return result
+
+
+def _register(
+    run: Run, scope: Scope, command: Compensate[Any], undo: Command[Any], seals: Seals
+) -> None:
+    own = {id(part): seals[id(part)] for part in within(undo) if id(part) in seals}
+    origin = run.recorder.registered(run, scope, command, undo, own) if run.recorder else None
+    run.ledger.register(scope, undo, own, origin)
+
+
+def commit(run: Run, scope: Scope, command: Commit) -> None:
+    run.ledger.take(scope)

@@ -1,0 +1,55 @@
+"""How much a run may ask of Temporal."""
+
+from __future__ import annotations
+
+import attrs
+
+from ...dsl import LimitExceeded
+from ...dsl.options import require_count
+from .effects import Effect
+
+
+def _positive(_: object, field: attrs.Attribute[int], value: int) -> None:
+    require_count(value or 0, f"Limits({field.name}=)")
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    """Bounds a little inside the server's defaults, past which it stalls or terminates a run.
+
+    Sizes are measured before the client's payload codec; lower them if it inflates by over 4%.
+    """
+
+    #: Bytes in the arguments of one call, or in one result or message. The server allows 2 MiB.
+    payload_bytes: int = attrs.field(default=2_000_000, validator=_positive)
+    #: Bytes in an id or a name.
+    id_bytes: int = attrs.field(default=1_000, validator=_positive)
+    #: Bytes of commands in one workflow task; the rest wait for the next. The server allows 4 MiB.
+    task_bytes: int = attrs.field(default=1_500_000, validator=_positive)
+    #: Activities pending at once, and likewise children and signals. The server allows 2,000.
+    pending: int = attrs.field(default=1_000, validator=_positive)
+    #: Nexus operations pending at once.
+    pending_operations: int = attrs.field(default=30, validator=_positive)
+    #: Events in a history, counting those that its undos will need. The server allows 51,200.
+    history_events: int = attrs.field(default=50_000, validator=_positive)
+    #: Bytes in a history, counted likewise. The server allows 50 MiB.
+    history_bytes: int = attrs.field(default=44_000_000, validator=_positive)
+
+    def oversize(self, size: int, what: str) -> LimitExceeded | None:
+        """The refusal of a payload of `size` bytes, if it is too large."""
+        if size <= self.payload_bytes:
+            return None
+        return LimitExceeded(
+            f"{what}: {size:,} bytes is over the limit of {self.payload_bytes:,}; "
+            "store the data elsewhere and pass a reference"
+        )
+
+    def refusal(self, effect: Effect) -> LimitExceeded | None:
+        """The refusal of an effect, if its payloads or ids are too large."""
+        for name in effect.ids():
+            if name and len(name.encode()) > self.id_bytes:
+                return LimitExceeded(f"the id {name[:40]!r}... is over {self.id_bytes:,} bytes")
+        size = effect.size()
+        if size <= self.payload_bytes:
+            return None
+        return self.oversize(size, f"the payload of {getattr(effect, 'name', 'this command')}")

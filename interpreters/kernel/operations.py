@@ -1,0 +1,272 @@
+"""A run's operations: admitting them within limits, aborting them and ending them."""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ...codecs.faults import CANCELLED, Fault, to_fault
+from ...dsl import Cancelled, LimitExceeded
+from .effects import (
+    Abort,
+    Answer,
+    Effect,
+    Notice,
+    RunActivity,
+    StartRun,
+    StartTimer,
+    WatchRun,
+    Window,
+)
+from .events import NOTHING, Done, Outcome
+from .scope import Scope, Steps
+
+if TYPE_CHECKING:
+    from .run import Run
+
+# What an activity adds to history when it has a workflow task to itself, rounded up.
+_EVENTS_EACH = 7
+_BYTES_EACH = 400
+# After this many refusals for want of history, the program is taken to be swallowing them.
+_REFUSALS = 100
+_ABORT = Abort()
+
+
+class Operation:
+    """One request. It is held until it has a `number`; `then` gets its outcome, at most once."""
+
+    number = 0
+    #: Its outcome is in the batch that is being handled.
+    arrived = False
+    aborted = False
+    grace: Operation | None = None
+
+    def __init__(
+        self, effect: Effect, scope: Scope | None, then: Callable[[Outcome], None]
+    ) -> None:
+        self.effect = effect
+        self.scope = scope
+        self.then: Callable[[Outcome], None] | None = then
+        self.window = _window(effect)
+        #: Where the program asked for it, if a transcript is kept.
+        self.line = scope.line if scope else None
+
+
+def _window(effect: Effect) -> Window | None:
+    if type(effect) is RunActivity:
+        return "local" if effect.settings.local else "activity"
+    if type(effect) is StartRun and effect.child:
+        return "child" if effect.child == "awaited" else None
+    return None if type(effect) is WatchRun and effect.child else effect.window
+
+
+class Operations:
+    """Everything that a run has pending at its driver, or is holding back."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.pending: dict[int, Operation] = {}
+        self.issued = 0
+        self.full = False
+        self._judged = self._refusals = 0
+        self._open: dict[Window | None, int] = {}
+        # A window is fixed when it first fills. Local activities that overlap are not grouped on
+        # replay as they were live, so they go one at a time.
+        self._windows: dict[Window | None, int] = {"local": 1}
+        self.held: dict[Window | None, deque[Operation]] = {}
+        #: While the present task has no room for more bytes: what waits for the next.
+        self._next_task: deque[Operation] | None = None
+        self._task = self._task_bytes = 0
+
+    def perform(self, scope: Scope, effect: Effect, grace: float | None = None) -> Steps[Outcome]:
+        """Start an operation and wait for it. Raises `Cancelled` if a cancel stopped it."""
+        run = self._run
+        operation = self.start(effect, scope, functools.partial(run.resume, scope))
+        stop = None
+        if operation.then and not isinstance(effect, Notice):
+            stop = functools.partial(self.abort, operation, grace)
+        outcome: Outcome = yield run.park(scope, stop)
+        if operation.aborted and isinstance(outcome, Fault) and outcome.is_a(Cancelled):
+            raise Cancelled
+        return outcome
+
+    def start(
+        self, effect: Effect, scope: Scope | None, then: Callable[[Outcome], None]
+    ) -> Operation:
+        """Ask for an operation. One with no scope is the kernel's own, and is never held back."""
+        operation = Operation(effect, scope, then)
+        if scope is None:
+            self._issue(operation)
+        else:
+            self._admit(operation)
+        return operation
+
+    def abort(self, operation: Operation, grace: float | None = None) -> None:
+        """Ask an operation to stop. If it can have an effect, wait for its outcome all the same."""
+        if operation.arrived or operation.then is None:
+            return
+        operation.aborted = True
+        if not operation.number or operation.effect.harmless:
+            then = operation.then
+            self.drop(operation)
+            return then(CANCELLED)
+        if operation.window != "local":
+            self._run.effects.append((operation.number, _ABORT))
+        if grace == 0:
+            self._tell(operation, CANCELLED)
+        elif grace is not None:
+            timer = StartTimer(grace, "grace after a cancel")
+            operation.grace = self.start(timer, None, lambda _: self._tell(operation, CANCELLED))
+
+    def drop(self, operation: Operation) -> None:
+        """Forget a harmless or held operation."""
+        operation.then = None
+        if not operation.arrived and operation.number in self.pending:
+            del self.pending[operation.number]
+            self._run.effects.append((operation.number, _ABORT))
+            self.vacate(operation.window)
+
+    def arrive(self, batch: list[Done]) -> list[tuple[Operation, Outcome]]:
+        """The operations that a batch ends, in the order in which the program learns of them."""
+        arrived = []
+        for done in batch:
+            if operation := self.pending.pop(done.number, None):
+                operation.arrived = True
+                arrived.append((operation, done.outcome))
+        if len(arrived) > 1:
+            # Replay may deliver a local activity's result with events that it came after.
+            arrived.sort(key=lambda pair: (pair[0].window == "local", pair[0].number))
+        return arrived
+
+    def finish(self, operation: Operation, outcome: Outcome) -> None:
+        """End an operation that has arrived."""
+        self._tell(operation, outcome)
+        # A child that has started keeps its place until it closes.
+        if operation.window != "child" or isinstance(outcome, Fault):
+            self.vacate(operation.window)
+
+    def vacate(self, window: Window | None) -> None:
+        """Free a place in a window."""
+        self._open[window] -= 1
+
+    def refill(self) -> bool:
+        """Let in what was held, as far as there is room, and say whether there was any.
+
+        It comes after the program has seen an outcome, which may cancel what is held.
+        """
+        moved = False
+        for window, held in list(self.held.items()):
+            while held and self._open[window] < self._windows[window] and self._next_task is None:
+                self._admit(held.popleft(), queued=True)
+                moved = True
+            if not held:
+                del self.held[window]
+        return moved
+
+    def exceeds(self, size: int) -> bool:
+        """Whether `size` bytes are too many for one payload, as it was first decided."""
+        self._judged += 1
+        verdict = "size" if size > self._run.limits.payload_bytes else None
+        return bool(self._run.decide(str(self._judged), lambda: verdict, "size"))
+
+    def require_fit(self, size: int, what: str) -> None:
+        """Refuse a payload that is too large."""
+        if self.exceeds(size):
+            raise self._run.limits.oversize(size, what) or LimitExceeded(f"{what} is too large")
+
+    def nearly_full(self, size: int = 0) -> bool:
+        """Whether history has only just the room to finish what is pending and undo the rest."""
+        run = self._run
+        events, used = run.world.history()
+        if events != self._task:
+            self._task, self._task_bytes = events, 0
+        owed = run.ledger.owed + len(self.pending) + 1
+        used += self._task_bytes + size + run.ledger.owed_bytes + owed * _BYTES_EACH
+        too_long = events + owed * _EVENTS_EACH > run.limits.history_events
+        return bool(events) and (too_long or used > run.limits.history_bytes)
+
+    def lack_of_history(self, scope: Scope | None) -> LimitExceeded | None:
+        """The refusal of new work once history is full. Undos and cleanup still go on."""
+        run = self._run
+        while scope is not None:
+            if scope.undoing or scope.shields or (not scope.closing and run.protected(scope)):
+                return None
+            scope = scope.parent
+        refusal = LimitExceeded(
+            "the run's history is nearly at Temporal's limit; "
+            "use ContinueAsNew when Info().should_continue is true"
+        )
+        self._refusals += 1
+        if self._refusals == _REFUSALS:
+            run.doom(run.root, refusal)
+        return refusal
+
+    def _tell(self, operation: Operation, outcome: Outcome) -> None:
+        then, operation.then = operation.then, None
+        if operation.grace:
+            self.drop(operation.grace)
+        if then:
+            then(outcome)
+
+    def _admit(self, operation: Operation, queued: bool = False) -> None:
+        run, window = self._run, operation.window
+        if operation.then is None:
+            return
+        answer = type(operation.effect) is Answer
+        if self.full and not answer and (refusal := self.lack_of_history(operation.scope)):
+            return self._tell(operation, to_fault(run.codec, refusal))
+        if self._next_task is not None:
+            return self._next_task.append(operation)
+        if window in self._windows:
+            behind = not queued and self.held.get(window)
+            if behind or self._open.get(window, 0) >= self._windows[window]:
+                return self.held.setdefault(window, deque()).append(operation)
+        self._judged += 1
+        judge = functools.partial(self._judge, operation)
+        verdict = run.decide(str(self._judged), judge, "size", "history", "count", "bytes")
+        if verdict is None:
+            return self._issue(operation)
+        if verdict == "size":
+            refusal = run.limits.refusal(operation.effect) or LimitExceeded("over a size limit")
+            return self._tell(operation, to_fault(run.codec, refusal))
+        if verdict == "history":
+            self.full = True
+        elif verdict == "count":
+            self._windows[window] = self._open[window]
+        else:
+            self._next_task = deque()
+            self.start(StartTimer(0.001, "waiting for the next task"), None, self._on_next_task)
+        self._admit(operation, queued)
+
+    def _judge(self, operation: Operation) -> str | None:
+        limits, window = self._run.limits, operation.window
+        if limits.refusal(operation.effect):
+            return "size"
+        size = operation.effect.size() + _BYTES_EACH
+        if self.nearly_full(size) and not self.full:
+            return "history"
+        most = limits.pending_operations if window == "nexus" else limits.pending
+        if window and window not in self._windows and self._open.get(window, 0) >= most:
+            return "count"
+        if self._task_bytes and self._task_bytes + size > limits.task_bytes:
+            return "bytes"
+        self._task_bytes += size
+        return None
+
+    def _on_next_task(self, _: Outcome) -> None:
+        waiting, self._next_task, self._task_bytes = self._next_task, None, 0
+        for operation in waiting or ():
+            self._admit(operation)
+
+    def _issue(self, operation: Operation) -> None:
+        run = self._run
+        self.issued = operation.number = self.issued + 1
+        run.effects.append((operation.number, operation.effect))
+        if run.recorder:
+            run.recorder.issued(operation.number, operation.effect, operation.line)
+        if isinstance(operation.effect, Notice):
+            return self._tell(operation, NOTHING)
+        self.pending[operation.number] = operation
+        self._open[operation.window] = self._open.get(operation.window, 0) + 1

@@ -1,0 +1,150 @@
+"""The state of one scope: the run itself, a `Call`, or a branch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+
+from ...dsl import Cancelled, Command, UndoFailed
+
+if TYPE_CHECKING:
+    from .commands.batches import Batcher
+    from .frames import Place
+    from .mailbox import Letter
+    from .transcript import Line
+
+T = TypeVar("T")
+
+#: One of the kernel's own generators. It may yield a command, to run it in its scope; a user's
+#: generator, to make that the scope's program; or `PARKED`, after arranging to be resumed.
+Steps: TypeAlias = Generator[Any, Any, T]
+PARKED: Any = object()
+
+#: A scope that returns cancels its tasks gently: `Serve` then finishes what it has begun.
+GENTLE, HARD = 1, 2
+
+
+class Sealed(NamedTuple):
+    """What a command will send across a boundary, encoded at its yield."""
+
+    value: Any
+    size: int
+    text: str
+
+
+#: The sealed parts of one yielded command, by their `id`.
+Seals: TypeAlias = dict[int, Sealed]
+
+
+class Undo(NamedTuple):
+    """A registered undo. One that could not be encoded holds the error as its `command`."""
+
+    number: int
+    command: Command[Any] | BaseException
+    seals: Seals
+    size: int
+    origin: Place | None
+
+
+class Bug(Exception):
+    """Marks an error that the program must not catch, although its class would allow that."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+class Scope:
+    """A stack of generators that runs until it parks, with the undos and children that it owns."""
+
+    # Most scopes never change most of these, so they stay on the class until they do.
+    #: The user's generator, if this scope runs one.
+    program: Generator[Any, Any, Any] | None = None
+    #: The last command that it had to wait for.
+    waits_for: Command[Any] | None = None
+    #: That command's line in the transcript, if one is kept.
+    line: Line | None = None
+    #: Its full name in a transcript, once something has asked.
+    name: str | None = None
+    #: Where an undo was registered or a task was spawned.
+    origin: Place | None = None
+    #: While parked: how to ask what it waits for to stop. `None` if that cannot be asked.
+    interrupt: Callable[[], None] | None = None
+    #: 0, `GENTLE` or `HARD`. A cancel is `pending` until `Cancelled` is thrown into the program.
+    cancelled = 0
+    pending = False
+    shields = 0
+    #: Its body has ended, and it is waiting for its children or running its undos.
+    closing = False
+    done = False
+    value: Any = None
+    error: BaseException | None = None
+    #: A failure that the scope must end with, whatever its body does.
+    doom: BaseException | None = None
+    #: Nobody wants its work any more. It is `excused` if it had not failed by then.
+    discarded = False
+    excused = False
+    #: It leaves its undos for `All` to run.
+    holds_undos = False
+    #: It is answering a request of `Serve`.
+    serving = False
+    #: It is an undo, or inside one.
+    undoing = False
+    batcher: Batcher | None = None
+    #: Called when the body ends, and when the whole scope has.
+    on_end: Callable[[Scope], None] | None = None
+    on_done: Callable[[Scope], None] | None = None
+    #: Called when a child is done, while this scope waits for its children.
+    on_child: Callable[[Scope], None] | None = None
+
+    def __init__(self, parent: Scope | None, label: str, command: Command[Any] | None) -> None:
+        self.parent = parent
+        self.label = label
+        self.command = command
+        self.seals: Seals = parent.seals if parent else {}
+        self.frames: list[Generator[Any, Any, Any]] = []
+        self.children: dict[Scope, None] = {}
+        self.undos: list[Undo] = []
+        #: Messages, or tasks holding them, in a result that program code has not seen yet.
+        self.unseen: list[Letter | Scope] = []
+        #: Finished tasks whose results hold such messages.
+        self.keepers: list[Scope] = []
+        if parent:
+            parent.children[self] = None
+            if parent.undoing:
+                self.undoing = True
+            elif parent.batcher:
+                self.batcher = parent.batcher
+
+    def sealed(self, command: Command[Any]) -> Any:
+        """What was encoded for `command` when it was yielded."""
+        return self.seals[id(command)].value
+
+    def adopt(self, child: Scope) -> None:
+        """Take over the undos and unseen messages of a child whose work is kept."""
+        if len(child.undos) > len(self.undos):
+            self.undos, child.undos = child.undos, self.undos
+        self.undos += child.undos
+        self.unseen += child.unseen
+        child.undos, child.unseen = [], []
+
+    def result(self) -> Any:
+        """Answer or raise what a finished scope ended with."""
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+def merge(first: BaseException | None, later: BaseException | None) -> BaseException | None:
+    """The one error to raise for two. A failed undo is never hidden behind another error."""
+    if first is None or later is None or later is first:
+        return first or later
+    if isinstance(later, UndoFailed):
+        if not isinstance(first, UndoFailed):
+            return UndoFailed(list(later.failures), merge(first, later.original))
+        first.failures += later.failures
+        first.original = merge(first.original, later.original)
+    elif isinstance(first, UndoFailed):
+        first.original = merge(first.original, later)
+    elif not isinstance(later, Cancelled):
+        vars(first).setdefault("_others", []).append(later)
+    return first

@@ -1,0 +1,133 @@
+"""Values and commands as one line of text, with no address or hash order in it."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import random
+import re
+from collections.abc import Iterable, Mapping
+from datetime import date, time, timedelta
+from types import FunctionType, MethodType
+from typing import Any
+
+import attrs
+
+from ...dsl import Channel, Command, Lock, Operation, Query, Request, SearchAttribute, State, Update
+from ...dsl.activities import Method, activity_name
+from ...dsl.context import AttributeValue
+from ...dsl.signatures import Named
+
+_PLAIN = {type(None), bool, int, float, str, bytes}
+_DECLARED = (Channel, Update, State, Query, Operation, SearchAttribute, Named)
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_DEPTH = 40
+_UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000))
+
+
+def span(seconds: float) -> str:
+    """A duration as `3d2h`, `1m30s` or `0.25s`."""
+    left, text = round(abs(seconds) * 1000), "-" * (seconds < 0)
+    for unit, size in _UNITS:
+        if left >= size:
+            text += f"{left // size}{unit}"
+            left %= size
+    return text + f"{left / 1000:g}s" if left or abs(seconds) < 1 else text
+
+
+def printable(text: str) -> str:
+    """`text` with line breaks and terminal controls escaped."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def show(value: Any, path: tuple[int, ...] = ()) -> str:
+    """A value much as `repr` gives it. Fields declared with `repr=False` are left out."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return hex(value) if kind is int and value.bit_length() > 10_000 else repr(value)
+    if id(value) in path or len(path) > _DEPTH:
+        return "..."
+    path = (*path, id(value))
+    if (fields := _fields(value)) is not None:
+        inside = [f"{name}={show(getattr(value, name, None), path)}" for name in fields]
+        return f"{kind.__name__}({', '.join(inside)})"
+    if isinstance(value, list | tuple):
+        items = ", ".join([show(each, path) for each in value])
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    if isinstance(value, Mapping):
+        return f"{{{', '.join([f'{show(k, path)}: {show(v, path)}' for k, v in value.items()])}}}"
+    if isinstance(value, set | frozenset):
+        return f"{{{', '.join(sorted(show(each, path) for each in value))}}}" if value else "set()"
+    return _show_other(value, path)
+
+
+def _fields(value: Any) -> Iterable[str] | None:
+    kind = type(value)
+    if isinstance(value, (*_DECLARED, Command, Method, Request, AttributeValue)):
+        return None
+    if attrs.has(kind):
+        return [field.name for field in attrs.fields(kind) if field.repr]
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind) if field.repr]
+    if isinstance(model := getattr(kind, "model_fields", None), dict):
+        return [name for name, field in model.items() if field.repr]
+    names: Iterable[str] | None = (
+        getattr(kind, "_fields", None) if issubclass(kind, tuple) else None
+    )
+    return names
+
+
+def _show_other(value: Any, path: tuple[int, ...]) -> str:
+    if isinstance(value, _DECLARED):
+        return value.name
+    if isinstance(value, Command):
+        return spell(value)
+    if isinstance(value, Request):
+        return f"{value.update.name}({show(value.value, path)})"
+    if isinstance(value, AttributeValue):
+        return f"{value.attribute.name}={show(value.value, path)}"
+    if isinstance(value, enum.Enum):
+        return f"{type(value).__name__}.{value.name}"
+    if isinstance(value, timedelta):
+        return span(value.total_seconds())
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, BaseException):
+        return spell_call(type(value).__name__, value.args)
+    if isinstance(value, Method):
+        return activity_name(value.fn)
+    if isinstance(value, FunctionType | MethodType | type):
+        return "lambda" if value.__name__ == "<lambda>" else activity_name(value)
+    if isinstance(value, Lock | random.Random) or _plain_object(type(value)):
+        return f"<{type(value).__name__}>"
+    return _ADDRESS.sub("", repr(value))
+
+
+def _plain_object(kind: Any) -> bool:
+    return kind.__repr__ is object.__repr__
+
+
+def spell_call(name: str, args: Iterable[Any]) -> str:
+    """`name(args)`."""
+    return f"{name}({', '.join(map(show, args))})"
+
+
+def spell(command: Command[Any]) -> str:
+    """A command as it would be written, less the commands inside it, which get their own lines."""
+    words: list[str] = []
+    kind: Any = type(command)
+    for field in attrs.fields(kind):
+        value = getattr(command, field.name)
+        if field.name in ("args", "values", "names"):
+            words += map(show, value)
+        elif field.name == "options":
+            words += [f"{name}={show(each)}" for name, each in value.items()]
+        elif field.name == "commands":
+            words.append(f"{len(value)} branches" if len(value) != 1 else "1 branch")
+        elif isinstance(value, Command):
+            words.append("...")
+        elif field.default is attrs.NOTHING or value != field.default:
+            words.append(f"{field.name}={show(value)}" if field.kw_only else show(value))
+    return f"{kind.__name__}({', '.join(words)})"

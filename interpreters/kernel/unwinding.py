@@ -1,0 +1,193 @@
+"""How a scope ends: it waits for its losers and tasks, and then keeps its work or undoes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ...dsl import Activity, Cancelled, Command, Compensate, UndoFailed
+from ...dsl.control import Call, Locked, Shield, Spawn
+from ...dsl.messages import Ask, Reply, Serve
+from ...dsl.runs import Child, Nexus, Start
+from .effects import StartTimer
+from .frames import Place
+from .scope import GENTLE, HARD, Scope, Seals, Steps, Undo, merge
+
+if TYPE_CHECKING:
+    from .run import Run
+
+#: How long a scope waits for a cancelled command that has nothing to unwind.
+PATIENCE = 30.0
+_UNWINDS = (Call, Compensate, Locked, Reply, Serve, Shield, Spawn)
+
+
+class Ledger:
+    """Numbers the run's undos, and counts those still owed, for which history must keep room."""
+
+    def __init__(self) -> None:
+        self.registered = self.owed = self.owed_bytes = 0
+
+    def register(
+        self,
+        scope: Scope,
+        command: Command[Any] | BaseException,
+        seals: Seals,
+        origin: Place | None = None,
+    ) -> None:
+        """Add an undo to a scope."""
+        self.registered += 1
+        undo = Undo(
+            self.registered, command, seals, sum(each.size for each in seals.values()), origin
+        )
+        self.owed += 1
+        self.owed_bytes += undo.size
+        scope.undos.append(undo)
+
+    def take(self, scope: Scope) -> list[Undo]:
+        """Remove a scope's undos, and return them newest first."""
+        undos, scope.undos = scope.undos, []
+        self.owed -= len(undos)
+        self.owed_bytes -= sum(undo.size for undo in undos)
+        return sorted(undos, key=lambda undo: -undo.number)
+
+
+def within(command: Command[Any]) -> Iterator[Command[Any]]:
+    """A command and all those written inside it, in order."""
+    stack = [command]
+    while stack:
+        command = stack.pop()
+        yield command
+        stack += reversed(command.parts)
+
+
+def holds(scope: Scope, *kinds: type) -> bool:
+    """Whether the command that a branch runs has one of `kinds` in it."""
+    command = scope.command
+    return command is None or any(isinstance(part, kinds) for part in within(command))
+
+
+def bare(scope: Scope) -> bool:
+    """Whether a branch only waits for operations, and so has nothing to unwind."""
+    return not holds(scope, *_UNWINDS)
+
+
+def live(run: Run, scope: Scope, body: Command[Any] | Steps[Any]) -> Steps[None]:
+    """A scope's whole life. Its outcome is left in `scope.value` or `scope.error`."""
+    try:
+        if scope.pending:
+            raise Cancelled
+        scope.value = (yield body) if isinstance(body, Command) else (yield from body)
+    except run.expected as error:
+        scope.error = error
+    scope.closing = True
+    if scope.on_end:
+        scope.on_end(scope)
+    if scope.children:
+        yield from await_children(run, scope)
+    if scope.doom:
+        # A failed undo of a loser is news that comes after whatever the body raised.
+        late = isinstance(scope.doom, UndoFailed) and not isinstance(scope.error, Cancelled)
+        scope.error = merge(scope.error, scope.doom) if late else merge(scope.doom, scope.error)
+    for task in scope.keepers:
+        release(run, task)
+    if scope.discarded and scope.error is None and scope.undos:
+        scope.error = Cancelled()
+    if scope.error is not None:
+        run.mailbox.put_back(scope)
+        if scope.undos and not scope.holds_undos:
+            scope.error = yield from unwind(run, scope, run.ledger.take(scope), scope.error)
+
+
+def release(run: Run, task: Scope) -> None:
+    """Put back the messages in a finished task's result, which nobody will now join."""
+    if any(not isinstance(each, Scope) for each in task.unseen):
+        run.mailbox.put_back(task)
+        task.error = Cancelled()
+
+
+def discard(run: Run, scope: Scope, level: int = HARD) -> None:
+    """Cancel a scope whose work is no longer wanted: it undoes even if it goes on to finish."""
+    if not scope.discarded and not scope.serving:
+        scope.discarded = True
+        scope.excused = scope.error is None and scope.doom is None
+    run.cancel(scope, level)
+
+
+def bury(run: Run, loser: Scope) -> None:
+    """Account for a discarded scope that is done and that nobody waits for."""
+    run.mailbox.put_back(loser)
+    error = loser.error
+    if isinstance(error, UndoFailed) and loser.parent:
+        if isinstance(error.original, Cancelled):
+            error.original = None
+        loser.parent.doom = merge(loser.parent.doom, error)
+    elif error is None:
+        if bare(loser) and holds(loser, Activity, Ask, Child, Nexus, Start):
+            run.warn(loser, "a cancelled command succeeded all the same, and has no undo")
+    elif not isinstance(error, Cancelled):
+        run.warn(loser, f"a cancelled branch failed with {type(error).__name__}")
+
+
+def await_children(run: Run, scope: Scope) -> Steps[None]:
+    """Cancel a closing scope's tasks, and wait for them and for its losers."""
+    stopping = scope.error is not None or scope.doom is not None
+    gently = scope.cancelled == GENTLE if stopping else scope.cancelled != HARD
+    for child in list(scope.children):
+        discard(run, child, GENTLE if gently and not scope.doom else HARD)
+    yield run.park_until_idle(scope)
+    yield from await_scopes(run, scope, [child for child in scope.children if not bare(child)])
+    if scope.error is not None or scope.doom is not None or (scope.discarded and scope.undos):
+        yield from await_scopes(run, scope, list(scope.children), PATIENCE)
+    elif scope.parent is None:
+        # The server drops the cancel of a Nexus operation whose caller has closed.
+        calls = [child for child in scope.children if holds(child, Nexus)]
+        yield from await_scopes(run, scope, calls, PATIENCE)
+
+
+def await_scopes(
+    run: Run, scope: Scope, children: list[Scope], patience: float | None = None
+) -> Steps[None]:
+    """Wait, whatever is cancelled, until these children are done or `patience` has passed."""
+    left = {child for child in children if not child.done}
+    if not left:
+        return
+
+    def go_on(_: object) -> None:
+        scope.on_child = None
+        run.resume(scope)
+
+    def one_done(child: Scope) -> None:
+        left.discard(child)
+        if not left:
+            if timer:
+                run.operations.drop(timer)
+            go_on(child)
+
+    timer = None
+    if patience is not None:
+        timer = run.operations.start(
+            StartTimer(patience, "waiting for cancelled work"), None, go_on
+        )
+    scope.on_child = one_done
+    yield run.park(scope)
+    for child in left:  # Given up on: no later failure waits for them again.
+        if not child.done:
+            del scope.children[child]
+            child.parent = None
+
+
+def unwind(run: Run, scope: Scope, undos: list[Undo], error: BaseException) -> Steps[BaseException]:
+    """Run undos one at a time, beyond any cancel, and return the error to raise after them."""
+    failures = []
+    for undo in undos:
+        if isinstance(undo.command, BaseException):
+            failures.append(undo.command)
+            continue
+        child = run.fork(scope, "undo", undo.command)
+        child.seals, child.undoing, child.batcher = undo.seals, True, None
+        child.origin, child.on_done = undo.origin, lambda _: run.resume(scope)
+        yield run.park(scope)
+        run.ledger.take(child)
+        if child.error is not None:
+            failures.append(child.error)
+    return merge(error, UndoFailed(failures, None) if failures else None) or error
