@@ -1,0 +1,183 @@
+"""The way in for a program outside Temporal."""
+
+from __future__ import annotations
+
+import asyncio
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar, TypeVarTuple, Unpack, overload
+
+import temporalio.client
+from msgspec.structs import replace
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError
+from typing_extensions import TypeForm
+
+from ...codecs import Codec
+from ...dsl import AlreadyStarted, Program, ServerRefused, ServerUnavailable, StartOptions
+from ...dsl.options import check_options
+from ...dsl.signatures import Named
+from ...dsl.workflows import workflow_definition
+from ..kernel import exchanges
+from ..kernel.effects import RunEffect, StartRun
+from ..kernel.events import NOTHING, Outcome
+from ..kernel.exchanges import Plan
+from ..kernel.handles import Dealings
+from ..kernel.limits import Limits
+from ..kernel.registration import register
+from ..sdk import remote
+from ..sdk.errors import own, rpc_failure
+from .durable import Durable
+from .handle import Handle, conduct
+from .interpreted import Interpreted
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+DEFAULT_TASK_QUEUE = "default"
+_CONNECT_SECONDS = 5
+
+
+class Client:
+    """Starts and finds runs. `sdk` is the Temporal client underneath."""
+
+    def __init__(
+        self,
+        sdk: temporalio.client.Client,
+        *,
+        task_queue: str = DEFAULT_TASK_QUEUE,
+        codec: Codec | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        self.sdk, self.task_queue = sdk, task_queue
+        self.codec, self.limits = codec or Codec(), limits or Limits()
+        self._interpreted: dict[str, Interpreted] = {}
+        self._can_interpret = False
+
+    @classmethod
+    async def connect(
+        cls,
+        address: str | None = None,
+        *,
+        profile: str | None = None,
+        task_queue: str = DEFAULT_TASK_QUEUE,
+        codec: Codec | None = None,
+        limits: Limits | None = None,
+        **options: Any,
+    ) -> Self:
+        """Connect as the SDK's environment configuration says, or else to `localhost:7233`.
+
+        Other keywords go to the SDK's `Client.connect`, and override that configuration.
+        """
+        config: dict[str, Any] = {**ClientConfig.load_client_connect_config(profile), **options}
+        target = config["target_host"] = address or config.get("target_host") or "localhost:7233"
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                sdk = await temporalio.client.Client.connect(**config)
+        except (RuntimeError, TimeoutError) as error:
+            raise ServerUnavailable(f"cannot reach a Temporal server at {target}") from error
+        return cls(sdk, task_queue=task_queue, codec=codec, limits=limits)
+
+    async def start(
+        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
+    ) -> Handle[T]:
+        """Start a durable run on a worker, or attach to the one that has its id."""
+        plan = self.plan(workflow, args, options)
+        reach = Durable(self, None if isinstance(workflow, Named) else workflow, plan.start.id)
+        _, reply = await reach.conduct(exchanges.starting(self.codec, plan))
+        return Handle(Dealings(self.codec, plan.start.id, plan.signature.returns), reach, reply)
+
+    async def start_named(
+        self,
+        name: str,
+        /,
+        *args: object,
+        returns: TypeForm[T],
+        types: Sequence[Any] | None = None,
+        **options: Unpack[StartOptions],
+    ) -> Handle[T]:
+        """Start a workflow by name. Arguments are encoded as `types`, or else as their classes."""
+        named: Any = Named(name, returns, None if types is None else tuple(types))
+        return await self.start(named, *args, **options)
+
+    async def execute(
+        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
+    ) -> T:
+        """Start a durable run and wait for its result."""
+        return await (await self.start(workflow, *args, **options)).result()
+
+    async def interpret(
+        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
+    ) -> Handle[T]:
+        """Run a workflow in this process, with its activities on the workers.
+
+        It is not durable: if the process dies, so does the run, and nothing is undone. Its id is
+        known only to this client, and only while it runs.
+        """
+        plan = self.plan(workflow, args, options)
+        (definition,) = register([workflow], self.codec).values()
+        await self._require_standalone_activities()
+        id = plan.start.id
+        run = self._interpreted.get(id)
+
+        async def perform(effect: RunEffect) -> Outcome:
+            nonlocal run
+            if isinstance(effect, StartRun):
+                if run is None or run.outcome is not None:
+                    run = self._interpreted[id] = Interpreted(self, definition, effect)
+                    run.finished.add_done_callback(lambda _: self._forget(id))
+                elif not effect.message:
+                    return own(AlreadyStarted(id))
+                return await run.reach(effect.message, at_once=True) if effect.message else NOTHING
+            assert run is not None
+            return await run.reach(effect)
+
+        _, reply = await conduct(exchanges.starting(self.codec, plan), self.limits, perform)
+        assert run is not None
+        return Handle(Dealings(self.codec, id, plan.signature.returns), run, reply)
+
+    @overload
+    def handle(self, workflow: Callable[..., Program[T]], id: str) -> Handle[T]: ...
+    @overload
+    def handle(self, workflow: str, id: str, *, returns: TypeForm[T]) -> Handle[T]: ...
+    def handle(self, workflow: Any, id: str, *, returns: Any = Any) -> Handle[Any]:
+        """A handle on the durable run with this id. Nothing is asked of the server yet."""
+        if isinstance(workflow, str):
+            return Handle(Dealings(self.codec, id, returns), Durable(self, None, id))
+        returns = workflow_definition(workflow).signature.returns
+        return Handle(Dealings(self.codec, id, returns), Durable(self, workflow, id))
+
+    def plan(self, workflow: Any, args: Sequence[Any], options: Any) -> Plan:
+        """A start, checked and encoded, with its id and its task queue settled."""
+        check_options("start", options, StartOptions)
+        plan = exchanges.plan(self.codec, workflow, args, options)
+        start = plan.start
+        settings = replace(start.settings, task_queue=start.settings.task_queue or self.task_queue)
+        return plan.under(start.id or f"{start.name}-{uuid.uuid4()}", settings=settings)
+
+    async def perform(self, effect: RunEffect, task_queue: str | None = None) -> Outcome:
+        """Carry out an operation on a run. `task_queue` is that of an interpreted run that asks."""
+        local = self._interpreted.get(effect.id) if task_queue else None
+        if local and not isinstance(effect, StartRun):
+            return await local.reach(effect)
+        return await remote.perform(self.sdk, task_queue or self.task_queue, effect)
+
+    def _forget(self, id: str) -> None:
+        if id in self._interpreted and self._interpreted[id].outcome is not None:
+            del self._interpreted[id]
+
+    async def _require_standalone_activities(self) -> None:
+        if self._can_interpret:
+            return
+        request = DescribeNamespaceRequest(namespace=self.sdk.namespace)
+        try:
+            described = await self.sdk.workflow_service.describe_namespace(request, retry=True)
+        except RPCError as error:
+            raise rpc_failure(error) from None
+        if not described.namespace_info.capabilities.standalone_activities:
+            raise ServerRefused(
+                f"interpret() needs standalone activities, which namespace {self.sdk.namespace} "
+                "lacks; set activity.enableStandalone on the server, or use start()"
+            )
+        self._can_interpret = True

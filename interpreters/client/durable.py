@@ -1,0 +1,74 @@
+"""Reaching a run that lives on the server."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from temporalio.client import WorkflowHistory
+from temporalio.service import RPCError
+from temporalio.worker import Replayer
+
+from ...dsl import RunNotFound, UsageError
+from ..kernel.exchanges import Exchange
+from ..kernel.handles import Dealings
+from ..kernel.transcript import Recorder, Transcript
+from ..sdk.errors import rpc_failure
+from ..workflow import Plugin
+from .handle import conduct
+
+if TYPE_CHECKING:
+    from .client import Client
+
+R = TypeVar("R")
+
+
+class Durable:
+    """The way to one workflow id through the server."""
+
+    def __init__(self, client: Client, workflow: Callable[..., Any] | None, id: str) -> None:
+        self._client, self._workflow, self._id = client, workflow, id
+
+    async def conduct(self, exchange: Exchange[R]) -> R:
+        return await conduct(exchange, self._client.limits, self._client.perform)
+
+    async def result(self, dealings: Dealings) -> Any:
+        return await self.conduct(dealings.result())
+
+    async def transcript(self) -> Transcript:
+        if self._workflow is None:
+            raise UsageError("a transcript needs the workflow's code, and this run has only a name")
+        client, recorder = self._client, Recorder()
+        plugin = Plugin(
+            workflows=[self._workflow],
+            codec=client.codec,
+            limits=client.limits,
+            recorder=lambda _: recorder,
+        )
+        replayer = Replayer(
+            workflows=[],
+            plugins=[plugin],
+            data_converter=client.sdk.data_converter,
+            namespace=client.sdk.namespace,
+        )
+        await replayer.replay_workflows(histories(client, self._id))
+        return recorder.transcript()
+
+
+async def histories(client: Client, id: str) -> AsyncIterator[WorkflowHistory]:
+    """The histories of the latest run of `id` and of those that it continues, oldest first."""
+    found = []
+    run_id = None
+    while True:
+        try:
+            found.append(await client.sdk.get_workflow_handle(id, run_id=run_id).fetch_history())
+        except RPCError as error:
+            failure = rpc_failure(error, id)
+            if found and isinstance(failure, RunNotFound):
+                break  # Earlier runs have passed their retention.
+            raise failure from None
+        started = found[-1].events[0].workflow_execution_started_event_attributes
+        if not (run_id := started.continued_execution_run_id):
+            break
+    for history in reversed(found):
+        yield history

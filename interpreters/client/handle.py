@@ -1,0 +1,102 @@
+"""A handle on a run, under either interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, Protocol, TypeVar, overload
+
+from ...dsl import Channel, Query, RunStatus, State, Update
+from ..kernel.effects import RunEffect
+from ..kernel.events import Outcome
+from ..kernel.exchanges import Exchange, outside
+from ..kernel.handles import Dealings
+from ..kernel.limits import Limits
+from ..kernel.transcript import Transcript
+
+A = TypeVar("A")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+class Reach(Protocol):
+    """A way to a run: through the server, or within this process."""
+
+    async def conduct(self, exchange: Exchange[R]) -> R: ...
+
+    async def result(self, dealings: Dealings) -> Any: ...
+
+    async def transcript(self) -> Transcript: ...
+
+
+async def conduct(
+    exchange: Exchange[R], limits: Limits, perform: Callable[[RunEffect], Awaitable[Outcome]]
+) -> R:
+    """Carry an exchange through."""
+    checked = outside(exchange, limits)
+    outcome: Any = None
+    while True:
+        try:
+            effect = checked.send(outcome)
+        except StopIteration as stop:
+            result: R = stop.value
+            return result
+        outcome = await perform(effect)
+
+
+class Handle(Generic[T]):
+    """A run. Each method does what the command of the same meaning does.
+
+    `reply` answers the update that the start carried, if it carried one.
+    """
+
+    def __init__(self, dealings: Dealings, reach: Reach, reply: Any = None) -> None:
+        self.id, self.reply = dealings.id, reply
+        self.dealings, self.reach = dealings, reach
+
+    async def result(self) -> T:
+        """Wait for the run's result, or raise its failure.
+
+        Cancelling this wait leaves a durable run alone. An interpreted one is cancelled and undone.
+        """
+        result: T = await self.reach.result(self.dealings)
+        return result
+
+    @overload
+    async def send(self, channel: Channel[None], *, key: str | None = None) -> None: ...
+    @overload
+    async def send(self, channel: Channel[A], value: A, *, key: str | None = None) -> None: ...
+    async def send(self, channel: Any, value: Any = None, *, key: str | None = None) -> None:
+        """Send a message. Of messages with one `key`, the run takes only the first."""
+        await self.reach.conduct(self.dealings.send(channel, value, key))
+
+    @overload
+    async def ask(self, update: Update[None, R], *, key: str | None = None) -> R: ...
+    @overload
+    async def ask(self, update: Update[A, R], value: A, *, key: str | None = None) -> R: ...
+    async def ask(self, update: Any, value: Any = None, *, key: str | None = None) -> Any:
+        """Send an update and wait for the reply. Updates with one `key` apply once."""
+        return await self.reach.conduct(self.dealings.ask(update, value, key))
+
+    @overload
+    async def read(self, subject: State[R] | Query[None, R]) -> R: ...
+    @overload
+    async def read(self, subject: Query[A, R], argument: A) -> R: ...
+    async def read(self, subject: Any, argument: Any = None) -> Any:
+        """The run's published state, or its answer to a query."""
+        return await self.reach.conduct(self.dealings.read(subject, argument))
+
+    async def cancel(self) -> None:
+        """Ask the run to stop and undo its work."""
+        await self.reach.conduct(self.dealings.cancel())
+
+    async def terminate(self) -> None:
+        """End the run at once, with no undos."""
+        await self.reach.conduct(self.dealings.terminate())
+
+    async def status(self) -> RunStatus:
+        """Where the run stands."""
+        return await self.reach.conduct(self.dealings.status())
+
+    async def transcript(self) -> Transcript:
+        """The command stream so far. A durable run's is rebuilt here, by replaying its history."""
+        return await self.reach.transcript()

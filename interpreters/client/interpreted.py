@@ -1,0 +1,134 @@
+"""The client interpreter: the kernel in this process, with its work done through a client."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import random
+import uuid
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ...dsl import UndoFailed
+from ...dsl.workflows import WorkflowDefinition
+from ..kernel.effects import CancelRun, Effect, RunEffect, StartRun
+from ..kernel.events import Outcome
+from ..kernel.exchanges import Exchange
+from ..kernel.handles import Dealings
+from ..kernel.resident import Report, Resident, Stop
+from ..kernel.transcript import Transcript
+from .errands import Errand
+from .handle import conduct
+
+if TYPE_CHECKING:
+    from .client import Client
+
+R = TypeVar("R")
+
+# How long a closing run stays to see its last cancels reach the server.
+_FAREWELL = 5
+
+
+class Interpreted(Resident):
+    """A run that lasts as long as this process does."""
+
+    durable = False
+
+    def __init__(self, client: Client, definition: WorkflowDefinition, start: StartRun) -> None:
+        super().__init__(definition, start, client.codec, client.limits)
+        self._client = client
+        self._loop = asyncio.get_running_loop()
+        self._random = random.Random()
+        self._now = datetime.now(UTC)
+        self._woken = asyncio.Event()
+        self._errands: set[Errand] = set()
+        self.begin()
+        self.finished = asyncio.create_task(self._drive(), name=f"yieldwork {start.id}")
+
+    def now(self) -> datetime:
+        return self._now
+
+    def random(self) -> random.Random:
+        return self._random
+
+    def history(self) -> tuple[int, int]:
+        return 0, 0
+
+    def new_run_id(self) -> str:
+        return str(uuid.uuid4())
+
+    def later(self, seconds: float, action: Callable[[], None]) -> Stop:
+        def fire() -> None:
+            action()
+            self.wake()
+
+        return self._loop.call_later(seconds, fire).cancel
+
+    def launch(self, effect: Effect, report: Report) -> Stop:
+        errand = Errand(
+            self._client, self.start.settings.task_queue or "", self.run_id, effect, report
+        )
+        self._errands.add(errand)
+        errand.sent.add_done_callback(lambda _: self._errands.discard(errand))
+        return errand.stop
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def _drive(self) -> None:
+        while self.outcome is None:
+            try:
+                await self._woken.wait()
+            except asyncio.CancelledError:  # The event loop is closing down.
+                self._cancel()
+            self._woken.clear()
+            self._now = datetime.now(UTC)
+            self.turn()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FAREWELL):
+                while unsent := [each.sent for each in self._errands if each.urgent]:
+                    await asyncio.wait(unsent)
+
+    def _cancel(self) -> None:
+        self.receive(CancelRun(self.start.id), lambda _: None)
+
+    async def reach(self, effect: RunEffect, *, at_once: bool = False) -> Outcome:
+        """Carry out an operation on this run, after it has handled what it has been sent."""
+        if not at_once:
+            await asyncio.sleep(0)
+        answer: asyncio.Future[Outcome] = self._loop.create_future()
+        self.receive(effect, functools.partial(_settle, answer))
+        self.wake()
+        return await answer
+
+    async def conduct(self, exchange: Exchange[R]) -> R:
+        return await conduct(exchange, self.limits, self.reach)
+
+    async def result(self, dealings: Dealings) -> Any:
+        try:
+            await asyncio.shield(self.finished)
+        except asyncio.CancelledError:
+            self._cancel()
+            await asyncio.shield(self.finished)
+            if self.state == "failed":
+                await self._result(dealings)  # A failed undo matters more than the interruption.
+            raise
+        return await self._result(dealings)
+
+    async def _result(self, dealings: Dealings) -> Any:
+        if (bug := self.run.bug) is None:
+            return await self.conduct(dealings.result())
+        if isinstance(self.run.root.error, UndoFailed):
+            raise UndoFailed(self.run.root.error.failures, bug) from bug
+        raise bug
+
+    async def transcript(self) -> Transcript:
+        await asyncio.sleep(0)
+        return self.recorder.transcript()
+
+
+def _settle(answer: asyncio.Future[Outcome], outcome: Outcome) -> None:
+    if not answer.done():
+        answer.set_result(outcome)

@@ -1,0 +1,150 @@
+"""Operations on runs, carried out through an SDK client.
+
+This serves the handles of `Client`, the client interpreter, and the built-in activity.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from temporalio import client as sdk
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import WorkflowTaskFailedCause as Cause
+from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverseRequest
+from temporalio.common import RawValue, WorkflowIDConflictPolicy
+from temporalio.converter import WorkflowSerializationContext
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from ...dsl import NotHandled, ServerUnavailable, Unanswered
+from ..kernel import effects
+from ..kernel.effects import AskUpdate, RunEffect, StartRun
+from ..kernel.events import NOTHING, Outcome
+from . import wire
+from .errors import fault_of, own, rpc_failure, run_fault
+
+_STATES = {"CANCELED": "cancelled", "CONTINUED_AS_NEW": "running", "PAUSED": "running"}
+# A task that fails for one of these reasons is run again, and nothing is wrong with the code.
+_HARMLESS = {
+    Cause.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND,
+    Cause.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW,
+    Cause.WORKFLOW_TASK_FAILED_CAUSE_RESET_STICKY_TASK_QUEUE,
+    Cause.WORKFLOW_TASK_FAILED_CAUSE_FAILOVER_CLOSE_COMMAND,
+    Cause.WORKFLOW_TASK_FAILED_CAUSE_FORCE_CLOSE_COMMAND,
+}
+
+
+async def perform(client: sdk.Client, task_queue: str, effect: RunEffect) -> Outcome:
+    """Carry out an operation. A start that names no queue goes to `task_queue`."""
+    try:
+        if isinstance(effect, StartRun):
+            return await _start(client, task_queue, effect)
+        handle = client.get_workflow_handle(effect.id, result_type=RawValue)
+        match effect:
+            case effects.WatchRun():
+                return wire.data_of(await handle.result())
+            case effects.AskUpdate():
+                return await _ask(handle.execute_update, effect)
+            case effects.ReadValue():
+                args = wire.raws(effect.args)
+                return wire.data_of(
+                    await handle.query(effect.name, args=args, result_type=RawValue)
+                )
+            case effects.GetStatus():
+                return msgspec.json.encode(await _standing(client, handle))
+            case effects.SendMessage():
+                await handle.signal(effect.name, args=wire.signal_args(effect))
+            case effects.CancelRun():
+                await handle.cancel()
+            case effects.TerminateRun():
+                await handle.terminate()
+        return NOTHING
+    except RPCError as error:
+        return own(rpc_failure(error, None if isinstance(effect, StartRun) else effect.id))
+    except sdk.WorkflowFailureError as error:
+        return run_fault(error, effect.id)
+    except sdk.WorkflowQueryFailedError as error:
+        return own(NotHandled(error.message))
+    except WorkflowAlreadyStartedError as error:
+        return fault_of(error)
+
+
+async def _start(client: sdk.Client, task_queue: str, start: StartRun) -> Outcome:
+    options = wire.start_options(start, task_queue)
+    options["start_delay"] = wire.duration(start.settings.delay)
+    message = start.message
+    if isinstance(message, AskUpdate):
+
+        def with_start(name: str, **keywords: Any) -> Awaitable[Any]:
+            policy = WorkflowIDConflictPolicy.USE_EXISTING
+            operation: Any = sdk.WithStartWorkflowOperation(
+                start.name, id_conflict_policy=policy, **options
+            )
+            return client.execute_update_with_start_workflow(
+                name, start_workflow_operation=operation, **keywords
+            )
+
+        return await _ask(with_start, message)
+    if message:
+        options.update(start_signal=message.name, start_signal_args=wire.signal_args(message))
+    await client.start_workflow(start.name, **options)
+    return NOTHING
+
+
+async def _ask(execute: Callable[..., Awaitable[Any]], update: AskUpdate) -> Outcome:
+    args, id = wire.raws(update.args), wire.update_id(update)
+    while True:
+        try:
+            return wire.data_of(await execute(update.name, args=args, id=id, result_type=RawValue))
+        except sdk.WorkflowUpdateFailedError as error:
+            fault = fault_of(error)
+            closed = fault.type == "AcceptedUpdateCompletedWorkflow"
+            return own(Unanswered(update.name, True)) if closed else fault
+        except sdk.WorkflowUpdateRPCTimeoutOrCancelledError as error:
+            if isinstance(error.__cause__, asyncio.CancelledError):
+                raise error.__cause__ from None
+            return own(ServerUnavailable(f"no reply to {update.name} came in time"))
+        except RPCError as error:
+            # A run takes ten updates at a time; the rest wait their turn.
+            if error.status != RPCStatusCode.RESOURCE_EXHAUSTED or "in-flight" not in error.message:
+                raise
+
+
+async def _standing(client: sdk.Client, handle: sdk.WorkflowHandle[Any, Any]) -> effects.Standing:
+    described = await handle.describe()
+    name = described.status.name if described.status else "RUNNING"
+    state, error = _STATES.get(name, name.lower()), None
+    if state == "running" and described.raw_description.HasField("pending_workflow_task"):
+        error = await _task_failure(client, described.id, described.run_id)
+    return effects.Standing(described.workflow_type, "stuck" if error else state, error)
+
+
+async def _task_failure(client: sdk.Client, id: str, run_id: str) -> str | None:
+    """Why the run's latest workflow task failed, if it did."""
+    request = GetWorkflowExecutionHistoryReverseRequest(
+        namespace=client.namespace,
+        execution=WorkflowExecution(workflow_id=id, run_id=run_id),
+        maximum_page_size=50,
+    )
+    while True:
+        page = await client.workflow_service.get_workflow_execution_history_reverse(
+            request, retry=True
+        )
+        for event in page.history.events:
+            if event.HasField("workflow_task_completed_event_attributes"):
+                return None
+            failed = event.workflow_task_failed_event_attributes
+            if failed.cause and failed.cause not in _HARMLESS:
+                context = WorkflowSerializationContext(namespace=client.namespace, workflow_id=id)
+                error = await client.data_converter.with_context(context).decode_failure(
+                    failed.failure
+                )
+                fault = fault_of(error.__cause__ or error)
+                ours = getattr(error, "type", None) == "WorkflowBug"
+                return fault.message if ours else failed.failure.message or Cause.Name(failed.cause)
+        if not page.next_page_token:
+            return None
+        request.next_page_token = page.next_page_token

@@ -1,0 +1,149 @@
+"""Arguments, options and properties as the SDK takes them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+from temporalio.api.common.v1 import Payload
+from temporalio.common import (
+    Priority,
+    RawValue,
+    RetryPolicy,
+    SearchAttributeKey,
+    SearchAttributePair,
+    TypedSearchAttributes,
+    WorkflowIDReusePolicy,
+)
+
+from ...codecs.payloads import from_payload, to_payload
+from ..kernel.effects import AskUpdate, Properties, Retries, SendMessage, Settings, StartRun
+from ..kernel.events import NOTHING
+
+_MARK = "yieldwork"
+_KEY = "key:"
+_RERUN = {
+    "never": WorkflowIDReusePolicy.REJECT_DUPLICATE,
+    "always": WorkflowIDReusePolicy.ALLOW_DUPLICATE,
+    "if_failed": WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
+}
+
+
+def raw(data: bytes) -> RawValue:
+    """JSON as a value that skips the SDK's converter, but not the client's payload codec."""
+    return RawValue(to_payload(data))
+
+
+def raws(args: Sequence[bytes]) -> list[RawValue]:
+    """Each of `args` as `raw` gives it."""
+    return [RawValue(to_payload(each)) for each in args]
+
+
+def data_of(value: RawValue | None) -> bytes:
+    """The JSON in a raw value. Code in other languages may return no payload at all."""
+    return NOTHING if value is None else from_payload(value.payload)
+
+
+def marked(data: bytes) -> RawValue:
+    """Bytes of our own, which can follow the user's arguments and be told from them."""
+    return RawValue(Payload(metadata={"encoding": b"binary/plain", _MARK: b"1"}, data=data))
+
+
+def split(values: Sequence[RawValue]) -> tuple[tuple[bytes, ...], bytes | None]:
+    """The user's arguments, and the marked bytes that follow them, if any."""
+    if values and _MARK in values[-1].payload.metadata:
+        return tuple(map(data_of, values[:-1])), values[-1].payload.data
+    return tuple(map(data_of, values)), None
+
+
+def signal_args(message: SendMessage) -> list[RawValue]:
+    """A signal's arguments, followed by its sender's key if it has one."""
+    return raws(message.args) + ([] if message.key is None else [marked(message.key.encode())])
+
+
+def update_id(update: AskUpdate) -> str | None:
+    """The id that carries an update's key, which the server too deduplicates by."""
+    return None if update.key is None else f"{_KEY}{update.name}:{update.key}"
+
+
+def update_key(id: str, name: str) -> str | None:
+    """The key in an update's id."""
+    prefix = f"{_KEY}{name}:"
+    return id.removeprefix(prefix) if id.startswith(prefix) else None
+
+
+def duration(seconds: float | None) -> timedelta | None:
+    """Seconds as the SDK takes them."""
+    return None if seconds is None else timedelta(seconds=seconds)
+
+
+def _retry_policy(retry: Retries | None) -> RetryPolicy | None:
+    if retry is None:
+        return None
+    first, cap = timedelta(seconds=retry.first), timedelta(seconds=retry.cap)
+    return RetryPolicy(first, retry.factor, cap, retry.attempts or 0, list(retry.never))
+
+
+def _queueing(settings: Settings) -> dict[str, Any]:
+    options: dict[str, Any] = {"retry_policy": _retry_policy(settings.retry)}
+    if settings.task_queue:
+        options["task_queue"] = settings.task_queue
+    if settings.priority or settings.fairness_key or settings.fairness_weight:
+        weight = settings.fairness_weight and float(settings.fairness_weight)
+        options["priority"] = Priority(settings.priority, settings.fairness_key, weight)
+    return options
+
+
+@functools.lru_cache(maxsize=1024)
+def activity_options(settings: Settings) -> dict[str, Any]:
+    """The keywords that a workflow's activities and standalone ones share. Do not change them."""
+    options = {
+        **_queueing(settings),
+        "result_type": RawValue,
+        "start_to_close_timeout": duration(settings.timeout),
+        "schedule_to_close_timeout": duration(settings.total_timeout),
+        "schedule_to_start_timeout": duration(settings.queue_timeout),
+        "heartbeat_timeout": duration(settings.heartbeat),
+        "summary": settings.summary,
+    }
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def start_options(start: StartRun, task_queue: str) -> dict[str, Any]:
+    """The keywords that starts from a client and from a workflow share."""
+    settings = start.settings
+    pairs = [SearchAttributePair(k, v) for k, v in attributes(start.properties) if v is not None]
+    return {
+        "task_queue": task_queue,
+        **_queueing(settings),
+        "args": raws(start.args),
+        "id": start.id,
+        "result_type": RawValue,
+        "id_reuse_policy": _RERUN[start.rerun],
+        "execution_timeout": duration(settings.timeout),
+        "run_timeout": duration(settings.run_timeout),
+        "task_timeout": duration(settings.task_timeout),
+        "memo": memo(start.properties) or None,
+        "search_attributes": TypedSearchAttributes(pairs) if pairs else None,
+        "static_summary": settings.summary,
+        "static_details": settings.details,
+    }
+
+
+def attributes(properties: Properties) -> list[tuple[SearchAttributeKey[Any], Any]]:
+    """Search attributes as typed keys with their values."""
+    return [
+        (
+            getattr(SearchAttributeKey, f"for_{kind}")(name),
+            msgspec.json.decode(data, type=datetime | None if kind == "datetime" else Any),
+        )
+        for name, kind, data in properties.attributes
+    ]
+
+
+def memo(properties: Properties) -> dict[str, RawValue | None]:
+    """Memo fields, with `None` for those to remove."""
+    return {name: None if data == NOTHING else raw(data) for name, data in properties.memo}

@@ -1,0 +1,35 @@
+"""What the workflow class needs to know of the worker that it runs in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import attrs
+
+from ...codecs import Codec
+from ...dsl.workflows import WorkflowDefinition
+from ..kernel.limits import Limits
+from ..kernel.run import Run
+from ..kernel.transcript import Recorder
+
+#: The name of the extern function that returns the worker's `Deployment`.
+EXTERN = "yieldwork"
+
+
+@attrs.frozen(eq=False)
+class Deployment:
+    """One worker's or replayer's workflows, and the runs that it has in memory."""
+
+    workflows: Mapping[str, WorkflowDefinition]
+    codec: Codec
+    limits: Limits
+    #: Whether the client has a payload codec, so that no value may go in a failure's message.
+    private: bool
+    #: Gives the recorder for a run id, where transcripts are wanted.
+    recorder: Callable[[str], Recorder] | None
+    live: set[Run] = attrs.field(factory=set)
+
+    def close(self) -> None:
+        """End every generator still suspended. A worker that shuts down evicts nothing."""
+        while self.live:
+            self.live.pop().close()

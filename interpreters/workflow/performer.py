@@ -1,0 +1,190 @@
+"""The kernel's effects as the SDK's workflow calls, and their outcomes as events."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.workflow import ActivityCancellationType, ParentClosePolicy
+
+from ...codecs.faults import CANCELLED
+from ..kernel import effects
+from ..kernel.effects import Effect, RunEffect
+from ..kernel.events import NOTHING, Done, Outcome
+from ..kernel.run import Run
+from ..sdk import errors, wire
+from . import builtin
+
+_WAIT = ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
+
+
+class Performer:
+    """Performs one run's effects.
+
+    The order of commands is part of a history. An activity's is issued at once, but most others
+    only when a task next runs, so `perform` says when the caller must let the loop turn first.
+    """
+
+    def __init__(self, kernel: Run, info: workflow.Info) -> None:
+        self._kernel, self._info = kernel, info
+        self._finished: list[asyncio.Future[Any]] = []
+        self._pending: dict[asyncio.Future[Any], tuple[int, Effect]] = {}
+        self._stops: dict[int, Callable[[], object]] = {}
+        #: The task in which each operation that cannot be stopped once sent was asked for.
+        self._asked: dict[int, int] = {}
+        self._aborted: set[int] = set()
+        self._children: dict[str, asyncio.Future[Any]] = {}
+
+    def busy(self) -> bool:
+        """Whether there is anything to collect or for the kernel to do."""
+        return bool(self._finished) or self._kernel.busy()
+
+    def collect(self) -> list[tuple[int, Effect]]:
+        """Give the kernel the outcomes that have come, and return aborts that had to wait."""
+        due: list[tuple[int, Effect]] = []
+        for future in self._finished:
+            number, effect = self._pending.pop(future)
+            self._stops.pop(number, None)
+            self._asked.pop(number, None)
+            outcome = self._outcome(future, number, effect)
+            if outcome is not None:
+                self._aborted.discard(number)
+                self._kernel.push(Done(number, outcome))
+            elif number in self._aborted:
+                due.append((number, effects.Abort()))
+        self._finished.clear()
+        return sorted(due, key=lambda pair: pair[0]) if due else due
+
+    def perform(self, number: int, effect: Effect) -> bool:
+        """Begin an effect, and say whether its command is yet to be issued."""
+        match effect:
+            case effects.RunActivity():
+                self._track(number, effect, _start_activity(effect))
+                return False
+            case effects.Abort():
+                return self._abort(number)
+            case effects.StartTimer():
+                self._track(number, effect, workflow.sleep(effect.seconds, summary=effect.summary))
+            case effects.Answer():
+                caller: Any = effect.caller
+                caller.set_result(effect.outcome)
+            case effects.WriteLog():
+                workflow.logger.log(effect.level, "%s", effect.text)
+            case effects.SetProperties():
+                _upsert(effect.properties)
+            case effects.Barrier():
+                # The SDK's core answers a command that is cancelled before it is sent in a further
+                # activation of this task, and none of that reaches history.
+                handle = builtin.start(effects.GetStatus(""), self._info, _WAIT)
+                self._track(number, effect, handle)
+                asyncio.get_running_loop().call_soon(handle.cancel)
+            case effects.WatchRun(child=True):
+                self._track(number, effect, self._children.pop(effect.id))
+            case effects.CallNexus() | RunEffect():
+                self._track(number, effect, self._request(effect))
+                if not effect.harmless:
+                    self._asked[number] = self._info.get_current_history_length()
+        return True
+
+    def _request(self, effect: effects.CallNexus | RunEffect) -> Awaitable[Any]:
+        match effect:
+            case effects.CallNexus():
+                client = workflow.create_nexus_client(
+                    service=effect.service, endpoint=effect.endpoint
+                )
+                return client.start_operation(
+                    effect.operation,
+                    wire.raw(effect.args[0]),
+                    output_type=RawValue,
+                    schedule_to_close_timeout=wire.duration(effect.settings.timeout),
+                    summary=effect.settings.summary,
+                )
+            case effects.StartRun() if effect.child:
+                # The SDK's default, to terminate children, would skip their undos.
+                awaited = effect.child == "awaited"
+                policy = ParentClosePolicy.REQUEST_CANCEL if awaited else ParentClosePolicy.ABANDON
+                options = wire.start_options(effect, self._info.task_queue)
+                return workflow.start_child_workflow(
+                    effect.name, parent_close_policy=policy, **options
+                )
+            case effects.SendMessage():
+                other = workflow.get_external_workflow_handle(effect.id)
+                return other.signal(effect.name, args=wire.signal_args(effect))
+            case effects.CancelRun():
+                return workflow.get_external_workflow_handle(effect.id).cancel()
+        stopping = ActivityCancellationType.TRY_CANCEL if effect.harmless else _WAIT
+        return builtin.start(effect, self._info, stopping)
+
+    def _track(self, number: int, effect: Effect, work: Awaitable[Any]) -> None:
+        future = work if isinstance(work, asyncio.Future) else asyncio.ensure_future(work)
+        self._pending[future] = number, effect
+        self._stops[number] = future.cancel
+        future.add_done_callback(self._finished.append)
+
+    def _abort(self, number: int) -> bool:
+        sent = self._asked.get(number, 0) not in (0, self._info.get_current_history_length())
+        if sent:  # Cancelling now would lose its outcome; a Nexus call is asked again once started.
+            self._aborted.add(number)
+        elif stop := self._stops.pop(number, None):
+            stop()
+        return True
+
+    def _outcome(self, future: asyncio.Future[Any], number: int, effect: Effect) -> Outcome | None:
+        if future.cancelled():
+            return CANCELLED
+        if error := future.exception():
+            match effect:
+                case effects.WatchRun(child=True):
+                    return errors.run_fault(error, effect.id)
+                case effects.SendMessage() | effects.CancelRun():
+                    return errors.external_fault(error, effect.id)
+                case effects.CallNexus():
+                    return errors.nexus_fault(error)
+            return errors.fault_of(error)
+        result = future.result()
+        match effect:
+            case effects.RunActivity() | effects.WatchRun(child=True):
+                return wire.data_of(result)
+            case effects.CallNexus() if isinstance(result, workflow.NexusOperationHandle):
+                self._track(number, effect, result)
+                self._stops[number] = result.cancel
+                return None
+            case effects.CallNexus():
+                return wire.data_of(result)
+            case effects.StartRun() if effect.child:
+                self._children[effect.id] = result
+                return NOTHING
+        return NOTHING if result is None else builtin.outcome(result)
+
+
+@functools.lru_cache(maxsize=1024)
+def _activity_options(settings: effects.Settings) -> dict[str, Any]:
+    options = {**wire.activity_options(settings), "cancellation_type": _WAIT}
+    if settings.id:
+        options["activity_id"] = settings.id
+    if settings.local:
+        options.pop("priority", None)
+    return options
+
+
+def _start_activity(effect: effects.RunActivity) -> asyncio.Future[Any]:
+    start: Any = workflow.start_local_activity if effect.settings.local else workflow.start_activity
+    handle: asyncio.Future[Any] = start(
+        effect.name, args=wire.raws(effect.args), **_activity_options(effect.settings)
+    )
+    return handle
+
+
+def _upsert(properties: effects.Properties) -> None:
+    if attributes := wire.attributes(properties):
+        workflow.upsert_search_attributes(
+            [
+                key.value_unset() if value is None else key.value_set(value)
+                for key, value in attributes
+            ]
+        )
+    workflow.upsert_memo(wire.memo(properties))

@@ -1,0 +1,156 @@
+"""yieldwork inside a stock SDK worker or replayer."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from temporalio import worker
+from temporalio.client import WorkflowHistory
+from temporalio.converter import DataConverter
+
+from ...codecs import Codec
+from ...dsl import UsageError
+from ..kernel.limits import Limits
+from ..kernel.registration import register
+from ..kernel.serving import serve
+from ..kernel.transcript import Recorder
+from . import builtin
+from .activities import Heartbeats, batched, single
+from .deployment import EXTERN, Deployment
+from .host import Host
+from .inspection import Inspection
+
+# The SDK's number of slots for activities, and again for local ones, where none is given.
+_SLOTS = 100
+
+
+class _Interceptor(worker.Interceptor):
+    """Carries one worker's state, and hands the deployment to the workflow class."""
+
+    def __init__(self, plugin: Plugin, deployment: Deployment) -> None:
+        self.plugin, self.deployment = plugin, deployment
+        self.threads: ThreadPoolExecutor | None = None
+
+    def intercept_activity(
+        self, next: worker.ActivityInboundInterceptor
+    ) -> worker.ActivityInboundInterceptor:
+        return Heartbeats(next)
+
+    def workflow_interceptor_class(
+        self, input: worker.WorkflowInterceptorClassInput
+    ) -> type[worker.WorkflowInboundInterceptor]:
+        if self.deployment.workflows:
+            input.unsafe_extern_functions[EXTERN] = lambda: self.deployment
+        return Inspection
+
+
+class Plugin(worker.Plugin):
+    """Adds workflows and activities to a `temporalio.worker.Worker` or `Replayer`.
+
+    Ordinary workflows beside them keep their converter and their sandbox. `recorder` gives the
+    `Recorder` for a run id, where a replay is to yield transcripts.
+    """
+
+    _serves_builtins = True
+
+    def __init__(
+        self,
+        *,
+        workflows: Iterable[Callable[..., Any]] = (),
+        activities: Iterable[Callable[..., Any]] = (),
+        codec: Codec | None = None,
+        limits: Limits | None = None,
+        recorder: Callable[[str], Recorder] | None = None,
+    ) -> None:
+        activities = tuple(activities)
+        self._codec, self._limits = codec or Codec(), limits or Limits()
+        self._workflows = register(workflows, self._codec, activities)
+        self._activities = serve(activities, self._codec, self._limits)
+        self._recorder = recorder
+
+    def name(self) -> str:
+        return "yieldwork"
+
+    def configure_worker(self, config: worker.WorkerConfig) -> worker.WorkerConfig:
+        own = self._install(config, config["client"].data_converter)
+        served = self._activities.values()
+        if any(not inspect.iscoroutinefunction(each.fn) for each in served):
+            if config.get("activity_executor") is None:
+                slots = config.get("max_concurrent_activities") or _SLOTS
+                slots += config.get("max_concurrent_local_activities") or _SLOTS
+                # Threads start on demand, and a tuner has no fixed number of slots.
+                threads = 10_000 if config.get("tuner") else slots
+                config["activity_executor"] = own.threads = ThreadPoolExecutor(threads, "activity")
+            elif not isinstance(config["activity_executor"], ThreadPoolExecutor):
+                raise UsageError("sync activities need a ThreadPoolExecutor, or no executor at all")
+        config["activities"] = [
+            *config.get("activities", ()),
+            *(single(each, own.deployment.private) for each in served),
+            *(batched(each, config.get("activity_executor")) for each in served),
+        ]
+        return config
+
+    def configure_replayer(self, config: worker.ReplayerConfig) -> worker.ReplayerConfig:
+        self._install(config, config.get("data_converter", DataConverter.default))
+        return config
+
+    async def run_worker(
+        self, worker: worker.Worker, next: Callable[[worker.Worker], Awaitable[None]]
+    ) -> None:
+        config = worker.config(active_config=True)
+        own = self._installed(config)
+        try:
+            async with (
+                self._builtins(config) if self._serves_builtins else contextlib.nullcontext()
+            ):
+                await next(worker)
+        finally:
+            own.deployment.close()
+            if own.threads:
+                own.threads.shutdown(wait=False)
+
+    @contextlib.asynccontextmanager
+    async def run_replayer(
+        self,
+        replayer: worker.Replayer,
+        histories: AsyncIterator[WorkflowHistory],
+        next: Callable[..., contextlib.AbstractAsyncContextManager[Any]],
+    ) -> AsyncIterator[AsyncIterator[worker.WorkflowReplayResult]]:
+        try:
+            async with next(replayer, histories) as results:
+                yield results
+        finally:
+            self._installed(replayer.config(active_config=True)).deployment.close()
+
+    def _install(self, config: Any, converter: DataConverter) -> _Interceptor:
+        private = converter.payload_codec is not None
+        deployment = Deployment(self._workflows, self._codec, self._limits, private, self._recorder)
+        own = _Interceptor(self, deployment)
+        config["interceptors"] = [*config.get("interceptors", ()), own]
+        if self._workflows:
+            config["workflows"] = [*config.get("workflows", ()), Host]
+        return own
+
+    def _installed(self, config: Any) -> _Interceptor:
+        found = (each for each in config["interceptors"] if isinstance(each, _Interceptor))
+        return next(each for each in found if each.plugin is self)
+
+    def _builtins(self, config: worker.WorkerConfig) -> worker.Worker:
+        client, task_queue = config["client"], config["task_queue"]
+        plugin = Plugin(workflows=[builtin.relay], codec=self._codec, limits=self._limits)
+        plugin._serves_builtins = False
+        return worker.Worker(
+            client,
+            task_queue=builtin.queue_beside(task_queue),
+            activities=[builtin.remote_activity(client, task_queue)],
+            plugins=[plugin],
+            interceptors=[i for i in config["interceptors"] if not isinstance(i, _Interceptor)],
+            max_concurrent_activities=builtin.SLOTS,
+            max_cached_workflows=0,
+            workflow_task_poller_behavior=worker.PollerBehaviorSimpleMaximum(1),
+            activity_task_poller_behavior=worker.PollerBehaviorSimpleMaximum(2),
+        )
