@@ -1,0 +1,206 @@
+"""The simulation's stand-in for Temporal's server and workers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from ..codecs import Codec
+from ..codecs.faults import CANCELLED, Fault, to_fault
+from ..dsl import (
+    AlreadyStarted,
+    CodecError,
+    NexusFailed,
+    Operation,
+    RunCancelled,
+    RunNotFound,
+    RunTerminated,
+    RunTimedOut,
+    UsageError,
+)
+from ..dsl.options import seconds
+from ..dsl.signatures import Named, Signature
+from ..dsl.workflows import WorkflowDefinition
+from ..interpreters.kernel import effects
+from ..interpreters.kernel.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
+from ..interpreters.kernel.events import NOTHING, Outcome
+from ..interpreters.kernel.exchanges import plan_operation
+from ..interpreters.kernel.limits import Limits
+from ..interpreters.kernel.registration import register
+from ..interpreters.kernel.resident import Report, Stop
+from ..interpreters.kernel.serving import BATCH, Batch, Served, serve
+from . import fakes
+from .attempts import Attempts
+from .fakes import Fake
+from .simulated import Simulated
+from .timeline import Timeline
+
+
+class Server:
+    """Keeps the runs of one simulation, and carries out their operations on its clock."""
+
+    def __init__(
+        self,
+        faked: Mapping[Any, Fake | Callable[..., Any]],
+        activities: Iterable[Callable[..., Any]],
+        operations: Mapping[Operation[Any, Any], Callable[..., Any]],
+        codec: Codec,
+        limits: Limits,
+        versions: Mapping[str, str],
+        start: datetime,
+        seed: int,
+    ) -> None:
+        self.codec, self.limits, self.versions, self.seed = codec, limits, versions, seed
+        self.timeline = Timeline(start)
+        self.runs: dict[str, Simulated] = {}
+        self.woken: dict[Simulated, None] = {}
+        self.started = 0
+        self._fakes = {
+            fakes.name_of(key): each if isinstance(each, Fake) else Fake(each)
+            for key, each in faked.items()
+        }
+        self._known = [*activities, *filter(callable, faked)]
+        self._activities = serve(activities, codec, limits)
+        self._operations = {fakes.name_of(key): each for key, each in operations.items()}
+        self._workflows: dict[str, WorkflowDefinition] = {}
+        self._calls = 0
+
+    def add(self, workflows: Iterable[Callable[..., Any]]) -> None:
+        """Register workflows, as a worker would."""
+        known = [each for each in self._known if not hasattr(each, "__yieldwork_workflow__")]
+        self._workflows.update(register(workflows, self.codec, known))
+
+    def launch(self, caller: Simulated, effect: Effect, report: Report) -> Stop:
+        """Begin one of a run's operations."""
+        if isinstance(effect, RunActivity):
+            return self._activity(caller, effect, report)
+        begun = False
+        stop: Stop | None = None
+
+        def begin() -> None:
+            nonlocal begun, stop
+            begun = True
+            if isinstance(effect, CallNexus):
+                stop = self._nexus(caller, effect, report)
+            elif isinstance(effect, RunEffect):
+                self.perform(effect, report, caller)
+
+        def abort() -> None:
+            if stop:
+                stop()
+            elif not begun and not isinstance(effect, effects.CancelRun):
+                withdraw()
+                self.timeline.later(0, lambda: report(CANCELLED))
+
+        withdraw = self.timeline.later(0, begin)
+        return abort
+
+    def perform(self, effect: RunEffect, report: Report, caller: Simulated | None = None) -> None:
+        """Carry out an operation on a run, now."""
+        run = self.runs.get(effect.id)
+        if not isinstance(effect, StartRun):
+            return (
+                run.receive(effect, report) if run else report(self._fault(RunNotFound(effect.id)))
+            )
+        state = run.state if run else None
+        if state in ("running", "stuck"):
+            allowed = effect.message is not None
+        else:
+            failed = effect.rerun == "if_failed" and state != "completed"
+            allowed = state is None or effect.rerun == "always" or failed
+            if allowed:
+                parent = caller.start.id if caller and effect.child else None
+                run = Simulated(self, self._workflow(effect.name, caller), effect, parent)
+                self.runs[effect.id] = run
+                run.begin()
+        if not allowed or run is None:
+            return report(self._fault(AlreadyStarted(effect.id)))
+        return run.receive(effect.message, report) if effect.message else report(NOTHING)
+
+    def _fault(self, failure: Exception) -> Fault:
+        return to_fault(self.codec, failure)
+
+    def _workflow(self, name: str, caller: Simulated | None) -> WorkflowDefinition:
+        if caller is None:
+            return self._workflows[name]
+        callees = caller.recorder.callees
+        target, signature = (
+            callees.get(("workflow", name)) or callees.get(("operation", name)) or (None, None)
+        )
+        if signature and name in self._fakes:
+            return fakes.stand_in(signature)
+        if name not in self._workflows:
+            if isinstance(target, Named | Operation):
+                raise UsageError(
+                    f"{name} is unknown here; add it to fakes=, workflows= or operations="
+                )
+            self.add([target] if target else [])
+        return self._workflows[name]
+
+    def _activity(self, caller: Simulated, effect: RunActivity, report: Report) -> Stop:
+        name, callees = effect.name, caller.recorder.callees
+        batched = ("activity", name) not in callees and name.endswith(BATCH)
+        name = name.removesuffix(BATCH) if batched else name
+        fake = self._fakes.get(name)
+        if fake:
+            signature: Signature = callees["activity", name][1]
+            served = Served(fake.fn, signature, self.codec, self.limits)
+        elif name in self._activities:
+            served = self._activities[name]
+        else:
+            raise UsageError(
+                f"activity {name} is neither faked nor listed; write "
+                f"Simulation(fakes={{{name}: ...}}), or activities=[{name}] to run it for real"
+            )
+        self._calls += 1
+        call = functools.partial(fakes.call, served, fake=fake is not None)
+        id = f"{caller.start.id}/{effect.settings.id or self._calls}"
+
+        def work(attempt: int) -> Outcome:
+            if not batched:
+                return call(effect.args, attempt=attempt, id=id)
+            batch = Batch(effect.args[0], self.limits)
+            for index, each in enumerate(batch.calls):
+                if batch.room():
+                    own = f"{caller.start.id}/call-{each.number}"
+                    batch.add(
+                        index, call(each.payloads(), attempt=each.attempt + attempt - 1, id=own)
+                    )
+            return batch.result()
+
+        return Attempts(
+            self.timeline, effect, seconds(fake.takes) if fake else 0, work, report
+        ).abort
+
+    def _nexus(self, caller: Simulated, effect: CallNexus, report: Report) -> Stop | None:
+        name, id = f"{effect.service}/{effect.operation}", f"nexus-{self.started}"
+        start = StartRun(id, name, effect.args, effects.Settings())
+        if name in self._operations and name not in self._fakes:
+            self.add([self._operations[name]])
+            try:
+                start = plan_operation(self.codec, self._operations[name], effect.args[0], id).start
+            except CodecError as error:
+                report(self._fault(error))
+                return None
+        started: list[Outcome] = []
+        self.perform(start, started.append, caller)
+
+        def ended(outcome: Outcome) -> None:
+            expire()
+            if isinstance(outcome, Fault) and outcome.is_a(RunCancelled):
+                outcome = CANCELLED
+            elif isinstance(outcome, Fault) and any(
+                map(outcome.is_a, (RunTerminated, RunTimedOut))
+            ):
+                outcome = self._fault(NexusFailed(f"{outcome.type}: {outcome.message}"))
+            report(outcome)
+
+        late = self._fault(NexusFailed("Timeout: the schedule to close timeout passed"))
+        timeout = effect.settings.timeout
+        expire = self.timeline.later(timeout, lambda: report(late)) if timeout else lambda: None
+        self.perform(effects.WatchRun(start.id), ended)
+        if started == [NOTHING]:
+            return lambda: self.perform(effects.CancelRun(start.id), lambda _: None)
+        return lambda: ended(CANCELLED)  # Only the caller that started a run cancels it.

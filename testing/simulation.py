@@ -1,0 +1,183 @@
+"""Workflows on a virtual clock, with no server and no event loop."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any, TypeVar, TypeVarTuple, Unpack
+
+from msgspec.structs import replace
+
+from ..codecs import Codec
+from ..dsl import Blocked, Duration, Operation, Program, RunNotFound, StartOptions, UsageError
+from ..dsl.options import check_options, seconds
+from ..dsl.workflows import workflow_definition
+from ..interpreters.kernel import exchanges
+from ..interpreters.kernel.events import Outcome
+from ..interpreters.kernel.exchanges import Exchange
+from ..interpreters.kernel.handles import BlockingHandle, Dealings
+from ..interpreters.kernel.limits import Limits
+from ..interpreters.kernel.transcript import Transcript, describe_waits
+from .fakes import Fake
+from .server import Server
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+_LIMITS = Limits()
+_START = datetime(2030, 1, 1, tzinfo=UTC)
+# A run that loops for ever would otherwise keep `result()` from ever returning.
+_MOST_ROUNDS = 200_000
+
+
+class Simulation:
+    """Runs workflows with real codecs, retries, timeouts, limits, children and ids.
+
+    `fakes` maps an activity, workflow, Nexus operation or name to a function or a `Fake`. An
+    activity runs for real only if it is in `activities`. Children need no listing; `workflows`
+    is for those called by name, and `operations` maps an operation to the workflow that serves
+    it. `versions` maps a `Version` site to the name to answer there. `seed` decides `Random` and
+    `NewId`. A bug in a workflow is raised at once, from whichever call let it run.
+    """
+
+    def __init__(
+        self,
+        *,
+        fakes: Mapping[Any, Fake | Callable[..., Any]] | None = None,
+        activities: Iterable[Callable[..., Any]] = (),
+        workflows: Iterable[Callable[..., Any]] = (),
+        operations: Mapping[Operation[Any, Any], Callable[..., Any]] | None = None,
+        versions: Mapping[str, str] | None = None,
+        codec: Codec | None = None,
+        limits: Limits = _LIMITS,
+        start: datetime = _START,
+        seed: int = 0,
+    ) -> None:
+        if start.utcoffset() is None:
+            raise UsageError("Simulation(start=) takes a datetime with a zone")
+        self._server = Server(
+            fakes or {},
+            list(activities),
+            operations or {},
+            codec or Codec(),
+            limits,
+            versions or {},
+            start.astimezone(UTC),
+            seed,
+        )
+        self._server.add(workflows)
+        self._running = False
+        # Left to the collector, a suspended generator would run its `finally` at some later time.
+        weakref.finalize(self, _close, self._server)
+
+    @property
+    def now(self) -> datetime:
+        """The time on the virtual clock."""
+        return self._server.timeline.now
+
+    def start(
+        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
+    ) -> BlockingHandle[T]:
+        """Start a run, or attach to the one with its id, and let it go as far as it can for now."""
+        server = self._server
+        check_options("start", options, StartOptions)
+        server.add([workflow])
+        plan = exchanges.plan(server.codec, workflow, args, options)
+        id = plan.start.id or f"{plan.start.name}-{server.started + 1}"
+        queue = plan.start.settings.task_queue or "default"
+        plan = plan.under(id, settings=replace(plan.start.settings, task_queue=queue))
+        _, reply = self._conduct(exchanges.starting(server.codec, plan))
+        return self._handle(id, plan.signature.returns, reply)
+
+    def execute(
+        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
+    ) -> T:
+        """Start a run and skip ahead to its result."""
+        return self.start(workflow, *args, **options).result()
+
+    def handle(self, workflow: Callable[..., Program[T]], id: str) -> BlockingHandle[T]:
+        """A handle on the run with this id, such as a child."""
+        return self._handle(id, workflow_definition(workflow).signature.returns, None)
+
+    def advance(self, duration: Duration) -> None:
+        """Move the clock on, doing all that falls due on the way."""
+        if seconds(duration) < 0:
+            raise UsageError("the clock cannot go back")
+        timeline = self._server.timeline
+        end = timeline.tick_after(seconds(duration))
+        self._run(end, lambda: False)
+        timeline.move_to(end)
+
+    def after(self, duration: Duration, action: Callable[[], object]) -> None:
+        """Call `action`, such as `run.cancel`, once `duration` has passed on the clock.
+
+        What it sends reaches a run in one batch with whatever else falls due at that moment.
+        """
+        self._server.timeline.later(seconds(duration), action)
+
+    def _handle(self, id: str, returns: Any, reply: Any) -> BlockingHandle[Any]:
+        def transcript() -> Transcript:
+            if id not in self._server.runs:
+                raise RunNotFound(id)
+            return self._server.runs[id].recorder.transcript()
+
+        dealings = Dealings(self._server.codec, id, returns)
+        return BlockingHandle(dealings, self._conduct, transcript, reply)
+
+    def _conduct(self, exchange: Exchange[T]) -> T:
+        server = self._server
+        checked = exchanges.outside(exchange, server.limits)
+        outcomes: list[Outcome] = []
+        while True:
+            try:
+                effect = checked.send(outcomes.pop()) if outcomes else next(checked)
+            except StopIteration as stop:
+                result: T = stop.value
+                return result
+            server.perform(effect, outcomes.append)
+            if not outcomes:
+                self._run(None, lambda: bool(outcomes))
+            if not outcomes:
+                raise Blocked(f"nothing more can happen, and runs are waiting:\n{self._waits()}")
+            if not self._running:
+                self._run(server.timeline.tick, lambda: False)
+
+    def _run(self, end: int | None, finished: Callable[[], bool]) -> None:
+        """Take rounds up to the tick `end`. A round is what is due, then a task for each run."""
+        if self._running:
+            raise UsageError("a fake or an `after` action cannot wait for a run or move the clock")
+        server, timeline = self._server, self._server.timeline
+        self._running = True
+        try:
+            rounds = 0
+            while not finished():
+                if not server.woken:
+                    tick = timeline.next_tick()
+                    if tick is None or (end is not None and tick > end):
+                        return
+                    if end is not None and tick > timeline.tick:
+                        rounds = 0  # The clock is getting there.
+                    timeline.move_to(tick)
+                    timeline.run_due()
+                for run in list(server.woken):
+                    del server.woken[run]
+                    run.turn()
+                if (rounds := rounds + 1) == _MOST_ROUNDS:
+                    raise Blocked(
+                        f"no end after {rounds:,} steps; the runs are at:\n{self._waits()}"
+                    )
+        finally:
+            self._running = False
+
+    def _waits(self) -> str:
+        running = (run for run in self._server.runs.values() if run.outcome is None)
+        return "\n".join(
+            f"{run.start.id}: {describe_waits(run.run) or f'stuck on {run.run.bug!r}'}"
+            for run in running
+        )
+
+
+def _close(server: Server) -> None:
+    for run in server.runs.values():
+        run.run.close()
