@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import pytest
+from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
+
+from tests.drivers import DRIVERS
+
+ROOT = Path(__file__).parent.parent
+
+
+class Readable(SingleFileSnapshotExtension):
+    """One text file for each snapshot, under `snapshots/`."""
+
+    _write_mode = WriteMode.TEXT
+    file_extension = _file_extension = "txt"
+
+    @classmethod
+    def dirname(cls, *, test_location):
+        return str(ROOT / "snapshots" / test_location.basename)
+
+    def serialize(self, data, **_):
+        return f"{data}\n"
+
+
+@pytest.fixture
+def snapshot(snapshot):
+    return snapshot.use_extension(Readable)
+
+
+@pytest.fixture(params=list(DRIVERS))
+def driver(request, temporal_client):
+    """Each of the three drivers in turn: `async with driver(workflow, ...) as stage`."""
+    return lambda *workflows, **options: DRIVERS[request.param](
+        temporal_client, workflows, **options
+    )

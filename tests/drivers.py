@@ -1,0 +1,110 @@
+"""The three drivers behind one awaitable interface, so that a test is written once."""
+
+import asyncio
+import contextlib
+import inspect
+
+from tests.corpus import steps
+from yieldwork.interpreters.client import Client
+from yieldwork.interpreters.workflow import Worker
+from yieldwork.testing import Simulation
+
+
+async def eventually(check, seconds=30):
+    """Wait until `check()`, which may be awaitable, gives something true."""
+    async with asyncio.timeout(seconds):
+        while True:
+            found = check()
+            if found := await found if inspect.isawaitable(found) else found:
+                return found
+            await asyncio.sleep(0.02)
+
+
+class _Awaitable:
+    """A simulated run's handle, with the methods of a client's."""
+
+    def __init__(self, handle):
+        self.id, self.reply, self._handle = handle.id, handle.reply, handle
+
+    def __getattr__(self, name):
+        async def call(*args, **options):
+            return getattr(self._handle, name)(*args, **options)
+
+        return call
+
+
+class SimulatedStage:
+    name = "simulation"
+
+    def __init__(self, sim):
+        self.sim, self.ledger = sim, steps.LEDGER
+
+    async def start(self, workflow, *args, **options):
+        return _Awaitable(self.sim.start(workflow, *args, **options))
+
+    def handle(self, workflow, id):
+        return _Awaitable(self.sim.handle(workflow, id))
+
+    async def until(self, check):
+        for _ in range(3_000):
+            found = check()
+            if found := await found if inspect.isawaitable(found) else found:
+                return found
+            self.sim.advance(0.01)
+        raise TimeoutError
+
+    async def begun(self, name):
+        self.sim.advance(0.01)
+
+
+class LiveStage:
+    def __init__(self, name, client):
+        self.name, self.client, self.ledger = name, client, steps.LEDGER
+        self.start = client.interpret if name == "client" else client.start
+        self.handle, self.until = client.handle, eventually
+
+    async def begun(self, name):
+        """Wait until the slow activity of this name is running."""
+        await eventually(lambda: name in steps.BEGUN)
+
+
+async def reach(stage, run, text, times=1):
+    """Wait until the run's transcript has `text` in it."""
+
+    async def there():
+        return (await run.transcript()).count(text) >= times
+
+    await stage.until(there)
+
+
+@contextlib.asynccontextmanager
+async def simulation(client, workflows, *, activities=(), fakes=None, limits=None, codec=None, **_):
+    steps.reset()
+    yield SimulatedStage(
+        Simulation(
+            workflows=workflows,
+            activities=[*steps.ACTIVITIES, *activities],
+            fakes={**steps.FAKES, **(fakes or {})},
+            limits=limits or client.limits,
+            codec=codec,
+        )
+    )
+
+
+def _live(name):
+    @contextlib.asynccontextmanager
+    async def live(
+        client, workflows, *, activities=(), fakes=None, limits=None, codec=None, **more
+    ):
+        """`fakes` are for the simulation alone; other keywords go to the worker."""
+        steps.reset()
+        client = Client(client.sdk, task_queue=client.task_queue, limits=limits, codec=codec)
+        more.setdefault("graceful_shutdown_timeout", steps.NO_TIME)
+        served = [*steps.ACTIVITIES, *activities]
+        async with Worker(client, workflows=workflows, activities=served, **more):
+            yield LiveStage(name, client)
+
+    return live
+
+
+DRIVERS = {"simulation": simulation, "workflow": _live("workflow"), "client": _live("client")}
