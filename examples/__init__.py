@@ -1,0 +1,1 @@
+"""Examples. Each runs on an embedded server: `python -m examples.NAME`."""
