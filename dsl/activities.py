@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from types import MethodType
 from typing import Any, TypeVar, TypeVarTuple, Unpack, overload
 
 import attrs
@@ -33,10 +33,6 @@ class Method:
     """A method named through its class; the worker supplies the object."""
 
     fn: Callable[..., Any]
-
-
-_FUNCTIONS: weakref.WeakKeyDictionary[object, ActivityDefinition] = weakref.WeakKeyDictionary()
-_METHODS: weakref.WeakKeyDictionary[object, ActivityDefinition] = weakref.WeakKeyDictionary()
 
 
 @overload
@@ -76,23 +72,27 @@ def activity_name(fn: object) -> str:
 
 def activity_definition(target: object) -> ActivityDefinition:
     """The definition of a function, a bound method or a `Method`."""
-    if isinstance(target, Method):
-        fn, known = target.fn, _METHODS
-    elif inspect.ismethod(target):
-        fn, known = target.__func__, _METHODS
-    else:
-        fn, known = target, _FUNCTIONS  # type: ignore[assignment]  # activity_name checks it
-    try:
-        return known[fn]
-    except (KeyError, TypeError):
-        pass
+    fn: Any = target
+    slot = "__yieldwork_function__"
+    if type(target) is Method or type(target) is MethodType:
+        fn, slot = (
+            target.fn if isinstance(target, Method) else target.__func__,
+            "__yieldwork_method__",
+        )
+    # Kept on the function, to go when it goes. `functools.wraps` copies it, hence the owner.
+    kept: tuple[object, ActivityDefinition] | None = getattr(fn, slot, None)
+    if kept and kept[0] is fn:
+        return kept[1]
     name = activity_name(fn)
     if inspect.isgeneratorfunction(fn):
         raise UsageError(f"{name} is a generator; write Call({name}, ...) or Child({name}, ...)")
+    if not inspect.isfunction(inspect.unwrap(fn)):
+        raise UsageError(f"{name} is not a Python function; wrap it in one, with annotations")
     _, options = getattr(fn, "__yieldwork_activity__", (None, {}))
-    signature = read_signature(name, fn, skip=known is _METHODS, program=False)
-    known[fn] = ActivityDefinition(signature, options)
-    return known[fn]
+    signature = read_signature(name, fn, skip=fn is not target, program=False)
+    definition = ActivityDefinition(signature, options)
+    setattr(fn, slot, (fn, definition))
+    return definition
 
 
 @attrs.frozen(init=False)

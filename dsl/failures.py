@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 import attrs
 
-_CLASSES: dict[str, weakref.WeakValueDictionary[str, type[Failure]]] = {}
+_CLASSES: dict[str, dict[str, weakref.ref[type[Failure]]]] = {}
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 200
 
@@ -34,7 +34,7 @@ class Failure(Exception):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         # A slotted attrs class is made twice; the second replaces the first here.
-        _CLASSES.setdefault(cls.__name__, weakref.WeakValueDictionary())[cls.__module__] = cls
+        _CLASSES.setdefault(cls.__name__, {})[cls.__module__] = weakref.ref(cls)
 
     def __str__(self) -> str:
         names = getattr(self, "__match_args__", None)
@@ -51,11 +51,16 @@ class Failure(Exception):
 
 def failure_class(name: str, module: str | None) -> type[Failure] | None:
     """The loaded `Failure` class called `name`. The module breaks a tie; nothing is imported."""
-    # Asking the module first finds the run's own copy of the class inside the SDK's sandbox.
-    found = getattr(sys.modules.get(module or ""), "__dict__", {}).get(name)
-    if isinstance(found, type) and issubclass(found, Failure):
-        return found
-    classes = dict(_CLASSES.get(name, {}))
+    classes = {}
+    for home, latest in list(_CLASSES.get(name, {}).items()):
+        # Asking the module first finds the run's own copy of the class inside the SDK's sandbox.
+        found = getattr(sys.modules.get(home), "__dict__", {}).get(name)
+        if not (
+            isinstance(found, type) and issubclass(found, Failure) and found.__module__ == home
+        ):
+            found = latest()
+        if found is not None:
+            classes[home] = found
     if module in classes:
         return classes[module]
     if len(classes) > 1:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import attrs
 
 from ...codecs import Codec
+from ...dsl import UsageError
 from ...dsl.workflows import WorkflowDefinition
 from ..kernel.limits import Limits
 from ..kernel.run import Run
@@ -28,6 +29,13 @@ class Deployment:
     #: Gives the recorder for a run id, where transcripts are wanted.
     recorder: Callable[[str], Recorder] | None
     live: set[Run] = attrs.field(factory=set)
+
+    def find(self, name: str) -> WorkflowDefinition:
+        """The workflow of this name."""
+        if name not in self.workflows:
+            known = ", ".join(sorted(self.workflows))
+            raise UsageError(f"this worker has no workflow {name}; it has: {known}")
+        return self.workflows[name]
 
     def close(self) -> None:
         """End every generator still suspended. A worker that shuts down evicts nothing."""

@@ -13,8 +13,10 @@ from typing import Any, NoReturn
 from temporalio import exceptions, workflow
 from temporalio.common import RawValue, VersioningBehavior
 
+from ...codecs import Codec
 from ...codecs.faults import CANCELLED, Fault
-from ...dsl import RunInfo
+from ...dsl import Program, RunInfo
+from ...dsl.workflows import WorkflowDefinition
 from ..kernel.effects import Close, Continue
 from ..kernel.events import CancelRequested, Message, Outcome
 from ..kernel.run import Run, Suspended
@@ -75,22 +77,28 @@ class Host:
         info = workflow.info()
         self._deployment: Deployment = workflow.extern_functions()[EXTERN]()
         deployment = self._deployment
-        definition = deployment.workflows.get(info.workflow_type)
-        if definition is None:
-            known = ", ".join(sorted(deployment.workflows))
-            raise WorkflowBug(f"this worker has no workflow {info.workflow_type}; it has: {known}")
+        try:
+            definition, codec = self.load(deployment.find(info.workflow_type), deployment.codec)
+        except Exception as error:  # The SDK cannot evict a run whose constructor has raised.
+            definition, codec = _raising(info.workflow_type, error), deployment.codec
         args, carried = wire.split(values)
         world: Any = _World(info)
         self.kernel = Run(
             definition,
             args,
             world,
-            codec=deployment.codec,
+            codec=codec,
             limits=deployment.limits,
             carried=carried,
             recorder=deployment.recorder and deployment.recorder(info.run_id),
         )
         self._performer = Performer(self.kernel, info)
+
+    def load(
+        self, definition: WorkflowDefinition, codec: Codec
+    ) -> tuple[WorkflowDefinition, Codec]:
+        """The workflow and the codec for this run: here, the ones that every run shares."""
+        return definition, codec
 
     @workflow.dynamic_config
     def config(self) -> workflow.DynamicWorkflowConfig:
@@ -162,6 +170,16 @@ class Host:
         raise WorkflowBug(f"{kind} {place}" if private else text[:4_000]) from cause.with_traceback(
             bug.__traceback__
         )
+
+
+def _raising(name: str, error: Exception) -> WorkflowDefinition:
+    """Stands for a workflow that could not be loaded, and leaves its run stuck with the reason."""
+
+    def absent(*args: Any) -> Program[None]:
+        yield from ()
+        raise error
+
+    return WorkflowDefinition(absent, name, None, None, {}, (), None)
 
 
 def _update_key(name: str) -> str | None:

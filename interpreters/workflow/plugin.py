@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,7 +13,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
 
 from ...codecs import Codec
-from ...dsl import UsageError
+from ...dsl import Operation, UsageError
 from ..kernel.limits import Limits
 from ..kernel.registration import register
 from ..kernel.serving import serve
@@ -23,6 +23,7 @@ from .activities import Heartbeats, batched, single
 from .deployment import EXTERN, Deployment
 from .host import Host
 from .inspection import Inspection
+from .sandbox import SandboxedHost, admitting, require_importable
 
 # The SDK's number of slots for activities, and again for local ones, where none is given.
 _SLOTS = 100
@@ -51,8 +52,9 @@ class _Interceptor(worker.Interceptor):
 class Plugin(worker.Plugin):
     """Adds workflows and activities to a `temporalio.worker.Worker` or `Replayer`.
 
-    Ordinary workflows beside them keep their converter and their sandbox. `recorder` gives the
-    `Recorder` for a run id, where a replay is to yield transcripts.
+    Ordinary workflows beside them keep their converter and their sandbox. `operations` maps a Nexus
+    operation to the workflow that serves it. `sandbox=True` runs ours inside the SDK's sandbox as
+    well. `recorder` gives the `Recorder` for a run id, where transcripts are wanted.
     """
 
     _serves_builtins = True
@@ -62,13 +64,20 @@ class Plugin(worker.Plugin):
         *,
         workflows: Iterable[Callable[..., Any]] = (),
         activities: Iterable[Callable[..., Any]] = (),
+        operations: Mapping[Operation[Any, Any], Callable[..., Any]] | None = None,
         codec: Codec | None = None,
         limits: Limits | None = None,
+        sandbox: bool = False,
         recorder: Callable[[str], Recorder] | None = None,
     ) -> None:
         activities = tuple(activities)
         self._codec, self._limits = codec or Codec(), limits or Limits()
+        self._operations = dict(operations or {})
+        workflows = (*workflows, *self._operations.values())
         self._workflows = register(workflows, self._codec, activities)
+        self._sandbox = sandbox
+        if sandbox:
+            require_importable(self._workflows.values())
         self._activities = serve(activities, self._codec, self._limits)
         self._recorder = recorder
 
@@ -92,6 +101,14 @@ class Plugin(worker.Plugin):
             *(single(each, own.deployment.private) for each in served),
             *(batched(each, config.get("activity_executor")) for each in served),
         ]
+        if self._operations:
+            from .nexus import handlers
+
+            services = handlers(self._operations, self._codec, self._limits, own.deployment.private)
+            config["nexus_service_handlers"] = [
+                *config.get("nexus_service_handlers", ()),
+                *services,
+            ]
         return config
 
     def configure_replayer(self, config: worker.ReplayerConfig) -> worker.ReplayerConfig:
@@ -132,7 +149,10 @@ class Plugin(worker.Plugin):
         own = _Interceptor(self, deployment)
         config["interceptors"] = [*config.get("interceptors", ()), own]
         if self._workflows:
-            config["workflows"] = [*config.get("workflows", ()), Host]
+            host = SandboxedHost if self._sandbox else Host
+            config["workflows"] = [*config.get("workflows", ()), host]
+            if self._sandbox:
+                config["workflow_runner"] = admitting(config["workflow_runner"])
         return own
 
     def _installed(self, config: Any) -> _Interceptor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, Protocol
 
@@ -10,6 +10,7 @@ import temporalio.client
 import temporalio.worker
 
 from ...codecs import Codec
+from ...dsl import Operation
 from ..kernel.limits import Limits
 from .plugin import Plugin
 
@@ -36,14 +37,18 @@ class Worker(temporalio.worker.Worker):
         *,
         workflows: Iterable[Callable[..., Any]] = (),
         activities: Iterable[Callable[..., Any]] = (),
+        operations: Mapping[Operation[Any, Any], Callable[..., Any]] | None = None,
         task_queue: str | None = None,
         codec: Codec | None = None,
         limits: Limits | None = None,
+        sandbox: bool = False,
         **options: Any,
     ) -> None:
         plugin = Plugin(
             workflows=workflows,
             activities=activities,
+            operations=operations,
+            sandbox=sandbox,
             codec=codec or client.codec,
             limits=limits or client.limits,
         )

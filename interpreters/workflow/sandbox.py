@@ -1,0 +1,66 @@
+"""`sandbox=True`: the same host inside the SDK's sandbox, with the user's modules new each run."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from ...codecs import Codec
+from ...dsl import UsageError
+from ...dsl.workflows import WorkflowDefinition, workflow_definition
+from .host import Host
+
+# The codec must see the same libraries as the classes that it encodes.
+_SHARED = ("attr", "attrs", "cattrs", "msgspec", "typing_extensions")
+_ON_PURPOSE = workflow.SandboxImportNotificationPolicy.SILENT
+
+
+def require_importable(definitions: Iterable[WorkflowDefinition]) -> None:
+    """Refuse a workflow that the sandbox could not import by name."""
+    for definition in definitions:
+        if definition.fn.__module__ == "__main__" or "<locals>" in definition.fn.__qualname__:
+            raise UsageError(
+                f"sandbox=True imports {definition.name} anew for each run, so it must be at the "
+                "top level of a module, and not of the script that is being run"
+            )
+
+
+def admitting(runner: Any) -> SandboxedWorkflowRunner:
+    """A worker's sandbox, with this library passed through."""
+    if not isinstance(runner, SandboxedWorkflowRunner):
+        raise UsageError("sandbox=True needs workflow_runner= to be a SandboxedWorkflowRunner")
+    restrictions = runner.restrictions.with_passthrough_modules(__name__.partition(".")[0])
+    return dataclasses.replace(runner, restrictions=restrictions)
+
+
+@workflow.defn(dynamic=True)
+class SandboxedHost(Host):
+    """Runs the sandbox's own copy of a workflow."""
+
+    @workflow.init
+    def __init__(self, values: Sequence[RawValue]) -> None:
+        super().__init__(values)
+
+    @workflow.run
+    async def run(self, values: Sequence[RawValue]) -> RawValue:
+        return await super().run(values)
+
+    def load(
+        self, definition: WorkflowDefinition, codec: Codec
+    ) -> tuple[WorkflowDefinition, Codec]:
+        with workflow.unsafe.imports_passed_through():
+            for name in _SHARED:
+                __import__(name)
+        with workflow.unsafe.sandbox_import_notification_policy(_ON_PURPOSE):
+            __import__(definition.fn.__module__)
+        module = sys.modules[definition.fn.__module__]
+        copy = functools.reduce(getattr, definition.fn.__qualname__.split("."), module)
+        # A shared codec would keep every run's classes for ever.
+        return workflow_definition(copy), codec.copy()
