@@ -1,0 +1,168 @@
+"""Checked by mypy and pyright, never run. A line that ends in `# rejected` must be an error."""
+
+import random
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Literal, assert_type
+
+import attrs
+
+from yieldwork.dsl import (
+    Activity,
+    All,
+    Ask,
+    Call,
+    Channel,
+    Child,
+    Compensate,
+    Expose,
+    Join,
+    Lock,
+    Locked,
+    NewId,
+    Nexus,
+    Now,
+    Operation,
+    Poll,
+    Program,
+    Publish,
+    Query,
+    Race,
+    Random,
+    Read,
+    Receive,
+    Reply,
+    Send,
+    Serve,
+    Shield,
+    Signal,
+    Sleep,
+    Spawn,
+    Start,
+    State,
+    Timeout,
+    Update,
+    activity,
+    workflow,
+    workflow_id,
+)
+from yieldwork.interpreters.client import Client
+from yieldwork.testing import Simulation
+
+
+@attrs.frozen
+class Hold:
+    id: str
+
+
+async def reserve(sku: str, qty: int = 1) -> Hold:
+    return Hold(sku)
+
+
+@activity(timeout=30)
+def release(hold: Hold) -> None: ...
+
+
+class Bank:
+    async def charge(self, amount: int) -> str:
+        return ""
+
+
+def part(count: int) -> Program[float]:
+    yield Sleep(count)
+    return 1.0
+
+
+@workflow(id=lambda sku: sku)
+def order(sku: str) -> Program[Hold]:
+    return (yield from Activity(reserve, sku))
+
+
+holds = Channel("holds", Hold)
+either = Channel("either", int | str)
+stop = Channel("stop", None)
+add = Update("add", int, str)
+level = State("level", list[int])
+price = Query("price", str, float)
+quote = Operation("shop", "quote", str, Hold)
+
+
+def accepted() -> Program[None]:
+    hold = assert_type((yield from Activity(reserve, "a", 2, timeout=timedelta(1))), Hold)
+    assert_type((yield from Activity(reserve, "a")), Hold)
+    assert_type((yield from Activity(release, hold)), None)
+    assert_type((yield from Activity.method(Bank.charge, 3)), str)
+    assert_type((yield from Activity.named("x", 1, returns=list[Hold])), list[Hold])
+    assert_type((yield from Signal(holds)), Hold)
+    assert_type((yield from Signal(either)), int | str)
+    assert_type((yield from Signal(stop)), None)
+    assert_type((yield from Poll(holds)), list[Hold])
+    won = yield from Race(Signal(holds), Sleep(3))
+    assert_type(won, tuple[Literal[0], Hold] | tuple[Literal[1], None])
+    match won:
+        case 0, value:
+            assert_type(value, Hold)
+        case _:
+            pass
+    assert_type((yield from Race(*[Call(part, n) for n in range(9)])), tuple[int, float])
+    assert_type((yield from All(Signal(holds), Call(part, 1))), tuple[Hold, float])
+    assert_type((yield from All(*[Call(part, n) for n in range(9)], limit=2)), tuple[float, ...])
+    step = Compensate(Activity(reserve, "a"), undo=lambda held: Activity(release, held))
+    assert_type((yield from step), Hold)
+    assert_type((yield from Compensate(undo=Activity(release, hold))), None)
+    assert_type((yield from Timeout(Shield(Locked(Lock(), Signal(holds))), 3)), Hold)
+    task = yield from Spawn(Call(part, 1))
+    assert_type((yield from Join(task)), float)
+    assert_type((yield from Child(order, "a")), Hold)
+    run = yield from Start(order, "a", delay=3)
+    assert_type((yield from Join(run)), Hold)
+    assert_type((yield from Ask(add, 1, to=run)), str)
+    assert_type((yield from Read(level, of="id")), list[int])
+    assert_type((yield from Read(price, "a", of=run)), float)
+    assert_type((yield from Nexus(quote, "a", endpoint="e")), Hold)
+    request = yield from Receive(add)
+    assert_type(request.value, int)
+    yield Reply(request, "ok")
+    yield Send(stop, to=run)
+    yield Publish(level, [1])
+    yield Expose(price, lambda sku: len(sku) / 2)
+    yield Spawn(Serve(add, lambda amount: f"{amount}"))
+    assert_type((yield from Now()), datetime)
+    assert_type((yield from Random()), random.Random)
+    assert_type((yield from NewId()), str)
+    assert_type((yield from part(1)), float)
+
+
+async def outside(client: Client, sim: Simulation) -> None:
+    unchanged: Callable[[str], Program[Hold]] = order
+    assert_type(workflow_id(unchanged, "a"), str)
+    assert_type(await client.execute(order, "a"), Hold)
+    run = await client.interpret(order, "a", id="o")
+    assert_type(await run.result(), Hold)
+    assert_type(await run.ask(add, 1), str)
+    assert_type(await client.handle(order, "o").read(level), list[int])
+    assert_type(sim.start(order, "a").result(), Hold)
+    await client.start(order, 1)  # rejected
+    await run.send(holds, "h")  # rejected
+    sim.start(order)  # rejected
+
+
+def rejected() -> Program[None]:
+    sleeps = [Sleep(1)]
+    yield Activity(reserve, 1)  # rejected
+    yield Activity(reserve)  # rejected
+    yield Activity(reserve, "a", timout=3)  # rejected
+    yield Activity(reserve, "a", timeout="3s")  # rejected
+    yield Activity.method(Bank.charge, "3")  # rejected
+    yield Race(sleeps)  # rejected
+    yield All(Sleep(1) for _ in "ab")  # rejected
+    yield All(part(1), Sleep(1))  # rejected
+    yield Call(part, "1")  # rejected
+    yield Child(order, 1)  # rejected
+    yield from Compensate(Call(part, 1), undo=lambda held: Activity(release, held))  # rejected
+    yield Send(holds, "h", to="id")  # rejected
+    yield Ask(add, "1", to="id")  # rejected
+    yield Publish(level, "high")  # rejected
+    yield Signal("holds")  # rejected
+    yield part(1)  # rejected
+    yield 5  # rejected
