@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 
 from ..codecs.faults import CANCELLED, Fault
@@ -10,7 +11,7 @@ from ..dsl import Blocked
 from ..interpreters.kernel.effects import RunActivity
 from ..interpreters.kernel.events import Outcome
 from ..interpreters.kernel.resident import Report, Stop
-from .timeline import Timeline
+from .timeline import TICK, Timeline
 
 # An undo retries without limit, so a fake that always fails would keep a test running for ever.
 _MOST_ATTEMPTS = 10_000
@@ -18,6 +19,9 @@ _MOST_ATTEMPTS = 10_000
 
 def _timeout(kind: str) -> Fault:
     return Fault("Timeout", f"the {kind} timeout passed", retryable=True)
+
+
+START_TO_CLOSE = _timeout("start to close")
 
 
 class Attempts:
@@ -30,6 +34,7 @@ class Attempts:
         takes: float,
         work: Callable[[int], Outcome],
         report: Report,
+        queued: float = 0,
     ) -> None:
         self._timeline, self._effect, self._takes, self._work = timeline, effect, takes, work
         self._report: Report | None = report
@@ -38,14 +43,16 @@ class Attempts:
         #: What withdraws the present attempt's work, and what withdraws the server's timers.
         self._working: Stop | None = None
         self._timers: list[Stop] = []
-        self._next = timeline.later(0, self._begin)
+        self._hears = bool(effect.settings.heartbeat)
+        self._scheduled = timeline.tick
+        self._next = timeline.later(queued, self._begin)
         if total := effect.settings.total_timeout:
             self._timers.append(timeline.later(total, lambda: self._expire("schedule to close")))
 
     def abort(self) -> None:
         """Queued or between attempts, it stops. Running, it stops only if it heartbeats."""
         self._aborted = True
-        if not self._running or self._effect.settings.heartbeat:
+        if not self._running or self._hears:
             self._interrupt()
             self._next()
             self._next = self._timeline.later(0, lambda: self._end(CANCELLED))
@@ -65,9 +72,13 @@ class Attempts:
         if attempt == self._attempt and self._running:
             self._settle(outcome)
 
+    def _time_left(self) -> float:
+        spent = (self._timeline.tick - self._scheduled) * TICK
+        return (self._effect.settings.total_timeout or math.inf) - spent
+
     def _interrupt(self) -> None:
         self._running = False
-        if self._working and self._effect.settings.heartbeat:
+        if self._working and self._hears:
             self._working()
 
     def _expire(self, kind: str) -> None:

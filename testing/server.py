@@ -34,8 +34,11 @@ from ..interpreters.kernel.serving import BATCH, Batch, Served, serve
 from . import fakes
 from .attempts import Attempts
 from .fakes import Fake
+from .faults import Faults
+from .saboteur import Saboteur
 from .simulated import Simulated
 from .timeline import Timeline
+from .troubles import TroubledAttempts
 
 
 class Server:
@@ -51,6 +54,7 @@ class Server:
         versions: Mapping[str, str],
         start: datetime,
         seed: int,
+        faults: Faults | None,
     ) -> None:
         self.codec, self.limits, self.versions, self.seed = codec, limits, versions, seed
         self.timeline = Timeline(start)
@@ -66,6 +70,14 @@ class Server:
         self._operations = {fakes.name_of(key): each for key, each in operations.items()}
         self._workflows: dict[str, WorkflowDefinition] = {}
         self._calls = 0
+        self._stand_ins: set[WorkflowDefinition] = set()
+        self.saboteur = Saboteur(self, faults) if faults else None
+        #: Whether the clock is being run, so that a caller from outside cannot wait.
+        self.running = False
+
+    def stands_in(self, run: Simulated) -> bool:
+        """Whether a run is the fake of a workflow or of a Nexus operation."""
+        return run.definition in self._stand_ins
 
     def add(self, workflows: Iterable[Callable[..., Any]]) -> None:
         """Register workflows, as a worker would."""
@@ -76,6 +88,8 @@ class Server:
         """Begin one of a run's operations."""
         if isinstance(effect, RunActivity):
             return self._activity(caller, effect, report)
+        if self.saboteur and isinstance(effect, effects.AskUpdate):
+            report = self.saboteur.answering(caller, effect, report)
         begun = False
         stop: Stop | None = None
 
@@ -97,9 +111,19 @@ class Server:
         withdraw = self.timeline.later(0, begin)
         return abort
 
-    def perform(self, effect: RunEffect, report: Report, caller: Simulated | None = None) -> None:
-        """Carry out an operation on a run, now."""
+    def perform(
+        self,
+        effect: RunEffect,
+        report: Report,
+        caller: Simulated | None = None,
+        call: CallNexus | None = None,
+    ) -> None:
+        """Carry out an operation on a run, now. A start may be on behalf of a Nexus `call`."""
         run = self.runs.get(effect.id)
+        if run and self.saboteur and isinstance(effect, effects.SendMessage | effects.AskUpdate):
+            waits = caller is not None or not self.running
+            if self.saboteur.holds_up(run, effect, report, waits):
+                return None
         if not isinstance(effect, StartRun):
             return (
                 run.receive(effect, report) if run else report(self._fault(RunNotFound(effect.id)))
@@ -114,6 +138,10 @@ class Server:
                 parent = caller.start.id if caller and effect.child else None
                 run = Simulated(self, self._workflow(effect.name, caller), effect, parent)
                 self.runs[effect.id] = run
+                if self.saboteur:
+                    self.saboteur.started(
+                        run, caller, effect if effect.child == "awaited" else call
+                    )
                 run.begin()
         if not allowed or run is None:
             return report(self._fault(AlreadyStarted(effect.id)))
@@ -130,7 +158,9 @@ class Server:
             callees.get(("workflow", name)) or callees.get(("operation", name)) or (None, None)
         )
         if signature and name in self._fakes:
-            return fakes.stand_in(signature)
+            definition = fakes.stand_in(signature)
+            self._stand_ins.add(definition)
+            return definition
         if name not in self._workflows:
             if isinstance(target, Named | Operation):
                 raise UsageError(
@@ -165,14 +195,17 @@ class Server:
             for index, each in enumerate(batch.calls):
                 if batch.room():
                     own = f"{caller.start.id}/call-{each.number}"
-                    batch.add(
-                        index, call(each.payloads(), attempt=each.attempt + attempt - 1, id=own)
-                    )
+                    fault = saboteur and saboteur.call_fault(caller, name, each, effect.settings)
+                    count = each.attempt + attempt - 1
+                    batch.add(index, fault or call(each.payloads(), attempt=count, id=own))
             return batch.result()
 
-        return Attempts(
-            self.timeline, effect, seconds(fake.takes) if fake else 0, work, report
-        ).abort
+        takes, saboteur = seconds(fake.takes) if fake else 0, self.saboteur
+        if not saboteur:
+            return Attempts(self.timeline, effect, takes, work, report).abort
+        calls = Batch(effect.args[0], self.limits).calls if batched else None
+        trouble = saboteur.trouble(caller, effect, name, calls)
+        return TroubledAttempts(self.timeline, effect, takes, work, report, trouble).abort
 
     def _nexus(self, caller: Simulated, effect: CallNexus, report: Report) -> Stop | None:
         name, id = f"{effect.service}/{effect.operation}", f"nexus-{self.started}"
@@ -185,7 +218,7 @@ class Server:
                 report(self._fault(error))
                 return None
         started: list[Outcome] = []
-        self.perform(start, started.append, caller)
+        self.perform(start, started.append, caller, effect)
 
         def ended(outcome: Outcome) -> None:
             expire()

@@ -20,6 +20,7 @@ from ..interpreters.kernel.handles import BlockingHandle, Dealings
 from ..interpreters.kernel.limits import Limits
 from ..interpreters.kernel.transcript import Transcript, describe_waits
 from .fakes import Fake
+from .faults import Faults
 from .server import Server
 
 T = TypeVar("T")
@@ -38,7 +39,8 @@ class Simulation:
     activity runs for real only if it is in `activities`. Children need no listing; `workflows`
     is for those called by name, and `operations` maps an operation to the workflow that serves
     it. `versions` maps a `Version` site to the name to answer there. `seed` decides `Random` and
-    `NewId`. A bug in a workflow is raised at once, from whichever call let it run.
+    `NewId`. `faults` comes from `explore`. A bug in a workflow is raised at once, from whichever
+    call let it run.
     """
 
     def __init__(
@@ -53,7 +55,10 @@ class Simulation:
         limits: Limits = _LIMITS,
         start: datetime = _START,
         seed: int = 0,
+        faults: Faults | None = None,
     ) -> None:
+        if faults is not None and not isinstance(faults, Faults):
+            raise UsageError("Simulation(faults=) takes what `explore` hands to its scenario")
         if start.utcoffset() is None:
             raise UsageError("Simulation(start=) takes a datetime with a zone")
         self._server = Server(
@@ -65,9 +70,9 @@ class Simulation:
             versions or {},
             start.astimezone(UTC),
             seed,
+            faults,
         )
         self._server.add(workflows)
-        self._running = False
         # Left to the collector, a suspended generator would run its `finally` at some later time.
         weakref.finalize(self, _close, self._server)
 
@@ -114,7 +119,19 @@ class Simulation:
 
         What it sends reaches a run in one batch with whatever else falls due at that moment.
         """
-        self._server.timeline.later(seconds(duration), action)
+        saboteur = self._server.saboteur
+
+        def act() -> None:
+            try:
+                action()
+            except RunNotFound:
+                # A fault has closed the run early, and the scenario is not there to catch this.
+                if not (saboteur and saboteur.struck):
+                    raise
+
+        if seconds(duration) < 0:
+            raise UsageError("the clock cannot go back")
+        self._server.timeline.later(seconds(duration), act)
 
     def _handle(self, id: str, returns: Any, reply: Any) -> BlockingHandle[Any]:
         def transcript() -> Transcript:
@@ -140,20 +157,22 @@ class Simulation:
                 self._run(None, lambda: bool(outcomes))
             if not outcomes:
                 raise Blocked(f"nothing more can happen, and runs are waiting:\n{self._waits()}")
-            if not self._running:
+            if not server.running:
                 self._run(server.timeline.tick, lambda: False)
 
     def _run(self, end: int | None, finished: Callable[[], bool]) -> None:
         """Take rounds up to the tick `end`. A round is what is due, then a task for each run."""
-        if self._running:
+        server, timeline, saboteur = self._server, self._server.timeline, self._server.saboteur
+        if server.running:
             raise UsageError("a fake or an `after` action cannot wait for a run or move the clock")
-        server, timeline = self._server, self._server.timeline
-        self._running = True
+        server.running = True
         try:
             rounds = 0
             while not finished():
                 if not server.woken:
                     tick = timeline.next_tick()
+                    if tick is None and end is None and saboteur and saboteur.idle():
+                        continue
                     if tick is None or (end is not None and tick > end):
                         return
                     if end is not None and tick > timeline.tick:
@@ -163,12 +182,14 @@ class Simulation:
                 for run in list(server.woken):
                     del server.woken[run]
                     run.turn()
+                    if saboteur:
+                        saboteur.turned(run)
                 if (rounds := rounds + 1) == _MOST_ROUNDS:
                     raise Blocked(
                         f"no end after {rounds:,} steps; the runs are at:\n{self._waits()}"
                     )
         finally:
-            self._running = False
+            server.running = False
 
     def _waits(self) -> str:
         running = (run for run in self._server.runs.values() if run.outcome is None)

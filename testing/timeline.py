@@ -11,6 +11,8 @@ from typing import Any
 from ..interpreters.kernel.resident import Stop
 
 _MICROSECOND = timedelta(microseconds=1)
+#: The shortest time that the clock can tell, in seconds.
+TICK = _MICROSECOND.total_seconds()
 
 
 class Timeline:

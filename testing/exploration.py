@@ -1,0 +1,245 @@
+"""Running a scenario under every plan of a few faults.
+
+A pass meets its choices in a fixed order. A plan is extended only with faults that come after its
+last, so each plan is tried once, and a fault is found on paths that only earlier faults open.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from ..dsl import Failure, UsageError
+from ..dsl.options import require_count
+from .chart import Chart
+from .fakes import name_of
+from .faults import KINDS, Faults, Injection, Kind
+from .passes import Pass
+
+
+class Path(NamedTuple):
+    """One pass: its faults, and each run's id with its state or the name of its failure."""
+
+    faults: tuple[Injection, ...]
+    endings: tuple[tuple[str, str], ...]
+
+
+@attrs.frozen(repr=False)
+class Report:
+    """What an exploration covered. `paths` has the smallest plans first."""
+
+    paths: tuple[Path, ...]
+    _chart: Chart = attrs.field(eq=False)
+
+    def mermaid(self) -> str:
+        """A flowchart of the paths. Mishaps are dotted; races, undos and endings are coloured."""
+        return self._chart.mermaid()
+
+    def __repr__(self) -> str:
+        most = max(len(path.faults) for path in self.paths)
+        return f"<Report of {len(self.paths):,} paths, with up to {most} faults each>"
+
+
+class BudgetSpent(AssertionError):
+    """`explore` had plans left to try. `report` has the paths that it did, which all passed."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+class _Plan(NamedTuple):
+    """Faults to inject, and the choices that a pass met up to the last of them."""
+
+    keys: tuple[str, ...]
+    met: Sequence[str] = ()
+    choices: int = 0
+
+
+def explore(
+    scenario: Callable[[Faults], object],
+    depth: int = 2,
+    *,
+    kinds: Iterable[Kind] = KINDS,
+    failures: Mapping[Any, Failure | Sequence[Failure]] | None = None,
+    spare: Iterable[Any] = (),
+    budget: int = 20_000,
+    plan: Sequence[str] | None = None,
+) -> Report:
+    """Call `scenario(faults)` once for each plan of up to `depth` faults, smallest plans first.
+
+    The scenario makes its own state, passes `faults=faults` to its `Simulation`, and asserts its
+    invariants. The first plan to break one, or under which a run has a bug or does not replay, is
+    raised as an `AssertionError`. With plans left after `budget` paths, `BudgetSpent` is raised.
+
+    `kinds` narrows the faults. `failures` maps an activity to `Failure`s that "fail" also has it
+    raise. `spare` lists activities to leave whole and workflows never to cancel. `plan` runs just
+    one plan, spelled as a failure's last line has it.
+    """
+    __tracebackhide__ = True
+    wanted = _kinds(kinds)
+    if type(depth) is not int or depth < 0:
+        raise UsageError(f"explore(depth=) must be a whole number from 0 up, not {depth!r}")
+    require_count(budget or 0, "explore(budget=)")
+    search = _Search(scenario, _failures(failures or {}), set(map(name_of, _listed(spare))))
+    if plan is not None:
+        search.only(tuple(_listed(plan)))
+    else:
+        with _quiet():
+            search.all(depth, wanted, budget)
+    return search.report()
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def _kinds(kinds: Iterable[Kind]) -> set[Kind]:
+    wanted = _listed(kinds)
+    if not wanted or any(kind not in KINDS for kind in wanted):
+        raise UsageError(f"explore(kinds=) takes some of {KINDS}, not {wanted!r}")
+    return set(wanted)
+
+
+def _failures(given: Mapping[Any, Any]) -> dict[str, list[Failure]]:
+    failures = {name_of(key): _listed(each) for key, each in given.items()}
+    for each in itertools.chain(*failures.values()):
+        if not isinstance(each, Failure):
+            raise UsageError(f"explore(failures=) takes instances of Failure, not {each!r}")
+    return failures
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Keep thousands of passes out of the log. Their warnings are in the transcripts."""
+
+    def drop(_: logging.LogRecord) -> bool:
+        return False
+
+    log = logging.getLogger("yieldwork")
+    log.addFilter(drop)
+    try:
+        yield
+    finally:
+        log.removeFilter(drop)
+
+
+class _Search:
+    def __init__(
+        self,
+        scenario: Callable[[Faults], object],
+        failures: Mapping[str, Sequence[Failure]],
+        spared: set[str],
+    ) -> None:
+        self._scenario, self._failures, self._spared = scenario, failures, spared
+        self._chart = Chart()
+        self._paths: list[Path] = []
+
+    def report(self) -> Report:
+        return Report(tuple(self._paths), self._chart)
+
+    def only(self, keys: tuple[str, ...]) -> None:
+        __tracebackhide__ = True
+        done = self._pass(keys)
+        self._accept(done)
+        if missed := set(keys).difference(each.key for each in done.faults.injected):
+            raise UsageError(f"the scenario never came to {sorted(missed)} of explore(plan=)")
+
+    def all(self, depth: int, kinds: set[Kind], budget: int) -> None:
+        __tracebackhide__ = True
+        unharmed = self._pass(())
+        if unharmed.error:
+            self._accept(unharmed)
+        level = [_Plan(())]
+        for size in range(depth + 1):
+            following: list[_Plan] = []
+            for tried, plan in enumerate(level):
+                if len(self._paths) == budget:
+                    raise BudgetSpent(_coverage(budget, size, tried, len(level)), self.report())
+                done = self._pass(plan.keys)
+                if size == 0:
+                    _require_same(unharmed, done)
+                elif (met := done.keys(plan.choices)) != plan.met[: len(met)] or (
+                    len(done.faults.injected) < size
+                ):
+                    _require_same(unharmed, self._pass(()))
+                    raise _unsteady(f"on the way to {list(plan.keys)} it took another course")
+                if isinstance(done.error, Exception):
+                    _require_same(unharmed, self._pass(()))
+                    _require_same(done, self._pass(plan.keys))
+                self._accept(done)
+                if size < depth:
+                    following += _extensions(plan, done, kinds)
+            level = following
+
+    def _pass(self, keys: tuple[str, ...]) -> Pass:
+        done = Pass(self._scenario, Faults(keys, self._failures, self._spared, self._chart))
+        if inspect.iscoroutine(done.returned) or inspect.isgenerator(done.returned):
+            done.returned.close()
+            raise UsageError("a scenario is a plain function, with no `async` and no `yield`")
+        if not done.faults.runs and done.error is not None:
+            raise done.error
+        if not done.faults.runs:
+            raise UsageError(
+                "the scenario started no run that explore could reach; "
+                "write Simulation(..., faults=faults), and start a workflow in it"
+            )
+        return done
+
+    def _accept(self, done: Pass) -> None:
+        __tracebackhide__ = True
+        if done.error is not None:
+            raise AssertionError(done.account(self._rerun(done.faults))) from done.error
+        self._paths.append(Path(tuple(done.faults.injected), done.endings))
+
+    def _rerun(self, faults: Faults) -> str:
+        name = getattr(self._scenario, "__name__", "")
+        words = [name if name.isidentifier() else "scenario", f"plan={list(faults.plan)!r}"]
+        if self._spared:
+            words.append(f"spare={sorted(self._spared)!r}")
+        if self._failures:
+            words.append(f"failures={self._failures!r}")
+        return f"explore({', '.join(words)})"
+
+
+def _extensions(plan: _Plan, done: Pass, kinds: set[Kind]) -> Iterator[_Plan]:
+    met, faults = done.keys(), done.faults
+    for count, choice in enumerate(faults.choices[faults.decided :], faults.decided + 1):
+        if choice.matters is None or choice.matters():
+            for each in choice.options:
+                if each.kind in kinds:
+                    yield _Plan((*plan.keys, each.key), met, count)
+
+
+def _coverage(budget: int, size: int, tried: int, total: int) -> str:
+    smaller = f"every plan of fewer than {size} faults, and " if size > 1 else ""
+    return (
+        f"explore stopped at its budget of {budget:,} paths, which all passed. It covered "
+        f"{smaller}{tried:,} of the {total:,} plans of {size} fault{'s' * (size > 1)}. "
+        "Raise budget=, or ask for less with depth=, kinds= or spare="
+    )
+
+
+def _require_same(first: Pass, second: Pass) -> None:
+    __tracebackhide__ = True
+    plan = f"under the plan {list(first.faults.plan)}" if first.faults.plan else "with no faults"
+    for was, now in itertools.zip_longest(first.lines(), second.lines(), fillvalue="(nothing)"):
+        if was != now:
+            raise _unsteady(f"{plan}, one pass had\n  {was}\nwhere another had\n  {now}\n")
+    if type(first.error) is not type(second.error):
+        error = first.error or second.error
+        raise _unsteady(f"{plan}, one pass raised {error!r} and another did not") from error
+
+
+def _unsteady(how: str) -> UsageError:
+    stop = "" if how.endswith("\n") else ". "
+    return UsageError(
+        f"the scenario is not deterministic: {how}{stop}Make all its state inside the scenario, "
+        "keep clocks and randomness out of its fakes, and keep module state out of its workflows."
+    )

@@ -1,0 +1,75 @@
+"""One pass's plan of faults, and the places where that pass could have had more."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, get_args
+
+from ..dsl import Failure
+
+if TYPE_CHECKING:
+    from .chart import Chart
+    from .simulated import Simulated
+
+Kind: TypeAlias = Literal["fail", "lost", "repeat", "cancel", "race"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+class Injection(NamedTuple):
+    """One fault: its kind, its spelling in `explore(plan=)`, and what happens in plain words."""
+
+    kind: Kind
+    key: str
+    words: str
+
+    def __str__(self) -> str:
+        return self.words
+
+
+class Choice(NamedTuple):
+    """A moment at which one of `options` can be injected. `matters` is asked after the pass."""
+
+    options: Sequence[Injection]
+    matters: Callable[[], bool] | None
+
+
+class Faults:
+    """What `explore` hands a scenario, to pass on as `Simulation(faults=faults)`.
+
+    `injected` lists the faults that have struck so far, for an invariant that depends on them.
+    """
+
+    def __init__(
+        self,
+        plan: Collection[str],
+        failures: Mapping[str, Sequence[Failure]],
+        spared: Collection[str],
+        chart: Chart,
+    ) -> None:
+        self.injected: list[Injection] = []
+        self.plan, self.failures, self.spared, self.chart = plan, failures, spared, chart
+        self.runs: list[Simulated] = []
+        self.choices: list[Choice] = []
+        #: How many choices had been met when the last fault struck.
+        self.decided = 0
+        self._counts: dict[str, int] = {}
+
+    def __repr__(self) -> str:
+        return f"<Faults {list(self.plan)}>"
+
+    def site(self, name: str) -> str:
+        """`name` for the first step of that name in the pass, then `name#2` and so on."""
+        count = self._counts[name] = self._counts.get(name, 0) + 1
+        return name if count == 1 else f"{name}#{count}"
+
+    def choose(
+        self, options: Sequence[Injection], matters: Callable[[], bool] | None = None
+    ) -> int | None:
+        """Note what could go wrong here, and answer which of it does."""
+        self.choices.append(Choice(options, matters))
+        for index, each in enumerate(options):
+            if each.key in self.plan:
+                self.injected.append(each)
+                self.decided = len(self.choices)
+                return index
+        return None

@@ -1,0 +1,92 @@
+"""One call of a scenario under one plan, and the account of it if it fails."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Sequence
+
+from ..codecs.faults import Fault
+from ..dsl import Blocked, RunNotFound, UndoFailed
+from ..interpreters.kernel.spelling import printable
+from .faults import Faults
+from .simulated import Simulated
+from .trail import Trail
+
+_MOST_RUNS_SHOWN = 10
+# pytest's ways out of a test that are not failures. It cannot be imported from here.
+_NOT_FAILURES = ("Skipped", "XFailed", "Exit")
+
+
+class Pass:
+    """Calls the scenario. `error` is then what it raised, or a bug or replay fault that it hid."""
+
+    def __init__(self, scenario: Callable[[Faults], object], faults: Faults) -> None:
+        self.faults = faults
+        self.error: BaseException | None = None
+        self.returned: object = None
+        try:
+            try:
+                self.returned = scenario(faults)
+            finally:
+                self.endings = tuple((run.start.id, _ending(run)) for run in faults.runs)
+                for run, (_, ending) in zip(faults.runs, self.endings, strict=True):
+                    if isinstance(run.recorder, Trail):
+                        run.recorder.finish(run.run, ending)
+                    run.run.close()
+            for run in faults.runs:
+                _require_sound(run)
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:
+            if type(error).__name__ in _NOT_FAILURES and not isinstance(error, Exception):
+                raise
+            self.error = error
+
+    def keys(self, count: int | None = None) -> list[str]:
+        """What could have gone wrong at each of the first `count` choices, in short."""
+        return [each.options[0].key for each in self.faults.choices[:count] if each.options]
+
+    def lines(self) -> list[str]:
+        """The transcripts of its runs, one after another."""
+        return [f"{run.start.id} {line}" for run in self.faults.runs for line in run.recorder.lines]
+
+    def account(self, rerun: str) -> str:
+        """The plan in plain words, the error, the transcripts, and how to see it again."""
+        injected, runs = self.faults.injected, self.faults.runs
+        count = f"{len(injected)} fault{'s' * (len(injected) > 1)}"
+        heading = f"the scenario fails with {count}:" if injected else "the scenario fails unharmed"
+        plan = [f"  {place}. {printable(each.words)}" for place, each in enumerate(injected, 1)]
+        error = f"{type(self.error).__name__}: {self.error}".removesuffix(": ")
+        parts = ["\n".join([heading, *plan]), "\n".join([error, *self._advice()])]
+        for run in runs[:_MOST_RUNS_SHOWN]:
+            transcript = textwrap.indent(run.recorder.transcript(), "  ")
+            parts.append(f"Transcript of {printable(run.start.id)}:\n{transcript}")
+        if len(runs) > _MOST_RUNS_SHOWN:
+            parts.append(f"({len(runs) - _MOST_RUNS_SHOWN} more runs are not shown)")
+        return "\n\n".join([*parts, f"Rerun just this plan with:\n  {rerun}"])
+
+    def _advice(self) -> Sequence[str]:
+        if not self.faults.injected or isinstance(self.error, Blocked):
+            return ()
+        if any(ending == UndoFailed.__name__ for _, ending in self.endings):
+            return (
+                "An undo failed for good, so its step stands and the run raised UndoFailed. Drop "
+                "its retry= and total_timeout= to retry it without limit, or allow for UndoFailed.",
+            )
+        outcomes = [run.outcome.type for run in self.faults.runs if isinstance(run.outcome, Fault)]
+        if isinstance(self.error, RunNotFound) or type(self.error).__name__ in outcomes:
+            return (
+                "A fault may close a run early. If that is all this is, put what the scenario does "
+                "with the run inside `with contextlib.suppress(Failure):`, and assert after it.",
+            )
+        return ()
+
+
+def _ending(run: Simulated) -> str:
+    failed = run.state == "failed" and isinstance(run.outcome, Fault)
+    return run.outcome.type if failed and isinstance(run.outcome, Fault) else run.state
+
+
+def _require_sound(run: Simulated) -> None:
+    if run.run.bug is not None:
+        raise run.run.bug
