@@ -8,6 +8,9 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+import msgspec
+
+from ..dsl import RunInfo
 from ..dsl.workflows import WorkflowDefinition
 from ..interpreters.kernel import effects
 from ..interpreters.kernel.effects import Effect, StartRun
@@ -23,6 +26,29 @@ _TASK_EVENTS = 3
 _EVENT_BYTES = 120
 
 
+class Turn(msgspec.Struct):
+    """One workflow task: the events that it was given, and its effects and marks in order."""
+
+    time: datetime
+    info: RunInfo
+    events: list[Event]
+    deeds: list[tuple[int, Effect] | str] = []
+    retired: list[str] = []
+    stuck: bool = False
+
+
+class Journal(msgspec.Struct):
+    """What one run was given and did, from which a recording is made."""
+
+    seed: str
+    args: tuple[bytes, ...]
+    carried: bytes | None
+    turns: list[Turn] = []
+    #: The events since the last turn.
+    waiting: list[Event] = []
+    marks: set[str] = set()
+
+
 class Simulated(Resident):
     """A run on the virtual clock, with a history of about the size that Temporal's would have."""
 
@@ -34,13 +60,18 @@ class Simulated(Resident):
     ) -> None:
         super().__init__(definition, start, server.codec, server.limits)
         self._server, self.parent, self.versions = server, parent, server.versions
+        #: One for each run under this id, oldest first.
+        self.journals: list[Journal] = []
+        self._turn: Turn | None = None
+        self._barrier = False
+        self._late: list[tuple[Journal, Event]] = []
 
     def now(self) -> datetime:
         return self._server.timeline.now
 
     def random(self) -> random.Random:
         if self._random is None:
-            self._random = random.Random(f"{self._server.seed}/{self.run_id}")
+            self._random = random.Random(self.journals[-1].seed)
         return self._random
 
     def history(self) -> tuple[int, int]:
@@ -51,7 +82,18 @@ class Simulated(Resident):
         self._events, self._bytes = 1, 0
         self._seen = 1, 0
         self._server.started += 1
-        return str(uuid.UUID(int=self._server.started, version=4))
+        run_id = str(uuid.UUID(int=self._server.started, version=4))
+        self.journals.append(Journal(f"{self._server.seed}/{run_id}", *self._input))
+        return run_id
+
+    def mark(self, name: str) -> bool:
+        if self._turn and self._first_time(name):
+            self._turn.deeds.append(name)
+        return True
+
+    def retire(self, name: str) -> None:
+        if self._turn and self._first_time(name):
+            self._turn.retired.append(name)
 
     def later(self, seconds: float, action: Callable[[], None]) -> Stop:
         return self._server.timeline.later(seconds, action)
@@ -63,6 +105,10 @@ class Simulated(Resident):
         self._server.woken[self] = None
 
     def push(self, event: Event) -> None:
+        if not self._barrier:
+            if self._turn:  # As on a server, what comes during a task waits for the next.
+                return self._late.append((self.journals[-1], event))
+            self.journals[-1].waiting.append(event)
         if isinstance(event, Done):
             self._grow(1, len(event.outcome) if isinstance(event.outcome, bytes) else 0)
         else:
@@ -72,18 +118,41 @@ class Simulated(Resident):
     def perform(self, number: int, effect: Effect) -> None:
         if not isinstance(effect, effects.WriteLog | effects.Barrier):
             self._grow(2 if isinstance(effect, effects.RunActivity) else 1, effect.size())
+        if self._turn:
+            self._turn.deeds.append((number, effect))
+        self._barrier = type(effect) is effects.Barrier
         super().perform(number, effect)
+        self._barrier = False
 
     def turn(self) -> None:
         self._grow(_TASK_EVENTS, 0)
         self._seen = self._events, self._bytes
+        if self._held or not self.run.busy():
+            return
+        journal = self.journals[-1]
+        turn = self._turn = Turn(self.now(), self.info(), journal.waiting)
+        journal.turns.append(turn)
+        journal.waiting = []
         try:
-            return super().turn()
+            super().turn()
         except Suspended:
-            self.state = "stuck"
+            self.state, turn.stuck = "stuck", True
             self.run.close()
-        assert self.run.bug is not None
-        raise self.run.bug
+        finally:
+            self._turn = None
+        if turn.stuck:
+            assert self.run.bug is not None
+            raise self.run.bug
+        late, self._late = self._late, []
+        for addressee, event in late:
+            if addressee is self.journals[-1]:
+                self.push(event)
+
+    def _first_time(self, mark: str) -> bool:
+        marks = self.journals[-1].marks
+        first = mark not in marks
+        marks.add(mark)
+        return first
 
     def _grow(self, events: int, size: int) -> None:
         self._events += events

@@ -25,6 +25,9 @@ def version(run: Run, scope: Scope, command: Version) -> str:
             # Once older names are retired the first has marks in history, which must be claimed.
             # Alone, it goes on marking, so that a rollback still knows which way a run went.
             run.world.retire(f"{site}:{names[0]}")
+    elif run.versions[site] in names[1:]:
+        # A name that a simulation chose is marked as a real run's is. A repeat adds nothing.
+        run.world.mark(f"{site}:{run.versions[site]}")
     if run.versions[site] not in names:
         raise UsageError(f"this run follows {run.versions[site]!r} at {site!r}, not one of {names}")
     return run.versions[site]

@@ -1,0 +1,108 @@
+"""The one comparison of what a run did with what the code does now."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Literal, TypeAlias
+
+import attrs
+
+from ..dsl import CodecError
+from ..interpreters.kernel.frames import Place
+from ..interpreters.kernel.run import Run
+from ..interpreters.kernel.spelling import printable
+from .arguments import changes
+from .steps import Taken
+
+Cause: TypeAlias = Literal["step", "arguments", "decode", "bug", "workflow", "unreadable"]
+
+
+@attrs.frozen
+class Difference:
+    """One way in which the code no longer fits a run.
+
+    `kind` is `"step"` (another command), `"arguments"` (the same command with other values),
+    `"decode"` (a stored value no longer fits its type), `"bug"` (the code raises), `"workflow"`
+    (its name has gone) or `"unreadable"` (the file or its payloads cannot be read).
+    """
+
+    kind: Cause
+    problem: str
+    recorded: str | None = None
+    now: str | None = None
+    place: Place | None = None
+
+    def __str__(self) -> str:
+        place = self.place and f"{self.place} in {self.place.function}"
+        rows = ("recorded:", self.recorded), ("now:", self.now), ("at:", place)
+        lines = [self.problem, *(f"  {label:<9} {text}" for label, text in rows if text)]
+        return "\n".join(map(printable, lines))
+
+
+def compare(
+    run: Run, recorded: Sequence[Taken], yielded: Sequence[Taken], settled: int, *, timed: bool
+) -> list[Difference]:
+    """Changed arguments up to the first step that differs, and then that step or the code's bug.
+
+    What the code does after the task `settled` is new work. If `timed`, a step must also not be
+    taken before the task that recorded it.
+    """
+    found: list[Difference] = []
+    for number, (old, new) in enumerate(zip(recorded, yielded, strict=False), 1):
+        if timed and new.task < old.task:
+            waited = f"nothing until a later event, then {old.step}"
+            return [*found, _other_step(run, number, waited, new)]
+        if old.step != new.step:
+            if not old.step.matches(new.step):
+                return [*found, _other_step(run, number, str(old.step), new)]
+            found += _other_values(run, number, old, new)
+    number = min(len(recorded), len(yielded))
+    if number < len(yielded) and yielded[number].task <= settled:
+        found.append(_other_step(run, number + 1, "nothing; the run waited", yielded[number]))
+    elif run.bug is not None:
+        found.append(_bug(run, run.bug))
+    elif number < len(recorded):
+        now, place = last_command(run)
+        found.append(
+            Difference("step", f"step {number + 1} differs", str(recorded[number].step), now, place)
+        )
+    return found
+
+
+def last_command(run: Run) -> tuple[str, Place]:
+    """What the code last yielded, in words, and where."""
+    for line in reversed(run.recorder.lines if run.recorder else ()):
+        if line.place:
+            return f"nothing more, after {line.text}", line.place
+    return "nothing more", _home(run)
+
+
+def _other_step(run: Run, number: int, recorded: str, new: Taken) -> Difference:
+    return Difference("step", f"step {number} differs", recorded, str(new.step), _place(run, new))
+
+
+def _other_values(run: Run, number: int, old: Taken, new: Taken) -> Iterator[Difference]:
+    for decodes, problem in changes(run, old.step, new):
+        yield Difference(
+            "arguments" if decodes else "decode",
+            f"step {number}: {problem}",
+            str(old.step),
+            str(new.step),
+            _place(run, new),
+        )
+
+
+def _bug(run: Run, bug: BaseException) -> Difference:
+    if isinstance(bug, CodecError):
+        return Difference("decode", f"a value no longer decodes: {bug}", place=run.bug_place)
+    return Difference("bug", f"the code raises {type(bug).__name__}: {bug}", place=run.bug_place)
+
+
+def _place(run: Run, taken: Taken) -> Place:
+    return (taken.line and taken.line.place) or _home(run)
+
+
+def _home(run: Run) -> Place:
+    code = inspect.unwrap(run.definition.fn).__code__
+    return Place(code.co_filename, code.co_firstlineno, code.co_name)

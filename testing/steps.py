@@ -1,0 +1,158 @@
+"""What a run did, in the one form in which histories, recordings and present code are compared."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple, TypeAlias
+
+import msgspec
+from msgspec import Raw
+
+from ..codecs.faults import CANCELLED
+from ..interpreters.kernel import effects
+from ..interpreters.kernel.effects import Effect
+from ..interpreters.kernel.spelling import printable, span
+from ..interpreters.kernel.transcript import Line
+
+Kind: TypeAlias = Literal[
+    "Activity",
+    "LocalActivity",
+    "Sleep",
+    "Child",
+    "ChildResult",
+    "Start",
+    "Join",
+    "Send",
+    "Ask",
+    "Read",
+    "Status",
+    "Cancel",
+    "Terminate",
+    "Nexus",
+    "Reply",
+    "Upsert",
+    "Version",
+    "Abort",
+    "ContinueAsNew",
+    "Return",
+    "Raise",
+]
+
+_SHOWN = 200
+_ON_RUNS: dict[type, Kind] = {
+    effects.SendMessage: "Send",
+    effects.AskUpdate: "Ask",
+    effects.ReadValue: "Read",
+    effects.GetStatus: "Status",
+    effects.CancelRun: "Cancel",
+    effects.TerminateRun: "Terminate",
+    effects.WatchRun: "Join",
+}
+
+
+class Step(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One thing asked of Temporal. It is stored in recordings. `None` is for what was not kept."""
+
+    kind: Kind
+    name: str | None = ""
+    id: str | None = ""
+    args: tuple[Raw, ...] | None = ()
+
+    def matches(self, other: Step) -> bool:
+        """Whether the two are the same step, arguments aside."""
+        pairs = (self.name, other.name), (self.id, other.id)
+        return self.kind == other.kind and all(a == b or None in (a, b) for a, b in pairs)
+
+    def __str__(self) -> str:
+        if self.kind == "Version" and self.name and self.name.startswith("yw."):
+            return f"the library's own marker {printable(self.name)}"
+        if self.kind == "Sleep" and self.args:
+            return f"Sleep({span(float(bytes(self.args[0])))})"
+        words = [self.name or "", *map(brief, self.args or ()), f"id={self.id}" if self.id else ""]
+        inside = printable(", ".join(filter(None, words)))
+        if self.kind in ("Return", "Raise"):
+            return f"{self.kind.lower()} {inside}".rstrip()
+        return f"a cancel of {inside}" if self.kind == "Abort" else f"{self.kind}({inside})"
+
+
+class Taken(NamedTuple):
+    """A step, the workflow task that took it, and for present code the line that asked for it."""
+
+    step: Step
+    task: int
+    line: Line | None = None
+
+
+def brief(data: Raw | bytes) -> str:
+    """JSON, cut short if it is long."""
+    text = bytes(data).decode(errors="replace")
+    return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."
+
+
+def timer(seconds: float) -> Step:
+    """The step of a timer."""
+    return Step("Sleep", args=(Raw(b"%r" % float(seconds)),))
+
+
+def steps_of(effect: Effect) -> tuple[Step, ...]:
+    """The steps that an effect amounts to, unless it is an `Abort`. Options are left out."""
+    args = tuple(map(Raw, getattr(effect, "args", ())))
+    match effect:
+        case effects.RunActivity(settings=settings):
+            kind: Kind = "LocalActivity" if settings.local else "Activity"
+            return (Step(kind, effect.name, settings.id or "", args),)
+        case effects.StartTimer():
+            return (timer(effect.seconds),)
+        case effects.Close(outcome=bytes() as result):
+            return (Step("Return", args=(Raw(result),)),)
+        case effects.Close(outcome=fault) if not isinstance(fault, bytes):
+            return (Step("Raise", CANCELLED.type if fault == CANCELLED else fault.type),)
+        case effects.Continue():
+            return (Step("ContinueAsNew", args=args),)
+        case effects.StartRun():
+            start = Step("Child" if effect.child else "Start", effect.name, effect.id, args)
+            return start, *(steps_of(effect.message) if effect.message else ())
+        case effects.WatchRun(child=True):
+            return (Step("ChildResult", id=effect.id),)
+        case effects.RunEffect():
+            return (Step(_ON_RUNS[type(effect)], getattr(effect, "name", ""), effect.id, args),)
+        case effects.CallNexus():
+            return (Step("Nexus", f"{effect.service}/{effect.operation}", args=args),)
+        case effects.Answer(outcome=outcome):
+            given = (Raw(outcome),) if isinstance(outcome, bytes) else ()
+            return (Step("Reply", None, args=given),)
+        case effects.SetProperties(properties=properties):
+            parts = ("search attributes", properties.attributes), ("memo", properties.memo)
+            return tuple(
+                Step("Upsert", name, args=(_object({each[0]: each[-1] for each in fields}),))
+                for name, fields in parts
+                if fields
+            )
+    return ()
+
+
+def _object(fields: dict[str, bytes]) -> Raw:
+    return Raw(msgspec.json.encode({name: Raw(data) for name, data in fields.items()}))
+
+
+class StepLog:
+    """The steps of one run, in order, as they are made from its effects and its marks."""
+
+    def __init__(self) -> None:
+        self.taken: list[Taken] = []
+        #: For each operation's number, the index of its step.
+        self.index: dict[int, int] = {}
+
+    def add(self, number: int, effect: Effect, task: int, line: Line | None = None) -> None:
+        """Note an effect."""
+        if type(effect) is effects.Abort:
+            aborted = self.taken[self.index[number]] if number in self.index else None
+            if aborted:
+                name = f"step {self.index[number] + 1}, {aborted.step.kind}"
+                self.taken.append(Taken(Step("Abort", name), task, aborted.line))
+        elif steps := steps_of(effect):
+            self.index[number] = len(self.taken)
+            self.taken += [Taken(step, task, line) for step in steps]
+
+    def mark(self, name: str, task: int, line: Line | None = None) -> None:
+        """Note a mark that later code must ask for."""
+        self.taken.append(Taken(Step("Version", name), task, line))
