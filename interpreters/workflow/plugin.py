@@ -23,6 +23,7 @@ from .activities import Heartbeats, batched, single
 from .deployment import EXTERN, Deployment
 from .host import Host
 from .inspection import Inspection
+from .nexus import handlers
 from .sandbox import SandboxedHost, admitting, require_importable
 
 # The SDK's number of slots for activities, and again for local ones, where none is given.
@@ -102,8 +103,6 @@ class Plugin(worker.Plugin):
             *(batched(each, config.get("activity_executor")) for each in served),
         ]
         if self._operations:
-            from .nexus import handlers
-
             services = handlers(self._operations, self._codec, self._limits, own.deployment.private)
             config["nexus_service_handlers"] = [
                 *config.get("nexus_service_handlers", ()),
@@ -161,7 +160,7 @@ class Plugin(worker.Plugin):
 
     def _builtins(self, config: worker.WorkerConfig) -> worker.Worker:
         client, task_queue = config["client"], config["task_queue"]
-        plugin = Plugin(workflows=[builtin.relay], codec=self._codec, limits=self._limits)
+        plugin = Plugin(workflows=builtin.WORKFLOWS, codec=self._codec, limits=self._limits)
         plugin._serves_builtins = False
         return worker.Worker(
             client,

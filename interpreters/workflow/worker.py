@@ -12,6 +12,7 @@ import temporalio.worker
 from ...codecs import Codec
 from ...dsl import Operation
 from ..kernel.limits import Limits
+from ..kernel.transcript import Recorder
 from .plugin import Plugin
 
 
@@ -42,6 +43,7 @@ class Worker(temporalio.worker.Worker):
         codec: Codec | None = None,
         limits: Limits | None = None,
         sandbox: bool = False,
+        recorder: Callable[[str], Recorder] | None = None,
         **options: Any,
     ) -> None:
         plugin = Plugin(
@@ -49,6 +51,7 @@ class Worker(temporalio.worker.Worker):
             activities=activities,
             operations=operations,
             sandbox=sandbox,
+            recorder=recorder,
             codec=codec or client.codec,
             limits=limits or client.limits,
         )
