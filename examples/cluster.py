@@ -108,6 +108,7 @@ def remove(cluster: Cluster, name: str) -> Program[None]:
         cluster.free += cluster.jobs.pop(name)
 
 
+# A real scheduler must also refuse a start that timed out and then arrives after its stop.
 running: dict[str, list[str]] = {}
 
 

@@ -103,9 +103,9 @@ async def main(client: Client) -> None:
         while (await run.read(standing)).periods_paid == changed.periods_paid:
             await asyncio.sleep(0.1)
         await run.send(unsubscribe)
-        await run.result()
-        for invoice, amount in invoices.items():
-            print(f"Invoice {invoice}: {amount}")
+        ended = await run.result()
+        print("The first invoice was for", invoices["acme-1"])
+        print(f"The last, on the {ended.plan} plan, for", invoices[f"acme-{ended.periods_paid}"])
 
 
 if __name__ == "__main__":
