@@ -8,10 +8,13 @@ import os
 import re
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
 from tests.conftest import ROOT
+from yieldwork.dsl import ActivityOptions, StartOptions
+from yieldwork.interpreters.kernel.table import TABLE
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -21,8 +24,7 @@ def name(page):
     return page.name
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=name)
-def test_the_code_on_a_page_runs(page, tmp_path):
+def run_code(page, tmp_path):
     code = "\n\n".join(BLOCK.findall(page.read_text()))
     if "async def main(" in code:
         code += "\n\nasync def test_main(temporal_client):\n    await main(temporal_client)\n"
@@ -34,7 +36,27 @@ def test_the_code_on_a_page_runs(page, tmp_path):
     assert done.returncode in passed, done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=name)
+def test_the_code_on_a_page_runs(page, tmp_path):
+    run_code(page, tmp_path)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", BLOCK.sub("", page.read_text()))
     assert [each for each in targets if not (page.parent / each).exists()] == []
+
+
+def test_the_readme_shows_the_snapshot_of_its_own_test(tmp_path):
+    run_code(ROOT / "README.md", tmp_path)
+    stored = (tmp_path / "__snapshots__" / "test_page.ambr").read_text().split("'''")[1]
+    assert textwrap.dedent(stored).strip() in (ROOT / "README.md").read_text()
+
+
+def test_the_reference_has_every_command_and_option():
+    reference = (ROOT / "docs" / "commands.md").read_text()
+    names = [f"`{command.__name__}(" for command in TABLE]
+    names += [
+        f"`{name}" for kind in (ActivityOptions, StartOptions) for name in kind.__optional_keys__
+    ]
+    assert [name for name in names if name not in reference] == []
