@@ -3,22 +3,28 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 SOURCE := dsl codecs interpreters testing cli
 CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
-export PATH := $(BIN):$(PATH):$(abspath .tools/temporal/bin)
+TEMPORAL := $(abspath .tools/temporal)
+export PATH := $(BIN):$(PATH):$(TEMPORAL)/bin
 
 .PHONY: setup server demo test lint types bench chaos soak
 
-setup: $(VENV)/.installed server
+setup: server
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
-# With no `temporal` on PATH and no conda, the SDK downloads the official build when first needed.
-server:
+# The Temporal CLI comes from PATH, or else from conda-forge, or else from the SDK's own download.
+server: $(VENV)/.installed
 ifneq ($(CONDA),)
 	@command -v temporal >/dev/null || $(CONDA) create --quiet --yes \
-		--prefix $(abspath .tools/temporal) --override-channels --channel conda-forge temporalio-cli
+		--prefix $(TEMPORAL) --override-channels --channel conda-forge temporalio-cli
+else
+	@command -v temporal >/dev/null || { mkdir -p $(TEMPORAL)/bin $(TEMPORAL)/download \
+		&& $(BIN)/python -c "import asyncio; from yieldwork.testing import start_server; \
+		asyncio.run(asyncio.run(start_server(download_dest_dir='$(TEMPORAL)/download')).shutdown())" \
+		&& ln -sf $(TEMPORAL)/download/* $(TEMPORAL)/bin/temporal; }
 endif
 
 demo: setup
