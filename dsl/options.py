@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, get_args
 
 import attrs
 
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from .messages import Channel, Update
 
 Duration: TypeAlias = timedelta | float
+Overlap: TypeAlias = Literal[
+    "skip", "buffer_one", "buffer_all", "cancel_other", "terminate_other", "allow_all"
+]
 
 # The server keeps durations as 64-bit nanoseconds, and adds them to the present.
 _LONGEST = timedelta(days=365 * 200).total_seconds()
@@ -81,7 +84,6 @@ class _Queued(TypedDict, total=False):
     id: str
     task_queue: str
     retry: Retry
-    grace: Duration
     summary: str
     priority: int
     fairness_key: str
@@ -95,23 +97,49 @@ class ActivityOptions(_Queued, total=False):
     total_timeout: Duration
     queue_timeout: Duration
     heartbeat: Duration
+    grace: Duration
     local: bool
 
 
-class StartOptions(_Queued, total=False):
-    """`timeout` bounds the run with its continuations and retries, `run_timeout` one of them."""
-
+class _RunOptions(_Queued, total=False):
     timeout: Duration
     run_timeout: Duration
     task_timeout: Duration
-    delay: Duration
     details: str
     memo: Mapping[str, object]
     search_attributes: Sequence[AttributeValue]
+
+
+class StartOptions(_RunOptions, total=False):
+    """`timeout` bounds the run with its continuations and retries, `run_timeout` one of them."""
+
+    delay: Duration
+    grace: Duration
     if_running: Literal["attach", "fail", "terminate"]
     if_closed: Literal["attach", "fail", "rerun", "rerun_if_failed"]
     signal: tuple[Channel[Any], object]
     update: tuple[Update[Any, Any], object]
+
+
+class ScheduleOptions(_RunOptions, total=False):
+    """When a schedule starts a run, and the options of each run. Its `id` gets the time added.
+
+    `every` counts from the Unix epoch plus `offset`; `cron` is read in `zone`, by default UTC.
+    `overlap` says what to do while the last run is still open, and by default skips. A start that
+    the server missed is made up for within `catch_up`.
+    """
+
+    every: Duration
+    offset: Duration
+    cron: str | Sequence[str]
+    zone: str
+    jitter: Duration
+    starts: datetime
+    ends: datetime
+    overlap: Overlap
+    catch_up: Duration
+    pause_on_failure: bool
+    paused: bool
 
 
 class NexusOptions(TypedDict, total=False):
@@ -138,13 +166,20 @@ def _one_of(*choices: str) -> _Check:
 
 
 _pair = _where(lambda v: type(v) is tuple and len(v) == 2, "a pair (declaration, value)")
+_flag = _where(lambda v: isinstance(v, bool), "True or False")
+_moment = _where(
+    lambda v: isinstance(v, datetime) and v.utcoffset() is not None, "a datetime with a zone"
+)
 _CHECKS: dict[str, _Check] = {
     **dict.fromkeys(("timeout", "total_timeout", "queue_timeout", "heartbeat"), _timeout),
-    **dict.fromkeys(("run_timeout", "task_timeout"), _timeout),
-    **dict.fromkeys(("grace", "delay"), _span),
-    **dict.fromkeys(("id", "task_queue", "summary", "details"), require_name),
+    **dict.fromkeys(("run_timeout", "task_timeout", "every", "catch_up"), _timeout),
+    **dict.fromkeys(("grace", "delay", "offset", "jitter"), _span),
+    **dict.fromkeys(("id", "task_queue", "summary", "details", "zone"), require_name),
     "retry": _where(lambda v: isinstance(v, Retry), "a Retry(...)"),
-    "local": _where(lambda v: isinstance(v, bool), "True or False"),
+    **dict.fromkeys(("local", "paused", "pause_on_failure"), _flag),
+    **dict.fromkeys(("starts", "ends"), _moment),
+    "cron": _where(lambda v: isinstance(v, str | list | tuple), "a cron line, or a list of them"),
+    "overlap": _one_of(*get_args(Overlap)),
     "priority": require_count,
     "fairness_key": _where(
         lambda v: isinstance(v, str) and len(v.encode()) <= 64, "up to 64 bytes"

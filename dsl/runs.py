@@ -124,12 +124,16 @@ class Terminate(Command[None]):
     run: str = attrs.field(converter=run_id)
 
 
+def _names_it(_: object, field: attrs.Attribute[str], value: str) -> None:
+    require_name(value, f"an operation's {field.name}")
+
+
 @attrs.frozen
 class Operation(Generic[A, R]):
     """A Nexus operation: the contract between its callers and the workflow that serves it."""
 
-    service: str
-    name: str
+    service: str = attrs.field(validator=_names_it)
+    name: str = attrs.field(validator=_names_it)
     input: TypeForm[A]
     output: TypeForm[R]
 

@@ -2,12 +2,43 @@
 
 import asyncio
 import contextlib
+import functools
 import inspect
+
+from temporalio.api.nexus.v1 import EndpointSpec, EndpointTarget
+from temporalio.api.operatorservice.v1 import CreateNexusEndpointRequest, ListNexusEndpointsRequest
 
 from tests.corpus import steps
 from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.workflow import Worker
 from yieldwork.testing import Simulation
+
+#: The Nexus endpoint behind which a driver serves operations, and the name of its task queue.
+ENDPOINT = "services"
+_SERVED = {}
+
+
+def serves(operation):
+    """Have any driver that is given this workflow serve it as `operation`, at `ENDPOINT`."""
+
+    def add(workflow):
+        _SERVED[workflow] = operation
+        return workflow
+
+    return add
+
+
+def operations_of(workflows):
+    return {_SERVED[each]: each for each in workflows if each in _SERVED}
+
+
+async def open_endpoint(sdk):
+    """One endpoint lasts as long as the server, which is slow to notice a change in one."""
+    service = sdk.operator_service
+    if not (await service.list_nexus_endpoints(ListNexusEndpointsRequest(name=ENDPOINT))).endpoints:
+        worker = EndpointTarget.Worker(namespace=sdk.namespace, task_queue=ENDPOINT)
+        spec = EndpointSpec(name=ENDPOINT, target=EndpointTarget(worker=worker))
+        await service.create_nexus_endpoint(CreateNexusEndpointRequest(spec=spec))
 
 
 async def eventually(check, seconds=30):
@@ -83,6 +114,7 @@ async def simulation(client, workflows, *, activities=(), fakes=None, limits=Non
     yield SimulatedStage(
         Simulation(
             workflows=workflows,
+            operations=operations_of(workflows),
             activities=[*steps.ACTIVITIES, *activities],
             fakes={**steps.FAKES, **(fakes or {})},
             limits=limits or client.limits,
@@ -101,7 +133,12 @@ def _live(name):
         client = Client(client.sdk, task_queue=client.task_queue, limits=limits, codec=codec)
         more.setdefault("graceful_shutdown_timeout", steps.NO_TIME)
         served = [*steps.ACTIVITIES, *activities]
-        async with Worker(client, workflows=workflows, activities=served, **more):
+        worker = functools.partial(Worker, client, workflows=workflows, activities=served, **more)
+        async with contextlib.AsyncExitStack() as stack:
+            if operations := operations_of(workflows):
+                await open_endpoint(client.sdk)
+                await stack.enter_async_context(worker(task_queue=ENDPOINT, operations=operations))
+            await stack.enter_async_context(worker())
             yield LiveStage(name, client)
 
     return live

@@ -3,8 +3,25 @@
 It may import the kernel, `sdk` and the workflow interpreter.
 """
 
+from ..kernel.handles import BlockingHandle
 from ..kernel.limits import Limits
+from .blocking import BlockingClient, BlockingListing, BlockingSchedule
 from .client import Client
 from .handle import Handle
+from .listing import Listed, Listing, Page
+from .schedules import Schedule, ScheduleStatus
 
-__all__ = ["Client", "Handle", "Limits"]
+__all__ = [
+    "BlockingClient",
+    "BlockingHandle",
+    "BlockingListing",
+    "BlockingSchedule",
+    "Client",
+    "Handle",
+    "Limits",
+    "Listed",
+    "Listing",
+    "Page",
+    "Schedule",
+    "ScheduleStatus",
+]

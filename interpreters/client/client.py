@@ -11,12 +11,18 @@ import temporalio.client
 from msgspec.structs import replace
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.envconfig import ClientConfig
-from temporalio.service import RPCError
 from typing_extensions import TypeForm
 
 from ...codecs import Codec
-from ...dsl import AlreadyStarted, Program, ServerRefused, ServerUnavailable, StartOptions
-from ...dsl.options import check_options
+from ...dsl import (
+    AlreadyStarted,
+    Program,
+    ServerRefused,
+    ServerUnavailable,
+    StartOptions,
+    UsageError,
+)
+from ...dsl.options import ScheduleOptions, check_options
 from ...dsl.signatures import Named
 from ...dsl.workflows import workflow_definition
 from ..kernel import exchanges
@@ -27,16 +33,28 @@ from ..kernel.handles import Dealings
 from ..kernel.limits import Limits
 from ..kernel.registration import register
 from ..sdk import remote
-from ..sdk.errors import own, rpc_failure
+from ..sdk.errors import own, typed_errors
 from .durable import Durable
-from .handle import Handle, conduct
+from .handle import Handle
 from .interpreted import Interpreted
+from .listing import Listing, RunFilter
+from .schedules import Schedule, put
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 DEFAULT_TASK_QUEUE = "default"
 _CONNECT_SECONDS = 5
+
+
+def configured(profile: str | None) -> dict[str, Any]:
+    """The SDK's environment configuration, as keywords of its `Client.connect`."""
+    try:
+        return dict(ClientConfig.load_client_connect_config(profile))
+    except Exception as error:
+        # The lines after the first quote the file, which may hold a key.
+        problem = str(error).partition("\n")[0]
+    raise UsageError(f"the Temporal connection settings cannot be read: {problem}")
 
 
 class Client:
@@ -70,13 +88,20 @@ class Client:
 
         Other keywords go to the SDK's `Client.connect`, and override that configuration.
         """
-        config: dict[str, Any] = {**ClientConfig.load_client_connect_config(profile), **options}
+        config = configured(profile) | options
         target = config["target_host"] = address or config.get("target_host") or "localhost:7233"
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 sdk = await temporalio.client.Client.connect(**config)
         except (RuntimeError, TimeoutError) as error:
             raise ServerUnavailable(f"cannot reach a Temporal server at {target}") from error
+        except AssertionError as error:
+            if "fork" not in str(error):
+                raise
+            raise UsageError(
+                "this process was forked from one that had connected to Temporal; connect only "
+                "after the fork, or pass runtime= a new temporalio.runtime.Runtime"
+            ) from error
         return cls(sdk, task_queue=task_queue, codec=codec, limits=limits)
 
     async def start(
@@ -133,7 +158,7 @@ class Client:
             assert run is not None
             return await run.reach(effect)
 
-        _, reply = await conduct(exchanges.starting(self.codec, plan), self.limits, perform)
+        _, reply = await remote.conduct(exchanges.starting(self.codec, plan), self.limits, perform)
         assert run is not None
         return Handle(Dealings(self.codec, id, plan.signature.returns), run, reply)
 
@@ -147,6 +172,39 @@ class Client:
             return Handle(Dealings(self.codec, id, returns), Durable(self, None, id))
         returns = workflow_definition(workflow).signature.returns
         return Handle(Dealings(self.codec, id, returns), Durable(self, workflow, id))
+
+    def list(
+        self, workflow: Callable[..., Program[Any]] | str | None = None, **where: Unpack[RunFilter]
+    ) -> Listing:
+        """The durable runs that fit: iterate with `async for`, or take one `page()` at a time.
+
+        The server's index lags a moment behind the runs.
+        """
+        return Listing(self, workflow, where)
+
+    async def count(
+        self, workflow: Callable[..., Program[Any]] | str | None = None, **where: Unpack[RunFilter]
+    ) -> int:
+        """How many runs `list` would give."""
+        return await self.list(workflow, **where).count()
+
+    async def schedule(
+        self,
+        id: str,
+        workflow: Callable[[*Ts], Program[Any]],
+        /,
+        *args: *Ts,
+        **options: Unpack[ScheduleOptions],
+    ) -> Schedule:
+        """Create the schedule with this id, or replace its times, arguments and options.
+
+        One that someone has paused stays paused, unless `paused=` says otherwise.
+        """
+        return await put(self, id, workflow, args, options)
+
+    def schedule_handle(self, id: str) -> Schedule:
+        """A handle on the schedule with this id. Nothing is asked of the server yet."""
+        return Schedule(self, id)
 
     def plan(self, workflow: Any, args: Sequence[Any], options: Any) -> Plan:
         """A start, checked and encoded, with its id and its task queue settled."""
@@ -171,10 +229,8 @@ class Client:
         if self._can_interpret:
             return
         request = DescribeNamespaceRequest(namespace=self.sdk.namespace)
-        try:
+        with typed_errors():
             described = await self.sdk.workflow_service.describe_namespace(request, retry=True)
-        except RPCError as error:
-            raise rpc_failure(error) from None
         if not described.namespace_info.capabilities.standalone_activities:
             raise ServerRefused(
                 f"interpret() needs standalone activities, which namespace {self.sdk.namespace} "

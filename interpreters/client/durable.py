@@ -14,8 +14,8 @@ from ..kernel.exchanges import Exchange
 from ..kernel.handles import Dealings
 from ..kernel.transcript import Recorder, Transcript
 from ..sdk.errors import rpc_failure
+from ..sdk.remote import conduct
 from ..workflow import Plugin
-from .handle import conduct
 
 if TYPE_CHECKING:
     from .client import Client

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from typing import Any, Generic, Protocol, TypeVar, overload
 
 from ...dsl import Channel, Query, RunStatus, State, Update
-from ..kernel.effects import RunEffect
-from ..kernel.events import Outcome
-from ..kernel.exchanges import Exchange, outside
+from ..kernel.exchanges import Exchange
 from ..kernel.handles import Dealings
-from ..kernel.limits import Limits
 from ..kernel.transcript import Transcript
+from ..sdk.remote import conduct as conduct
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -26,21 +23,6 @@ class Reach(Protocol):
     async def result(self, dealings: Dealings) -> Any: ...
 
     async def transcript(self) -> Transcript: ...
-
-
-async def conduct(
-    exchange: Exchange[R], limits: Limits, perform: Callable[[RunEffect], Awaitable[Outcome]]
-) -> R:
-    """Carry an exchange through."""
-    checked = outside(exchange, limits)
-    outcome: Any = None
-    while True:
-        try:
-            effect = checked.send(outcome)
-        except StopIteration as stop:
-            result: R = stop.value
-            return result
-        outcome = await perform(effect)
 
 
 class Handle(Generic[T]):

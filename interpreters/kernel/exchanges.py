@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from types import NoneType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
@@ -20,6 +21,7 @@ from ...dsl import (
     AlreadyStarted,
     Ask,
     CodecError,
+    Operation,
     Query,
     Read,
     Retry,
@@ -237,6 +239,23 @@ def plan(codec: Codec, workflow: Any, args: Sequence[Any], options: Mapping[str,
     rerun = _RERUN.get(if_closed, "never")
     start = StartRun(id or "", signature.name, payloads, settings(options), extras, rerun)
     return Plan(replace(start, message=message), if_running, if_closed, signature, reply)
+
+
+def check_operation(operation: Operation[Any, Any], workflow: Any) -> None:
+    """Refuse a workflow whose types are not those of the operation that it is to serve."""
+    if not isinstance(operation, Operation):
+        raise UsageError(f"operations= maps an Operation to its workflow, not {operation!r}")
+    signature = workflow_definition(workflow).signature
+    subject = f"{signature.name} cannot serve {operation.service}/{operation.name}"
+    if signature.required > 1:
+        raise UsageError(f"{subject}: an operation has one input, and it needs more")
+    takes = signature.parameters[0][1] if signature.parameters else None
+    for verb, own, promised in (
+        ("takes", takes, operation.input),
+        ("returns", signature.returns, operation.output),
+    ):
+        if (own or NoneType) != (promised or NoneType):
+            raise UsageError(f"{subject}: it {verb} {own!r}, and the operation {promised!r}")
 
 
 def plan_operation(codec: Codec, workflow: Any, input: bytes, id: str) -> Plan:

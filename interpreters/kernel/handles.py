@@ -60,13 +60,15 @@ class BlockingHandle(Generic[T]):
         conduct: Callable[[Exchange[Any]], Any],
         transcript: Callable[[], Transcript],
         reply: Any = None,
+        result: Callable[[], Any] | None = None,
     ) -> None:
         self.id, self.reply = dealings.id, reply
         self._dealings, self._conduct, self._transcript = dealings, conduct, transcript
+        self._result = result
 
     def result(self) -> T:
         """Wait for the run's result, or raise its failure."""
-        result: T = self._conduct(self._dealings.result())
+        result: T = self._result() if self._result else self._conduct(self._dealings.result())
         return result
 
     @overload

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from datetime import timedelta
 
 import msgspec
@@ -47,7 +49,7 @@ def own(failure: Failure) -> Fault:
 
 
 def to_error(
-    fault: Fault, *, private: bool, retry_after: timedelta | None = None
+    fault: Fault, *, private: bool, retry_after: timedelta | None = None, benign: bool = False
 ) -> exceptions.ApplicationError:
     """An ordinary application failure: its first detail is the fields, its second all the rest.
 
@@ -62,7 +64,7 @@ def to_error(
         type=fault.type,
         non_retryable=not fault.retryable,
         next_retry_delay=retry_after,
-        category=category.UNSPECIFIED if fault.module is None else category.BENIGN,
+        category=category.BENIGN if benign or fault.module is not None else category.UNSPECIFIED,
     )
 
 
@@ -117,6 +119,9 @@ def run_fault(error: BaseException, id: str) -> Fault:
 
 def nexus_fault(error: BaseException) -> Fault:
     """Why a Nexus operation gave no result."""
+    cause = error.__cause__
+    if cause and getattr(cause, "type", None) == "OperationError":
+        error = cause.__cause__ or cause  # How the SDK wraps a failure that comes at the start.
     fault = fault_of(error)
     if fault.module is not None or not fault.retryable:
         return fault
@@ -138,3 +143,12 @@ def rpc_failure(error: RPCError, id: str | None = None) -> Failure:
         return ServerUnavailable(error.message)
     missing = error.status == RPCStatusCode.NOT_FOUND and not error.message.startswith("Namespace")
     return RunNotFound(id) if missing and id else ServerRefused(error.message)
+
+
+@contextlib.contextmanager
+def typed_errors(id: str | None = None) -> Iterator[None]:
+    """Raise what the server answers inside the block as `rpc_failure` gives it."""
+    try:
+        yield
+    except RPCError as error:
+        raise rpc_failure(error, id) from None

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from temporalio import client as sdk
@@ -23,8 +23,12 @@ from ...dsl import NotHandled, ServerUnavailable, Unanswered
 from ..kernel import effects
 from ..kernel.effects import AskUpdate, RunEffect, StartRun
 from ..kernel.events import NOTHING, Outcome
+from ..kernel.exchanges import Exchange, outside
+from ..kernel.limits import Limits
 from . import wire
 from .errors import fault_of, own, rpc_failure, run_fault
+
+R = TypeVar("R")
 
 _STATES = {"CANCELED": "cancelled", "CONTINUED_AS_NEW": "running", "PAUSED": "running"}
 # A task that fails for one of these reasons is run again, and nothing is wrong with the code.
@@ -35,6 +39,21 @@ _HARMLESS = {
     Cause.WORKFLOW_TASK_FAILED_CAUSE_FAILOVER_CLOSE_COMMAND,
     Cause.WORKFLOW_TASK_FAILED_CAUSE_FORCE_CLOSE_COMMAND,
 }
+
+
+async def conduct(
+    exchange: Exchange[R], limits: Limits, perform: Callable[[RunEffect], Awaitable[Outcome]]
+) -> R:
+    """Carry an exchange through."""
+    checked = outside(exchange, limits)
+    outcome: Any = None
+    while True:
+        try:
+            effect = checked.send(outcome)
+        except StopIteration as stop:
+            result: R = stop.value
+            return result
+        outcome = await perform(effect)
 
 
 async def perform(client: sdk.Client, task_queue: str, effect: RunEffect) -> Outcome:
@@ -113,10 +132,15 @@ async def _ask(execute: Callable[..., Awaitable[Any]], update: AskUpdate) -> Out
                 raise
 
 
+def state_of(execution: sdk.WorkflowExecution) -> Any:
+    """The server's status of a run, as a `RunStatus` names it."""
+    name = execution.status.name if execution.status else "RUNNING"
+    return _STATES.get(name, name.lower())
+
+
 async def _standing(client: sdk.Client, handle: sdk.WorkflowHandle[Any, Any]) -> effects.Standing:
     described = await handle.describe()
-    name = described.status.name if described.status else "RUNNING"
-    state, error = _STATES.get(name, name.lower()), None
+    state, error = state_of(described), None
     if state == "running" and described.raw_description.HasField("pending_workflow_task"):
         error = await _task_failure(client, described.id, described.run_id)
     return effects.Standing(described.workflow_type, "stuck" if error else state, error)

@@ -28,5 +28,5 @@ async def start_server(*, settings: Sequence[str] = (), **options: Any) -> Workf
         "dev_server_existing_path": shutil.which("temporal"),
         "dev_server_log_level": "never",
     }
-    extra = [*values, *options.pop("dev_server_extra_args", ())]
+    extra = ["--output", "none", *values, *options.pop("dev_server_extra_args", ())]
     return await WorkflowEnvironment.start_local(dev_server_extra_args=extra, **defaults | options)

@@ -1,4 +1,4 @@
-"""The library's own activity and workflow, for what one side of Temporal cannot do itself.
+"""The library's own activity and workflows, for what one side of Temporal cannot do itself.
 
 A workflow can only signal and cancel other runs, and a client cannot call Nexus. Both are served
 on a task queue beside the user's, so they never take the user's slots.
@@ -20,7 +20,20 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from ...codecs.faults import Fault
-from ...dsl import Nexus, Operation, Program, ServerUnavailable, workflow
+from ...dsl import (
+    Cancelled,
+    Join,
+    Nexus,
+    NexusFailed,
+    Operation,
+    Program,
+    RunCancelled,
+    RunTerminated,
+    RunTimedOut,
+    ServerUnavailable,
+    Started,
+    workflow,
+)
 from ..kernel import effects
 from ..kernel.effects import RunEffect
 from ..kernel.events import Outcome
@@ -29,6 +42,7 @@ from ..sdk import remote, wire
 ACTIVITY = "yieldwork.remote"
 RELAY = "yieldwork.nexus"
 SLOTS = 2_000
+_BESIDE = ".yieldwork"
 # An attempt gives its slot back after this long, and is retried. Retries add nothing to history.
 _ATTEMPT = 20
 # The server lets a namespace hold about 1,200 long polls, and its workers need some.
@@ -46,8 +60,8 @@ _Remote: TypeAlias = (
 
 
 def queue_beside(task_queue: str) -> str:
-    """The queue of the built-ins for a user's queue."""
-    return f"{task_queue}.yieldwork"
+    """The queue of the built-ins for a user's queue. They are their own built-ins."""
+    return task_queue.removesuffix(_BESIDE) + _BESIDE
 
 
 def start(
@@ -114,3 +128,23 @@ def relay(
     operation: Operation[Any, Any] = Operation(service, name, Any, Any)
     options: Any = {"timeout": timeout} if timeout else {}
     return (yield from Nexus(operation, input, endpoint=endpoint, **options))
+
+
+@workflow(name="yieldwork.attach")
+def attach(id: str) -> Program[Any]:
+    """End as the run with this id does, for a Nexus caller that did not start it.
+
+    That caller's cancel then stops only this. And a run takes no more than 32 callers of its own.
+    """
+    started: Started[Any] = Started(id)
+    try:
+        return (yield from Join(started))
+    except (RunCancelled, RunTerminated, RunTimedOut) as ended:
+        if ended.id != id:
+            raise  # The run failed with what became of another.
+        if isinstance(ended, RunCancelled):
+            raise Cancelled from None
+        raise NexusFailed(f"{type(ended).__name__}: {ended}") from None
+
+
+WORKFLOWS = relay, attach

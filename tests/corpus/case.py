@@ -2,6 +2,7 @@
 
 import attrs
 
+from tests.drivers import operations_of
 from yieldwork.dsl import Failure
 
 CASES = {}
@@ -19,6 +20,10 @@ class Case:
     @property
     def workflows(self):
         return self.workflow, *self.needs
+
+    @property
+    def operations(self):
+        return operations_of(self.workflows)
 
     async def play(self, stage, **options):
         """Run the case, check its outcome and effects, and return its handle."""

@@ -3,12 +3,15 @@ from tests.corpus.case import case
 from tests.corpus.messages import Note, account, balance, buffered, done, notes, withdraw
 from tests.corpus.sagas import cancel_is_heard, go, undone_in_reverse
 from tests.corpus.steps import Declined, undoable
+from tests.drivers import ENDPOINT, serves
 from yieldwork.dsl import (
     Ask,
     Cancel,
     Child,
     Join,
     NewId,
+    Nexus,
+    Operation,
     Program,
     Read,
     RunCancelled,
@@ -92,3 +95,42 @@ def stops_runs() -> Program[list[str]]:
         except RunNotFound as missing:
             seen.append(type(missing).__name__)
     return seen
+
+
+stamp = Operation("post", "stamp", Note, Note)
+hold = Operation("post", "hold", None, None)
+
+
+@serves(stamp)
+@workflow
+def stamps(note: Note) -> Program[Note]:
+    text = yield from undoable(note.text)
+    if note.text == "forged":
+        raise Declined(403)
+    return Note(text)
+
+
+@case(outcome=Declined, ledger=["a", "forged", "-forged"], needs=(stamps,))
+@workflow
+def calls_operations() -> Program[None]:
+    assert (yield from Nexus(stamp, Note("a"), endpoint=ENDPOINT)) == Note("A")
+    yield Nexus(stamp, Note("forged"), endpoint=ENDPOINT)
+
+
+@serves(hold)
+@workflow
+def holds() -> Program[None]:
+    yield undoable("a")
+    yield Signal(go)
+
+
+async def cancel_caller(stage, run):
+    await stage.until(lambda: "a" in stage.ledger)
+    await run.cancel()
+
+
+@case(outcome=RunCancelled, ledger=["p", "a", "-a", "-p"], script=cancel_caller, needs=(holds,))
+@workflow
+def cancelled_caller() -> Program[None]:
+    yield undoable("p")
+    yield Nexus(hold, None, endpoint=ENDPOINT)

@@ -13,7 +13,6 @@ from ....dsl import (
     Cancelled,
     Child,
     Nexus,
-    NexusFailed,
     Read,
     RunCancelled,
     RunStatus,
@@ -256,5 +255,5 @@ def nexus(run: Run, scope: Scope, command: Nexus[Any]) -> Steps[Any]:
     effect, operation = scope.sealed(command), command.operation
     outcome = yield from run.operations.perform(scope, effect, effect.settings.grace)
     if isinstance(outcome, Fault) and outcome.is_a(Cancelled):
-        raise NexusFailed(f"{operation.name} was cancelled by someone else")
+        raise RunCancelled(f"{operation.service}/{operation.name}")
     return settle(run.codec, outcome, operation.output, f"result of {operation.name}")

@@ -1,0 +1,197 @@
+"""`Client` without `await`, for Django, Flask and scripts."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import functools
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from datetime import datetime
+from typing import Any, Self, TypeVar, TypeVarTuple, Unpack, overload
+
+from typing_extensions import TypeForm
+
+from ...dsl import Program, StartOptions
+from ...dsl.options import Overlap, ScheduleOptions
+from ..kernel.handles import BlockingHandle
+from .background import Background
+from .client import Client
+from .handle import Handle
+from .listing import Listed, Listing, Page, RunFilter
+from .schedules import Schedule, ScheduleStatus
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+
+class BlockingClient:
+    """Each method does what `Client`'s does, and blocks. Any number of threads may share one.
+
+    It takes the arguments of `Client.connect`, but connects at its first call, so it can be made
+    at import, before a server forks its workers. Once it has been used, a forked child is refused.
+    Closing it, or the process's exit, cancels its interpreted runs and waits for their undos.
+    """
+
+    def __init__(self, address: str | None = None, **options: Any) -> None:
+        self._connect = functools.partial(Client.connect, address, **options)
+        self._client: Client | None = None
+        self._connecting = asyncio.Lock()
+        self._background = Background()
+        atexit.register(self._background.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Undo the interpreted runs that are still going, and take no more calls."""
+        self._background.close()
+        atexit.unregister(self._background.close)
+
+    def start(
+        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
+    ) -> BlockingHandle[T]:
+        """Start a durable run on a worker, or attach to the one that has its id."""
+        return self._blocking(self._call(lambda client: client.start(workflow, *args, **options)))
+
+    def start_named(
+        self,
+        name: str,
+        /,
+        *args: object,
+        returns: TypeForm[T],
+        types: Sequence[Any] | None = None,
+        **options: Unpack[StartOptions],
+    ) -> BlockingHandle[T]:
+        """Start a workflow by name. Arguments are encoded as `types`, or else as their classes."""
+        return self._blocking(
+            self._call(
+                lambda client: client.start_named(
+                    name, *args, returns=returns, types=types, **options
+                )
+            )
+        )
+
+    def execute(
+        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
+    ) -> T:
+        """Start a durable run and wait for its result."""
+        return self.start(workflow, *args, **options).result()
+
+    def interpret(
+        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
+    ) -> BlockingHandle[T]:
+        """Run a workflow in this process. It is not durable. Ctrl-C in `result()` undoes it."""
+        return self._blocking(
+            self._call(lambda client: client.interpret(workflow, *args, **options))
+        )
+
+    @overload
+    def handle(self, workflow: Callable[..., Program[T]], id: str) -> BlockingHandle[T]: ...
+    @overload
+    def handle(self, workflow: str, id: str, *, returns: TypeForm[T]) -> BlockingHandle[T]: ...
+    def handle(self, workflow: Any, id: str, *, returns: Any = Any) -> BlockingHandle[Any]:
+        """A handle on the durable run with this id."""
+        return self._blocking(self._connected().handle(workflow, id, returns=returns))
+
+    def list(
+        self, workflow: Callable[..., Program[Any]] | str | None = None, **where: Unpack[RunFilter]
+    ) -> BlockingListing:
+        """The durable runs that fit: iterate over them, or take one `page()` at a time."""
+        return BlockingListing(self._connected().list(workflow, **where), self._background)
+
+    def count(
+        self, workflow: Callable[..., Program[Any]] | str | None = None, **where: Unpack[RunFilter]
+    ) -> int:
+        """How many runs `list` would give."""
+        return self._call(lambda client: client.count(workflow, **where))
+
+    def schedule(
+        self,
+        id: str,
+        workflow: Callable[[*Ts], Program[Any]],
+        /,
+        *args: *Ts,
+        **options: Unpack[ScheduleOptions],
+    ) -> BlockingSchedule:
+        """Create the schedule with this id, or replace its times, arguments and options."""
+        made = self._call(lambda client: client.schedule(id, workflow, *args, **options))
+        return BlockingSchedule(made, self._background)
+
+    def schedule_handle(self, id: str) -> BlockingSchedule:
+        """A handle on the schedule with this id."""
+        return BlockingSchedule(self._connected().schedule_handle(id), self._background)
+
+    def _connected(self) -> Client:
+        async def connect() -> Client:
+            async with self._connecting:
+                self._client = self._client or await self._connect()
+                return self._client
+
+        return self._client or self._background.call(connect)
+
+    def _call(self, work: Callable[[Client], Awaitable[T]]) -> T:
+        return self._background.call(functools.partial(work, self._connected()))
+
+    def _blocking(self, handle: Handle[T]) -> BlockingHandle[T]:
+        call = self._background.call
+        return BlockingHandle(
+            handle.dealings,
+            lambda exchange: call(lambda: handle.reach.conduct(exchange)),
+            lambda: call(handle.transcript),
+            handle.reply,
+            lambda: call(handle.result),
+        )
+
+
+class BlockingListing:
+    """The runs that fit a filter, newest first."""
+
+    def __init__(self, listing: Listing, background: Background) -> None:
+        self._listing, self._call = listing, background.call
+
+    def page(self, size: int = 100, *, after: str | None = None) -> Page:
+        """At most `size` runs: the first, or those that follow an earlier page."""
+        return self._call(lambda: self._listing.page(size, after=after))
+
+    def __iter__(self) -> Iterator[Listed]:
+        page = self.page()
+        yield from page.runs
+        while page.next:
+            page = self.page(after=page.next)
+            yield from page.runs
+
+
+class BlockingSchedule:
+    """A schedule on the server. Each method does what `Schedule`'s does."""
+
+    def __init__(self, schedule: Schedule, background: Background) -> None:
+        self.id, self._schedule, self._call = schedule.id, schedule, background.call
+
+    def trigger(self, *, overlap: Overlap | None = None) -> None:
+        """Start a run now, even if paused."""
+        self._call(lambda: self._schedule.trigger(overlap=overlap))
+
+    def backfill(
+        self, starts: datetime, ends: datetime, *, overlap: Overlap = "buffer_all"
+    ) -> None:
+        """Start the runs that fell due in a span of the past."""
+        self._call(lambda: self._schedule.backfill(starts, ends, overlap=overlap))
+
+    def pause(self, note: str | None = None) -> None:
+        """Start no more runs until `resume`."""
+        self._call(lambda: self._schedule.pause(note))
+
+    def resume(self, note: str | None = None) -> None:
+        """Start runs again."""
+        self._call(lambda: self._schedule.resume(note))
+
+    def delete(self) -> None:
+        """Remove the schedule, if it is there."""
+        self._call(self._schedule.delete)
+
+    def status(self) -> ScheduleStatus:
+        """Where the schedule stands."""
+        return self._call(self._schedule.status)

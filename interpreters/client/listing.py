@@ -1,0 +1,163 @@
+"""Finding runs in the server's index."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import AsyncIterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
+
+import attrs
+from temporalio.client import WorkflowExecution
+from temporalio.common import RawValue
+from typing_extensions import TypeForm
+
+from ...codecs.crossings import decode
+from ...dsl import SearchAttribute, UsageError
+from ...dsl.context import AttributeValue
+from ...dsl.options import require_count
+from ...dsl.workflows import workflow_definition
+from ..kernel.exchanges import properties
+from ..sdk import wire
+from ..sdk.errors import typed_errors
+from ..sdk.remote import state_of
+
+if TYPE_CHECKING:
+    from .client import Client
+
+T = TypeVar("T")
+
+_STATUSES = {
+    "running": "Running",
+    "completed": "Completed",
+    "failed": "Failed",
+    "cancelled": "Canceled",
+    "terminated": "Terminated",
+    "timed_out": "TimedOut",
+}
+
+
+class RunFilter(TypedDict, total=False):
+    """What a run must fit. `query` is in Temporal's list filter language."""
+
+    state: Literal["running", "completed", "failed", "cancelled", "terminated", "timed_out"]
+    search_attributes: Sequence[AttributeValue]
+    query: str
+
+
+@attrs.frozen
+class Listed:
+    """A run as the index has it. The index cannot tell a stuck run from a running one."""
+
+    id: str
+    run_id: str
+    workflow: str
+    task_queue: str
+    state: str
+    started: datetime
+    closed: datetime | None
+    _attributes: Mapping[str, Any] = attrs.field(repr=False, eq=False)
+    _memo: Mapping[str, bytes] = attrs.field(repr=False, eq=False)
+    _client: Client = attrs.field(repr=False, eq=False)
+
+    def attribute(self, attribute: SearchAttribute[T]) -> T | None:
+        """The value of a search attribute, if the run has it."""
+        return self._attributes.get(attribute.name)
+
+    def memo(self, name: str, kind: TypeForm[T]) -> T | None:
+        """A memo field, if the run has it."""
+        data = self._memo.get(name)
+        return None if data is None else decode(self._client.codec, data, kind, f"memo {name}")
+
+
+@attrs.frozen
+class Page:
+    """Some runs. Unless `next` is `None`, pass it as `after=` for more; it is safe in a URL."""
+
+    runs: Sequence[Listed]
+    next: str | None
+
+
+class Listing:
+    """The runs that fit a filter, newest first. A run that continued as new counts once."""
+
+    def __init__(self, client: Client, workflow: Any, where: RunFilter) -> None:
+        if unknown := sorted(where.keys() - RunFilter.__optional_keys__):
+            raise UsageError(f"runs have no filter {unknown[0]}=; write query=...")
+        state = where.get("state")
+        if state is not None and state not in _STATUSES:
+            raise UsageError(f"state= must be one of {', '.join(_STATUSES)}, not {state!r}")
+        terms = [
+            f"ExecutionStatus = '{_STATUSES[state]}'"
+            if state
+            else "ExecutionStatus != 'ContinuedAsNew'"
+        ]
+        if workflow is not None:
+            name = workflow if isinstance(workflow, str) else workflow_definition(workflow).name
+            terms.append(f"WorkflowType = {_literal(name)}")
+        wanted = properties(client.codec, where.get("search_attributes", ()), None)
+        for key, value in wire.attributes(wanted):
+            terms += [f"`{key.name}` {test}" for test in _tests(value)]
+        if query := where.get("query"):
+            terms.append(f"({query})")
+        self._client, self.query = client, " AND ".join(terms)
+
+    async def page(self, size: int = 100, *, after: str | None = None) -> Page:
+        """At most `size` runs: the first, or those that follow an earlier page."""
+        require_count(size, "a page's size")
+        try:
+            token = bytes(base64.urlsafe_b64decode(after)) if after else None
+        except ValueError:
+            raise UsageError(f"after= takes the `next` of a page, not {after!r}") from None
+        pages = self._client.sdk.list_workflows(self.query, page_size=size, next_page_token=token)
+        with typed_errors():
+            await pages.fetch_next_page()
+        token = pages.next_page_token
+        runs = [await self._listed(each) for each in pages.current_page or ()]
+        return Page(runs, base64.urlsafe_b64encode(token).decode() if token else None)
+
+    async def count(self) -> int:
+        """How many there are."""
+        with typed_errors():
+            return (await self._client.sdk.count_workflows(self.query)).count
+
+    async def __aiter__(self) -> AsyncIterator[Listed]:
+        page = None
+        while page is None or page.next:
+            page = await self.page(after=page.next if page else None)
+            for each in page.runs:
+                yield each
+
+    async def _listed(self, found: WorkflowExecution) -> Listed:
+        memo = {
+            name: wire.data_of(await found.memo_value(name, type_hint=RawValue))
+            for name in found.raw_info.memo.fields
+        }
+        return Listed(
+            found.id,
+            found.run_id,
+            found.workflow_type,
+            found.task_queue,
+            state_of(found),
+            found.start_time,
+            found.close_time,
+            {pair.key.name: pair.value for pair in found.typed_search_attributes},
+            memo,
+            self._client,
+        )
+
+
+def _tests(value: object) -> list[str]:
+    if isinstance(value, datetime):  # The dev server compares times as text, and never finds equal.
+        return [f">= {_literal(value)}", f"< {_literal(value + timedelta(milliseconds=1))}"]
+    if value is None:
+        return ["IS NULL"]
+    return [f"= {_literal(each)}" for each in (value if isinstance(value, list) else [value])]
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, datetime):
+        value = value.isoformat()
+    if isinstance(value, str):
+        return "'{}'".format(value.replace("\\", "\\\\").replace("'", "\\'"))
+    return str(value).lower()

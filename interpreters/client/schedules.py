@@ -1,0 +1,155 @@
+"""Temporal's schedules, with arguments that go through the codec."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Sequence
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import attrs
+from temporalio import client as sdk
+from temporalio.common import TypedSearchAttributes
+
+from ...dsl import RunNotFound, ServerRefused, UsageError
+from ...dsl.options import Overlap, ScheduleOptions, check_options, require_name, seconds
+from ..kernel import exchanges
+from ..sdk import wire
+from ..sdk.errors import typed_errors
+
+if TYPE_CHECKING:
+    from .client import Client
+
+
+@attrs.frozen
+class ScheduleStatus:
+    """Where a schedule stands. `recent` holds the ids of its last few runs, oldest first."""
+
+    paused: bool
+    note: str | None
+    started: int
+    recent: Sequence[str]
+    upcoming: Sequence[datetime]
+
+
+class Schedule:
+    """A schedule on the server. If there is none, all but `delete` raise `ServerRefused`."""
+
+    def __init__(self, client: Client, id: str) -> None:
+        require_name(id, "a schedule's id")
+        self.id, self._handle = id, client.sdk.get_schedule_handle(id)
+
+    async def trigger(self, *, overlap: Overlap | None = None) -> None:
+        """Start a run now, even if paused. `overlap` overrides the schedule's own."""
+        await self._call(self._handle.trigger(overlap=_overlap(overlap)))
+
+    async def backfill(
+        self, starts: datetime, ends: datetime, *, overlap: Overlap = "buffer_all"
+    ) -> None:
+        """Start the runs that fell due in a span of the past, by default one after another."""
+        check_options("backfill", {"starts": starts, "ends": ends}, ScheduleOptions)
+        span = sdk.ScheduleBackfill(starts, ends, _overlap(overlap))
+        await self._call(self._handle.backfill(span))
+
+    async def pause(self, note: str | None = None) -> None:
+        """Start no more runs until `resume`."""
+        await self._call(self._handle.pause(note=note))
+
+    async def resume(self, note: str | None = None) -> None:
+        """Start runs again."""
+        await self._call(self._handle.unpause(note=note))
+
+    async def delete(self) -> None:
+        """Remove the schedule, if it is there. Its runs go on."""
+        await self._call(self._handle.delete(), needed=False)
+
+    async def status(self) -> ScheduleStatus:
+        """Where the schedule stands."""
+        found = await self._call(self._handle.describe())
+        state, info = found.schedule.state, found.info
+        recent = [each.action.workflow_id for each in info.recent_actions]
+        return ScheduleStatus(
+            state.paused, state.note, info.num_actions, recent, info.next_action_times
+        )
+
+    async def _call(self, request: Awaitable[Any], *, needed: bool = True) -> Any:
+        try:
+            with typed_errors(self.id):
+                return await request
+        except RunNotFound:
+            if needed:
+                raise ServerRefused(f"there is no schedule {self.id!r}") from None
+
+
+async def put(
+    client: Client, id: str, workflow: Any, args: Sequence[Any], options: ScheduleOptions
+) -> Schedule:
+    """Create a schedule, or replace all of it but whether it is paused."""
+    check_options("schedule", options, ScheduleOptions)
+    handle = Schedule(client, id)
+    catch_up = options.get("catch_up")
+    schedule = sdk.Schedule(
+        _action(client, id, workflow, args, options),
+        _times(options),
+        sdk.SchedulePolicy(
+            _overlap(options.get("overlap")) or sdk.ScheduleOverlapPolicy.SKIP,
+            None if catch_up is None else timedelta(seconds=seconds(catch_up)),
+            options.get("pause_on_failure", False),
+        ),
+        sdk.ScheduleState(paused=options.get("paused", False)),
+    )
+
+    def replace(present: sdk.ScheduleUpdateInput) -> sdk.ScheduleUpdate:
+        if "paused" not in options:
+            schedule.state = present.description.schedule.state
+        return sdk.ScheduleUpdate(schedule)
+
+    with typed_errors():
+        try:
+            await client.sdk.create_schedule(id, schedule)
+        except sdk.ScheduleAlreadyRunningError:
+            await client.sdk.get_schedule_handle(id).update(replace)
+    return handle
+
+
+def _action(
+    client: Client, id: str, workflow: Any, args: Sequence[Any], options: ScheduleOptions
+) -> sdk.ScheduleAction:
+    plan = exchanges.plan(client.codec, workflow, args, options)
+    start = plan.under(plan.start.id or id).start
+    if refusal := client.limits.refusal(start):
+        raise refusal
+    keywords = wire.start_options(start, client.task_queue)
+    del keywords["result_type"], keywords["id_reuse_policy"]
+    attributes = keywords.pop("search_attributes") or TypedSearchAttributes.empty
+    return sdk.ScheduleActionStartWorkflow(
+        start.name, typed_search_attributes=attributes, **keywords
+    )
+
+
+def _times(options: Any) -> sdk.ScheduleSpec:
+    for option, needs in (("offset", "every"), ("zone", "cron")):
+        if option in options and needs not in options:
+            raise UsageError(f"schedule({option}=) has a meaning only with {needs}=")
+    if not options.get("every") and not options.get("cron"):
+        raise UsageError("a schedule needs every= or cron=")
+    spans = {
+        name: timedelta(seconds=seconds(options[name]))
+        for name in ("every", "offset", "jitter")
+        if name in options
+    }
+    every, cron = spans.get("every"), options.get("cron", ())
+    return sdk.ScheduleSpec(
+        intervals=[sdk.ScheduleIntervalSpec(every, spans.get("offset"))] if every else [],
+        cron_expressions=[cron] if isinstance(cron, str) else cron,
+        start_at=options.get("starts"),
+        end_at=options.get("ends"),
+        jitter=spans.get("jitter"),
+        time_zone_name=options.get("zone"),
+    )
+
+
+def _overlap(name: Overlap | None) -> sdk.ScheduleOverlapPolicy | None:
+    if name is None:
+        return None
+    check_options("a schedule", {"overlap": name}, ScheduleOptions)
+    return sdk.ScheduleOverlapPolicy[name.upper()]
