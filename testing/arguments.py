@@ -104,6 +104,8 @@ def _parameters(run: Run, old: Step, new: Taken, count: int) -> Sequence[tuple[s
     signature: Signature | None = None
     if old.kind == "Return":
         return [("the result", definition.signature.returns)]
+    if old.kind == "Raise":
+        return [("the failure", str)]
     if old.kind == "Reply" and name in definition.updates:
         return [("the reply", definition.updates[name].reply)]
     if old.kind == "ContinueAsNew":

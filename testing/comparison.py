@@ -49,24 +49,24 @@ def compare(
     taken before the task that recorded it.
     """
     found: list[Difference] = []
-    for number, (old, new) in enumerate(zip(recorded, yielded, strict=False), 1):
+    for index, (old, new) in enumerate(zip(recorded, yielded, strict=False)):
         if timed and new.task < old.task:
             waited = f"nothing until a later event, then {old.step}"
-            return [*found, _other_step(run, number, waited, new)]
+            return [*found, _other_step(run, _name(index, old), waited, new)]
         if old.step != new.step:
             if not old.step.matches(new.step):
-                return [*found, _other_step(run, number, str(old.step), new)]
-            found += _other_values(run, number, old, new)
-    number = min(len(recorded), len(yielded))
-    if number < len(yielded) and yielded[number].task <= settled:
-        found.append(_other_step(run, number + 1, "nothing; the run waited", yielded[number]))
+                return [*found, _other_step(run, _name(index, old), str(old.step), new)]
+            found += _other_values(run, _name(index, old), old, new)
+    index = min(len(recorded), len(yielded))
+    if index < len(yielded) and yielded[index].task <= settled:
+        new = yielded[index]
+        found.append(_other_step(run, _name(index, new), "nothing; the run waited", new))
     elif run.bug is not None:
         found.append(_bug(run, run.bug))
-    elif number < len(recorded):
-        now, place = last_command(run)
-        found.append(
-            Difference("step", f"step {number + 1} differs", str(recorded[number].step), now, place)
-        )
+    elif index < len(recorded):
+        old = recorded[index]
+        problem = f"{_name(index, old)} differs"
+        found.append(Difference("step", problem, str(old.step), *last_command(run)))
     return found
 
 
@@ -78,15 +78,19 @@ def last_command(run: Run) -> tuple[str, Place]:
     return "nothing more", _home(run)
 
 
-def _other_step(run: Run, number: int, recorded: str, new: Taken) -> Difference:
-    return Difference("step", f"step {number} differs", recorded, str(new.step), _place(run, new))
+def _name(index: int, taken: Taken) -> str:
+    return f"step {index + 1}" + f" (event {taken.event})" * bool(taken.event)
 
 
-def _other_values(run: Run, number: int, old: Taken, new: Taken) -> Iterator[Difference]:
+def _other_step(run: Run, name: str, recorded: str, new: Taken) -> Difference:
+    return Difference("step", f"{name} differs", recorded, str(new.step), _place(run, new))
+
+
+def _other_values(run: Run, name: str, old: Taken, new: Taken) -> Iterator[Difference]:
     for decodes, problem in changes(run, old.step, new):
         yield Difference(
             "arguments" if decodes else "decode",
-            f"step {number}: {problem}",
+            f"{name}: {problem}",
             str(old.step),
             str(new.step),
             _place(run, new),

@@ -7,7 +7,7 @@ import random
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 from msgspec import Raw
@@ -22,7 +22,7 @@ from ..interpreters.kernel.events import NOTHING, CancelRequested, Done, Event, 
 from ..interpreters.kernel.limits import Limits
 from ..interpreters.kernel.run import Run, Suspended
 from .comparison import Difference, compare
-from .steps import Step, Taken, StepLog
+from .steps import Step, StepLog, Taken
 from .witness import Witness
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class RecordedRun(_Stored, kw_only=True):
     seed: str
     args: tuple[Raw, ...] = ()
     carried: bytes | None = None
-    tasks: list[_Task]
+    tasks: Annotated[list[_Task], msgspec.Meta(min_length=1)]
 
 
 class Recording(_Stored, kw_only=True):
@@ -151,8 +151,8 @@ def differences(simulated: Simulated) -> list[Difference]:
     given = simulated.definition, simulated.codec, simulated.limits
     for run in recording.runs:
         # Keeping lines takes most of the time, so it is done only to explain a difference.
-        if bare := replay(recording, run, *given, explain=False):
-            found += replay(recording, run, *given) or bare
+        if bare := replay(recording, run, *given, None):
+            found += replay(recording, run, *given, Witness()) or bare
     return found
 
 
@@ -211,48 +211,43 @@ def replay(
     definition: WorkflowDefinition,
     codec: Codec,
     limits: Limits,
-    *,
-    explain: bool = True,
+    witness: Witness | None,
 ) -> list[Difference]:
-    """Give the code one run's events again, and compare what it does."""
-    world = _Playback(recording, run)
-    witness = world.witness
+    """Give the code one run's events again, and compare. Only a `witness` gives lines."""
+    explain = witness is not None
+    witness, log = witness or Witness(), StepLog()
+    world = _Playback(recording, run, witness)
     args = tuple(map(bytes, run.args))
     recorder = witness if explain else None
     kernel = Run(
         definition, args, world, codec=codec, limits=limits, carried=run.carried, recorder=recorder
     )
-    recorded: list[Taken] = []
-    yielded, numbers, settled = witness.log.taken, {}, -1
+    recorded = [Taken(step, at) for at, task in enumerate(run.tasks) for step in task.steps]
+    numbers: dict[int, int] = {}
+    due = settled = 0
     try:
         for position, task in enumerate(run.tasks):
             world.enter(position, task)
-            before = len(recorded)
-            recorded += [Taken(step, position) for step in task.steps]
-            settled += not task.stuck
+            checked, due, settled = due, due + len(task.steps), position - task.stuck
             for event in _events(task, numbers):
                 kernel.push(event)
             while kernel.busy():
                 for number, effect in kernel.advance():
                     if type(effect) is Barrier:
                         kernel.push(Done(number, NOTHING))
-                    numbers[len(yielded) + 1] = number
                     witness.performed(number, effect, position)
-            pairs = zip(recorded[before:], yielded[before:], strict=False)
-            if len(recorded) != len(yielded):
-                # The steps of later tasks say what the run did instead of waiting.
-                later = run.tasks[position + 1 :] if len(recorded) < len(yielded) else ()
-                recorded += [
-                    Taken(step, position + 1) for each in later for step in each.steps[:1]
-                ][:1]
-                break
-            if not all(a.step == b.step or a.step.matches(b.step) for a, b in pairs):
+                for deed in witness.deeds:
+                    numbers[len(log.taken) + 1] = deed.number
+                    deed.add_to(log)
+                witness.deeds.clear()
+            pairs = zip(task.steps, log.taken[checked:], strict=False)
+            if len(log.taken) != due or not all(a == b.step or a.matches(b.step) for a, b in pairs):
                 break
     except Suspended:
         pass
     finally:
         kernel.close()
-    return compare(kernel, recorded, yielded, settled, timed=True)
+    return compare(kernel, recorded, log.taken, settled, timed=True)
 
 
 def _events(task: _Task, numbers: dict[int, int]) -> Iterator[Event]:
@@ -269,18 +264,14 @@ def _events(task: _Task, numbers: dict[int, int]) -> Iterator[Event]:
 class _Playback:
     """Answers the kernel's questions from a recording, as the SDK would from a history."""
 
-    _task: _Task
-
-    def __init__(self, recording: Recording, run: RecordedRun) -> None:
-        self._recording, self._run = recording, run
-        self.witness = Witness()
+    def __init__(self, recording: Recording, run: RecordedRun, witness: Witness) -> None:
+        self._recording, self._run, self._witness = recording, run, witness
         self._random: random.Random | None = None
         self._position = 0
         #: The marks recorded so far, each with whether it must be asked for.
         self._marks: dict[Any, bool] = {}
         self._answers: dict[str, bool] = {}
-        if run.tasks:
-            self._task = run.tasks[0]
+        self._task = run.tasks[0]
 
     def enter(self, position: int, task: _Task) -> None:
         self._position, self._task = position, task
@@ -318,7 +309,7 @@ class _Playback:
         if name not in self._answers:
             self._answers[name] = self._task.stuck or name in self._marks
             if self._marks.get(name):
-                self.witness.claimed(name, self._position)
+                self._witness.claimed(name, self._position)
         return self._answers[name]
 
     def retire(self, name: str) -> None:

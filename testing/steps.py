@@ -75,11 +75,12 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
 
 class Taken(NamedTuple):
-    """A step, the workflow task that took it, and for present code the line that asked for it."""
+    """A step and its workflow task, with the line that asks for it now or its event in history."""
 
     step: Step
     task: int
     line: Line | None = None
+    event: int = 0
 
 
 def brief(data: Raw | bytes) -> str:
@@ -91,6 +92,13 @@ def brief(data: Raw | bytes) -> str:
 def timer(seconds: float) -> Step:
     """The step of a timer."""
     return Step("Sleep", args=(Raw(b"%r" % float(seconds)),))
+
+
+def raising(failure: str | None) -> Step:
+    """The step that closes a run with a failure of this type. To Temporal all types are alike."""
+    if failure == CANCELLED.type:
+        return Step("Raise", failure)
+    return Step("Raise", args=(Raw(msgspec.json.encode(failure)),) if failure else None)
 
 
 def steps_of(effect: Effect) -> tuple[Step, ...]:
@@ -105,7 +113,7 @@ def steps_of(effect: Effect) -> tuple[Step, ...]:
         case effects.Close(outcome=bytes() as result):
             return (Step("Return", args=(Raw(result),)),)
         case effects.Close(outcome=fault) if not isinstance(fault, bytes):
-            return (Step("Raise", CANCELLED.type if fault == CANCELLED else fault.type),)
+            return (raising(fault.type),)
         case effects.Continue():
             return (Step("ContinueAsNew", args=args),)
         case effects.StartRun():
@@ -135,23 +143,44 @@ def _object(fields: dict[str, bytes]) -> Raw:
 
 
 class StepLog:
-    """The steps of one run, in order, as they are made from its effects and its marks."""
+    """The steps of one run, in order."""
 
     def __init__(self) -> None:
         self.taken: list[Taken] = []
         #: For each operation's number, the index of its step.
         self.index: dict[int, int] = {}
+        self._counts: dict[tuple[str, str | None], int] = {}
+        self._ordinals: dict[int, int] = {}
 
     def add(self, number: int, effect: Effect, task: int, line: Line | None = None) -> None:
         """Note an effect."""
         if type(effect) is effects.Abort:
-            aborted = self.taken[self.index[number]] if number in self.index else None
-            if aborted:
-                name = f"step {self.index[number] + 1}, {aborted.step.kind}"
-                self.taken.append(Taken(Step("Abort", name), task, aborted.line))
-        elif steps := steps_of(effect):
+            self.abort(number, task)
+        else:
+            for step in steps_of(effect):
+                self.take(number, Taken(step, task, line))
+
+    def take(self, number: int, taken: Taken) -> None:
+        """Note a step of the operation with this number, or with 0 of none."""
+        if number and number not in self.index:
             self.index[number] = len(self.taken)
-            self.taken += [Taken(step, task, line) for step in steps]
+            key = taken.step.kind, taken.step.name
+            self._ordinals[number] = self._counts[key] = self._counts.get(key, 0) + 1
+        self.taken.append(taken)
+
+    def abort(self, number: int, task: int, event: int = 0) -> None:
+        """Note that an operation was asked to stop."""
+        if number in self.index:
+            self.taken.append(Taken(self.abort_of(number), task, self.of(number).line, event))
+
+    def of(self, number: int) -> Taken:
+        """The step of an operation."""
+        return self.taken[self.index[number]]
+
+    def abort_of(self, number: int) -> Step:
+        """The step that asks an operation to stop."""
+        step = self.of(number).step
+        return Step("Abort", f"{step.kind}({step.name or ''}) #{self._ordinals[number]}")
 
     def mark(self, name: str, task: int, line: Line | None = None) -> None:
         """Note a mark that later code must ask for."""

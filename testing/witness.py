@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
-from ..interpreters.kernel.effects import Abort, Close, Continue, Effect
+from typing import NamedTuple
+
+from ..interpreters.kernel.effects import Close, Continue, Effect
 from ..interpreters.kernel.transcript import Line, Recorder
 from .steps import StepLog
 
 
+class Deed(NamedTuple):
+    """An effect or the name of a mark, with its workflow task and the line that asked for it."""
+
+    number: int
+    what: Effect | str
+    task: int
+    line: Line | None
+
+    def add_to(self, log: StepLog) -> None:
+        """Note its steps."""
+        if isinstance(self.what, str):
+            log.mark(self.what, self.task, self.line)
+        else:
+            log.add(self.number, self.what, self.task, self.line)
+
+
 class Witness(Recorder):
-    """Keeps the steps that the code takes now, each with the line that asked for it."""
+    """Keeps what the code does now, in the order in which a history would have it."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.log = StepLog()
-        #: The task in which each operation was aborted.
-        self.aborted: dict[int, int] = {}
+        self.deeds: list[Deed] = []
         self._lines: dict[int, Line | None] = {}
 
     def issued(self, number: int, effect: Effect, line: Line | None) -> None:
@@ -22,14 +38,13 @@ class Witness(Recorder):
 
     def performed(self, number: int, effect: Effect, task: int) -> None:
         """The kernel has given its driver an effect."""
-        if isinstance(effect, Abort):
-            self.aborted.setdefault(number, task)
         closes = isinstance(effect, Close | Continue)
-        self.log.add(number, effect, task, self._last() if closes else self._lines.get(number))
+        line = self._last() if closes else self._lines.get(number)
+        self.deeds.append(Deed(number, effect, task, line))
 
     def claimed(self, name: str, task: int) -> None:
         """The kernel has asked for a mark that was recorded."""
-        self.log.mark(name, task, self._last())
+        self.deeds.append(Deed(0, name, task, self._last()))
 
     def _last(self) -> Line | None:
         return next((line for line in reversed(self.lines) if line.place), None)

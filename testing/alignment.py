@@ -1,0 +1,83 @@
+"""The kernel's effects as a history would hold them, so that the two can be compared in order."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+
+from ..interpreters.kernel import effects
+from ..interpreters.kernel.run import Run
+from .comparison import Difference, compare
+from .histories import Past
+from .steps import StepLog, Taken
+from .witness import Deed
+
+# These reach history when they end, or when the SDK gets to them, not when they are asked for.
+_FLOATING = ("LocalActivity", "Reply", "Abort")
+
+
+def compare_with_history(run: Run, deeds: Sequence[Deed], past: Past) -> list[Difference]:
+    """How what the code has just done differs from what the history holds."""
+    recorded = past.log.taken
+    # Replay runs together the tasks that a local activity spanned.
+    timed = not any(taken.step.kind == "LocalActivity" for taken in recorded)
+    aborts = {taken.step.name for taken in recorded if taken.step.kind == "Abort"}
+
+    def left_out(taken: Taken) -> bool:
+        """Whether this is an abort that the SDK had no need to send."""
+        name = taken.step.name or ""
+        if taken.step.kind != "Abort" or name in aborts:
+            return False
+        over = name in past.ended and (past.ended[name] < taken.task or not timed)
+        # A Nexus call is asked to stop only once it has started, which it may never do.
+        return over or name.startswith("Nexus(")
+
+    yielded = [taken for taken in _sent(deeds) if not left_out(taken)]
+    started = [taken for taken in yielded if taken.step.kind == "LocalActivity"]
+    if past.busy and len(started) > sum(each.step.kind == "LocalActivity" for each in recorded):
+        yielded = [taken for taken in yielded if taken is not started[-1]]
+        timed = False
+    return compare(run, _floated(recorded, yielded), yielded, past.settled, timed=timed)
+
+
+def _sent(deeds: Sequence[Deed]) -> list[Taken]:
+    """The steps that reach the server. One that is aborted in its own task never does."""
+    aborted = {(d.number, d.task) for d in deeds if isinstance(d.what, effects.Abort)}
+    log, stoppable = StepLog(), set()
+    for deed in deeds:
+        match deed.what:
+            case effects.Abort() if deed.number not in stoppable:
+                continue
+            case effects.WatchRun(child=True):
+                continue
+            case effects.Abort() | effects.CancelRun() | str():
+                pass
+            case _ if (deed.number, deed.task) in aborted:
+                continue
+            case effects.SendMessage() | effects.StartRun(child="awaited" | "detached"):
+                pass
+            case _:
+                stoppable.add(deed.number)
+        deed.add_to(log)
+    return log.taken
+
+
+def _floated(recorded: Sequence[Taken], yielded: Sequence[Taken]) -> list[Taken]:
+    """The recorded steps, with each floating one moved to where the code takes it."""
+
+    def key(taken: Taken) -> tuple[str, str | None]:
+        return taken.step.kind, taken.step.name if taken.step.kind == "Abort" else None
+
+    waiting: dict[tuple[str, str | None], deque[int]] = {}
+    for index, taken in enumerate(recorded):
+        if taken.step.kind in _FLOATING:
+            waiting.setdefault(key(taken), deque()).append(index)
+    moves = {}
+    for position, taken in enumerate(yielded):
+        queue = waiting.get(key(taken))
+        if queue and recorded[queue[0]].step.matches(taken.step):
+            moves[queue.popleft()] = position
+    result = [taken for index, taken in enumerate(recorded) if index not in moves]
+    for index, position in moves.items():
+        result.insert(position, recorded[index]._replace(task=yielded[position].task))
+    return result

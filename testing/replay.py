@@ -1,0 +1,244 @@
+"""The replay check: would this code carry on the runs that other code began?
+
+temporalio is loaded only when there is a history to replay.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Sequence,
+)
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
+
+import attrs
+
+from ..codecs import Codec
+from ..dsl import UsageError
+from ..dsl.options import check_options
+from ..interpreters.kernel.limits import Limits
+from ..interpreters.kernel.registration import register
+from ..interpreters.kernel.spelling import printable
+from ..interpreters.kernel.transcript import Transcript
+from .comparison import Difference
+from .recordings import Recording, replay
+from .sources import Source, fetch, files, load, read, save_histories, sdk_client
+from .witness import Witness
+
+if TYPE_CHECKING:
+    from temporalio.client import WorkflowHistory
+
+    from .replayer import HistoryReplayer
+    from .sources import AnyClient
+
+__all__ = [
+    "Difference",
+    "Source",
+    "Verdict",
+    "check_replay",
+    "check_replay_on_server",
+    "fetch",
+    "load",
+    "report",
+    "save_histories",
+    "verdicts",
+]
+
+Workflows: TypeAlias = Iterable[Callable[..., Any]]
+
+# One change to a loop's body changes the arguments of every pass.
+_SHOWN = 5
+
+
+class ReplayOptions(TypedDict, total=False):
+    """What the worker is given, as far as replay depends on it."""
+
+    codec: Codec | None
+    limits: Limits | None
+    #: The SDK's `DataConverter`, for its payload codec.
+    data_converter: Any
+    interceptors: Sequence[Any]
+    #: For a payload codec that picks its key by namespace.
+    namespace: str
+    #: `False` accepts changed arguments, as Temporal does.
+    arguments: bool
+
+
+@attrs.frozen
+class Verdict:
+    """How one history or recording fared. `transcript` is what the code did with it."""
+
+    source: str
+    workflow: str
+    id: str
+    differences: tuple[Difference, ...]
+    transcript: Transcript = attrs.field(repr=False)
+
+    @property
+    def passed(self) -> bool:
+        """Whether nothing differs."""
+        return not self.differences
+
+    def __str__(self) -> str:
+        name = f"{self.workflow} {self.id} ({self.source})" if self.workflow else self.source
+        shown = [*map(str, self.differences)]
+        if len(shown) > _SHOWN + 1:  # The last is the one that would stop a worker.
+            shown[_SHOWN - 1 : -1] = [f"and {len(shown) - _SHOWN} more"]
+        lines = [f"  {line}" for text in shown for line in text.splitlines()]
+        return "\n".join([printable(name) + (": replays" if self.passed else ":"), *lines])
+
+
+def report(results: Iterable[Verdict]) -> str:
+    """A count, and every failing run."""
+    results = list(results)
+    failed = [str(each) for each in results if not each.passed]
+    runs = f"{len(results)} run{'s' * (len(results) != 1)}"
+    return "\n\n".join(
+        [f"{len(failed)} of {runs} failed to replay", *failed] if failed else [f"{runs} replayed"]
+    )
+
+
+def check_replay(
+    workflows: Workflows, /, *paths: str | os.PathLike[str], **options: Unpack[ReplayOptions]
+) -> list[Verdict]:
+    """Replay history files, recordings and folders of both against `workflows`.
+
+    Raises one `AssertionError` that reports every failing run, or `UsageError` if there is no run.
+    """
+    __tracebackhide__ = True
+    results = verdicts(workflows, map(read, files(*paths)), **options)
+    # The caller may be inside an event loop already.
+    with ThreadPoolExecutor(1) as thread:
+        return _require_passed(thread.submit(asyncio.run, _gathered(results)).result())
+
+
+async def check_replay_on_server(
+    workflows: Workflows,
+    client: AnyClient,
+    query: str,
+    /,
+    *,
+    limit: int | None = None,
+    **options: Unpack[ReplayOptions],
+) -> list[Verdict]:
+    """`check_replay` over the runs that a visibility query finds, with the client's codecs."""
+    __tracebackhide__ = True
+    sdk = sdk_client(client)
+    inherited: ReplayOptions = {
+        "codec": getattr(client, "codec", None),
+        "limits": getattr(client, "limits", None),
+        "data_converter": sdk.data_converter,
+        "namespace": sdk.namespace,
+    }
+    results = await _gathered(
+        verdicts(workflows, fetch(client, query, limit), **(inherited | options))
+    )
+    if not results:
+        raise UsageError(f"the query {query!r} finds no runs in the namespace {sdk.namespace}")
+    return _require_passed(results)
+
+
+async def verdicts(
+    workflows: Workflows,
+    sources: Iterable[Source] | AsyncIterable[Source],
+    /,
+    **options: Unpack[ReplayOptions],
+) -> AsyncGenerator[Verdict, None]:
+    """A verdict for each source, from `load` or `fetch`, as soon as it is ready."""
+    check_options("the replay check", options, ReplayOptions)
+    async with contextlib.AsyncExitStack() as stack:
+        judge = _Judge(workflows, options, stack)
+        async for source in sources if isinstance(sources, AsyncIterable) else _each(sources):
+            yield await judge.verdict(source)
+
+
+async def _each(sources: Iterable[Source]) -> AsyncIterator[Source]:
+    for source in sources:
+        yield source
+
+
+async def _gathered(results: AsyncIterable[Verdict]) -> list[Verdict]:
+    return [each async for each in results]
+
+
+def _require_passed(results: list[Verdict]) -> list[Verdict]:
+    __tracebackhide__ = True
+    if not all(each.passed for each in results):
+        raise AssertionError(report(results))
+    return results
+
+
+class _Judge:
+    """Sends each source to its kind of replay."""
+
+    def __init__(
+        self, workflows: Workflows, options: ReplayOptions, stack: contextlib.AsyncExitStack
+    ) -> None:
+        if callable(workflows):
+            raise UsageError("the replay check takes a list of workflows, such as [checkout]")
+        self._options, self._stack = options, stack
+        self._codec = options.get("codec") or Codec()
+        self._limits = options.get("limits") or Limits()
+        self._workflows = list(workflows)
+        self._definitions = register(self._workflows, self._codec)
+        self._replayer: HistoryReplayer | None = None
+
+    async def verdict(self, source: Source) -> Verdict:
+        content, witness = source.content, Witness()
+        if isinstance(content, Difference):
+            name, id, found = "", "", [content]
+        elif isinstance(content, Recording):
+            name, id = content.workflow, content.id
+            found = self._gone(name) or self._recording(content, witness)
+        else:
+            started = content.events[0].workflow_execution_started_event_attributes
+            name, id = started.workflow_type.name, content.workflow_id
+            found = [] if name.startswith("yieldwork.") else self._gone(name)
+            found = found or await self._history(content, witness)
+        if not self._options.get("arguments", True):
+            found = [each for each in found if each.kind != "arguments"]
+        return Verdict(source.name, name, id, tuple(found), witness.transcript())
+
+    def _gone(self, name: str) -> list[Difference]:
+        if name in self._definitions:
+            return []
+        known = ", ".join(sorted(self._definitions)) or "none"
+        problem = (
+            f"no workflow is named {name} now (given: {known}); "
+            f'list it, or if it was renamed, write @workflow(name="{name}")'
+        )
+        return [Difference("workflow", problem)]
+
+    def _recording(self, recording: Recording, witness: Witness) -> list[Difference]:
+        given = self._definitions[recording.workflow], self._codec, self._limits, witness
+        found = []
+        for count, run in enumerate(recording.runs, 1):
+            prefix = f"run {count} of {len(recording.runs)}, " * (len(recording.runs) > 1)
+            for each in replay(recording, run, *given):
+                found.append(attrs.evolve(each, problem=prefix + each.problem))
+            witness.deeds.clear()
+        return found
+
+    async def _history(self, history: WorkflowHistory, witness: Witness) -> list[Difference]:
+        if self._replayer is None:
+            from .replayer import HistoryReplayer
+
+            options = self._options
+            self._replayer = HistoryReplayer(
+                self._workflows,
+                self._codec,
+                self._limits,
+                options.get("data_converter"),
+                options.get("interceptors", ()),
+                options.get("namespace", "default"),
+            )
+            await self._replayer.start(self._stack)
+        return await self._replayer.differences(history, witness)

@@ -1,0 +1,167 @@
+"""Histories through the SDK's own replayer, which has the last word, while a witness looks on."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from temporalio import worker, workflow
+from temporalio.client import WorkflowHistory
+from temporalio.converter import DataConverter
+from temporalio.runtime import Runtime, TelemetryConfig
+
+from ..codecs import Codec
+from ..interpreters.kernel.effects import Effect
+from ..interpreters.kernel.events import World
+from ..interpreters.kernel.limits import Limits
+from ..interpreters.kernel.run import Run
+from ..interpreters.workflow import Plugin, builtin
+from .alignment import compare_with_history
+from .comparison import Difference, last_command
+from .histories import Past, as_a_worker_sees
+from .witness import Witness
+
+
+class _Watched:
+    """The SDK's answers to the kernel, with a note of each recorded mark that is asked for."""
+
+    def __init__(self, world: World, witness: Witness, marks: set[str | None]) -> None:
+        self._world, self._witness, self._unclaimed = world, witness, marks
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._world, name)
+
+    def mark(self, name: str) -> bool:
+        found = self._world.mark(name)
+        if found and name in self._unclaimed:
+            self._unclaimed.remove(name)
+            self._witness.claimed(name, self._world.history()[0])
+        return found
+
+    def retire(self, name: str) -> None:
+        self._world.retire(name)
+        self.mark(name)  # The SDK remembers its first answer for a name, and does nothing more.
+
+
+class _Case:
+    """The history that is being replayed."""
+
+    run: Run | None = None
+
+    def __init__(self, history: WorkflowHistory, past: Past, witness: Witness) -> None:
+        self.history, self.past, self.witness = history, past, witness
+
+    def watch(self, run: Any) -> None:
+        self.run, advance = run, run.advance
+        steps = (taken.step for taken in self.past.log.taken)
+        run.world = _Watched(
+            run.world, self.witness, {s.name for s in steps if s.kind == "Version"}
+        )
+
+        def watched() -> list[tuple[int, Effect]]:
+            effects: list[tuple[int, Effect]] = advance()
+            for number, effect in effects:
+                self.witness.performed(number, effect, run.world.history()[0])
+            return effects
+
+        run.advance = watched
+
+
+class _Watching(worker.Interceptor):
+    def __init__(self, current: Callable[[], _Case]) -> None:
+        self._current = current
+
+    def workflow_interceptor_class(
+        self, input: worker.WorkflowInterceptorClassInput
+    ) -> type[worker.WorkflowInboundInterceptor]:
+        current = self._current
+
+        class Outbound(worker.WorkflowOutboundInterceptor):
+            def info(self) -> workflow.Info:
+                # The replayer gives the name of a queue of its own, which would look like a change.
+                started = current().history.events[0].workflow_execution_started_event_attributes
+                return dataclasses.replace(self.next.info(), task_queue=started.task_queue.name)
+
+        class Inbound(worker.WorkflowInboundInterceptor):
+            def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
+                self.next.init(Outbound(outbound))
+
+            async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
+                current().watch(workflow.instance().kernel)
+                return await self.next.execute_workflow(input)
+
+        return Inbound
+
+
+@functools.cache
+def _quiet_runtime() -> Runtime:
+    """The SDK's core would print each failure that the check is about to explain."""
+    return Runtime(telemetry=TelemetryConfig(logging=None))
+
+
+class HistoryReplayer:
+    """One SDK replayer for any number of histories, one at a time."""
+
+    _case: _Case
+
+    def __init__(
+        self,
+        workflows: Sequence[Callable[..., Any]],
+        codec: Codec,
+        limits: Limits,
+        converter: DataConverter | None,
+        interceptors: Sequence[worker.Interceptor],
+        namespace: str,
+    ) -> None:
+        self._converter, self._namespace = converter or DataConverter.default, namespace
+        self._interceptors = [*interceptors, _Watching(lambda: self._case)]
+        self._plugin = Plugin(
+            workflows=[*workflows, *builtin.WORKFLOWS],
+            codec=codec,
+            limits=limits,
+            recorder=lambda _: self._case.witness,
+        )
+
+    async def start(self, stack: contextlib.AsyncExitStack) -> None:
+        """Start the replayer, until `stack` closes."""
+        replayer = worker.Replayer(
+            workflows=[],
+            plugins=[self._plugin],
+            interceptors=self._interceptors,
+            data_converter=self._converter,
+            namespace=self._namespace,
+            runtime=_quiet_runtime(),
+            workflow_task_executor=stack.enter_context(ThreadPoolExecutor(1, "replay")),
+        )
+
+        async def histories() -> AsyncIterator[WorkflowHistory]:
+            while True:
+                yield self._case.history
+
+        self._results = await stack.enter_async_context(
+            replayer.workflow_replay_iterator(histories())
+        )
+
+    async def differences(self, history: WorkflowHistory, witness: Witness) -> list[Difference]:
+        """How the code no longer fits a history."""
+        past = Past(history, self._converter, self._namespace)
+        try:
+            await past.read()
+        except Exception as error:
+            return [Difference("unreadable", f"its events cannot be read: {error!r}")]
+        history = as_a_worker_sees(history)
+        if len(history.events) == 1:
+            return []  # It was closed before any code ran.
+        case = self._case = _Case(history, past, witness)
+        failure = (await anext(self._results)).replay_failure
+        if case.run is None:
+            return [Difference("unreadable", f"the SDK cannot start it: {failure}")]
+        found = compare_with_history(case.run, witness.deeds, past)
+        if failure and not any(each.kind != "arguments" for each in found):
+            place = last_command(case.run)[1]
+            found.append(Difference("step", f"the SDK refuses it: {failure}", place=place))
+        return found
