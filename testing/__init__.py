@@ -3,22 +3,47 @@
 It may import anything but `cli`. The simulation loads neither temporalio nor pytest.
 """
 
+from typing import TYPE_CHECKING
+
 from ..interpreters.kernel.limits import Limits
 from ..interpreters.kernel.transcript import Transcript
+from .comparison import Difference
 from .exploration import BudgetSpent, Path, Report, explore
 from .fakes import Fake
 from .faults import Faults, Injection
+from .recordings import Recording
+from .replay import Verdict, check_replay, check_replay_on_server, save_histories, verdicts
 from .simulation import Simulation
+
+if TYPE_CHECKING:
+    from ..interpreters.sdk.server import start_server
+else:
+    # Hidden from type checkers, which would otherwise accept any name from this package.
+    def __getattr__(name: str) -> object:
+        if name != "start_server":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ..interpreters.sdk.server import start_server
+
+        return start_server
+
 
 __all__ = [
     "BudgetSpent",
+    "Difference",
     "Fake",
     "Faults",
     "Injection",
     "Limits",
     "Path",
+    "Recording",
     "Report",
     "Simulation",
     "Transcript",
+    "Verdict",
+    "check_replay",
+    "check_replay_on_server",
     "explore",
+    "save_histories",
+    "start_server",
+    "verdicts",
 ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 
 from ..codecs.faults import CANCELLED, Fault
 from ..dsl import Blocked
@@ -12,6 +11,7 @@ from ..interpreters.kernel.effects import RunActivity
 from ..interpreters.kernel.events import Outcome
 from ..interpreters.kernel.resident import Report, Stop
 from .timeline import TICK, Timeline
+from .work import Work
 
 # An undo retries without limit, so a fake that always fails would keep a test running for ever.
 _MOST_ATTEMPTS = 10_000
@@ -25,14 +25,14 @@ START_TO_CLOSE = _timeout("start to close")
 
 
 class Attempts:
-    """Does what Temporal does with one activity. `work` is given the attempt's number."""
+    """Does what Temporal does with one activity."""
 
     def __init__(
         self,
         timeline: Timeline,
         effect: RunActivity,
         takes: float,
-        work: Callable[[int], Outcome],
+        work: Work,
         report: Report,
         queued: float = 0,
     ) -> None:
@@ -94,7 +94,9 @@ class Attempts:
         if isinstance(outcome, bytes) or not outcome.retryable or self._aborted or not retry:
             return self._end(outcome)
         wait = retry.wait_after(self._attempt, outcome.type)
-        if wait is None:
+        asked, self._work.retry_after = self._work.retry_after, None
+        # The server does not wait out a total timeout that the next attempt could not meet.
+        if wait is None or (wait := asked or wait) > self._time_left():
             return self._end(outcome)
         if self._attempt == _MOST_ATTEMPTS:
             raise Blocked(

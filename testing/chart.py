@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ..interpreters.kernel.frames import Place
@@ -10,11 +13,14 @@ from ..interpreters.kernel.spelling import printable
 CANCELLED = "cancelled"
 
 _LONGEST = 48
+# All but words and plain punctuation. Mermaid takes `direction TB` for a statement even in quotes.
+_SYNTAX = re.compile(r"[^\w ,']|(?<![^\W_])_|_(?![^\W_])|(?<=direction) ")
 _SHAPES = {
     "start": "([{}])",
     "step": "[{}]",
     "wait": "({})",
     "race": "{{{{{}}}}}",
+    "all": "[/{}\\]",
     "undo": "[{}]",
     "completed": "([{}])",
     "failed": "([{}])",
@@ -41,7 +47,7 @@ def _text(text: str) -> str:
     """`text` as a quoted label, in which neither Mermaid, Markdown nor HTML finds any syntax."""
     text = printable(text)
     text = text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
-    return '"' + "".join(c if c.isalnum() or c in " ,'" else f"#{ord(c)};" for c in text) + '"'
+    return '"' + _SYNTAX.sub(lambda found: f"#{ord(found[0])};", text) + '"'
 
 
 class Chart:
@@ -63,14 +69,31 @@ class Chart:
         """The flowchart's source."""
         nodes = list(dict.fromkeys(node for edge in self._edges for node in edge))
         ids = {node: f"n{count}" for count, node in enumerate(nodes)}
-        lines = ["flowchart TD"]
+        namesakes = Counter(node._replace(place=None) for node in nodes)
+        lines = []
         for node in nodes:
-            label = f"undo {node.name}" if node.shape == "undo" else node.name
+            label = _text(self._label(node, namesakes[node._replace(place=None)] > 1))
             style = f":::{node.shape}" * (node.shape in _STYLES)
-            lines.append(f"  {ids[node]}{_SHAPES[node.shape].format(_text(label))}{style}")
+            lines.append(f"{ids[node]}{_SHAPES[node.shape].format(label)}{style}")
         for (tail, head), mishaps in self._edges.items():
-            label = ", ".join(filter(None, mishaps))
-            arrow = "-->" if "" in mishaps else f"-.->|{_text(label)}|"
-            lines.append(f"  {ids[tail]} {arrow} {ids[head]}")
-        lines += [f"  classDef {name} {style}" for name, style in _STYLES.items()]
-        return "\n".join(lines)
+            lines.append(f"{ids[tail]} {_arrow(tail, head, mishaps)} {ids[head]}")
+        used = {node.shape for node in nodes}
+        lines += [f"classDef {name} {style}" for name, style in _STYLES.items() if name in used]
+        return "\n  ".join(["flowchart TD", *lines])
+
+    def _label(self, node: Node, has_namesake: bool) -> str:
+        """A node's name, with its duration or arguments if those were the same on every path."""
+        seen = self._names.get(node, {(node.name, ""): None})
+        names, lines = {name for name, _ in seen}, {line for _, line in seen}
+        label = names.pop() if len(names) == 1 else node.name
+        if has_namesake and len(lines) == 1:
+            _, found, arguments = lines.pop().partition(f"({label.rpartition(' ')[2]}, ")
+            label += f"({arguments}" if found else ""
+        return f"undo {label}" if node.shape == "undo" else label
+
+
+def _arrow(tail: Node, head: Node, mishaps: Collection[str]) -> str:
+    label = ", ".join(sorted(filter(None, mishaps), key=lambda each: each == CANCELLED))
+    unwinding = head.shape in ("undo", "failed") or tail.shape == "undo"
+    line = "-.->" if unwinding or "" not in mishaps else "-->"
+    return f"{line}|{_text(label)}|" if label and line == "-.->" else line

@@ -7,6 +7,7 @@ last, so each plan is tried once, and a fault is found on paths that only earlie
 from __future__ import annotations
 
 import contextlib
+import gc
 import inspect
 import itertools
 import logging
@@ -20,7 +21,9 @@ from ..dsl.options import require_count
 from .chart import Chart
 from .fakes import name_of
 from .faults import KINDS, Faults, Injection, Kind
-from .passes import Pass
+from .passes import Pass, Unreplayable
+
+_YOUNG_OBJECTS = 10_000
 
 
 class Path(NamedTuple):
@@ -91,7 +94,7 @@ def explore(
     if plan is not None:
         search.only(tuple(_listed(plan)))
     else:
-        with _quiet():
+        with _in_bulk():
             search.all(depth, wanted, budget)
     return search.report()
 
@@ -116,17 +119,23 @@ def _failures(given: Mapping[Any, Any]) -> dict[str, list[Failure]]:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Keep thousands of passes out of the log. Their warnings are in the transcripts."""
+def _in_bulk() -> Iterator[None]:
+    """Keep thousands of passes out of the log, since their transcripts have the warnings.
+
+    The collector is also called less often, so that it finds passes dead and does not keep them.
+    """
 
     def drop(_: logging.LogRecord) -> bool:
         return False
 
     log = logging.getLogger("yieldwork")
+    thresholds = gc.get_threshold()
     log.addFilter(drop)
+    gc.set_threshold(thresholds[0] and max(thresholds[0], _YOUNG_OBJECTS))
     try:
         yield
     finally:
+        gc.set_threshold(*thresholds)
         log.removeFilter(drop)
 
 
@@ -162,7 +171,7 @@ class _Search:
             for tried, plan in enumerate(level):
                 if len(self._paths) == budget:
                     raise BudgetSpent(_coverage(budget, size, tried, len(level)), self.report())
-                done = self._pass(plan.keys)
+                done = self._pass(plan.keys, size < depth)
                 if size == 0:
                     _require_same(unharmed, done)
                 elif (met := done.keys(plan.choices)) != plan.met[: len(met)] or (
@@ -170,7 +179,7 @@ class _Search:
                 ):
                     _require_same(unharmed, self._pass(()))
                     raise _unsteady(f"on the way to {list(plan.keys)} it took another course")
-                if isinstance(done.error, Exception):
+                if isinstance(done.error, Exception) and not isinstance(done.error, Unreplayable):
                     _require_same(unharmed, self._pass(()))
                     _require_same(done, self._pass(plan.keys))
                 self._accept(done)
@@ -178,8 +187,10 @@ class _Search:
                     following += _extensions(plan, done, kinds)
             level = following
 
-    def _pass(self, keys: tuple[str, ...]) -> Pass:
-        done = Pass(self._scenario, Faults(keys, self._failures, self._spared, self._chart))
+    def _pass(self, keys: tuple[str, ...], extended: bool = False) -> Pass:
+        __tracebackhide__ = True
+        faults = Faults(keys, self._failures, self._spared, self._chart, extended=extended)
+        done = Pass(self._scenario, faults)
         if inspect.iscoroutine(done.returned) or inspect.isgenerator(done.returned):
             done.returned.close()
             raise UsageError("a scenario is a plain function, with no `async` and no `yield`")

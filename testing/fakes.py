@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 
-from ..codecs.faults import Fault
-from ..dsl import Activity, CodecError, Duration, Operation, Program, Retry, UsageError
-from ..dsl.activities import activity_name
+from ..dsl import Activity, Duration, Operation, Program, Retry, UsageError
+from ..dsl.activities import Method, activity_name
 from ..dsl.options import seconds
-from ..dsl.signatures import Signature
+from ..dsl.signatures import Named, Signature
 from ..dsl.workflows import WorkflowDefinition
-from ..interpreters.kernel.events import Outcome
-from ..interpreters.kernel.serving import Served
 
 # Longer than any simulation, for the timeouts of the activity inside a faked workflow.
 _FOR_EVER = 100 * 365 * 86_400
@@ -38,7 +34,11 @@ class Fake:
 
 
 def name_of(faked: Any) -> str:
-    """The name that a key of `fakes` stands for."""
+    """The name of an activity, workflow or operation, however it is given."""
+    if isinstance(faked, Named):
+        return faked.name
+    if isinstance(faked, Method):
+        return activity_name(faked.fn)
     if isinstance(faked, Operation):
         return f"{faked.service}/{faked.name}"
     if definition := getattr(faked, "__yieldwork_workflow__", None):
@@ -60,64 +60,3 @@ def stand_in(signature: Signature) -> WorkflowDefinition:
     definition = WorkflowDefinition(program, signature.name, None, None, {}, (), None)
     vars(definition)["signature"] = signature
     return definition
-
-
-def call(served: Served, args: Sequence[bytes], *, fake: bool, attempt: int, id: str) -> Outcome:
-    """Call a fake or a real activity. A fault in the test itself is raised, not retried."""
-    name = served.signature.name
-    try:
-        values = served.arguments(args)
-        value = served.fn(*values) if fake else _really(served, values, attempt, id)
-        if inspect.isawaitable(value):
-            value = _finish(value)
-    except AssertionError:
-        raise
-    except Exception as error:
-        if fake and isinstance(error, TypeError) and not _accepts(served.fn, len(args)):
-            raise UsageError(f"the fake of {name} cannot take its {len(args)} arguments") from None
-        return served.fault(error)
-    try:
-        return served.result(value)
-    except Exception as error:
-        if fake and isinstance(error, CodecError):
-            raise UsageError(f"the fake of {name} returned the wrong type: {error}") from None
-        failed: Fault = served.fault(error)
-        return failed
-
-
-def _accepts(fn: Callable[..., Any], count: int) -> bool:
-    try:
-        inspect.signature(fn).bind(*[None] * count)
-    except TypeError:
-        return False
-    return True
-
-
-def _really(served: Served, values: Sequence[Any], attempt: int, id: str) -> Any:
-    """Run a real activity where `temporalio.activity.info()` and `heartbeat()` work."""
-    import dataclasses
-
-    from temporalio.testing import ActivityEnvironment
-
-    environment = ActivityEnvironment()
-    workflow_id, _, activity_id = id.rpartition("/")
-    environment.info = dataclasses.replace(
-        environment.info,
-        activity_type=served.signature.name,
-        activity_id=activity_id,
-        workflow_id=workflow_id,
-        attempt=attempt,
-    )
-    return environment.run(served.fn, *values)
-
-
-def _finish(work: Awaitable[Any]) -> Any:
-    """Await on a loop of its own, in a thread, since the caller may be inside a loop already."""
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    async def wait() -> Any:
-        return await work
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, wait()).result()

@@ -45,17 +45,27 @@ class Faults:
         failures: Mapping[str, Sequence[Failure]],
         spared: Collection[str],
         chart: Chart,
+        *,
+        extended: bool,
     ) -> None:
         self.injected: list[Injection] = []
         self.plan, self.failures, self.spared, self.chart = plan, failures, spared, chart
         self.runs: list[Simulated] = []
+        #: What ends each simulation of the pass, and the first error that came out of one.
+        self.closers: list[Callable[[], object]] = []
+        self.error: BaseException | None = None
         self.choices: list[Choice] = []
         #: How many choices had been met when the last fault struck.
         self.decided = 0
+        self._extended = extended
         self._counts: dict[str, int] = {}
 
     def __repr__(self) -> str:
         return f"<Faults {list(self.plan)}>"
+
+    def spent(self) -> bool:
+        """Whether the whole plan has struck, and no longer one will be made from this pass."""
+        return not self._extended and len(self.injected) == len(self.plan)
 
     def site(self, name: str) -> str:
         """`name` for the first step of that name in the pass, then `name#2` and so on."""

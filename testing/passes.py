@@ -9,6 +9,7 @@ from ..codecs.faults import Fault
 from ..dsl import Blocked, RunNotFound, UndoFailed
 from ..interpreters.kernel.spelling import printable
 from .faults import Faults
+from .recordings import differences
 from .simulated import Simulated
 from .trail import Trail
 
@@ -17,10 +18,15 @@ _MOST_RUNS_SHOWN = 10
 _NOT_FAILURES = ("Skipped", "XFailed", "Exit")
 
 
+class Unreplayable(AssertionError):
+    """A run does something else when it is given the same events again."""
+
+
 class Pass:
     """Calls the scenario. `error` is then what it raised, or a bug or replay fault that it hid."""
 
     def __init__(self, scenario: Callable[[Faults], object], faults: Faults) -> None:
+        __tracebackhide__ = True
         self.faults = faults
         self.error: BaseException | None = None
         self.returned: object = None
@@ -32,9 +38,12 @@ class Pass:
                 for run, (_, ending) in zip(faults.runs, self.endings, strict=True):
                     if isinstance(run.recorder, Trail):
                         run.recorder.finish(run.run, ending)
-                    run.run.close()
+                for close in faults.closers:
+                    close()
+            if faults.error:
+                raise faults.error
             for run in faults.runs:
-                _require_sound(run)
+                _require_replay(run)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:
@@ -83,10 +92,10 @@ class Pass:
 
 
 def _ending(run: Simulated) -> str:
-    failed = run.state == "failed" and isinstance(run.outcome, Fault)
+    failed = run.state == "failed"
     return run.outcome.type if failed and isinstance(run.outcome, Fault) else run.state
 
 
-def _require_sound(run: Simulated) -> None:
-    if run.run.bug is not None:
-        raise run.run.bug
+def _require_replay(run: Simulated) -> None:
+    if found := differences(run):
+        raise Unreplayable(f"{run.start.id} does not replay:\n" + "\n".join(map(str, found)))

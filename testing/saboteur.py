@@ -57,11 +57,6 @@ class Saboteur:
         #: By run id and number, how each batched call that has been met is to end.
         self._calls: dict[tuple[str, int], Fault | None] = {}
 
-    @property
-    def struck(self) -> bool:
-        """Whether any fault has been injected yet."""
-        return bool(self._faults.injected)
-
     # What the server reports.
 
     def started(self, run: Simulated, caller: Simulated | None, cause: Effect | None) -> None:
@@ -79,7 +74,7 @@ class Saboteur:
         for delay in list(self._delays):
             if (isinstance(delay, _LateMail) and not self._aim(delay)) or delay.over():
                 self._release(delay)
-        if not stepped and run.outcome is None and not self._server.stands_in(run):
+        if not (stepped or self._faults.spent() or self._server.stands_in(run)):
             self._offer_cancel_of_wait(run)
 
     def idle(self) -> bool:
@@ -96,10 +91,13 @@ class Saboteur:
     ) -> Trouble:
         """What is to go wrong with an activity, or with a batch as a whole."""
         self._stepped = True
+        spent = self._faults.spent()
+        if spent and not self._delays:
+            return Trouble()
         scope = _scope_of(run, effect)
         branches = self._branches(run, scope)
         trouble = Trouble(keep=functools.partial(self._keep, branches) if branches else None)
-        if batch and all(each.attempt > 1 for each in batch):
+        if spent or (batch and all(each.attempt > 1 for each in batch)):
             return trouble
         site = self._faults.site(f"{name}.batch" if batch else name)
         step = f"the undo {site}" if scope and scope.undoing else site
@@ -132,7 +130,7 @@ class Saboteur:
         return trouble
 
     def call_fault(
-        self, run: Simulated, name: str, call: Packed, settings: Settings
+        self, run: Simulated, name: str, settings: Settings, call: Packed
     ) -> Fault | None:
         """What one call of a batch is to end with, in place of running."""
         key = run.run_id, call.number
@@ -189,7 +187,7 @@ class Saboteur:
         self._server.timeline.later(0, cancel)
 
     def _offer_cancel_of_wait(self, run: Simulated) -> None:
-        if not (target := self._cancellable(run)):
+        if run.outcome is not None or not (target := self._cancellable(run)):
             return
         commands = (scope.waits_for for scope in run.run.scopes if not scope.closing)
         if name := next(filter(None, map(title, filter(None, commands))), None):

@@ -26,19 +26,22 @@ from ..dsl.workflows import WorkflowDefinition
 from ..interpreters.kernel import effects
 from ..interpreters.kernel.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
 from ..interpreters.kernel.events import NOTHING, Outcome
-from ..interpreters.kernel.exchanges import plan_operation
+from ..interpreters.kernel.exchanges import check_operation, plan_operation
 from ..interpreters.kernel.limits import Limits
 from ..interpreters.kernel.registration import register
 from ..interpreters.kernel.resident import Report, Stop
 from ..interpreters.kernel.serving import BATCH, Batch, Served, serve
+from ..interpreters.kernel.transcript import Recorder
 from . import fakes
 from .attempts import Attempts
 from .fakes import Fake
 from .faults import Faults
 from .saboteur import Saboteur
 from .simulated import Simulated
+from .spinning import spin_detector
 from .timeline import Timeline
 from .troubles import TroubledAttempts
+from .work import Work
 
 
 class Server:
@@ -67,6 +70,8 @@ class Server:
         }
         self._known = [*activities, *filter(callable, faked)]
         self._activities = serve(activities, codec, limits)
+        for operation, workflow in operations.items():
+            check_operation(operation, workflow)
         self._operations = {fakes.name_of(key): each for key, each in operations.items()}
         self._workflows: dict[str, WorkflowDefinition] = {}
         self._calls = 0
@@ -139,9 +144,10 @@ class Server:
                 run = Simulated(self, self._workflow(effect.name, caller), effect, parent)
                 self.runs[effect.id] = run
                 if self.saboteur:
-                    self.saboteur.started(
-                        run, caller, effect if effect.child == "awaited" else call
-                    )
+                    cause = effect if effect.child == "awaited" else call
+                    self.saboteur.started(run, caller, cause)
+                else:
+                    run.recorder = Recorder(spin_detector(run))
                 run.begin()
         if not allowed or run is None:
             return report(self._fault(AlreadyStarted(effect.id)))
@@ -185,25 +191,15 @@ class Server:
                 f"Simulation(fakes={{{name}: ...}}), or activities=[{name}] to run it for real"
             )
         self._calls += 1
-        call = functools.partial(fakes.call, served, fake=fake is not None)
-        id = f"{caller.start.id}/{effect.settings.id or self._calls}"
-
-        def work(attempt: int) -> Outcome:
-            if not batched:
-                return call(effect.args, attempt=attempt, id=id)
-            batch = Batch(effect.args[0], self.limits)
-            for index, each in enumerate(batch.calls):
-                if batch.room():
-                    own = f"{caller.start.id}/call-{each.number}"
-                    fault = saboteur and saboteur.call_fault(caller, name, each, effect.settings)
-                    count = each.attempt + attempt - 1
-                    batch.add(index, fault or call(each.payloads(), attempt=count, id=own))
-            return batch.result()
-
+        id = effect.settings.id or str(self._calls)
+        work = Work(served, effect, caller, id, fake=fake is not None)
         takes, saboteur = seconds(fake.takes) if fake else 0, self.saboteur
         if not saboteur:
             return Attempts(self.timeline, effect, takes, work, report).abort
-        calls = Batch(effect.args[0], self.limits).calls if batched else None
+        calls = None
+        if batched:
+            calls = Batch(effect.args[0], self.limits).calls
+            work.intercept = functools.partial(saboteur.call_fault, caller, name, effect.settings)
         trouble = saboteur.trouble(caller, effect, name, calls)
         return TroubledAttempts(self.timeline, effect, takes, work, report, trouble).abort
 

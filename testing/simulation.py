@@ -16,12 +16,15 @@ from ..dsl.workflows import workflow_definition
 from ..interpreters.kernel import exchanges
 from ..interpreters.kernel.events import Outcome
 from ..interpreters.kernel.exchanges import Exchange
+from ..interpreters.kernel.frames import own_frames
 from ..interpreters.kernel.handles import BlockingHandle, Dealings
 from ..interpreters.kernel.limits import Limits
 from ..interpreters.kernel.transcript import Transcript, describe_waits
 from .fakes import Fake
 from .faults import Faults
+from .recordings import Recording, record
 from .server import Server
+from .simulated import Simulated
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -74,7 +77,10 @@ class Simulation:
         )
         self._server.add(workflows)
         # Left to the collector, a suspended generator would run its `finally` at some later time.
-        weakref.finalize(self, _close, self._server)
+        close = weakref.finalize(self, _close, self._server)
+        self._faults = faults
+        if faults:
+            faults.closers.append(close)
 
     @property
     def now(self) -> datetime:
@@ -119,30 +125,38 @@ class Simulation:
 
         What it sends reaches a run in one batch with whatever else falls due at that moment.
         """
-        saboteur = self._server.saboteur
+        faults = self._faults
 
         def act() -> None:
             try:
                 action()
             except RunNotFound:
                 # A fault has closed the run early, and the scenario is not there to catch this.
-                if not (saboteur and saboteur.struck):
+                if not (faults and faults.injected):
                     raise
 
         if seconds(duration) < 0:
             raise UsageError("the clock cannot go back")
         self._server.timeline.later(seconds(duration), act)
 
+    def record(self, run: BlockingHandle[Any]) -> Recording:
+        """What a run has been given and done so far, for `check_replay` to try on later code."""
+        return record(self._find(run.id))
+
+    def _find(self, id: str) -> Simulated:
+        if id not in self._server.runs:
+            raise RunNotFound(id)
+        return self._server.runs[id]
+
     def _handle(self, id: str, returns: Any, reply: Any) -> BlockingHandle[Any]:
         def transcript() -> Transcript:
-            if id not in self._server.runs:
-                raise RunNotFound(id)
-            return self._server.runs[id].recorder.transcript()
+            return self._find(id).recorder.transcript()
 
         dealings = Dealings(self._server.codec, id, returns)
         return BlockingHandle(dealings, self._conduct, transcript, reply)
 
     def _conduct(self, exchange: Exchange[T]) -> T:
+        __tracebackhide__ = True
         server = self._server
         checked = exchanges.outside(exchange, server.limits)
         outcomes: list[Outcome] = []
@@ -188,6 +202,15 @@ class Simulation:
                     raise Blocked(
                         f"no end after {rounds:,} steps; the runs are at:\n{self._waits()}"
                     )
+        except BaseException as error:
+            if isinstance(error, UsageError) or any(
+                r.run.bug is error for r in server.runs.values()
+            ):
+                own_frames(error)
+            # A scenario that catches broadly must not hide a bug from `explore`.
+            if self._faults and not isinstance(error, Blocked):
+                self._faults.error = self._faults.error or error
+            raise
         finally:
             server.running = False
 

@@ -10,11 +10,13 @@ from ..dsl.options import seconds
 from ..interpreters.kernel.commands.continuing import Continuing
 from ..interpreters.kernel.run import Run
 from ..interpreters.kernel.scope import Scope, Steps
-from ..interpreters.kernel.spelling import show, span
+from ..interpreters.kernel.spelling import span
 from ..interpreters.kernel.table import TABLE
 from ..interpreters.kernel.transcript import Recorder
 from .chart import CANCELLED, Chart, Node
 from .contests import awaited_message, branches_around
+from .fakes import name_of
+from .spinning import spin_detector
 
 if TYPE_CHECKING:
     from .simulated import Simulated
@@ -28,7 +30,7 @@ def title(command: Command[Any]) -> str | None:
     """A few words for a command that does something outside its run, or waits for that."""
     match command:
         case dsl.Activity():
-            return show(command.fn)
+            return name_of(command.fn)
         case dsl.Signal():
             return f"Signal {command.channel.name}"
         case dsl.Sleep():
@@ -38,7 +40,7 @@ def title(command: Command[Any]) -> str | None:
         case dsl.Receive() | dsl.Serve() | dsl.Ask():
             return f"{type(command).__name__} {command.update.name}"
         case dsl.Child() | dsl.Start():
-            return f"{type(command).__name__} {show(command.workflow)}"
+            return f"{type(command).__name__} {name_of(command.workflow)}"
         case dsl.Nexus():
             return f"Nexus {command.operation.name}"
         case dsl.Until() | dsl.Join() | dsl.Terminate() | dsl.ContinueAsNew():
@@ -65,7 +67,7 @@ class Trail(Recorder):
     """Keeps a run's transcript, and adds its steps to `chart` if there is one."""
 
     def __init__(self, simulated: Simulated, chart: Chart | None) -> None:
-        super().__init__()
+        super().__init__(spin_detector(simulated))
         #: The channels and updates that the run has waited for, and whether ever in a race.
         self.listened: dict[str, bool] = {}
         self._chart, self._workflow = chart, simulated.definition.name
@@ -90,6 +92,8 @@ class Trail(Recorder):
             shape, name = "race", "Race"
         elif isinstance(command, Timeout):
             shape, name = "race", f"Timeout {span(seconds(command.duration))}"
+        elif isinstance(command, dsl.All):
+            shape, name = "all", "All"
         elif name := title(command):
             shape = "undo" if scope.undoing else "wait" if isinstance(command, _WAITS) else "step"
         else:

@@ -9,10 +9,10 @@ import attrs
 
 from ..codecs.faults import Fault
 from ..interpreters.kernel.effects import Retries, RunActivity, Settings
-from ..interpreters.kernel.events import Outcome
 from ..interpreters.kernel.resident import Report
 from .attempts import START_TO_CLOSE, Attempts
 from .timeline import TICK, Timeline
+from .work import Work
 
 BROKEN = Fault("InjectedFault", "explore made this attempt fail", retryable=True)
 
@@ -47,7 +47,7 @@ class TroubledAttempts(Attempts):
         timeline: Timeline,
         effect: RunActivity,
         takes: float,
-        work: Callable[[int], Outcome],
+        work: Work,
         report: Report,
         trouble: Trouble,
     ) -> None:

@@ -1,0 +1,124 @@
+"""Calling the function behind one simulated activity, be it a fake or the real one."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from ..codecs.faults import Fault
+from ..dsl import CodecError, UsageError
+from ..interpreters.kernel.effects import RunActivity
+from ..interpreters.kernel.events import Outcome
+from ..interpreters.kernel.serving import Batch, Packed, Served
+
+if TYPE_CHECKING:
+    from .simulated import Simulated
+
+
+class Work:
+    """What a worker does for each attempt. A fault in the test itself is raised, not retried."""
+
+    #: The wait that the last attempt's error asked for, in place of the retry policy's.
+    retry_after: float | None = None
+    #: For a call of a batch: what it is to end with in place of running, if anything.
+    intercept: Callable[[Packed], Fault | None] | None = None
+    _details: Sequence[Any] = ()
+
+    def __init__(
+        self, served: Served, effect: RunActivity, caller: Simulated, id: str, *, fake: bool
+    ) -> None:
+        self._served, self._effect, self._caller = served, effect, caller
+        self._id, self._fake, self._run_id = id, fake, caller.run_id
+        self.batched = effect.name != served.signature.name
+
+    def __call__(self, attempt: int) -> Outcome:
+        if not self.batched:
+            return self._call(self._effect.args, attempt, self._id)
+        batch = Batch(self._effect.args[0], self._served.limits)
+        for index, each in enumerate(batch.calls):
+            if batch.room():
+                fault = self.intercept(each) if self.intercept else None
+                count, id = each.attempt + attempt - 1, f"call-{each.number}"
+                batch.add(index, fault or self._call(each.payloads(), count, id))
+        return batch.result()
+
+    def _call(self, args: Sequence[bytes], attempt: int, id: str) -> Outcome:
+        served, fake = self._served, self._fake
+        name = served.signature.name
+        try:
+            values = served.arguments(args)
+            value = served.fn(*values) if fake else self._really(values, attempt, id)
+            if inspect.isawaitable(value):
+                value = _finish(value)
+        except (AssertionError, UsageError):
+            raise
+        except Exception as error:
+            if fake and isinstance(error, TypeError) and not _accepts(served.fn, len(args)):
+                count = f"{len(args)} argument{'s' * (len(args) != 1)}"
+                raise UsageError(f"the fake of {name} cannot take its {count}") from None
+            delay = getattr(error, "next_retry_delay", None)
+            self.retry_after = delay.total_seconds() if delay else None
+            return served.fault(error)
+        try:
+            return served.result(value)
+        except Exception as error:
+            if fake and isinstance(error, CodecError):
+                raise UsageError(f"the fake of {name} returned the wrong type: {error}") from None
+            return served.fault(error)
+
+    def _really(self, values: Sequence[Any], attempt: int, id: str) -> Any:
+        """Run a real activity where `temporalio.activity.info()` and `heartbeat()` work."""
+        from temporalio.testing import ActivityEnvironment
+
+        def beat(*details: Any) -> None:
+            self._details = details
+
+        settings, start = self._effect.settings, self._caller.start
+        environment = ActivityEnvironment()
+        environment.on_heartbeat = beat
+        environment.info = dataclasses.replace(
+            environment.info,
+            activity_type=self._served.signature.name,
+            activity_id=id,
+            attempt=attempt,
+            heartbeat_details=self._details,
+            heartbeat_timeout=_duration(settings.heartbeat),
+            is_local=settings.local,
+            schedule_to_close_timeout=_duration(settings.total_timeout),
+            start_to_close_timeout=_duration(settings.timeout),
+            started_time=self._caller.now(),
+            task_queue=settings.task_queue or start.settings.task_queue or "default",
+            workflow_id=start.id,
+            workflow_run_id=self._run_id,
+            workflow_type=start.name,
+        )
+        return environment.run(self._served.fn, *values)
+
+
+def _duration(seconds: float | None) -> timedelta | None:
+    return timedelta(seconds=seconds) if seconds else None
+
+
+def _accepts(fn: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(fn).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # A built-in with no signature to read.
+        pass
+    return True
+
+
+def _finish(work: Awaitable[Any]) -> Any:
+    """Await on a loop of its own, in a thread, since the caller may be inside a loop already."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    async def wait() -> Any:
+        return await work
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, wait()).result()
