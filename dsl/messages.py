@@ -41,6 +41,11 @@ def _declared(*kinds: type) -> Callable[[Any, Any, Any], None]:
     return check
 
 
+def _a_key(command: object, _: object, key: str | None) -> None:
+    if key is not None:
+        require_name(key, f"{type(command).__name__}(key=)")
+
+
 def run_id(address: Address) -> str:
     """The id in `address`."""
     found = getattr(address, "id", address)
@@ -112,7 +117,7 @@ class Send(Command[None]):
     channel: Channel[Any] = attrs.field(validator=_declared(Channel))
     value: Any
     to: str = attrs.field(kw_only=True)
-    key: str | None = attrs.field(default=None, kw_only=True)
+    key: str | None = attrs.field(default=None, kw_only=True, validator=_a_key)
 
     @overload
     def __init__(self, channel: Channel[None], *, to: Address, key: str | None = None) -> None: ...
@@ -152,8 +157,8 @@ class Reply(Command[None]):
 class Serve(Command[NoReturn]):
     """Run `handler` for each request, in a scope of its own, at most `limit` at once. Spawn it.
 
-    The handler's result is the reply, and commits its work; its `Failure` is the reply after its
-    undos have run.
+    The handler is a program, or a function that answers a command or a value. Its result is the
+    reply, and commits its work; its `Failure` is the reply after its undos have run.
     """
 
     update: Update[Any, Any] = attrs.field(validator=_declared(Update))
@@ -163,7 +168,7 @@ class Serve(Command[NoReturn]):
     def __init__(
         self,
         update: Update[A, R],
-        handler: Callable[[A], Program[R]] | Callable[[A], R],
+        handler: Callable[[A], Program[R]] | Callable[[A], Command[R]] | Callable[[A], R],
         *,
         limit: int | None = None,
     ) -> None:
@@ -181,7 +186,7 @@ class Ask(Command[T_co]):
     update: Update[Any, Any] = attrs.field(validator=_declared(Update))
     value: Any
     to: str = attrs.field(kw_only=True)
-    key: str | None = attrs.field(default=None, kw_only=True)
+    key: str | None = attrs.field(default=None, kw_only=True, validator=_a_key)
     grace: float = attrs.field(default=300.0, kw_only=True)
 
     @overload

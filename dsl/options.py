@@ -207,3 +207,5 @@ def check_options(holder: str, options: Mapping[str, Any], schema: Any) -> None:
         _CHECKS[name](value, f"{holder}({name}=)")
     if "signal" in options and "update" in options:
         raise UsageError(f"{holder} can carry a signal or an update, not both")
+    if "update" in options and options.get("delay"):
+        raise UsageError(f"{holder} cannot both carry an update and have a delay")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Literal, NoReturn, TypeVar, TypeVarTuple, Unpack
 
@@ -168,6 +169,9 @@ class ContinueAsNew(Command[NoReturn]):
 
     Unread messages and published state go along. With undos pending, `undos` must say whether
     the next run takes them over (`"carry"`) or the work stands (`"commit"`).
+
+    `Serve` first finishes the requests that it has begun. If its handlers wait, and change what the
+    arguments are made of, write `ContinueAsNew(lambda: (state,))` to take them after that.
     """
 
     args: tuple[Any, ...]
@@ -177,3 +181,8 @@ class ContinueAsNew(Command[NoReturn]):
         if undos not in (None, "carry", "commit"):
             raise UsageError(f"ContinueAsNew(undos=) is 'carry' or 'commit', not {undos!r}")
         self.__attrs_init__(args, undos=undos)
+
+    @property
+    def late(self) -> Callable[[], object] | None:
+        """The function that gives the arguments, if it was written with one."""
+        return self.args[0] if len(self.args) == 1 and inspect.isroutine(self.args[0]) else None

@@ -115,7 +115,10 @@ class Barrier(Effect, frozen=True):
 
 
 class RunEffect(Effect, frozen=True):
-    """An operation on the run with this id. One that is unknown fails with `RunNotFound`."""
+    """An operation on the run with this id. One that is unknown fails with `RunNotFound`.
+
+    These are stored, as requests to the built-in activity: no class or field may be renamed.
+    """
 
     window: ClassVar[Window] = "activity"
 
@@ -264,3 +267,6 @@ class Continue(Notice, frozen=True):
 
     args: tuple[bytes, ...]
     carried: bytes | None
+
+    def size(self) -> int:
+        return sum(map(len, self.args)) + len(self.carried or b"")

@@ -269,8 +269,7 @@ def plan_operation(codec: Codec, workflow: Any, input: bytes, id: str) -> Plan:
 def starting(codec: Codec, plan: Plan) -> Exchange[tuple[bool, Any]]:
     """Start a run or attach to it. Answers whether the start went through, and any reply."""
     start, message = plan.start, plan.start.message
-    outcome = yield start
-    if _failed(outcome, AlreadyStarted):
+    while _failed(outcome := (yield start), AlreadyStarted):
         standing = yield from _standing(codec, start.id)
         running = standing.state in ("running", "stuck")
         policy = plan.if_running if running else plan.if_closed
@@ -278,11 +277,12 @@ def starting(codec: Codec, plan: Plan) -> Exchange[tuple[bool, Any]]:
             raise AlreadyStarted(start.id)
         if policy == "terminate":
             yield from stopping(codec, TerminateRun(start.id))
-            outcome = yield replace(start, rerun="always")
-        elif message:
-            raise RunNotFound(start.id)
-        else:
+            start = replace(start, rerun="always")
+        elif policy == "attach" or (policy == "rerun_if_failed" and standing.state == "completed"):
+            if message:
+                raise RunNotFound(start.id)
             return False, None
+        # Otherwise it has closed since the start was refused, and may now run again.
     if isinstance(message, AskUpdate) and _failed(outcome, Continued):
         return True, (yield from asking(codec, message, plan.reply))
     return True, settle(codec, outcome, message and plan.reply, f"start of {start.name}")

@@ -23,6 +23,7 @@ from ...dsl import (
 )
 from ...dsl.failures import Continued
 from ..determinism import guarded
+from .carried import Key
 from .effects import Answer
 from .events import Message, Outcome
 from .scope import Bug, Scope, Steps
@@ -58,7 +59,7 @@ class Mailbox:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._count = 0
+        self.arrived = 0
         self._letters: dict[_Slot, deque[Letter]] = {}
         self._waiters: dict[_Slot, OrderedDict[Scope, Source]] = {}
         #: The slots that may have both a letter and a waiter.
@@ -66,7 +67,11 @@ class Mailbox:
         #: Requests that have been taken and not answered.
         self.requests: dict[Request[Any, Any], Letter] = {}
         #: Senders' keys so far, oldest first, each with its update's letter or outcome.
-        self.keys: dict[str, Letter | Outcome | None] = {}
+        self.keys: dict[Key, Letter | Outcome | None] = {}
+        #: How many requests the handlers of `Serve` have carried out.
+        self.served = 0
+        #: How many unread signals there were when they last proved too large to carry.
+        self.overflow = 0
         self.states: dict[str, bytes] = {}
         self.queries: dict[str, tuple[Query[Any, Any], Callable[[Any], Any]]] = {}
         self.checks: dict[str, Callable[[Any], Any]] = {}
@@ -82,7 +87,7 @@ class Mailbox:
                 known = ", ".join(definition.updates) or "none"
                 raise NotHandled(f"{definition.name} has no update {name!r}; it accepts: {known}")
             value = decode_message(codec, args, update.request, f"update {name}")
-            if key is None or f"update:{name}:{key}" not in self.keys:
+            if key is None or Key(True, name, key) not in self.keys:
                 for check in filter(None, (update.validate, self.checks.get(name))):
                     guarded(check, value)
         except (Exception, NonDeterminism) as error:
@@ -114,20 +119,25 @@ class Mailbox:
         """The names of the channels that the run has waited on."""
         return [name for is_update, name in self._waiters if not is_update]
 
+    def answered(self, name: str, key: str | None) -> Outcome | None:
+        """The answer that the update with this key got, if it has had one."""
+        earlier = None if key is None else self.keys.get(Key(True, name, key))
+        return None if isinstance(earlier, Letter) else earlier
+
     # What the kernel calls.
 
     def accept(self, message: Message) -> None:
         """Buffer a message, unless its sender's key has been seen."""
         key = _key(message)
-        if key in self.keys:
+        if key is not None and key in self.keys:
             earlier = self.keys[key]
             if isinstance(earlier, Letter):
                 earlier.callers.append(message.caller)
             elif earlier is not None:
                 self._run.notify(Answer(message.caller, earlier))
             return
-        self._count += 1
-        letter = Letter(self._count, message)
+        self.arrived += 1
+        letter = Letter(self.arrived, message)
         if key is not None:
             self.keys[key] = letter if message.caller is not None else None
         self._letters.setdefault(letter.slot, deque()).append(letter)
@@ -219,6 +229,16 @@ class Mailbox:
         found = [each for slot, queue in self._letters.items() if not slot[0] for each in queue]
         return [letter.message for letter in sorted(found, key=lambda each: each.number)]
 
+    def backlog(self) -> int:
+        """How many signals nothing has taken."""
+        return sum(len(queue) for (is_update, _), queue in self._letters.items() if not is_update)
+
+    def overflowing(self) -> bool:
+        """Whether the run should read on, because continuing as new would only restart it again."""
+        if self.overflow and self.backlog() <= self.overflow // 2:
+            self.overflow = 0
+        return bool(self.overflow)
+
     def abandon_requests(self) -> None:
         """Tell the callers of requests that were taken that no answer will come."""
         requests, self.requests = self.requests, {}
@@ -274,6 +294,7 @@ class Mailbox:
         return True
 
 
-def _key(message: Message) -> str | None:
-    kind = "signal" if message.caller is None else "update"
-    return None if message.key is None else f"{kind}:{message.name}:{message.key}"
+def _key(message: Message) -> Key | None:
+    if message.key is None:
+        return None
+    return Key(message.caller is not None, message.name, message.key)

@@ -149,6 +149,10 @@ class Resident(abc.ABC):
                 return report(msgspec.json.encode(standing))
             case effects.ReadValue():
                 return report(self.run.mailbox.query(effect.name, effect.args))
+            case effects.AskUpdate() if answer := self.run.mailbox.answered(
+                effect.name, effect.key
+            ):
+                return report(answer)
             case _ if closed:
                 return report(self._fault(RunNotFound(effect.id)))
             case effects.AskUpdate():
@@ -186,8 +190,9 @@ class Resident(abc.ABC):
                 self._leave()
                 self.attempt = 1
                 self._next_run(effect.args, effect.carried, None)
-            case effects.Close(outcome=Fault() as fault) if fault == CANCELLED and self._cancelled:
-                self._end("cancelled", self._fault(RunCancelled(self.start.id)))
+            case effects.Close(outcome=Fault() as fault) if fault == CANCELLED:
+                state = "cancelled" if self._cancelled else "failed"
+                self._end(state, self._fault(RunCancelled(self.start.id)))
             case effects.Close(outcome=Fault() as fault):
                 if not (fault.retryable and self._retry(fault.type)):
                     self._end("failed", fault)

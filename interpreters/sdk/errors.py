@@ -37,6 +37,8 @@ _PASSING = {
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.UNKNOWN,
 }
+# The server calls these failed preconditions, but they pass when a worker or a fix arrives.
+_NOT_READY = ("Workflow Task in failed state", "no poller seen")
 
 
 class _Envelope(msgspec.Struct):
@@ -114,7 +116,8 @@ def run_fault(error: BaseException, id: str) -> Fault:
     ):
         if isinstance(error.__cause__, closing):
             return own(failure(id))
-    return fault_of(error)
+    fault = fault_of(error)  # A run can also fail because something inside it was cancelled.
+    return own(RunCancelled(id)) if fault == CANCELLED else fault
 
 
 def nexus_fault(error: BaseException) -> Fault:
@@ -139,7 +142,7 @@ def external_fault(error: BaseException, id: str) -> Fault:
 
 def rpc_failure(error: RPCError, id: str | None = None) -> Failure:
     """An error from the server as one of a few typed ones. `id` is the run that was addressed."""
-    if error.status in _PASSING:
+    if error.status in _PASSING or any(each in error.message for each in _NOT_READY):
         return ServerUnavailable(error.message)
     missing = error.status == RPCStatusCode.NOT_FOUND and not error.message.startswith("Namespace")
     return RunNotFound(id) if missing and id else ServerRefused(error.message)

@@ -19,7 +19,8 @@ from temporalio.converter import WorkflowSerializationContext
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from ...dsl import NotHandled, ServerUnavailable, Unanswered
+from ...codecs.faults import CANCELLED
+from ...dsl import NotHandled, RunNotFound, ServerUnavailable, Unanswered
 from ..kernel import effects
 from ..kernel.effects import AskUpdate, RunEffect, StartRun
 from ..kernel.events import NOTHING, Outcome
@@ -87,6 +88,8 @@ async def perform(client: sdk.Client, task_queue: str, effect: RunEffect) -> Out
         return run_fault(error, effect.id)
     except sdk.WorkflowQueryFailedError as error:
         return own(NotHandled(error.message))
+    except sdk.WorkflowQueryRejectedError:
+        return own(RunNotFound(effect.id))  # The SDK client is set to refuse closed runs.
     except WorkflowAlreadyStartedError as error:
         return fault_of(error)
 
@@ -120,7 +123,7 @@ async def _ask(execute: Callable[..., Awaitable[Any]], update: AskUpdate) -> Out
             return wire.data_of(await execute(update.name, args=args, id=id, result_type=RawValue))
         except sdk.WorkflowUpdateFailedError as error:
             fault = fault_of(error)
-            closed = fault.type == "AcceptedUpdateCompletedWorkflow"
+            closed = fault.type == "AcceptedUpdateCompletedWorkflow" or fault == CANCELLED
             return own(Unanswered(update.name, True)) if closed else fault
         except sdk.WorkflowUpdateRPCTimeoutOrCancelledError as error:
             if isinstance(error.__cause__, asyncio.CancelledError):
@@ -130,6 +133,7 @@ async def _ask(execute: Callable[..., Awaitable[Any]], update: AskUpdate) -> Out
             # A run takes ten updates at a time; the rest wait their turn.
             if error.status != RPCStatusCode.RESOURCE_EXHAUSTED or "in-flight" not in error.message:
                 raise
+            await asyncio.sleep(0.1)
 
 
 def state_of(execution: sdk.WorkflowExecution) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
@@ -65,12 +66,17 @@ def signal_args(message: SendMessage) -> list[RawValue]:
 
 
 def update_id(update: AskUpdate) -> str | None:
-    """The id that carries an update's key, which the server too deduplicates by."""
-    return None if update.key is None else f"{_KEY}{update.name}:{update.key}"
+    """The id that stands for an update's key, which the server too deduplicates by.
+
+    It is a digest, because no payload codec sees an id and its length is limited.
+    """
+    if update.key is None:
+        return None
+    return f"{_KEY}{update.name}:{hashlib.sha256(update.key.encode()).hexdigest()[:32]}"
 
 
 def update_key(id: str, name: str) -> str | None:
-    """The key in an update's id."""
+    """What stands for the key in an update's id."""
     prefix = f"{_KEY}{name}:"
     return id.removeprefix(prefix) if id.startswith(prefix) else None
 

@@ -44,7 +44,9 @@ RELAY = "yieldwork.nexus"
 SLOTS = 2_000
 _BESIDE = ".yieldwork"
 # An attempt gives its slot back after this long, and is retried. Retries add nothing to history.
-_ATTEMPT = 20
+_POLL = 20
+# After this long an attempt's worker is taken to be gone.
+_ATTEMPT = timedelta(seconds=30)
 # The server lets a namespace hold about 1,200 long polls, and its workers need some.
 _WATCHES = 200
 _RETRY = RetryPolicy(timedelta(milliseconds=100), 1.5, timedelta(seconds=2))
@@ -73,7 +75,7 @@ def start(
         wire.marked(msgspec.msgpack.encode(effect)),
         result_type=RawValue,
         task_queue=queue_beside(info.task_queue),
-        start_to_close_timeout=timedelta(seconds=_ATTEMPT * 1.5),
+        start_to_close_timeout=_ATTEMPT,
         retry_policy=_RETRY,
         cancellation_type=stopping,
         summary=type(effect).__name__,
@@ -100,7 +102,7 @@ def remote_activity(client: Client, task_queue: str) -> Callable[..., Any]:
     def watch(effect: RunEffect) -> asyncio.Future[Outcome]:
         """However many wait for one run, this worker polls for it once."""
         if effect.id not in watches:
-            seconds = _ATTEMPT if len(watches) < _WATCHES else 0.5
+            seconds = _POLL if len(watches) < _WATCHES else 0.5
             watches[effect.id] = asyncio.create_task(carry_out(effect, seconds))
             watches[effect.id].add_done_callback(functools.partial(watches.pop, effect.id))
         return asyncio.shield(watches[effect.id])
@@ -110,7 +112,7 @@ def remote_activity(client: Client, task_queue: str) -> Callable[..., Any]:
         effect = msgspec.msgpack.decode(request.payload.data, type=_Remote)
         try:
             watching = isinstance(effect, effects.WatchRun)
-            found = await (watch(effect) if watching else carry_out(effect, _ATTEMPT))
+            found = await (watch(effect) if watching else carry_out(effect, _POLL))
             if not (isinstance(found, Fault) and found.is_a(ServerUnavailable)):
                 return wire.marked(msgspec.msgpack.encode(found))
         except asyncio.CancelledError:

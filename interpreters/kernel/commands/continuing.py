@@ -10,11 +10,23 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import msgspec
 
 from ....codecs.crossings import decode_arguments, encode, encode_arguments
-from ....codecs.faults import Fault, to_fault
-from ....dsl import Activity, Cancelled, CodecError, ContinueAsNew, Locked, Unanswered, UsageError
+from ....codecs.faults import to_fault
+from ....dsl import (
+    Activity,
+    Cancelled,
+    CodecError,
+    ContinueAsNew,
+    Failure,
+    LimitExceeded,
+    Locked,
+    Unanswered,
+    UsageError,
+)
 from ...determinism import guarded
-from ..effects import Barrier, Close, Continue, Settings
-from ..events import Message
+from ..carried import Carried, Key, Owed, Unread
+from ..effects import Barrier, Close, Continue
+from ..events import Message, Outcome
+from ..frames import Place
 from ..mailbox import Letter
 from ..scope import Bug, Scope, Sealed, Steps
 from ..spelling import show, spell_call
@@ -25,28 +37,25 @@ from .branches import returned
 if TYPE_CHECKING:
     from ..run import Run
 
-# How many senders' keys go on to the next run, and how many bytes of the replies that they got.
+# How many senders' keys go on to the next run, and how many bytes of them and of their replies.
 _KEYS = 1_000
-_REPLY_BYTES = 200_000
+_KEY_BYTES = _REPLY_BYTES = 200_000
+# After this many restarts in a row that did nothing, the program is taken to be spinning.
+_IDLE_RESTARTS = 100
 
 
 class Continuing(BaseException):
     """Ends the program's generator, running its `finally` blocks, on the way to the next run."""
 
-    def __init__(self, payloads: tuple[bytes, ...], undos: str | None) -> None:
-        self.payloads, self.undos = payloads, undos
-
-
-class Carried(msgspec.Struct, omit_defaults=True):
-    """What one run hands to the next. It is stored, as MessagePack, so fields may only be added."""
-
-    messages: list[tuple[str, tuple[bytes, ...]]] = []
-    states: dict[str, bytes] = {}
-    keys: list[tuple[str, bytes | Fault | None]] = []
-    undos: list[tuple[str, tuple[bytes, ...], Settings]] = []
+    def __init__(
+        self, command: ContinueAsNew, payloads: tuple[bytes, ...], served: int, place: Place | None
+    ) -> None:
+        self.command, self.payloads, self.served, self.place = command, payloads, served, place
 
 
 def seal_continue(run: Run, command: ContinueAsNew) -> tuple[tuple[bytes, ...], int]:
+    if command.late:
+        return (), 0
     return encode_arguments(run.codec, run.definition.signature, command.args), 0
 
 
@@ -57,7 +66,7 @@ def continue_as_new(run: Run, scope: Scope, command: ContinueAsNew) -> Steps[NoR
     run.operations.require_fit(sum(map(len, payloads)), "the arguments of ContinueAsNew")
     _undos_to_carry(scope, command.undos)
     yield from ()
-    raise Continuing(payloads, command.undos)
+    raise Continuing(command, payloads, run.mailbox.served, run.place(scope))
 
 
 def main(run: Run, scope: Scope, args: Sequence[bytes], carried: bytes | None) -> Steps[Any]:
@@ -71,6 +80,7 @@ def main(run: Run, scope: Scope, args: Sequence[bytes], carried: bytes | None) -
 def _programs(run: Run, scope: Scope, args: Sequence[bytes], continued: bool) -> Steps[Any]:
     definition = run.definition
     name, returns = definition.name, definition.signature.returns
+    idle, progress = 0, None
     while True:
         values = _input(run, args, continued)
         if run.recorder:
@@ -79,9 +89,15 @@ def _programs(run: Run, scope: Scope, args: Sequence[bytes], continued: bool) ->
             value = returned((yield guarded(definition.fn, *values)))
             break
         except Continuing as continuing:
-            args, continued = continuing.payloads, True
-            if effect := (yield from _hand_over(run, scope, continuing)):
-                return effect, None
+            effect = yield from _hand_over(run, scope, continuing)
+        if not run.operations.exceeds(effect.size()):
+            return effect, None
+        args, continued = effect.args, True
+        earlier, progress = progress, _restart(run, scope)
+        idle = idle + 1 if progress == earlier else 0
+        if idle == _IDLE_RESTARTS:
+            problem = "unread messages, state and undos are too large for ContinueAsNew to carry"
+            raise Bug(LimitExceeded(f"{problem}, and the program does nothing that shrinks them"))
     try:
         data = encode(run.codec, value, returns, f"result of {name}")
     except CodecError as error:
@@ -100,36 +116,63 @@ def _input(run: Run, args: Sequence[bytes], continued: bool) -> list[Any]:
         raise Bug(error) from None
 
 
-def _hand_over(run: Run, scope: Scope, continuing: Continuing) -> Steps[Continue | None]:
-    """Wind the program down. Answers the effect, or `None` to restart it within this run."""
+def _hand_over(run: Run, scope: Scope, continuing: Continuing) -> Steps[Continue]:
+    """Wind the program down, and gather what the next run needs."""
     scope.closing = True
     if scope.children:
         yield from await_children(run, scope)
     if run.early:
         # A cancel may have come in the same task as the message that led here.
-        yield from run.operations.perform(scope, Barrier())
+        run.operations.start(Barrier(), None, lambda _: run.resume(scope))
+        yield run.park(scope)
     if scope.pending or scope.doom:
         raise Cancelled
-    for task in scope.keepers:
+    keepers, scope.keepers = scope.keepers, []
+    for task in keepers:
         run.mailbox.put_back(task)
-    undos = _undos_to_carry(scope, continuing.undos)
-    if continuing.undos == "commit":
+    payloads = _final_arguments(run, continuing)
+    undos = _undos_to_carry(scope, continuing.command.undos)
+    if continuing.command.undos == "commit":
         run.ledger.take(scope)
     mailbox = run.mailbox
     mailbox.abandon_requests()
-    messages = [(message.name, message.args) for message in mailbox.unread()]
-    carried = msgspec.msgpack.encode(Carried(messages, mailbox.states, _recent_keys(run), undos))
-    if not run.operations.exceeds(len(carried) + sum(map(len, continuing.payloads))):
-        return Continue(continuing.payloads, carried)
+    messages = [Unread(message.name, message.args) for message in mailbox.unread()]
+    carried = Carried(messages, mailbox.states, _recent_keys(run), undos)
+    return Continue(payloads, msgspec.msgpack.encode(carried))
+
+
+def _final_arguments(run: Run, continuing: Continuing) -> tuple[bytes, ...]:
+    """The next run's arguments, which must not be older than any reply that a caller has had."""
+    late, where = continuing.command.late, f"{continuing.place}: ContinueAsNew"
+    if late is None:
+        if continuing.payloads and run.mailbox.served != continuing.served:
+            raise UsageError(
+                f"{where} took its arguments before Serve had finished a request, whose work the "
+                "next run might lose; write ContinueAsNew(lambda: (state,)) to take them afterwards"
+            )
+        return continuing.payloads
+    args = guarded(late)
+    if type(args) is not tuple:
+        raise UsageError(f"{where} needs a tuple of arguments from its function: lambda: (state,)")
+    try:
+        payloads = encode_arguments(run.codec, run.definition.signature, args)
+        run.operations.require_fit(sum(map(len, payloads)), "the arguments of ContinueAsNew")
+    except Failure as error:  # The program has ended, so it cannot catch this.
+        raise Bug(error) from None
+    return payloads
+
+
+def _restart(run: Run, scope: Scope) -> object:
+    """Ready this run for the program's next start. The answer changes if it waits or reads."""
+    mailbox = run.mailbox
     scope.closing = False
     mailbox.queries.clear()
     mailbox.checks.clear()
-    return None
+    mailbox.overflow = mailbox.backlog()
+    return mailbox.overflow, mailbox.arrived, run.operations.issued
 
 
-def _undos_to_carry(
-    scope: Scope, choice: str | None
-) -> list[tuple[str, tuple[bytes, ...], Settings]]:
+def _undos_to_carry(scope: Scope, choice: str | None) -> list[Owed]:
     if scope.undos and choice is None:
         raise UsageError(
             'ContinueAsNew with undos pending: say undos="carry" to hand them to the next run, '
@@ -143,32 +186,34 @@ def _undos_to_carry(
         if not isinstance(command, Activity):
             raise UsageError(f"only Activity undos can be carried, not {type(command).__name__}")
         invocation: Invocation = undo.seals[id(command)].value
-        carried.append((invocation.name, invocation.args, invocation.as_undo))
+        carried.append(Owed(invocation.name, invocation.args, invocation.as_undo))
     return carried
 
 
-def _recent_keys(run: Run) -> list[tuple[str, bytes | Fault | None]]:
-    kept: list[tuple[str, bytes | Fault | None]] = []
-    room = _REPLY_BYTES
+def _recent_keys(run: Run) -> list[tuple[Key, Outcome | None]]:
+    kept: list[tuple[Key, Outcome | None]] = []
+    keys = replies = 0
     for key, reply in reversed(run.mailbox.keys.items()):
-        if len(kept) == _KEYS:
-            break
         if isinstance(reply, Letter):
             continue  # Never received, so the next run must take it.
-        room -= len(msgspec.msgpack.encode(reply))
-        forgotten = reply is not None and room < 0
-        kept.append(
-            (key, to_fault(run.codec, Unanswered(key.split(":")[1], True)) if forgotten else reply)
-        )
+        keys += len(msgspec.msgpack.encode(key))
+        if len(kept) == _KEYS or keys > _KEY_BYTES:
+            break
+        size = len(msgspec.msgpack.encode(reply))
+        if reply is not None and replies + size > _REPLY_BYTES:
+            kept.append((key, to_fault(run.codec, Unanswered(key.name, True))))
+        else:
+            kept.append((key, reply))
+            replies += size
     return kept[::-1]
 
 
 def _inherit(run: Run, scope: Scope, carried: Carried) -> None:
     run.mailbox.states = carried.states
     run.mailbox.keys = dict(carried.keys)
-    for name, args in carried.messages:
-        run.mailbox.accept(Message(name, args))
-    for name, args, settings in carried.undos:
+    for message in carried.messages:
+        run.mailbox.accept(Message(message.name, message.args))
+    for name, args, settings in map(msgspec.structs.astuple, carried.undos):
         command = Activity.named(name, returns=None)
         text = (
             spell_call("Activity", [name, *map(msgspec.json.decode, args)]) if run.recorder else ""

@@ -10,6 +10,7 @@ from ....codecs.faults import Fault, from_fault, to_fault
 from ....dsl import (
     Cancelled,
     CodecError,
+    Command,
     Expose,
     Failure,
     Poll,
@@ -107,8 +108,8 @@ def _attend(run: Run, scope: Scope, command: Serve, request: Request[Any, Any]) 
         run.note(scope, f"request {show(request.value)}")
         run.conditions.stale = True
         value = guarded(command.handler, request.value)
-        if inspect.isgenerator(value):
-            value = yield value
+        if inspect.isgenerator(value) or isinstance(value, Command):
+            value = yield iter(value)
         if isinstance(value, Failure):
             raise value
         try:
@@ -116,6 +117,7 @@ def _attend(run: Run, scope: Scope, command: Serve, request: Request[Any, Any]) 
         except CodecError as error:
             raise Bug(error) from None
         run.operations.require_fit(len(outcome), f"the reply to {name}")
+        run.mailbox.served += 1
         return value, outcome
 
     handler = run.fork(scope, "", handle())

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ....codecs.crossings import encode
 from ....codecs.faults import Fault
 from ....dsl import (
+    AlreadyStarted,
     Ask,
     Cancelled,
     Child,
@@ -21,6 +22,7 @@ from ....dsl import (
     Started,
     Status,
     Terminate,
+    UsageError,
 )
 from ....dsl.runs import Launch
 from ....dsl.signatures import Named, Signature
@@ -142,6 +144,8 @@ def status(run: Run, scope: Scope, command: Status) -> Steps[RunStatus]:
 
 
 def cancel(run: Run, scope: Scope, id: str) -> Steps[None]:
+    if id == run.world.info().id:  # Temporal would ignore it.
+        raise UsageError("a run cannot cancel itself; raise a Failure to undo its work")
     yield from conduct(run, scope, exchanges.stopping(run.codec, CancelRun(id)))
 
 
@@ -156,6 +160,13 @@ def seal_start(run: Run, command: Launch[Any]) -> tuple[Plan, int]:
     return plan, plan.start.size()
 
 
+def _placed(run: Run, plan: Plan) -> Plan:
+    """A start with its id and its task queue settled."""
+    info, settings = run.world.info(), plan.start.settings
+    settings = replace(settings, task_queue=settings.task_queue or info.task_queue)
+    return plan.under(plan.start.id or fresh_id(run), settings=settings)
+
+
 def _watch(run: Run, scope: Scope, id: str, child: str | None) -> _Watch:
     """The watch on a run that has just been started as a child, or else attached to."""
     watch = run.children.watches.get(id)
@@ -165,8 +176,8 @@ def _watch(run: Run, scope: Scope, id: str, child: str | None) -> _Watch:
 
 
 def start(run: Run, scope: Scope, command: Start[Any]) -> Steps[Started[Any]]:
-    plan: Plan = scope.sealed(command)
-    id, message = plan.start.id or fresh_id(run), plan.start.message
+    plan = _placed(run, scope.sealed(command))
+    id, message = plan.start.id, plan.start.message
     # A child can be neither delayed nor started together with a message.
     native = not message and not plan.start.settings.delay and run.children.detached < _DETACHED
     plan = plan.under(id, child="detached" if native else None)
@@ -193,9 +204,10 @@ def join(run: Run, scope: Scope, started: Started[Any]) -> Steps[Any]:
 
 
 def child(run: Run, scope: Scope, command: Child[Any]) -> Steps[Any]:
-    plan: Plan = scope.sealed(command)
-    id, settings = plan.start.id or fresh_id(run), plan.start.settings
-    message = plan.under(id).start.message
+    plan = _placed(run, scope.sealed(command))
+    id, settings, message = plan.start.id, plan.start.settings, plan.start.message
+    if id == run.world.info().id:  # It would attach to this run, and wait for ever.
+        raise AlreadyStarted(id)
     yield from pause(run, scope, settings.delay or 0, f"delay before {plan.start.name}")
     plain = plan.under(id, child="awaited", message=None, settings=replace(settings, delay=None))
     created, _ = yield from conduct(run, scope, exchanges.starting(run.codec, plain))
