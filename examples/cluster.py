@@ -5,6 +5,7 @@ lock, a second handler would pick the same nodes during that wait.
 """
 
 import asyncio
+from typing import TypeVar
 
 import attrs
 
@@ -13,6 +14,7 @@ from yieldwork.dsl import (
     Activity,
     Call,
     Channel,
+    Command,
     Compensate,
     ContinueAsNew,
     Expose,
@@ -32,6 +34,8 @@ from yieldwork.dsl import (
 )
 from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.workflow import Worker
+
+T = TypeVar("T")
 
 # Temporal refuses a run's updates after the 2,000th.
 REQUESTS_PER_RUN = 500
@@ -57,37 +61,26 @@ class NoRoom(Failure):
 
 assign = Update("assign", Job, list[str])
 evict = Update("evict", str, None)
-nodes_of = Query("nodes_of", str, list[str])
+layout = Query("layout", None, Cluster)
 close = Channel("close", None)
 
 
 @workflow(id=lambda cluster: f"cluster-{cluster.name}", updates=[assign, evict])
-def manage(cluster: Cluster) -> Program[Cluster]:
-    yield Expose(nodes_of, lambda job: cluster.jobs.get(job, []))
-    # The Call answers once its handlers have finished, so `cluster` is final when it is passed on.
-    if (yield from Call(serve_until_closed, cluster)):
-        return cluster
-    return (yield from ContinueAsNew(cluster))
-
-
-def serve_until_closed(cluster: Cluster) -> Program[bool]:
-    """Answers whether the cluster was closed, or else has served enough for one run."""
+def manage(cluster: Cluster) -> Program[None]:
     lock, requests = Lock(), 0
 
-    def on_assign(job: Job) -> Program[list[str]]:
+    def in_turn(change: Command[T]) -> Command[T]:
         nonlocal requests
         requests += 1
-        return (yield from Locked(lock, Call(place, cluster, job)))
+        return Locked(lock, change)
 
-    def on_evict(name: str) -> Program[None]:
-        nonlocal requests
-        requests += 1
-        yield Locked(lock, Call(remove, cluster, name))
-
-    yield Spawn(Serve(assign, on_assign))
-    yield Spawn(Serve(evict, on_evict))
+    yield Expose(layout, lambda _: cluster)
+    yield Spawn(Serve(assign, lambda job: in_turn(Call(place, cluster, job))))
+    yield Spawn(Serve(evict, lambda name: in_turn(Call(remove, cluster, name))))
     winner, _ = yield from Race(Signal(close), Until(lambda: requests >= REQUESTS_PER_RUN))
-    return winner == 0
+    if winner == 1:
+        # A function, so that the arguments are taken after the requests under way have finished.
+        yield ContinueAsNew(lambda: (cluster,))
 
 
 def place(cluster: Cluster, job: Job) -> Program[list[str]]:
@@ -133,8 +126,9 @@ async def main(client: Client) -> None:
             print("A fourth got", repr(refusal))
         await run.ask(evict, "a")
         await run.ask(assign, Job("d", 2))
+        print("After an eviction the jobs are", sorted((await run.read(layout)).jobs))
         await run.send(close)
-        print("After an eviction the jobs are", sorted((await run.result()).jobs))
+        await run.result()
 
 
 if __name__ == "__main__":

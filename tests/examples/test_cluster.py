@@ -12,14 +12,14 @@ from examples.cluster import (
     assign,
     close,
     evict,
+    layout,
     manage,
-    nodes_of,
     running,
     start_job,
     stop_job,
 )
 from tests.examples.outside import completes, endings
-from yieldwork.dsl import All, Ask, Call, Failure, Program, workflow
+from yieldwork.dsl import All, Ask, Call, Failure, NotHandled, Program, workflow
 from yieldwork.interpreters.workflow import Worker
 from yieldwork.testing import Fake, Simulation
 
@@ -46,9 +46,9 @@ def start(**options):
 def test_jobs_assigned_at_once_get_nodes_of_their_own(snapshot):
     sim, run = start()
     assert sim.execute(rush, "abc") == (["n1", "n2"], ["n3", "n4"], [])
-    assert run.read(nodes_of, "b") == ["n3", "n4"]
     run.send(close)
-    assert run.result().jobs == running
+    run.result()
+    assert run.read(layout).jobs == running
     assert run.transcript() == snapshot
 
 
@@ -66,8 +66,7 @@ def test_the_next_run_knows_of_assignments_that_were_under_way(monkeypatch):
     monkeypatch.setattr(cluster, "REQUESTS_PER_RUN", 1)
     sim, run = start()
     assert sim.execute(rush, "ab") == (["n1", "n2"], ["n3", "n4"])
-    run.send(close)
-    assert run.result() == Cluster("east", [], {"a": ["n1", "n2"], "b": ["n3", "n4"]})
+    assert run.read(layout) == Cluster("east", [], {"a": ["n1", "n2"], "b": ["n3", "n4"]})
     assert "ContinueAsNew" in run.transcript()
 
 
@@ -82,12 +81,13 @@ def test_under_any_two_faults_no_node_is_shared_or_lost(monkeypatch):
                 run.ask(*request)
         with contextlib.suppress(Failure):
             run.send(close)
-        if completes(run):
-            left = run.result()
-            assert sorted(itertools.chain(left.free, *left.jobs.values())) == NODES
-        busy = [node for nodes in running.values() for node in nodes]
-        assert len(busy) == len(set(busy))
-        assert all(run.read(nodes_of, job) == nodes for job, nodes in running.items())
+        completes(run)
+        try:
+            left = run.read(layout)
+        except NotHandled:  # Cancelled before it began.
+            left = Cluster("east", NODES)
+        assert sorted(itertools.chain(left.free, *left.jobs.values())) == NODES
+        assert all(left.jobs.get(job) == nodes for job, nodes in running.items())
 
     assert endings(scenario, spare=[rush]) == {"completed", "cancelled"}
 
@@ -98,5 +98,6 @@ async def test_a_real_server_loses_no_assignment_between_runs(temporal_client, m
         run = await temporal_client.start(manage, Cluster(temporal_client.task_queue, NODES))
         placed = await asyncio.gather(*(run.ask(assign, Job(name, 1)) for name in "abcd"))
         await run.send(close)
-        assert (await run.result()).jobs == dict(zip("abcd", placed, strict=True)) == running
+        await run.result()
+        assert (await run.read(layout)).jobs == dict(zip("abcd", placed, strict=True)) == running
     assert sorted(itertools.chain(*placed)) == NODES
