@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import gc
 import signal
 import sys
 from types import CodeType, FrameType
+from typing import Any
 
 from .hazards import Culprit, Hazard, of_name, prefixes, public_name
 from .ownership import is_users, module_of
@@ -37,7 +39,7 @@ def accuse(culprit: Culprit, innermost: FrameType, boundary: CodeType) -> str | 
         frame = frame.f_back
     if not frames:
         return str(culprit)
-    if not _signal_handlers().isdisjoint(each.f_code for each in frames):
+    if not _interruptions().isdisjoint(each.f_code for each in frames):
         return None
 
     home = module_of(frames[-1].f_globals)
@@ -83,7 +85,13 @@ def _is_users(frame: FrameType, home: str) -> bool:
     return not generated and is_users(module_of(frame.f_globals), file, home)
 
 
-def _signal_handlers() -> set[CodeType | None]:
-    """Python runs a handler, such as asyncio's for Ctrl-C, on top of the step it interrupts."""
+def _interruptions() -> set[CodeType | None]:
+    """Python runs signal handlers and the collector's callbacks on top of the step they pause."""
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-    return {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
+    return {_code_of(each) for each in (*handlers, *gc.callbacks)}
+
+
+def _code_of(target: Any) -> CodeType | None:
+    while isinstance(target, functools.partial):
+        target = target.func
+    return getattr(target, "__code__", None) or getattr(type(target).__call__, "__code__", None)

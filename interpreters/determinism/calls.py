@@ -129,9 +129,14 @@ def is_activity(callee: Value, activities: Collection[object]) -> bool:
     if type(function) is types.MethodType:
         function = function.__func__
     return type(function) is types.FunctionType and (
-        function in activities
-        or inspect.iscoroutinefunction(function)
-        or any(mark in vars(function) for mark in _ACTIVITY_MARKS)
+        function in activities or inspect.iscoroutinefunction(function) or is_marked(function)
+    )
+
+
+def is_marked(function: object) -> bool:
+    """Whether this is a function under our `@activity` or the SDK's."""
+    return type(function) is types.FunctionType and any(
+        mark in vars(function) for mark in _ACTIVITY_MARKS
     )
 
 

@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from . import calls, order, reads, writes
-from .reach import Site, reach
-from .scopes import scopes_of
-from .values import Shared
+from .reach import Site, reach, roots_of
 
 
 @dataclass(frozen=True, order=True)
@@ -37,7 +35,7 @@ def check(fn: Callable[..., object], *, activities: Iterable[object] = ()) -> li
 
 @functools.lru_cache(maxsize=4096)
 def _check(fn: Callable[..., object], activities: frozenset[object]) -> tuple[Finding, ...]:
-    roots = list(scopes_of(Shared(fn, ""), getattr(fn, "__module__", None) or "", ([], {})))
+    roots = roots_of(fn)
     is_activity = functools.partial(calls.is_activity, activities=activities)
     sites = list(reach(roots, is_activity, programs=True))
     own_writes = {write.key for write in map(writes.write_at, sites) if write}

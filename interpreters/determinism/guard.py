@@ -15,13 +15,22 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
-from types import BuiltinFunctionType, CodeType, FrameType, GeneratorType, MethodDescriptorType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MethodDescriptorType,
+    MethodType,
+)
 from typing import Any, TypeVar, TypeVarTuple
 
 from ...dsl.failures import NonDeterminism
 from .blame import accuse
-from .hazards import BUILTIN_NAMES, Culprit, of_callable, of_method
-from .tripwires import ENTRIES, of_audit, of_builtin_call
+from .hazards import BUILTIN_NAMES, Culprit, of_builtin, of_method
+from .ownership import module_of
+from .tripwires import ENTRIES, EXITS, LOOP_TURN, names_callee, of_audit, of_builtin_call
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -29,6 +38,7 @@ Ts = TypeVarTuple("Ts")
 # Audit events, and owners of methods, that are common and never at fault.
 _FREQUENT = frozenset({"object.__getattr__", "sys._getframe", "builtins.id"})
 _PLAIN = frozenset({str, bytes, list, set, dict, GeneratorType})
+_MODULES = frozenset({*ENTRIES, *EXITS})
 
 
 class _Step:
@@ -49,6 +59,8 @@ _thread = _Thread()
 _installing = threading.Lock()
 _installed = False
 _profiling = True
+#: The running frames of `EXITS`, so that the profile function need not ask about every return.
+_awaited: set[FrameType] = set()
 
 
 def guarded(fn: Callable[[*Ts], T], *args: *Ts) -> T:
@@ -75,6 +87,23 @@ def guarded(fn: Callable[[*Ts], T], *args: *Ts) -> T:
         if step.fault is not None:
             fault, step.fault, step.keep_profiling = step.fault, None, False
             raise fault
+
+
+def watched(fn: Callable[..., T], what: str) -> Callable[..., T]:
+    """`fn` under the guard, for `Codec.watched`: a run decodes its payloads again on each replay."""
+    culprit = of_builtin(fn)
+
+    def call(*args: Any, **keywords: Any) -> T:
+        try:
+            if culprit:
+                raise NonDeterminism(str(culprit))
+            return guarded(functools.partial(fn, **keywords) if keywords else fn, *args)
+        except NonDeterminism as fault:
+            # In place, since a step around this one raises the same exception again.
+            fault.args = (f"decoding ran {what}: {fault}",)
+            raise
+
+    return call
 
 
 def _first_step() -> _Step:
@@ -125,22 +154,35 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
     _judge(sys._getframe(1), of_audit, event, args)
 
 
-def _profile(frame: FrameType, event: str, callee: Any) -> None:
+def _profile(frame: FrameType, event: str, subject: Any) -> None:
     try:
-        if event == "c_call":
-            if callee.__name__ in BUILTIN_NAMES and type(callee.__self__) not in _PLAIN:
-                _judge(frame, of_builtin_call, frame, callee.__self__, callee.__name__)
-        # Reading `f_code` is audited, so the module is the cheaper first question.
-        elif (
-            event == "call"
-            and (entries := ENTRIES.get(frame.f_globals.get("__name__", "")))
-            and (tripwire := entries.get(frame.f_code.co_qualname))
-        ):
-            _judge(frame, tripwire, frame)
+        if event == "call":
+            # Reading `f_code` is audited, so the module is the cheaper first question.
+            if frame.f_globals.get("__name__") in _MODULES:
+                _entered(frame)
+        elif event == "c_call":
+            if subject.__name__ in BUILTIN_NAMES and type(subject.__self__) not in _PLAIN:
+                _judge(frame, of_builtin_call, frame, subject.__self__, subject.__name__)
+        elif _awaited and event == "return" and frame in _awaited:
+            _awaited.remove(frame)
+            _left(frame, subject)
     except NonDeterminism:
         if step := _thread.step:
             step.keep_profiling = True
         raise
+
+
+def _entered(frame: FrameType) -> None:
+    module, name = module_of(frame.f_globals), frame.f_code.co_qualname
+    if tripwire := ENTRIES.get(module, {}).get(name):
+        _judge(frame, tripwire, frame)
+    elif _profiling and name in EXITS.get(module, ()):
+        _awaited.add(frame)
+
+
+def _left(frame: FrameType, result: object) -> None:
+    if tripwire := EXITS.get(module_of(frame.f_globals), {}).get(frame.f_code.co_qualname):
+        _judge(frame, tripwire, frame, result)
 
 
 def _both(profiler: Callable[..., object], frame: FrameType, event: str, callee: Any) -> None:
@@ -150,6 +192,10 @@ def _both(profiler: Callable[..., object], frame: FrameType, event: str, callee:
 
 if sys.version_info >= (3, 12):
     _DISABLE, _MISSING = sys.monitoring.DISABLE, sys.monitoring.MISSING
+    _ENTRY_NAMES = frozenset[str]().union(*ENTRIES.values())
+    _EXIT_NAMES = frozenset[str]().union(*EXITS.values())
+    _TURN_NAMES = frozenset[str]().union(*LOOP_TURN.values())
+    _TURN_CULPRITS = {name: it for each in LOOP_TURN.values() for name, it in each.items() if it}
 
     def _start_monitoring() -> bool:
         # The other ids are set aside for debuggers, coverage, profilers and optimizers.
@@ -160,41 +206,60 @@ if sys.version_info >= (3, 12):
         sys.monitoring.use_tool_id(tool, "yieldwork")
         sys.monitoring.register_callback(tool, events.PY_START, _on_entry)
         sys.monitoring.register_callback(tool, events.CALL, _on_call)
-        sys.monitoring.set_events(tool, events.PY_START | events.CALL)
+        sys.monitoring.register_callback(tool, events.PY_RETURN, _on_return)
+        sys.monitoring.set_events(tool, events.PY_START | events.PY_RETURN | events.CALL)
         # Module globals are cleared at exit, while finalizers still make calls.
         atexit.register(sys.monitoring.set_events, tool, 0)
         return True
 
     def _on_entry(code: CodeType, offset: int) -> object:
-        frame = sys._getframe(1)
-        tripwire = ENTRIES.get(frame.f_globals.get("__name__", ""), {}).get(code.co_qualname)
-        if tripwire is None:
+        if code.co_qualname not in _ENTRY_NAMES:
             return _DISABLE
-        _judge(frame, tripwire, frame)
+        if (step := _thread.step) and step.watching:
+            _entered(sys._getframe(1))
+        return None
+
+    def _on_return(code: CodeType, offset: int, result: object) -> object:
+        if code.co_qualname not in _EXIT_NAMES:
+            return _DISABLE
+        if (step := _thread.step) and step.watching:
+            _left(sys._getframe(1), result)
         return None
 
     def _on_call(code: CodeType, offset: int, callee: Any, first: object) -> object:
-        """Switches itself off at each call site that proves harmless, so hot loops run freely."""
-        kind = type(callee)
-        named = kind in (MethodDescriptorType, BuiltinFunctionType)
-        if not (kind is functools.partial or (named and callee.__name__ in BUILTIN_NAMES)):
-            # A site without arguments stays watched: `factory()` may be given a clock next time.
-            return None if first is _MISSING else _DISABLE
-        if kind is MethodDescriptorType and type(first) in _PLAIN:
+        """Switches itself off at each call site that proves harmless, so hot loops run freely.
+
+        That lasts, and holds for every thread, so it cannot depend on whether a step is running.
+        """
+        name = code.co_qualname
+        if name in _TURN_NAMES and name in LOOP_TURN.get(module_of(sys._getframe(1).f_globals), ()):
             return _DISABLE
+        kind = type(callee)
+        if kind is BuiltinFunctionType:
+            suspect = callee.__name__ in BUILTIN_NAMES and type(callee.__self__) not in _PLAIN
+        elif kind is MethodDescriptorType:
+            suspect = callee.__name__ in BUILTIN_NAMES and type(first) not in _PLAIN
+        elif kind is FunctionType or kind is MethodType:
+            suspect = getattr(callee, "__qualname__", None) in _TURN_CULPRITS
+        else:
+            suspect = kind is functools.partial
+        if not suspect:
+            # A site without arguments stays watched: `factory()` may be given a clock next time.
+            varies = first is _MISSING and not names_callee(code, offset, callee)
+            return None if varies else _DISABLE
         if (step := _thread.step) and step.watching:
             frame = sys._getframe(1)
-            _judge(frame, _of_builtin, frame, callee, first)
+            _judge(frame, _of_call, frame, callee, first)
         return None
 
-    def _of_builtin(frame: FrameType, callee: object, first: object) -> Culprit | None:
+    def _of_call(frame: FrameType, callee: Any, first: object) -> Culprit | None:
         if isinstance(callee, MethodDescriptorType):
             return of_method(first, callee.__name__)
         if isinstance(callee, BuiltinFunctionType):
             return of_builtin_call(frame, callee.__self__, callee.__name__)
-        while isinstance(callee, functools.partial):
-            callee = callee.func
-        return of_callable(callee) if isinstance(callee, BuiltinFunctionType) else None
+        if isinstance(callee, functools.partial):
+            return of_builtin(callee)
+        return _TURN_CULPRITS[callee.__qualname__] if callee.__module__ in LOOP_TURN else None
 
 else:
 

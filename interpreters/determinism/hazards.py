@@ -13,7 +13,7 @@ import sys
 import time
 import types
 from collections.abc import Container, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from .ownership import is_users
 
@@ -212,12 +212,37 @@ def of_callable(target: object) -> Culprit | None:
     return None
 
 
+def of_builtin(target: object) -> Culprit | None:
+    """`of_callable` for a C function, whose call by other C code no hook reports."""
+    while isinstance(target, functools.partial):
+        target = target.func
+    return of_callable(target) if isinstance(target, types.BuiltinFunctionType) else None
+
+
+def of_default(model: type, name: str, factory: object) -> Culprit | None:
+    """What is wrong with the default factory of one field, which may itself be a model."""
+    if culprit := of_callable(factory):
+        return Culprit(f"{culprit.call}, the default of {model.__name__}.{name},", culprit.hazard)
+    return of_defaults(factory, ()) if _is_plain_model(factory) and factory is not model else None
+
+
+def _is_plain_model(factory: Any) -> TypeGuard[type]:
+    """Whether calling it is sure to leave every field to its default."""
+    if not isinstance(factory, type):
+        return False
+    if hasattr(factory, "__struct_fields__"):
+        return True
+    decorators = getattr(factory, "__pydantic_decorators__", None)
+    custom = getattr(factory, "__pydantic_custom_init__", False)
+    return decorators is not None and not (custom or decorators.model_validators)
+
+
 def of_defaults(model: type, given: Container[str | None]) -> Culprit | None:
     """What is wrong with the default factories that run when only `given` fields are passed."""
     for names, factory in _factories(model):
-        if (culprit := of_callable(factory)) and not any(name in given for name in names):
-            call = f"{culprit.call}, the default of {model.__name__}.{names[0]},"
-            return Culprit(call, culprit.hazard)
+        missing = not any(name in given for name in names)
+        if missing and (culprit := of_default(model, names[0], factory)):
+            return culprit
     return None
 
 

@@ -8,9 +8,9 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from .scopes import Scope
+from .scopes import Scope, scopes_of
 from .source import FunctionNode, called_name, is_generator, own_nodes, parameters
-from .values import Method, Nested, Value, attribute, class_of
+from .values import Method, Nested, Shared, Value, attribute, class_of
 
 # Only these are known to call what they are given. Anything else may pass it on to `Activity`.
 _COMMANDS_THAT_CALL = {"Call", "Serve", "Until", "Compensate", "Expose"}
@@ -37,10 +37,20 @@ class Site:
         return self.scope.source.parent[self.node]
 
 
+def roots_of(workflow: Callable[..., object]) -> list[Scope]:
+    """Where a workflow's code begins: its function, and the user's decorators round it."""
+    home = getattr(workflow, "__module__", None) or ""
+    return list(scopes_of(Shared(workflow, ""), home, ([], {})))
+
+
 def reach(
-    roots: Iterable[Scope], is_activity: Callable[[Value], bool], *, programs: bool
+    roots: Iterable[Scope],
+    is_activity: Callable[[Value], bool],
+    *,
+    programs: bool,
+    waived: bool = False,
 ) -> Iterator[Site]:
-    """Every node that the roots can run, leaving out lines that carry a waiver."""
+    """Every node that the roots can run. Lines that carry a waiver count only with `waived`."""
     pending = [(root, programs, False) for root in roots]
     seen = set()
     for scope, in_program, optional in pending:
@@ -52,7 +62,7 @@ def reach(
         undecided = set() if in_program else _decided_by_arguments(scope.node)
         for node in own_nodes(scope.node):
             line = getattr(node, "lineno", None)
-            if line is None or line in scope.source.waived or node in handed_over:
+            if line is None or node in handed_over or (line in scope.source.waived and not waived):
                 continue
             site = Site(scope, node, in_program, optional or node in undecided)
             yield site

@@ -78,6 +78,22 @@ class Scope:
             return False
         return name in self._bindings or bool(self.outer and self.outer.belongs_to_run(name))
 
+    def origins(self, name: str) -> Iterator[tuple[Scope, ast.expr]]:
+        """The expressions that a variable is assigned, unpacked or iterated from."""
+        if name not in self._bindings and self.outer:
+            yield from self.outer.origins(name)
+        for binding in self._bindings.get(name, ()):
+            around = self.source.ancestors(binding)
+            match next(each for each in around if not isinstance(each, ast.Tuple | ast.List)):
+                case (
+                    ast.Assign(value=origin)
+                    | ast.AnnAssign(value=ast.expr() as origin)
+                    | ast.NamedExpr(value=origin)
+                    | ast.For(iter=origin)
+                    | ast.comprehension(iter=origin)
+                ):
+                    yield self, origin
+
     def value(self, node: ast.AST) -> Value:
         """What an expression is, or what a binding gives its name."""
         if node not in self._values:

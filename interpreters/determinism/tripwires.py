@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import opcode
+import dis
 import sys
 import time
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from .hazards import UNSEEDED, Culprit, Hazard, of_argument_count, of_defaults, of_method, of_name
+from .defaults import of_validation
+from .hazards import UNSEEDED, Culprit, Hazard, of_argument_count, of_method, of_name
 from .ownership import module_of
 
 Tripwire = Callable[[FrameType], Culprit | None]
@@ -49,8 +50,26 @@ def of_builtin_call(frame: FrameType, owner: object, name: str) -> Culprit | Non
         return None
     # The hooks do not give the arguments, but the instruction counts them.
     operation, count = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-    counted = opcode.opname[operation] in ("CALL", "PRECALL")
+    counted = dis.opname[operation] in ("CALL", "PRECALL")
     return of_argument_count(owner, name, count) if counted else None
+
+
+def names_callee(code: CodeType, offset: int, callee: object) -> bool:
+    """Whether a call without arguments spells a function or class by its own, global name.
+
+    `Order()` and `events.reset()` do, and will call the same thing next time. `factory()` and
+    `self.clock()` may not.
+    """
+    if type(callee) is not FunctionType and not isinstance(callee, type):
+        return False
+    if (name := callee.__name__) not in code.co_names:
+        return False
+    steps = (step for step in dis.get_instructions(code) if step.offset < offset)
+    *before, last = (step for step in steps if step.opname not in ("PUSH_NULL", "EXTENDED_ARG"))
+    named = last.argval == name
+    while last.opname == "LOAD_ATTR":
+        last = before.pop()
+    return named and last.opname == "LOAD_GLOBAL"
 
 
 def _always(hazard: Hazard, call: str, *functions: str) -> dict[str, Tripwire]:
@@ -73,16 +92,57 @@ def _unseeded(frame: FrameType) -> Culprit | None:
     return UNSEEDED
 
 
-def _constructed(frame: FrameType) -> Culprit | None:
+def _of_model(cls: Any, value: object, data: object) -> Culprit | None:
+    return of_validation(cls, cls.__pydantic_core_schema__, value, data)
+
+
+def _constructed(frame: FrameType, result: object) -> Culprit | None:
     arguments = frame.f_locals
-    return of_defaults(type(arguments["self"]), arguments.get("data", ()))
+    model = arguments["self"]
+    return _of_model(type(model), model, arguments.get("root", arguments.get("data")))
 
 
-def _validated(frame: FrameType) -> Culprit | None:
-    arguments = frame.f_locals
-    data = arguments.get("obj")
-    return of_defaults(arguments["cls"], data) if isinstance(data, dict) else None
+def _input(frame: FrameType) -> object:
+    return frame.f_locals[frame.f_code.co_varnames[1]]
 
+
+def _validated(frame: FrameType, result: object) -> Culprit | None:
+    return _of_model(frame.f_locals["cls"], result, _input(frame))
+
+
+def _adapted(frame: FrameType, result: object) -> Culprit | None:
+    adapter = frame.f_locals["self"]
+    return of_validation(adapter, adapter.core_schema, result, _input(frame))
+
+
+#: Python functions whose result shows what C code did inside them.
+EXITS: dict[str, dict[str, Callable[[FrameType, object], Culprit | None]]] = {
+    "pydantic.main": {
+        "BaseModel.__init__": _constructed,
+        **{f"BaseModel.model_validate{way}": _validated for way in ("", "_json", "_strings")},
+    },
+    "pydantic.root_model": {"RootModel.__init__": _constructed},
+    "pydantic.type_adapter": {
+        f"TypeAdapter.validate_{way}": _adapted for way in ("python", "json", "strings")
+    },
+}
+
+#: What an event loop runs at every turn, by module. From 3.12 the calls that these make are not
+#: watched, which would slow the whole process; calls of the ones that have a culprit are.
+LOOP_TURN: dict[str, dict[str, Culprit | None]] = {
+    "asyncio.base_events": {
+        "BaseEventLoop._run_once": None,
+        "BaseEventLoop.time": Culprit("loop.time()", Hazard.CLOCK),
+    },
+    "asyncio.selector_events": {
+        "BaseSelectorEventLoop._read_from_self": None,
+        "BaseSelectorEventLoop._write_to_self": None,
+    },
+    "selectors": {
+        f"{kind}Selector.select": Culprit("selector.select()", Hazard.NETWORK)
+        for kind in ("Select", "_PollLike", "Epoll", "Kqueue")
+    },
+}
 
 #: Python functions to stop on entry, by module and qualified name: those that reach no watched C
 #: function, or that would change something before they did.
@@ -118,5 +178,4 @@ ENTRIES: dict[str, dict[str, Tripwire]] = {
         *("BaseEventLoop.create_task", "BaseEventLoop.run_until_complete"),
         "BaseEventLoop.call_soon_threadsafe",
     ),
-    "pydantic.main": {"BaseModel.__init__": _constructed, "BaseModel.model_validate": _validated},
 }

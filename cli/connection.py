@@ -1,0 +1,119 @@
+"""Reaching the server that the SDK's environment configuration names."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import temporalio.client
+from temporalio import runtime
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.service import RPCError, RPCStatusCode
+
+from ..codecs import Codec
+from ..dsl import ServerRefused, ServerUnavailable
+from ..interpreters.client import Client
+from ..interpreters.client.client import configured
+from .outcomes import Misuse
+from .terminal import conceal
+
+if TYPE_CHECKING:
+    from ..testing.replay import ReplayOptions
+
+_CLIENT_KEYWORDS = {*inspect.signature(temporalio.client.Client.connect).parameters, "limits"}
+_SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
+_REASON = re.compile(
+    "connection refused|dns error|invalid ?(?:peer )?certificate|InvalidContentType|invalid uri",
+    re.IGNORECASE,
+)
+
+
+class Connection:
+    """How to connect. `options` are the user's; those that no client takes are for the worker."""
+
+    def __init__(
+        self, profile: str | None, address: str | None, codec: Codec, options: Mapping[str, Any]
+    ) -> None:
+        self.profile, self.codec = profile, codec
+        self.options = {k: v for k, v in options.items() if k in _CLIENT_KEYWORDS}
+        self.worker_options = {k: v for k, v in options.items() if k not in _CLIENT_KEYWORDS}
+        settings = configured(profile) | self.options
+        self.address: str | None = address or settings.get("target_host")
+        #: Whether any setting points to a server, be it only a namespace or a key.
+        self.configured = bool(address or profile or _names_a_server(settings))
+        self._namespace = settings.get("namespace", "default")
+        conceal(settings.get("api_key") or "")
+        conceal((self.address or "").rpartition("@")[0])
+        for name, value in settings.get("rpc_metadata", {}).items():
+            if _SECRET_HEADER.search(name) and isinstance(value, str):
+                conceal(value)
+
+    def replaying(self) -> ReplayOptions:
+        """The options, as far as replay depends on them."""
+        return {
+            "codec": self.codec,
+            "limits": self.options.get("limits"),
+            "data_converter": self.options.get("data_converter"),
+            "namespace": self._namespace,
+        }
+
+    def embed(self, address: str) -> None:
+        """Use the embedded server, to which no other server's credentials are sent."""
+        self.address = address
+        self.options |= {"namespace": "default", "api_key": None, "tls": False, "rpc_metadata": {}}
+
+    async def open(self, *, metrics: str | None = None) -> Client:
+        """A client whose namespace has answered. `metrics` is where Prometheus may scrape."""
+        options = self.options
+        if metrics or "runtime" not in options:
+            options = options | {"runtime": _runtime(metrics)}
+        try:
+            client = await Client.connect(
+                self.address, profile=self.profile, codec=self.codec, **options
+            )
+        except ServerUnavailable as error:
+            reason = _REASON.search(str(error.__cause__))
+            because = f" ({reason[0].lower()})" if reason else ""
+            raise ServerUnavailable(f"{error}{because}") from None
+        except (OSError, ValueError) as error:
+            raise Misuse(f"the Temporal connection settings cannot be used: {error}") from None
+        request = DescribeNamespaceRequest(namespace=client.sdk.namespace)
+        with asking(client):
+            await client.sdk.workflow_service.describe_namespace(
+                request, timeout=timedelta(seconds=10)
+            )
+        return client
+
+
+@contextlib.contextmanager
+def asking(client: Client) -> Iterator[None]:
+    """Report the server's refusal of a call made with the SDK."""
+    try:
+        yield
+    except RPCError as error:
+        kind = Misuse if error.status == RPCStatusCode.INVALID_ARGUMENT else ServerRefused
+        raise kind(f"{target(client)} says: {error.message}") from None
+
+
+def target(client: Client) -> str:
+    """The address that a client is connected to."""
+    return client.sdk.service_client.config.target_host
+
+
+def _names_a_server(settings: Mapping[str, Any]) -> bool:
+    return any(settings.get(each) for each in ("target_host", "namespace", "api_key", "tls"))
+
+
+def _runtime(metrics: str | None) -> runtime.Runtime:
+    # Left alone, the SDK's core writes its logs to standard output, in colour.
+    logs = runtime.LoggingConfig(
+        runtime.LoggingConfig.default.filter,
+        runtime.LogForwardingConfig(logging.getLogger("temporalio.core")),
+    )
+    exporter = runtime.PrometheusConfig(metrics) if metrics else None
+    return runtime.Runtime(telemetry=runtime.TelemetryConfig(logging=logs, metrics=exporter))

@@ -1,0 +1,71 @@
+"""`yieldwork replay`: the replay check, over files or a server's runs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterable, Iterable, Sequence
+from pathlib import Path
+
+from rich.progress import MofNCompleteColumn, Progress
+
+from ..dsl.workflows import workflow_definition
+from ..testing import replay as check
+from ..testing.sources import files, read
+from .catalogue import Function
+from .connection import Connection, asking
+from .outcomes import Misuse, Status
+from .terminal import STDERR, relative, report, say
+
+
+async def replay(
+    workflows: Sequence[Function],
+    connection: Connection,
+    *,
+    paths: Sequence[Path],
+    query: str | None,
+    limit: int | None,
+    save: Path | None,
+    arguments: bool,
+) -> Status:
+    """Replay the files at `paths`, or else the runs that `query` finds, and print the failures."""
+    sources: Iterable[check.Source] | AsyncIterable[check.Source]
+    options, results = connection.replaying(), []
+    options["arguments"] = arguments
+    with contextlib.ExitStack() as stack:
+        progress = stack.enter_context(_progress())
+        bar = progress.add_task("replaying", total=None)
+        if paths:
+            found = list(files(*paths))
+            sources, total = map(read, found), len(found)
+        else:
+            client = await connection.open()
+            stack.enter_context(asking(client))
+            chosen = _open_runs(workflows) if query is None else query
+            total = (await client.sdk.count_workflows(chosen)).count
+            if not total and query is not None:
+                raise Misuse(f"the query finds no runs in namespace {client.sdk.namespace}")
+            sources, total = check.fetch(client, chosen, limit), min(total, limit or total)
+            if save:
+                try:
+                    saved = await check.save_histories(client, chosen, save, limit)
+                except OSError as error:
+                    raise Misuse(f"cannot save in {save}: {error.strerror}") from None
+                say(f"histories saved in {save}: {len(saved)}")
+                sources = map(read, saved)
+        progress.update(bar, total=total)
+        async for verdict in check.verdicts(workflows, sources, **options):
+            results.append(verdict)
+            progress.advance(bar)
+    report(relative(check.report(results)))
+    return Status.OK if all(each.passed for each in results) else Status.FAILED
+
+
+def _progress() -> Progress:
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    return Progress(*columns, console=STDERR, transient=True, disable=not STDERR.is_terminal)
+
+
+def _open_runs(workflows: Sequence[Function]) -> str:
+    names = (workflow_definition(each).name for each in workflows)
+    listed = ", ".join("'" + each.replace("\\", "\\\\").replace("'", "\\'") + "'" for each in names)
+    return f"ExecutionStatus = 'Running' AND WorkflowType IN ({listed})"

@@ -1,0 +1,186 @@
+"""`yieldwork run`: one workflow from start to result."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import shlex
+import uuid
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TextIO
+
+from ..dsl import (
+    AlreadyStarted,
+    Failure,
+    NonDeterminism,
+    RunCancelled,
+    ServerRefused,
+    ServerUnavailable,
+)
+from ..dsl.workflows import workflow_definition
+from ..interpreters.client import Client, Handle
+from ..interpreters.client.interpreted import Interpreted
+from ..interpreters.kernel.registration import register
+from . import arguments, loading, supplies
+from .catalogue import Catalogue, Function, workflows_in
+from .connection import Connection, target
+from .embedded import embedded_server
+from .outcomes import Misuse, Status
+from .stopping import stop_requests
+from .stream import Stream
+from .terminal import as_json, complain, say
+from .worker import serving
+
+_STREAM_SECONDS, _STATUS_SECONDS = 0.05, 0.5
+
+
+class _Result(NamedTuple):
+    value: Any = None
+    error: BaseException | None = None
+
+
+async def run(
+    reference: str,
+    words: Sequence[str],
+    connection: Connection,
+    *,
+    durable: bool,
+    id: str | None,
+    task_queue: str | None,
+    supplied: Sequence[str],
+    results: TextIO,
+) -> Status:
+    """Run the workflow at `reference`: on the workers of `task_queue`, or else on one made here."""
+    module, name = loading.split(reference, "shop:checkout")
+    known = {workflow_definition(each).name: each for each in workflows_in(module)}
+    workflow = known.get(name) or vars(module).get(name)
+    if workflow is None:
+        others = loading.suggestion(name, known) or f"; it has: {', '.join(known) or 'none'}"
+        raise Misuse(f"{module.__name__} has no workflow {name}{others}")
+    if task_queue and not connection.configured:
+        raise Misuse("--task-queue needs the server that its workers poll; give --address")
+    (definition,) = register([workflow], connection.codec).values()
+    args = arguments.decode(words, definition.signature, connection.codec)
+    with loading.blaming(f"work out the id of {definition.name}"):
+        id = id or definition.id_for(args) or f"{definition.name}-{uuid.uuid4()}"
+    catalogue, stream = Catalogue([module], [workflow]), Stream(id)
+    if any(each.target is None and not each.is_activity for each in catalogue.mentions):
+        catalogue = Catalogue([module], [workflow, *known.values()])
+    # A queue that nobody else polls, so this process takes no task that is meant for another.
+    queue = task_queue or f"yieldwork-run-{uuid.uuid4().hex[:12]}"
+    queues, resume = {queue}, ""
+
+    async with contextlib.AsyncExitStack() as stack:
+        if not task_queue:
+            activities = catalogue.activities(await supplies.activities(supplied, stack))
+            catalogue.warn_of_unknowns()
+        if not connection.configured:
+            connection.embed(await stack.enter_async_context(embedded_server()))
+            queues |= catalogue.queues()
+        elif not task_queue:
+            home = shlex.quote(reference.rpartition(":")[0])
+            resume = f"; `yieldwork worker {home} --task-queue {queue}` carries on from here"
+        client = await connection.open()
+        stop = stack.enter_context(stop_requests(f"left {id} unfinished{resume * durable}"))
+        if not task_queue:
+            options = connection.worker_options | {"recorder": stream.recorder}
+            await stack.enter_async_context(serving(client, queues, catalogue, activities, options))
+        handle, ours = await _start(client, workflow, args, durable, id, queue)
+        where = f"{'' if connection.configured else 'the embedded server at '}{target(client)}"
+        say(f"run {id} on {where}" if ours else f"run {id} exists; waiting for its result", "dim")
+        ending = await _follow(handle, stream, stop, ours, resume * ours)
+        if isinstance(ending, Status):
+            status = ending
+        elif ending.error is None:
+            data = client.codec.encode(ending.value, definition.signature.returns)
+            print(as_json(data, results.encoding), file=results, flush=True)
+            status = Status.OK
+        else:
+            status = _report(id, ending.error, interrupted=stop.is_set())
+        if stream.detached:
+            say(f"runs begun with Start have no worker once this command ends{resume}", "yellow")
+        return status
+
+
+async def _start(
+    client: Client, workflow: Function, args: Sequence[Any], durable: bool, id: str, queue: str
+) -> tuple[Handle[Any], bool]:
+    """The run, and whether it is this command that started it."""
+    start = client.start if durable else client.interpret
+    try:
+        started = start(
+            workflow, *args, id=id, task_queue=queue, if_running="fail", if_closed="fail"
+        )
+        return await started, True
+    except AlreadyStarted:
+        return client.handle(workflow, id), False
+    except (ServerRefused, ServerUnavailable):
+        raise
+    except Failure as error:
+        raise Misuse(str(error)) from None
+
+
+async def _follow(
+    handle: Handle[Any], stream: Stream, stop: asyncio.Event, ours: bool, resume: str
+) -> _Result | Status:
+    """The run's result, or the status to exit with where it will give none."""
+    result = asyncio.create_task(_result(handle))
+    watching = asyncio.create_task(_watch(handle, stream, result))
+    stopping = asyncio.create_task(stop.wait())
+    try:
+        await asyncio.wait([watching, stopping], return_when=asyncio.FIRST_COMPLETED)
+        if not watching.done():
+            if not ours:
+                complain(f"stopped waiting for {handle.id}, which goes on")
+                return Status.INTERRUPTED
+            say("cancelling and undoing; Ctrl-C again abandons the run", "yellow")
+            await handle.cancel()
+        if bug := await watching:
+            complain(f"{handle.id} is stuck, with nothing undone: {bug}{resume}")
+            return Status.STUCK
+    finally:
+        for task in (result, watching, stopping):
+            task.cancel()
+    return result.result()
+
+
+def _report(id: str, error: BaseException, *, interrupted: bool) -> Status:
+    if isinstance(error, RunCancelled) and error.id == id:
+        complain(f"{id} was cancelled")
+        return Status.INTERRUPTED if interrupted else Status.FAILED
+    if isinstance(error, Failure):
+        complain(f"{id} failed: {type(error).__name__}" + (f": {error}" if str(error) else ""))
+        return Status.FAILED
+    complain(f"{id} has a bug: {loading.explain(error)}")
+    return Status.STUCK
+
+
+async def _result(handle: Handle[Any]) -> _Result:
+    while True:
+        try:
+            return _Result(await handle.result())
+        except ServerUnavailable as error:
+            # The run itself may have failed with this; otherwise it is still there to wait for.
+            with contextlib.suppress(ServerUnavailable):
+                if (await handle.status()).state == "failed":
+                    return _Result(error=error)
+            say("the server does not answer; still waiting", "yellow")
+            await asyncio.sleep(1)
+        except (Exception, NonDeterminism) as error:
+            return _Result(error=error)
+
+
+async def _watch(handle: Handle[Any], stream: Stream, result: asyncio.Task[Any]) -> str | None:
+    """Wait until there is a result, or the run is stuck, and then say why."""
+    local = handle.reach if isinstance(handle.reach, Interpreted) else None
+    shown = 0
+    while True:
+        await asyncio.wait([result], timeout=_STREAM_SECONDS if local else _STATUS_SECONDS)
+        for line in local.recorder.lines[shown:] if local else ():
+            stream.show(line, handle.id)
+            shown += 1
+        if result.done():
+            return None
+        with contextlib.suppress(ServerUnavailable):
+            if not local and (status := await handle.status()).state == "stuck":
+                return status.error

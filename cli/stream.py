@@ -1,0 +1,45 @@
+"""The live command stream of the runs that this process serves."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections import Counter
+from datetime import datetime
+
+from temporalio import workflow
+
+from ..dsl import Start
+from ..interpreters.kernel.transcript import Line, Recorder
+from .terminal import show
+
+
+class Stream:
+    """Shows each line once, though a worker may replay a run. `id` is the run asked for."""
+
+    def __init__(self, id: str) -> None:
+        self._id, self._loop = id, asyncio.get_running_loop()
+        self._shown: Counter[str] = Counter()
+        self._began: datetime | None = None
+        #: Whether any run has been started that may outlive its starter.
+        self.detached = False
+
+    def recorder(self, run_id: str) -> Recorder:
+        """The recorder for a run that the worker is loading."""
+        id, numbers = workflow.info().workflow_id, itertools.count(1)
+        self._began = self._began or workflow.now()
+        offset = (workflow.now() - self._began).total_seconds()
+
+        def listen(line: Line) -> None:
+            if next(numbers) > self._shown[run_id]:
+                self._shown[run_id] += 1
+                # A slow terminal must not hold up the workflow's thread.
+                timed = line._replace(seconds=line.seconds + offset)
+                self._loop.call_soon_threadsafe(self.show, timed, id)
+
+        return Recorder(listen)
+
+    def show(self, line: Line, id: str) -> None:
+        """Show a line of the run with this id."""
+        self.detached |= isinstance(line.command, Start)
+        show(line, "" if id == self._id else f"[{id}]")

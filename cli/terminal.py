@@ -1,0 +1,106 @@
+"""All that the command writes: never with a control character in it, or a secret."""
+
+from __future__ import annotations
+
+import json
+import linecache
+import logging
+import os
+import re
+
+from rich.console import Console
+from rich.text import Text
+
+from ..interpreters.kernel.frames import Place
+from ..interpreters.kernel.spelling import printable
+from ..interpreters.kernel.transcript import Line
+
+STDERR = Console(stderr=True, soft_wrap=True)
+_SECRETS: set[str] = set()
+_STYLES = {"-> raised": "red", "bug:": "bold red", "warning:": "yellow", "->": "green"}
+
+
+def conceal(secret: str) -> None:
+    """Keep `secret` out of every message from now on."""
+    if secret.strip():
+        _SECRETS.add(secret.strip())
+
+
+def clean(text: str) -> str:
+    """`text` with secrets and control characters replaced."""
+    for secret in sorted(_SECRETS, key=len, reverse=True):
+        text = text.replace(secret, "<secret>")
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def relative(place: object) -> str:
+    """A place, or a message with places in it, less the path of the current folder."""
+    here = os.getcwd() + os.sep
+    return re.sub(rf"(?<!\S){re.escape(here)}", "", str(place))
+
+
+def say(text: str, style: str = "") -> None:
+    """Tell the person, on standard error."""
+    STDERR.print(Text(clean(text), style))
+
+
+def complain(text: str) -> None:
+    """Report an error. Its later lines are indented, so that none passes for a message of ours."""
+    say("yieldwork: " + relative(text).replace("\n", "\n  "), "red")
+
+
+def report(text: str) -> None:
+    """Write what the command was asked for, on standard output."""
+    print(clean(text), flush=True)
+
+
+def as_json(data: bytes, encoding: str) -> str:
+    """The same JSON, with whatever a terminal would act on or cannot encode spelled as escapes."""
+    unicode = encoding.lower().startswith("utf")
+    return "".join(
+        each if each.isprintable() and (unicode or each.isascii()) else json.dumps(each)[1:-1]
+        for each in data.decode()
+    ).replace("\x7f", "\\u007f")
+
+
+def show(line: Line, run: str = "") -> None:
+    """One line of a live command stream. `run` names any run but the one that was asked for."""
+    style = next((s for start, s in _STYLES.items() if line.text.startswith(start)), "")
+    where = f"  {printable(run)}" if run else ""
+    where += f"  {relative(line.place)}" if line.place else ""
+    STDERR.print(Text.assemble((clean(str(line)), style), (clean(where), "dim")))
+
+
+def quoted(place: Place) -> str:
+    """A place with the source line that is there."""
+    return f"{relative(place)}: {linecache.getline(place.file, place.line).strip()}"
+
+
+class _Log(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        style = "yellow" if record.levelno >= logging.WARNING else ""
+        say(self.format(record).replace("\n", "\n  "), style)
+
+
+def log(level: int | str, *, brief: bool = False) -> None:
+    """Send logs to standard error, unless the user's modules have arranged otherwise.
+
+    A `brief` log has one line for a record, and leaves out those that the command reports itself.
+    """
+    handler = _Log()
+    if brief:
+        handler.setFormatter(_Brief())
+        handler.addFilter(lambda record: "WorkflowBug" not in f"{record.exc_info}{record.msg}")
+    logging.basicConfig(
+        level=level, handlers=[handler], format="%(asctime)s %(levelname)s %(name)s %(message)s"
+    )
+
+
+class _Brief(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        error = record.exc_info[1] if record.exc_info else None
+        activity = getattr(record, "temporal_activity", None)
+        if activity and error:
+            attempt = f"attempt {activity['attempt']} of {activity['activity_type']}"
+            return f"{attempt} failed: {error}"
+        return record.getMessage() + (f": {error}" if error else "")

@@ -1,0 +1,122 @@
+"""`yieldwork trace`: what a run has done, rebuilt from its history."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from temporalio import worker, workflow
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import WorkflowHistory
+
+from ..dsl import RunNotFound
+from ..interpreters.client import Client
+from ..interpreters.client.durable import histories
+from ..interpreters.kernel.frames import Place
+from ..interpreters.kernel.spelling import printable
+from ..interpreters.kernel.transcript import waiting
+from ..testing.replay import Source, verdicts
+from . import loading
+from .catalogue import Catalogue
+from .connection import Connection, asking, target
+from .outcomes import Misuse, Status
+from .terminal import quoted, relative, report
+
+
+async def trace(id: str, modules: Sequence[str], connection: Connection) -> Status:
+    """Print the run's command stream, then its state."""
+    client = await connection.open()
+    try:
+        chain = [each async for each in histories(client, id)]
+    except RunNotFound:
+        where = f"namespace {client.sdk.namespace} at {target(client)}"
+        raise Misuse(f"there is no run {id} in {where}") from None
+    status = await client.handle("", id, returns=Any).status()
+    name = chain[-1].events[0].workflow_execution_started_event_attributes.workflow_type.name
+    workflows = Catalogue.of(modules or [loading.declaring(name)]).workflows
+    waits, options = _Waits(chain[-1]), connection.replaying()
+    options["interceptors"] = [waits]
+    sources = [Source(each.run_id, each) for each in chain]
+    results = [each async for each in verdicts(workflows, sources, **options)]
+
+    starts = [each.events[0].event_time.ToDatetime() for each in chain]
+    for start, verdict in zip(starts, results, strict=True):
+        for line in verdict.transcript.lines:
+            timed = line._replace(seconds=line.seconds + (start - starts[0]).total_seconds())
+            report(f"{timed}  {relative(line.place)}" if line.place else str(timed))
+    report(f"\n{printable(id)}: {status.state}")
+    if status.error:
+        report(f"its worker reports: {printable(relative(status.error))}")
+    differences = [each for verdict in results for each in verdict.differences]
+    if differences:
+        report("the code here does not fit its history:")
+        for each in differences:
+            report(relative(each) + (f"\n  {quoted(each.place)}" if each.place else ""))
+    elif status.error:
+        report("the code here replays it, so a worker with this code will resume it")
+    if status.state == "running" and all(each.kind == "arguments" for each in differences):
+        for branch, command, places in waits.found:
+            report(f"{branch} waits for {printable(command)}")
+            for place in places:
+                report(f"  {quoted(place)}")
+        with asking(client):
+            async for delay in _delays(client, id):
+                report(printable(delay))
+    return Status.STUCK if status.error else Status.FAILED if differences else Status.OK
+
+
+async def _delays(client: Client, id: str) -> AsyncIterator[str]:
+    """What holds a run up that its history does not show: retries, and queues with no worker."""
+    described = await client.sdk.get_workflow_handle(id).describe()
+    raw, needed = described.raw_description, {}
+    if raw.HasField("pending_workflow_task"):
+        needed[described.task_queue] = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+    for each in raw.pending_activities:
+        queue = each.activity_options.task_queue.name or described.task_queue
+        needed.setdefault(queue, TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY)
+        if each.HasField("last_failure"):
+            kind = each.last_failure.application_failure_info.type or "Timeout"
+            last = f"{kind}: {each.last_failure.message}"
+            yield f"{each.activity_type.name} is at attempt {each.attempt}, after {last}"
+    for queue, tasks in needed.items():
+        request = DescribeTaskQueueRequest(
+            namespace=client.sdk.namespace, task_queue=TaskQueue(name=queue), task_queue_type=tasks
+        )
+        if not (await client.sdk.workflow_service.describe_task_queue(request)).pollers:
+            yield f"no worker is polling task queue {queue}, so the latest commands have not run"
+
+
+class _Waits(worker.Interceptor):
+    """Notes where the branches wait as a replay ends, before the run is evicted."""
+
+    def __init__(self, history: WorkflowHistory) -> None:
+        self.found: list[tuple[str, str, list[Place]]] = []
+        self._run_id = history.run_id
+        tasks = (each.workflow_task_completed_event_attributes for each in history.events)
+        self._last_task = max(each.started_event_id for each in tasks)
+
+    def note(self) -> bool:
+        info, kernel = workflow.info(), workflow.instance().kernel
+        at_end = info.get_current_history_length() >= self._last_task
+        if at_end and info.run_id == self._run_id and not kernel.closed:
+            self.found = waiting(kernel)
+        return False
+
+    def workflow_interceptor_class(
+        self, input: worker.WorkflowInterceptorClassInput
+    ) -> type[worker.WorkflowInboundInterceptor]:
+        note = self.note
+
+        class Noting(worker.WorkflowInboundInterceptor):
+            async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
+                # A condition is the one thing that the SDK calls whenever a run has come to rest.
+                noting = asyncio.create_task(workflow.wait_condition(note))
+                try:
+                    return await self.next.execute_workflow(input)
+                finally:
+                    noting.cancel()
+
+        return Noting
