@@ -1,6 +1,7 @@
 """How many paths `explore` covers in a second of CPU, for a five-step saga at depth 2.
 
-Each path makes a `Simulation`, runs the saga, checks an invariant and replays the run.
+Each path makes a `Simulation`, runs the saga, checks an invariant and replays the run, unless
+a run with the same events and commands has been replayed already.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ import attrs
 from yieldwork.dsl import Activity, Compensate, Failure, Program, workflow
 from yieldwork.testing import Faults, Simulation, explore
 
-ROUNDS = 5
+ROUNDS = 10
 STEPS = ("flight", "hotel", "car", "insurance", "payment")
 
 

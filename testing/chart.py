@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection
-from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
 
 from ..interpreters.kernel.frames import Place
 from ..interpreters.kernel.spelling import printable
@@ -34,7 +36,7 @@ _STYLES = {
 }
 
 
-class Node(NamedTuple):
+class Node(msgspec.Struct, frozen=True, cache_hash=True):
     """One thing that one line of a workflow does, or one way in which the workflow ends."""
 
     workflow: str
@@ -69,10 +71,10 @@ class Chart:
         """The flowchart's source."""
         nodes = list(dict.fromkeys(node for edge in self._edges for node in edge))
         ids = {node: f"n{count}" for count, node in enumerate(nodes)}
-        namesakes = Counter(node._replace(place=None) for node in nodes)
+        namesakes = Counter(replace(node, place=None) for node in nodes)
         lines = []
         for node in nodes:
-            label = _text(self._label(node, namesakes[node._replace(place=None)] > 1))
+            label = _text(self._label(node, namesakes[replace(node, place=None)] > 1))
             style = f":::{node.shape}" * (node.shape in _STYLES)
             lines.append(f"{ids[node]}{_SHAPES[node.shape].format(label)}{style}")
         for (tail, head), mishaps in self._edges.items():

@@ -23,7 +23,7 @@ from .fakes import name_of
 from .faults import KINDS, Faults, Injection, Kind
 from .passes import Pass, Unreplayable
 
-_YOUNG_OBJECTS = 10_000
+_YOUNG_OBJECTS = 5_000
 
 
 class Path(NamedTuple):
@@ -58,11 +58,14 @@ class BudgetSpent(AssertionError):
 
 
 class _Plan(NamedTuple):
-    """Faults to inject, and the choices that a pass met up to the last of them."""
+    """Faults to inject, and the steps that a pass began up to the last of them."""
 
     keys: tuple[str, ...]
-    met: Sequence[str] = ()
-    choices: int = 0
+    steps: Sequence[str] = ()
+
+    def was_followed(self, faults: Faults) -> bool:
+        struck = len(faults.injected) == len(self.keys)
+        return struck and faults.steps[: len(self.steps)] == self.steps
 
 
 def explore(
@@ -148,6 +151,7 @@ class _Search:
     ) -> None:
         self._scenario, self._failures, self._spared = scenario, failures, spared
         self._chart = Chart()
+        self._replayed: set[int] = set()
         self._paths: list[Path] = []
 
     def report(self) -> Report:
@@ -174,9 +178,7 @@ class _Search:
                 done = self._pass(plan.keys, size < depth)
                 if size == 0:
                     _require_same(unharmed, done)
-                elif (met := done.keys(plan.choices)) != plan.met[: len(met)] or (
-                    len(done.faults.injected) < size
-                ):
+                elif not plan.was_followed(done.faults):
                     _require_same(unharmed, self._pass(()))
                     raise _unsteady(f"on the way to {list(plan.keys)} it took another course")
                 if isinstance(done.error, Exception) and not isinstance(done.error, Unreplayable):
@@ -190,7 +192,7 @@ class _Search:
     def _pass(self, keys: tuple[str, ...], extended: bool = False) -> Pass:
         __tracebackhide__ = True
         faults = Faults(keys, self._failures, self._spared, self._chart, extended=extended)
-        done = Pass(self._scenario, faults)
+        done = Pass(self._scenario, faults, self._replayed)
         if inspect.iscoroutine(done.returned) or inspect.isgenerator(done.returned):
             done.returned.close()
             raise UsageError("a scenario is a plain function, with no `async` and no `yield`")
@@ -220,12 +222,13 @@ class _Search:
 
 
 def _extensions(plan: _Plan, done: Pass, kinds: set[Kind]) -> Iterator[_Plan]:
-    met, faults = done.keys(), done.faults
-    for count, choice in enumerate(faults.choices[faults.decided :], faults.decided + 1):
+    faults = done.faults
+    for choice in faults.choices[faults.decided :]:
         if choice.matters is None or choice.matters():
+            steps = faults.steps[: choice.steps]
             for each in choice.options:
                 if each.kind in kinds:
-                    yield _Plan((*plan.keys, each.key), met, count)
+                    yield _Plan((*plan.keys, each.key), steps)
 
 
 def _coverage(budget: int, size: int, tried: int, total: int) -> str:

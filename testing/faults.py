@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, get_args
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+
+import msgspec
 
 from ..dsl import Failure
 
@@ -15,7 +17,7 @@ Kind: TypeAlias = Literal["fail", "lost", "repeat", "cancel", "race"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
-class Injection(NamedTuple):
+class Injection(msgspec.Struct, frozen=True):
     """One fault: its kind, its spelling in `explore(plan=)`, and what happens in plain words."""
 
     kind: Kind
@@ -26,11 +28,13 @@ class Injection(NamedTuple):
         return self.words
 
 
-class Choice(NamedTuple):
+class Choice(msgspec.Struct):
     """A moment at which one of `options` can be injected. `matters` is asked after the pass."""
 
     options: Sequence[Injection]
     matters: Callable[[], bool] | None
+    #: How many steps the pass had begun by then.
+    steps: int
 
 
 class Faults:
@@ -54,10 +58,11 @@ class Faults:
         #: What ends each simulation of the pass, and the first error that came out of one.
         self.closers: list[Callable[[], object]] = []
         self.error: BaseException | None = None
+        self.steps: list[str] = []
         self.choices: list[Choice] = []
         #: How many choices had been met when the last fault struck.
         self.decided = 0
-        self._extended = extended
+        self._extended, self._text = extended, "".join(f"{key}:" for key in plan)
         self._counts: dict[str, int] = {}
 
     def __repr__(self) -> str:
@@ -72,11 +77,16 @@ class Faults:
         count = self._counts[name] = self._counts.get(name, 0) + 1
         return name if count == 1 else f"{name}#{count}"
 
+    def step(self, name: str) -> str | None:
+        """Note that an activity begins, and answer its site unless no choice there can count."""
+        self.steps.append(site := self.site(name))
+        return site if self._extended or f":{site}:" in self._text else None
+
     def choose(
         self, options: Sequence[Injection], matters: Callable[[], bool] | None = None
     ) -> int | None:
         """Note what could go wrong here, and answer which of it does."""
-        self.choices.append(Choice(options, matters))
+        self.choices.append(Choice(options, matters, len(self.steps)))
         for index, each in enumerate(options):
             if each.key in self.plan:
                 self.injected.append(each)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable, Sequence
 
+import msgspec
+
 from ..codecs.faults import Fault
 from ..dsl import Blocked, RunNotFound, UndoFailed
 from ..interpreters.kernel.spelling import printable
@@ -25,7 +27,9 @@ class Unreplayable(AssertionError):
 class Pass:
     """Calls the scenario. `error` is then what it raised, or a bug or replay fault that it hid."""
 
-    def __init__(self, scenario: Callable[[Faults], object], faults: Faults) -> None:
+    def __init__(
+        self, scenario: Callable[[Faults], object], faults: Faults, replayed: set[int]
+    ) -> None:
         __tracebackhide__ = True
         self.faults = faults
         self.error: BaseException | None = None
@@ -43,17 +47,13 @@ class Pass:
             if faults.error:
                 raise faults.error
             for run in faults.runs:
-                _require_replay(run)
+                _require_replay(run, replayed)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:
             if type(error).__name__ in _NOT_FAILURES and not isinstance(error, Exception):
                 raise
             self.error = error
-
-    def keys(self, count: int | None = None) -> list[str]:
-        """What could have gone wrong at each of the first `count` choices, in short."""
-        return [each.options[0].key for each in self.faults.choices[:count] if each.options]
 
     def lines(self) -> list[str]:
         """The transcripts of its runs, one after another."""
@@ -96,6 +96,11 @@ def _ending(run: Simulated) -> str:
     return run.outcome.type if failed and isinstance(run.outcome, Fault) else run.state
 
 
-def _require_replay(run: Simulated) -> None:
+def _require_replay(run: Simulated, replayed: set[int]) -> None:
+    # A run with the very events and commands of one that has replayed is itself a replay of it.
+    journal = hash(msgspec.msgpack.encode(run.journals, enc_hook=lambda _: None))
+    if journal in replayed:
+        return
     if found := differences(run):
         raise Unreplayable(f"{run.start.id} does not replay:\n" + "\n".join(map(str, found)))
+    replayed.add(journal)

@@ -88,18 +88,18 @@ class Saboteur:
 
     def trouble(
         self, run: Simulated, effect: RunActivity, name: str, batch: Sequence[Packed] | None
-    ) -> Trouble:
+    ) -> Trouble | None:
         """What is to go wrong with an activity, or with a batch as a whole."""
         self._stepped = True
-        spent = self._faults.spent()
-        if spent and not self._delays:
-            return Trouble()
+        if self._faults.spent() and not self._delays:
+            return None
         scope = _scope_of(run, effect)
         branches = self._branches(run, scope)
         trouble = Trouble(keep=functools.partial(self._keep, branches) if branches else None)
-        if spent or (batch and all(each.attempt > 1 for each in batch)):
+        if batch and all(each.attempt > 1 for each in batch):
             return trouble
-        site = self._faults.site(f"{name}.batch" if batch else name)
+        if not (site := self._faults.step(f"{name}.batch" if batch else name)):
+            return trouble
         step = f"the undo {site}" if scope and scope.undoing else site
         if target := self._cancellable(run):
             whom = f"{target.definition.name} is cancelled"

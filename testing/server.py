@@ -194,14 +194,15 @@ class Server:
         id = effect.settings.id or str(self._calls)
         work = Work(served, effect, caller, id, fake=fake is not None)
         takes, saboteur = seconds(fake.takes) if fake else 0, self.saboteur
-        if not saboteur:
-            return Attempts(self.timeline, effect, takes, work, report).abort
-        calls = None
-        if batched:
-            calls = Batch(effect.args[0], self.limits).calls
-            work.intercept = functools.partial(saboteur.call_fault, caller, name, effect.settings)
-        trouble = saboteur.trouble(caller, effect, name, calls)
-        return TroubledAttempts(self.timeline, effect, takes, work, report, trouble).abort
+        if saboteur:
+            calls = None
+            if batched:
+                calls = Batch(effect.args[0], self.limits).calls
+                fault = functools.partial(saboteur.call_fault, caller, name, effect.settings)
+                work.intercept = fault
+            if trouble := saboteur.trouble(caller, effect, name, calls):
+                return TroubledAttempts(self.timeline, effect, takes, work, report, trouble).abort
+        return Attempts(self.timeline, effect, takes, work, report).abort
 
     def _nexus(self, caller: Simulated, effect: CallNexus, report: Report) -> Stop | None:
         name, id = f"{effect.service}/{effect.operation}", f"nexus-{self.started}"
@@ -215,6 +216,9 @@ class Server:
                 return None
         started: list[Outcome] = []
         self.perform(start, started.append, caller, effect)
+        if self.runs[start.id].start.name != start.name:
+            report(started[0])  # A worker does not attach to another workflow that has the id.
+            return None
 
         def ended(outcome: Outcome) -> None:
             expire()

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 #: The nodes that a scope has just left, each with the mishap that it left by, if any.
 Tails: TypeAlias = list[tuple[Node, str]]
+_FORKS = (Race, Timeout, dsl.All)
+_TRANSPARENT = (dsl.Compensate, dsl.Shield)
 _WAITS = (dsl.Signal, dsl.Receive, dsl.Sleep, dsl.Until, dsl.Join)
 
 
@@ -82,7 +84,7 @@ class Trail(Recorder):
         if name := awaited_message(command):
             raced = bool(label or branches_around(scope))
             self.listened[name] = raced or self.listened.get(name, False)
-        if self._chart is None:
+        if self._chart is None or type(command) is dsl.Compensate:
             return
         owner, line = _owner(scope), scope.line
         stopped = scope.pending and TABLE[type(command)].waits and run.cancel_due(scope)
@@ -112,7 +114,7 @@ class Trail(Recorder):
     def follow(
         self, run: Run, scope: Scope, command: Command[Any], steps: Steps[Any]
     ) -> Steps[Any]:
-        if self._chart is None or isinstance(command, dsl.Compensate | dsl.Shield):
+        if self._chart is None or isinstance(command, _TRANSPARENT):
             return super().follow(run, scope, command, steps)
         return self._follow(run, scope, command, steps)
 
@@ -125,7 +127,7 @@ class Trail(Recorder):
     def _follow(
         self, run: Run, scope: Scope, command: Command[Any], steps: Steps[Any]
     ) -> Steps[Any]:
-        owner, forks = _owner(scope), isinstance(command, Race | Timeout | dsl.All)
+        owner, forks = _owner(scope), isinstance(command, _FORKS)
         if forks:
             self._tails[owner], self._branches[owner] = self._at(owner), []
         try:

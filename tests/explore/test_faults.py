@@ -177,6 +177,17 @@ def test_a_late_message_loses_to_a_timer(drive):
     assert found == {"": 0, "race:go": 1}
 
 
+def test_a_later_message_to_a_run_that_a_fault_has_closed_is_dropped():
+    def drive(sim, run):
+        sim.after(5, lambda: run.send(go))
+        sim.advance(10)
+        reached.append(run.status().state)
+
+    reached = []
+    outcomes(doing(Signal(go)), drive=drive)
+    assert reached[-1] == "cancelled"
+
+
 @workflow
 def collects() -> Program[list[int]]:
     yield Sleep(1)
