@@ -34,16 +34,22 @@ class Errand:
     """Sees an effect through to its outcome, even while the event loop cancels every task."""
 
     def __init__(
-        self, client: Client, task_queue: str, run_id: str, effect: Effect, report: Report
+        self,
+        client: Client,
+        task_queue: str,
+        run_id: str,
+        effect: Effect,
+        report: Report,
+        gone: Callable[[Errand], None],
     ) -> None:
         self._client, self._task_queue, self._effect = client, task_queue, effect
         self._id = f"{run_id}/{uuid.uuid4().hex[:12]}"
-        self._report = report
+        self._report, self._gone = report, gone
         self._stopping = asyncio.Event()
-        self._begun = False
+        self._begun = self._started = self._unwanted = False
         #: Done once the server has all that it must be told, whatever the outcome turns out to be.
         self.sent: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._task = asyncio.create_task(self._run())
+        self.task = self._spawn()
 
     @property
     def urgent(self) -> bool:
@@ -54,8 +60,28 @@ class Errand:
         """Abort the operation."""
         self._stopping.set()
         if self._effect.harmless:
-            self._task.cancel()
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Stop waiting for the outcome, once the server has been told what it must be."""
+        self._unwanted = True
+        if self.urgent:
+            self.sent.add_done_callback(lambda _: self.task.cancel())
+        else:
+            self.task.cancel()
+
+    def _spawn(self) -> asyncio.Task[None]:
+        task = asyncio.create_task(self._run())
+        task.add_done_callback(self._ended)
+        return task
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        # A task that is cancelled before its first step gets no chance to catch that itself.
+        if task.cancelled() and not self._unwanted:
+            self.task = self._spawn()
+        else:
             self._told()
+            self._gone(self)
 
     def _told(self) -> None:
         if not self.sent.done():
@@ -63,20 +89,14 @@ class Errand:
 
     async def _run(self) -> None:
         outcome: Outcome = CANCELLED
-        while self._begun or not self._stopping.is_set():
+        if self._begun or not self._stopping.is_set():
             self._begun = True
             try:
                 outcome = await self._attempt()
-                break
-            except asyncio.CancelledError:
-                if self._effect.harmless and self._stopping.is_set():
-                    raise
             except Exception as error:
                 failure = rpc_failure(error) if isinstance(error, RPCError) else None
                 outcome = own(failure) if failure else fault_of(error)
-                break
         self._report(outcome)
-        self._told()
 
     async def _attempt(self) -> Outcome:
         effect = self._effect
@@ -104,12 +124,14 @@ class Errand:
         reuse = ActivityIDReusePolicy
         policy = reuse.ALLOW_DUPLICATE if effect.settings.id else reuse.REJECT_DUPLICATE
         args = wire.raws(effect.args)
-        with contextlib.suppress(ActivityAlreadyStartedError):
-            await _insist(
-                lambda: sdk.start_activity(
-                    effect.name, args=args, id=id, id_reuse_policy=policy, **options
+        if not self._started:
+            with contextlib.suppress(ActivityAlreadyStartedError):
+                await _insist(
+                    lambda: sdk.start_activity(
+                        effect.name, args=args, id=id, id_reuse_policy=policy, **options
+                    )
                 )
-            )
+            self._started = True
         handle = sdk.get_activity_handle(id, result_type=RawValue)
 
         async def cancel() -> None:

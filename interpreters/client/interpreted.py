@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import logging
 import random
 import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ...codecs.faults import to_fault
 from ...dsl import UndoFailed
 from ...dsl.workflows import WorkflowDefinition
 from ..kernel.effects import CancelRun, Effect, RunEffect, StartRun
@@ -19,14 +21,15 @@ from ..kernel.exchanges import Exchange
 from ..kernel.handles import Dealings
 from ..kernel.resident import Report, Resident, Stop
 from ..kernel.transcript import Transcript
+from ..sdk.remote import conduct
 from .errands import Errand
-from .handle import conduct
 
 if TYPE_CHECKING:
     from .client import Client
 
 R = TypeVar("R")
 
+_LOG = logging.getLogger("yieldwork")
 # How long a closing run stays to see its last cancels reach the server.
 _FAREWELL = 5
 
@@ -67,11 +70,9 @@ class Interpreted(Resident):
         return self._loop.call_later(seconds, fire).cancel
 
     def launch(self, effect: Effect, report: Report) -> Stop:
-        errand = Errand(
-            self._client, self.start.settings.task_queue or "", self.run_id, effect, report
-        )
+        queue = self.start.settings.task_queue or ""
+        errand = Errand(self._client, queue, self.run_id, effect, report, self._errands.discard)
         self._errands.add(errand)
-        errand.sent.add_done_callback(lambda _: self._errands.discard(errand))
         return errand.stop
 
     def wake(self) -> None:
@@ -85,11 +86,21 @@ class Interpreted(Resident):
                 self._cancel()
             self._woken.clear()
             self._now = datetime.now(UTC)
-            self.turn()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_FAREWELL):
-                while unsent := [each.sent for each in self._errands if each.urgent]:
-                    await asyncio.wait(unsent)
+            try:
+                self.turn()
+            except Exception as error:  # Whoever waits for this run must still be answered.
+                self.run.bug = error
+                self._end("failed", to_fault(self.codec, error))
+        deadline = self._loop.time() + _FAREWELL
+        while self._errands and (left := deadline - self._loop.time()) > 0:
+            with contextlib.suppress(asyncio.CancelledError):
+                await self._dismiss(left)
+
+    async def _dismiss(self, seconds: float) -> None:
+        """Let the errands of a closed run send their cancels, but not await their outcomes."""
+        for errand in self._errands:
+            errand.abandon()
+        await asyncio.wait([errand.task for errand in self._errands], timeout=seconds)
 
     def _cancel(self) -> None:
         self.receive(CancelRun(self.start.id), lambda _: None)
@@ -112,8 +123,10 @@ class Interpreted(Resident):
         except asyncio.CancelledError:
             self._cancel()
             await asyncio.shield(self.finished)
-            if self.state == "failed":
+            if isinstance(self.run.root.error, UndoFailed):
                 await self._result(dealings)  # A failed undo matters more than the interruption.
+            elif self.state == "completed":
+                _LOG.warning("%s completed despite the cancel; its work stands", self.start.id)
             raise
         return await self._result(dealings)
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import gc
 import inspect
-import itertools
 from collections.abc import Generator, Iterator
-from types import CodeType, GeneratorType, TracebackType
+from types import GeneratorType, TracebackType
 from typing import Any, NamedTuple
 
 from ...dsl import Command
+from .blocks import Catches, Site, sites
 
 _COMMAND = Command.__iter__.__code__
 _PACKAGE = __name__.partition(".")[0] + "."
@@ -50,92 +49,50 @@ def places(program: object) -> list[Place]:
     ]
 
 
-class _Yields(NamedTuple):
-    """Offsets of a function's yields: in `finally`; there while raising; under any `except`."""
-
-    cleanup: frozenset[int]
-    raising: frozenset[int]
-    caught: frozenset[int]
-
-
-@functools.lru_cache(maxsize=4096)
-def _yields(code: CodeType) -> _Yields:
-    # Bytecode, unlike the file on disk, is always there and always what is running. A `finally`
-    # body is compiled once as an exception handler and again for each ordinary way out.
-    bytecode: Any = dis.Bytecode(code)
-    entries = bytecode.exception_entries
-    instructions = list(bytecode)
-    handler = {at: entry.target for entry in entries for at in range(entry.start, entry.end, 2)}
-    matching = {
-        handler.get(each.offset)
-        for each in instructions
-        if each.opname in ("CHECK_EXC_MATCH", "CHECK_EG_MATCH", "WITH_EXCEPT_START")
-    }
-    starts, catchers, cleanups = set(), set(), set()
-    for start, second in itertools.pairwise(instructions):
-        if start.opname == "PUSH_EXC_INFO":
-            starts.add(start.offset)
-            body = handler.get(start.offset)
-            if body in matching or second.opname == "POP_TOP":
-                catchers.add(start.offset)
-            else:
-                cleanups.add(body)
-
-    def enclosing(offset: int) -> set[int]:
-        found: set[int] = set()
-        for _ in entries:
-            if offset not in handler:
-                break
-            # From a `try` body the way out leads through its handler, without being inside it.
-            through, offset = offset in starts, handler[offset]
-            if not through:
-                found.add(offset)
-        return found
-
-    yields = [
-        (each, enclosing(each.offset)) for each in instructions if each.opname == "YIELD_VALUE"
-    ]
-    sources = {each.positions for each, around in yields if around & cleanups}
-
-    def offsets(chosen: Iterator[dis.Instruction]) -> frozenset[int]:
-        # From Python 3.13 a suspended frame points one instruction past its yield.
-        return frozenset(each.offset + step for each in chosen for step in (0, 2))
-
-    return _Yields(
-        offsets(each for each, _ in yields if each.positions in sources),
-        offsets(each for each, around in yields if around & cleanups),
-        offsets(each for each, around in yields if around & catchers),
-    )
-
-
-def _offset(generator: GeneratorType[Any, Any, Any]) -> int:
-    return generator.gi_frame.f_lasti if generator.gi_frame else -1
+def _site(generator: GeneratorType[Any, Any, Any]) -> Site | None:
+    code = generator.gi_code
+    found = sites(code) if code.co_exceptiontable else None
+    return found.get(generator.gi_frame.f_lasti) if found and generator.gi_frame else None
 
 
 def in_finally(program: object) -> bool:
     """Whether a generator is suspended inside a `finally` block."""
-    return any(_offset(each) in _yields(each.gi_code).cleanup for each in chain(program))
+    return any(site.in_finally for site in map(_site, chain(program)) if site)
 
 
-def escaping(program: Any) -> BaseException | None:
-    """The exception that a `finally` block has interrupted, if nothing further out can catch it."""
-    generator = program
-    while type(generator) is GeneratorType and (code := generator.gi_code) is not _COMMAND:
-        if code.co_exceptiontable and _yields(code).raising:
-            break
-        generator = generator.gi_yieldfrom
-    else:
-        return None
-    for each in chain(program):
-        yields, offset = _yields(each.gi_code), _offset(each)
-        if offset in yields.raising:
-            # A generator lists the exception that it is handling last among its referents.
-            handled = gc.get_referents(each)[-1]
-            own_try = offset in yields.caught
-            return handled if isinstance(handled, BaseException) and not own_try else None
-        if offset in yields.caught:
-            break
-    return None
+def escaping(program: Any) -> list[BaseException]:
+    """The exceptions that `finally` blocks have interrupted, and that nothing will catch."""
+    found = []
+    outer: list[tuple[GeneratorType[Any, Any, Any], Catches]] = []
+    while type(program) is GeneratorType and program.gi_code is not _COMMAND:
+        if site := _site(program):
+            if site.onward is not None:
+                # A generator lists the exception that it is handling last among its referents.
+                error = gc.get_referents(program)[-1]
+                ahead = outer + [(program, each) for each in site.onward]
+                caught = (_may_catch(*each, error) for each in ahead)
+                if isinstance(error, BaseException) and not any(caught):
+                    found.append(error)
+            outer += [(program, each) for each in site.catchers]
+        program = program.gi_yieldfrom
+    return found
+
+
+def _may_catch(
+    generator: GeneratorType[Any, Any, Any], catches: Catches, error: BaseException
+) -> bool:
+    """Whether one of a generator's `try` statements may catch `error`."""
+    frame = generator.gi_frame
+    if catches is None or frame is None:
+        return True
+    for name, *attributes in catches:
+        try:
+            kind = frame.f_globals.get(name) or frame.f_builtins[name]
+            if isinstance(error, functools.reduce(getattr, attributes, kind)):
+                return True
+        except (AttributeError, KeyError, TypeError):
+            return True
+    return False
 
 
 def close(program: Generator[Any, Any, Any]) -> None:

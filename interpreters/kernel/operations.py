@@ -79,6 +79,9 @@ class Operations:
         #: While the present task has no room for more bytes: what waits for the next.
         self._next_task: deque[Operation] | None = None
         self._task = self._task_bytes = 0
+        #: The last number that the driver has been given, and later ones that it must not be.
+        self._handed = 0
+        self._withdrawn: set[int] = set()
 
     def perform(self, scope: Scope, effect: Effect, grace: float | None = None) -> Steps[Outcome]:
         """Start an operation and wait for it. Raises `Cancelled` if a cancel stopped it."""
@@ -108,7 +111,10 @@ class Operations:
         if operation.arrived or operation.then is None:
             return
         operation.aborted = True
-        if not operation.number or operation.effect.harmless:
+        unsent = operation.number > self._handed and type(operation.effect) is RunActivity
+        if unsent:
+            self._withdrawn.add(operation.number)
+        if unsent or not operation.number or operation.effect.harmless:
             then = operation.then
             self.drop(operation)
             return then(CANCELLED)
@@ -121,12 +127,20 @@ class Operations:
             operation.grace = self.start(timer, None, lambda _: self._tell(operation, CANCELLED))
 
     def drop(self, operation: Operation) -> None:
-        """Forget a harmless or held operation."""
+        """Forget an operation that is harmless, or has not been sent."""
         operation.then = None
         if not operation.arrived and operation.number in self.pending:
             del self.pending[operation.number]
             self._run.effects.append((operation.number, _ABORT))
             self.vacate(operation.window)
+
+    def hand_over(self, effects: list[tuple[int, Effect]]) -> list[tuple[int, Effect]]:
+        """A turn's effects, less the activities that were cancelled in the turn that asked."""
+        self._handed = self.issued
+        if not self._withdrawn:
+            return effects
+        withdrawn, self._withdrawn = self._withdrawn, set()
+        return [pair for pair in effects if pair[0] not in withdrawn]
 
     def arrive(self, batch: list[Done]) -> list[tuple[Operation, Outcome]]:
         """The operations that a batch ends, in the order in which the program learns of them."""

@@ -26,7 +26,7 @@ from .scope import GENTLE, HARD, PARKED, Bug, Scope, Sealed, Seals, Steps, merge
 from .spelling import show, spell
 from .table import TABLE
 from .transcript import Recorder
-from .unwinding import Ledger, live, within
+from .unwinding import Ledger, live, release, within
 
 
 class Suspended(BaseException):
@@ -140,7 +140,7 @@ class Run:
                 batcher.pack()
             self._drain()
         effects, self.effects = self.effects, []
-        return effects
+        return self.operations.hand_over(effects)
 
     def close(self) -> None:
         """Run nothing more, and end every generator now, before the garbage collector can."""
@@ -203,6 +203,8 @@ class Run:
             first, scope.cancelled = not scope.cancelled, level
             if first:
                 scope.pending = True
+                if scope.unseen and scope.command and not (scope.program or scope.shields):
+                    release(self, scope)  # Its result was on the way up, or waiting for a loser.
                 if scope.interrupt and not self.protected(scope):
                     interrupt, scope.interrupt = scope.interrupt, None
                     interrupt()
@@ -257,7 +259,7 @@ class Run:
             found[:0] = frames.places(scope.program)
             if scope.origin:
                 return [scope.origin, *found]
-            scope = scope.parent
+            scope = scope.caller
         return found
 
     def place(self, scope: Scope) -> frames.Place | None:
@@ -282,7 +284,7 @@ class Run:
             self.bug, self.bug_place = error, place
         if self.durable:
             raise Suspended
-        self.cancel(self.root)
+        self.doom(self.root, Cancelled())  # Or a program that returned anyway would keep its work.
         return Cancelled()
 
     # The loop.
@@ -358,7 +360,7 @@ class Run:
             except Failure as error:
                 self.note(scope, f"{type(command).__name__}(...) raised {show(error)}")
                 raise
-            if self.durable and (raising := frames.escaping(scope.program)):
+            for raising in frames.escaping(scope.program) if self.durable else ():
                 # Suspend before the cleanup enters history, where a fix could not take it back.
                 self.fail(scope, raising)
         recorder = self.recorder

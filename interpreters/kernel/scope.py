@@ -108,7 +108,10 @@ class Scope:
         self.unseen: list[Letter | Scope] = []
         #: Finished tasks whose results hold such messages.
         self.keepers: list[Scope] = []
+        #: The nearest scope around it that has a line of the user's to show.
+        self.caller: Scope | None = None
         if parent:
+            self.caller = parent if parent.program or parent.origin else parent.caller
             parent.children[self] = None
             if parent.undoing:
                 self.undoing = True
@@ -124,8 +127,14 @@ class Scope:
         if len(child.undos) > len(self.undos):
             self.undos, child.undos = child.undos, self.undos
         self.undos += child.undos
-        self.unseen += child.unseen
-        child.undos, child.unseen = [], []
+        child.undos = []
+        self.take_messages(child)
+
+    def take_messages(self, child: Scope) -> None:
+        """Take over a child's unseen messages at once, so that a cancel always finds them."""
+        if child.unseen:
+            self.unseen += child.unseen
+            child.unseen = []
 
     def result(self) -> Any:
         """Answer or raise what a finished scope ended with."""

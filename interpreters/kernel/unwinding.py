@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ...dsl import Activity, Cancelled, Command, Compensate, UndoFailed
@@ -77,8 +77,10 @@ def live(run: Run, scope: Scope, body: Command[Any] | Steps[Any]) -> Steps[None]
         if scope.pending:
             raise Cancelled
         scope.value = (yield body) if isinstance(body, Command) else (yield from body)
-    except run.expected as error:
-        scope.error = error
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        scope.error = run.fail(scope, error)
     scope.closing = True
     if scope.on_end:
         scope.on_end(scope)
@@ -90,19 +92,21 @@ def live(run: Run, scope: Scope, body: Command[Any] | Steps[Any]) -> Steps[None]
         scope.error = merge(scope.error, scope.doom) if late else merge(scope.doom, scope.error)
     for task in scope.keepers:
         release(run, task)
-    if scope.discarded and scope.error is None and scope.undos:
-        scope.error = Cancelled()
+    if scope.discarded:
+        release(run, scope)
+        if scope.error is None and scope.undos:
+            scope.error = Cancelled()
     if scope.error is not None:
         run.mailbox.put_back(scope)
         if scope.undos and not scope.holds_undos:
             scope.error = yield from unwind(run, scope, run.ledger.take(scope), scope.error)
 
 
-def release(run: Run, task: Scope) -> None:
-    """Put back the messages in a finished task's result, which nobody will now join."""
-    if any(not isinstance(each, Scope) for each in task.unseen):
-        run.mailbox.put_back(task)
-        task.error = Cancelled()
+def release(run: Run, scope: Scope) -> None:
+    """Put back the messages in a result that is no longer wanted, which then is no result."""
+    if any(not isinstance(each, Scope) for each in scope.unseen):
+        run.mailbox.put_back(scope)
+        scope.error = scope.error or Cancelled()
 
 
 def discard(run: Run, scope: Scope, level: int = HARD) -> None:
@@ -115,7 +119,6 @@ def discard(run: Run, scope: Scope, level: int = HARD) -> None:
 
 def bury(run: Run, loser: Scope) -> None:
     """Account for a discarded scope that is done and that nobody waits for."""
-    run.mailbox.put_back(loser)
     error = loser.error
     if isinstance(error, UndoFailed) and loser.parent:
         if isinstance(error.original, Cancelled):
@@ -135,45 +138,62 @@ def await_children(run: Run, scope: Scope) -> Steps[None]:
     for child in list(scope.children):
         discard(run, child, GENTLE if gently and not scope.doom else HARD)
     yield run.park_until_idle(scope)
-    yield from await_scopes(run, scope, [child for child in scope.children if not bare(child)])
+    unwinding = [child for child in scope.children if not (child.excused and bare(child))]
+    yield from await_scopes(run, scope, unwinding)
     if scope.error is not None or scope.doom is not None or (scope.discarded and scope.undos):
-        yield from await_scopes(run, scope, list(scope.children), PATIENCE)
+        yield from await_strays(run, scope, scope.children)
     elif scope.parent is None:
         # The server drops the cancel of a Nexus operation whose caller has closed.
-        calls = [child for child in scope.children if holds(child, Nexus)]
-        yield from await_scopes(run, scope, calls, PATIENCE)
+        yield from await_strays(run, scope, [c for c in scope.children if holds(c, Nexus)])
 
 
-def await_scopes(
-    run: Run, scope: Scope, children: list[Scope], patience: float | None = None
-) -> Steps[None]:
-    """Wait, whatever is cancelled, until these children are done or `patience` has passed."""
+def await_scopes(run: Run, scope: Scope, children: Iterable[Scope]) -> Steps[None]:
+    """Wait, whatever is cancelled, until these children are done."""
     left = {child for child in children if not child.done}
-    if not left:
-        return
-
-    def go_on(_: object) -> None:
-        scope.on_child = None
-        run.resume(scope)
 
     def one_done(child: Scope) -> None:
         left.discard(child)
         if not left:
-            if timer:
-                run.operations.drop(timer)
-            go_on(child)
+            _go_on(run, scope)
 
-    timer = None
-    if patience is not None:
-        timer = run.operations.start(
-            StartTimer(patience, "waiting for cancelled work"), None, go_on
-        )
+    if left:
+        scope.on_child = one_done
+        yield run.park(scope)
+
+
+def await_strays(run: Run, scope: Scope, strays: Iterable[Scope]) -> Steps[None]:
+    """Wait, for a while, for bare losers and for any that they leave behind in turn."""
+    left = set()
+    found = list(strays)
+    for stray in found:
+        if stray.done:
+            found += stray.children
+        elif stray.parent is scope:
+            left.add(stray)
+    if not left:
+        return
+
+    def one_done(child: Scope) -> None:
+        if child in left:
+            left.remove(child)
+            left.update(child.children)
+            if not left:
+                run.operations.drop(timer)
+                _go_on(run, scope)
+
+    patience = StartTimer(PATIENCE, "waiting for cancelled work")
+    timer = run.operations.start(patience, None, lambda _: _go_on(run, scope))
     scope.on_child = one_done
     yield run.park(scope)
-    for child in left:  # Given up on: no later failure waits for them again.
-        if not child.done:
-            del scope.children[child]
-            child.parent = None
+    for stray in left:  # Given up on: no later failure waits for them again.
+        if not stray.done:
+            del scope.children[stray]
+            stray.parent = None
+
+
+def _go_on(run: Run, scope: Scope) -> None:
+    scope.on_child = None
+    run.resume(scope)
 
 
 def unwind(run: Run, scope: Scope, undos: list[Undo], error: BaseException) -> Steps[BaseException]:

@@ -49,7 +49,8 @@ def single(served: Served, private: bool) -> Callable[..., Any]:
         if isinstance(error, exceptions.CancelledError):
             return error
         delay = getattr(error, "next_retry_delay", None)
-        failed = to_error(served.fault(error), private=private, retry_after=delay)
+        benign = getattr(error, "category", None) == exceptions.ApplicationErrorCategory.BENIGN
+        failed = to_error(served.fault(error), private=private, retry_after=delay, benign=benign)
         return failed.with_traceback(error.__traceback__)
 
     async def run(*values: Any) -> RawValue:

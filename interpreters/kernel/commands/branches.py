@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -25,7 +26,7 @@ from ....dsl.options import seconds
 from ...determinism import guarded
 from ..scope import HARD, Scope, Steps, merge
 from ..spelling import span
-from ..unwinding import await_scopes, bare, bury, discard, holds, unwind
+from ..unwinding import await_scopes, await_strays, bare, bury, discard, holds, unwind
 from .activities import pause
 from .batches import Batcher
 
@@ -35,7 +36,12 @@ if TYPE_CHECKING:
 
 def await_child(run: Run, scope: Scope, child: Scope) -> Steps[None]:
     """Wait until a scope is done, passing a cancel on to it."""
-    child.on_done = lambda _: run.resume(scope)
+
+    def done(_: Scope) -> None:
+        scope.take_messages(child)
+        run.resume(scope)
+
+    child.on_done = done
     yield run.park(scope, lambda: run.cancel(child, scope.cancelled))
 
 
@@ -94,16 +100,21 @@ def timeout(run: Run, scope: Scope, command: Timeout[Any]) -> Steps[Any]:
     branch = run.fork(scope, "timeout", command.command)
     clock = run.fork(scope, "timeout", count_down())
     clock.line = scope.line
-    winner = yield from _first(run, scope, [branch, clock])
+    try:
+        winner = yield from _first(run, scope, [branch, clock], awaited=branch)
+    except Cancelled:
+        bury(run, branch)
+        raise
     if winner is branch:
         return branch.result()
     error = clock.error or TimedOut(wait)
-    if not branch.done and (not bare(branch) or holds(branch, Child, Nexus)):
-        branch.on_done = None
-        yield from await_scopes(run, scope, [branch])
-        if isinstance(branch.error, UndoFailed):
-            raise merge(error, branch.error) or error
-        bury(run, branch)
+    if not branch.done and bare(branch) and not holds(branch, Child, Nexus):
+        branch.on_done = functools.partial(bury, run)
+        raise error
+    yield from await_scopes(run, scope, [branch])
+    if isinstance(branch.error, UndoFailed):
+        raise merge(error, branch.error) or error
+    bury(run, branch)
     raise error
 
 
@@ -126,8 +137,13 @@ def _buffered(
     return index, value
 
 
-def _first(run: Run, scope: Scope, branches: list[Scope]) -> Steps[Scope]:
-    """Wait for the first branch to settle, and leave the others to unwind as losers."""
+def _first(
+    run: Run, scope: Scope, branches: list[Scope], awaited: Scope | None = None
+) -> Steps[Scope]:
+    """Wait for the first branch to settle, and leave the others to unwind as losers.
+
+    If the `awaited` branch does not win, the caller accounts for it.
+    """
     winner: Scope | None = None
     left = len(branches)
     asked = False
@@ -145,8 +161,10 @@ def _first(run: Run, scope: Scope, branches: list[Scope]) -> Steps[Scope]:
         nonlocal left
         left -= 1
         if branch is winner:
+            scope.take_messages(branch)
             return run.resume(scope)
-        bury(run, branch)
+        if branch is not awaited:
+            bury(run, branch)
         if winner is None and not left:
             run.resume(scope, error=Cancelled())
 
@@ -173,6 +191,8 @@ def all_of(run: Run, scope: Scope, command: All[Any]) -> Steps[tuple[Any, ...]]:
     if error is None:
         scope.adopt(held)
         return tuple(gathering.results)
+    if held.undos:
+        yield from await_strays(run, scope, gathering.strays)
     raise (yield from unwind(run, scope, run.ledger.take(held), error))
 
 
@@ -188,6 +208,7 @@ class _Gathering:
         self._first: Scope | None = None
         self.results: list[Any] = [None] * len(command.commands)
         self.held = Scope(None, "", None)
+        self.strays: list[Scope] = []
         self.error: BaseException | None = None
         for _ in range(min(command.limit or len(self.results), len(self.results))):
             self._start_next()
@@ -221,6 +242,7 @@ class _Gathering:
     def _done(self, branch: Scope) -> None:
         self.results[self._running.pop(branch)] = branch.value
         self.held.adopt(branch)
+        self.strays += branch.children
         if branch.error is not None:
             errors = (
                 (branch.error, self.error) if branch is self._first else (self.error, branch.error)
@@ -231,4 +253,5 @@ class _Gathering:
         elif self._started < len(self.results):
             self._start_next()
         if not self._running:
+            self._scope.take_messages(self.held)
             self._run.resume(self._scope)

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 def compensate(run: Run, scope: Scope, command: Compensate[Any]) -> Steps[Any]:
     seals, undo, result = scope.seals, command.undo, None
+    for written in (undo, command.if_unknown):
+        if isinstance(written, Command):
+            _require_fit(run, written, seals)
     if command.step is not None:
         before = run.operations.issued
         try:
@@ -31,6 +34,7 @@ def compensate(run: Run, scope: Scope, command: Compensate[Any]) -> Steps[Any]:
             undo = guarded(undo, result)
             require_commands("Compensate(undo=)", [undo])
             seals = run.seal(undo)
+            _require_fit(run, undo, seals)
         except Failure as error:
             # The step stands and cannot be undone. Whoever unwinds this scope must learn that.
             run.ledger.register(scope, error, {})
@@ -39,10 +43,20 @@ def compensate(run: Run, scope: Scope, command: Compensate[Any]) -> Steps[Any]:
     return result
 
 
+def _own(undo: Command[Any], seals: Seals) -> Seals:
+    return {id(part): seals[id(part)] for part in within(undo) if id(part) in seals}
+
+
+def _require_fit(run: Run, undo: Command[Any], seals: Seals) -> None:
+    """Refuse an undo now, rather than when it is needed."""
+    largest = max((each.size for each in _own(undo, seals).values()), default=0)
+    run.operations.require_fit(largest, "the payload of an undo")
+
+
 def _register(
     run: Run, scope: Scope, command: Compensate[Any], undo: Command[Any], seals: Seals
 ) -> None:
-    own = {id(part): seals[id(part)] for part in within(undo) if id(part) in seals}
+    own = _own(undo, seals)
     origin = run.recorder.registered(run, scope, command, undo, own) if run.recorder else None
     run.ledger.register(scope, undo, own, origin)
 
