@@ -116,10 +116,14 @@ class Past:
         self.settled = 0
         #: For the step that would abort an operation, the event at which that became too late.
         self.ended: dict[str | None, int] = {}
-        #: Whether a local activity may be running, which leaves no event until it ends.
-        self.busy = False
+        self._task_due = self._retrying = False
         self._backoffs = 0
         self._updates: dict[str, str] = {}
+
+    @property
+    def busy(self) -> bool:
+        """Whether a local activity may be under way, which leaves no step until it ends."""
+        return self._task_due or self._retrying
 
     async def read(self) -> None:
         """Go through the events. Raises whatever the payload codec does."""
@@ -127,9 +131,9 @@ class Past:
         for event in self._history.events:
             kind, about = kind_of(event), _attributes(event)
             if kind == "workflow_task_completed":
-                self.settled, self.busy = about.started_event_id, False
+                self.settled, self._task_due = about.started_event_id, False
             elif kind == "workflow_task_scheduled":
-                self.busy = True
+                self._task_due = True
             elif kind == "workflow_execution_update_accepted":
                 request = about.accepted_request
                 self._updates[about.protocol_instance_id] = request.input.name
@@ -217,7 +221,8 @@ class Past:
         if about.marker_name != "core_local_activity":
             return []
         attempt = json.loads(about.details["data"].payloads[0].data)
-        if attempt.get("backoff"):
+        self._retrying = bool(attempt.get("backoff"))
+        if self._retrying:
             self._backoffs += 1
             return []
         return [Step("LocalActivity", attempt["activity_type"], None, None)]

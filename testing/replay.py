@@ -23,7 +23,6 @@ import attrs
 
 from ..codecs import Codec
 from ..dsl import UsageError
-from ..dsl.options import check_options
 from ..interpreters.kernel.limits import Limits
 from ..interpreters.kernel.registration import register
 from ..interpreters.kernel.spelling import printable
@@ -153,7 +152,6 @@ async def verdicts(
     **options: Unpack[ReplayOptions],
 ) -> AsyncGenerator[Verdict, None]:
     """A verdict for each source, from `load` or `fetch`, as soon as it is ready."""
-    check_options("the replay check", options, ReplayOptions)
     async with contextlib.AsyncExitStack() as stack:
         judge = _Judge(workflows, options, stack)
         async for source in sources if isinstance(sources, AsyncIterable) else _each(sources):
@@ -184,6 +182,9 @@ class _Judge:
     ) -> None:
         if callable(workflows):
             raise UsageError("the replay check takes a list of workflows, such as [checkout]")
+        if unknown := options.keys() - ReplayOptions.__optional_keys__:
+            known = ", ".join(sorted(ReplayOptions.__optional_keys__))
+            raise UsageError(f"the replay check has no option {min(unknown)}; it has: {known}")
         self._options, self._stack = options, stack
         self._codec = options.get("codec") or Codec()
         self._limits = options.get("limits") or Limits()
