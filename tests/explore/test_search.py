@@ -196,7 +196,7 @@ def test_the_collector_is_left_as_it_was_found():
         {"budget": 0},
         {"failures": {book: Declined}},
     ],
-    ids=str,
+    ids=lambda options: next(iter(options)),
 )
 def test_an_option_that_makes_no_sense_is_refused_by_name(options):
     with pytest.raises(UsageError, match=f"explore\\({next(iter(options))}=\\)"):

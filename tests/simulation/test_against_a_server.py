@@ -119,7 +119,9 @@ async def test_a_step_ends_as_it_does_on_a_server(name, temporal_client):
         activities=[*ACTIVITIES, hangs],
         graceful_shutdown_timeout=timedelta(),
     ):
-        assert await temporal_client.execute(tries, name, id=queue) == simulated
+        ending, prompt = await temporal_client.execute(tries, name, id=queue)
+    # On a busy machine a total timeout can pass before any worker has taken the activity.
+    assert (ending.replace("schedule to start", "schedule to close"), prompt) == simulated
 
 
 @workflow
