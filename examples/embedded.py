@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from yieldwork.interpreters.client import Client
-from yieldwork.interpreters.sdk.server import start_server
+from yieldwork.testing import start_server
 
 
 def launch(main: Callable[[Client], Awaitable[None]]) -> None:
