@@ -38,7 +38,7 @@ def test_the_table_of_examples_lists_each():
 def test_the_examples_pass_strict_mypy(tmp_path):
     # From the root, mypy takes codecs/ for the standard library's.
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    for folder in ("dsl", "codecs", "interpreters"):
+    for folder in ("dsl", "codecs", "interpreters", "testing"):
         shutil.copytree(ROOT / folder, tmp_path / "yieldwork" / folder)
     report = python("mypy", "--strict", "--follow-imports=silent", "-p", "examples", cwd=tmp_path)
     assert report.startswith("Success")
