@@ -65,11 +65,11 @@ def _call(
         if was == now:
             continue
         try:
-            second = _plain(run.codec, now, kind)
+            second = _plain(run.codec.watched(None), now, kind)
         except CodecError:  # A name has been called with other types since.
-            second, kind = _plain(run.codec, now, Any), Any
+            second, kind = _plain(run.codec.watched(None), now, Any), Any
         try:
-            first = _plain(run.codec, was, kind)
+            first = _plain(run.codec.watched(None), was, kind)
         except CodecError as error:
             yield False, f"{name}, as recorded, no longer decodes: {error}"
             continue

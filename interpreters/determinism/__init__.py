@@ -4,6 +4,6 @@ May import `yieldwork.dsl` and the standard library.
 """
 
 from .findings import Finding, check
-from .guard import guarded
+from .guard import guarded, watched
 
-__all__ = ["Finding", "check", "guarded"]
+__all__ = ["Finding", "check", "guarded", "watched"]

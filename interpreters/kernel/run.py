@@ -11,7 +11,7 @@ from typing import Any
 from ...codecs import Codec
 from ...dsl import Cancelled, Command, Failure, NonDeterminism, UsageError
 from ...dsl.workflows import WorkflowDefinition
-from ..determinism import guarded
+from ..determinism import guarded, watched
 from . import frames
 from .commands.batches import Batcher
 from .commands.continuing import Continuing, main
@@ -56,7 +56,7 @@ class Run:
     ) -> None:
         self.definition = definition
         self.world = world
-        self.codec = codec
+        self.codec = codec.watched(watched)
         self.limits = limits
         self.recorder = recorder
         self.versions = dict(versions) if versions else {}

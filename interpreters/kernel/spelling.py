@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import random
 import re
 from collections.abc import Iterable, Mapping
@@ -22,6 +23,7 @@ _PLAIN = {type(None), bool, int, float, str, bytes}
 _DECLARED = (Channel, Update, State, Query, Operation, SearchAttribute, Named)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _DEPTH = 40
+_command_fields = functools.cache(attrs.fields)
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000))
 
 
@@ -44,13 +46,15 @@ def printable(text: str) -> str:
 
 def show(value: Any, path: tuple[int, ...] = ()) -> str:
     """A value much as `repr` gives it. Fields declared with `repr=False` are left out."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN:
         return hex(value) if kind is int and value.bit_length() > 10_000 else repr(value)
-    if id(value) in path or len(path) > _DEPTH:
+    if kind is FunctionType:
+        return _show_function(value)
+    if (address := id(value)) in path or len(path) > _DEPTH:
         return "..."
-    path = (*path, id(value))
-    if (fields := _fields(value)) is not None:
+    path = (*path, address)
+    if (fields := _fields(kind)) is not None:
         inside = [f"{name}={show(getattr(value, name, None), path)}" for name in fields]
         return f"{kind.__name__}({', '.join(inside)})"
     if isinstance(value, list | tuple):
@@ -63,20 +67,17 @@ def show(value: Any, path: tuple[int, ...] = ()) -> str:
     return _show_other(value, path)
 
 
-def _fields(value: Any) -> Iterable[str] | None:
-    kind = type(value)
-    if isinstance(value, (*_DECLARED, Command, Method, Request, AttributeValue)):
+@functools.lru_cache(maxsize=1024)
+def _fields(kind: Any) -> tuple[str, ...] | None:
+    if issubclass(kind, (*_DECLARED, Command, Method, Request, AttributeValue)):
         return None
     if attrs.has(kind):
-        return [field.name for field in attrs.fields(kind) if field.repr]
+        return tuple(field.name for field in attrs.fields(kind) if field.repr)
     if dataclasses.is_dataclass(kind):
-        return [field.name for field in dataclasses.fields(kind) if field.repr]
+        return tuple(field.name for field in dataclasses.fields(kind) if field.repr)
     if isinstance(model := getattr(kind, "model_fields", None), dict):
-        return [name for name, field in model.items() if field.repr]
-    names: Iterable[str] | None = (
-        getattr(kind, "_fields", None) if issubclass(kind, tuple) else None
-    )
-    return names
+        return tuple(name for name, field in model.items() if field.repr)
+    return getattr(kind, "_fields", None) if issubclass(kind, tuple) else None
 
 
 def _show_other(value: Any, path: tuple[int, ...]) -> str:
@@ -98,11 +99,15 @@ def _show_other(value: Any, path: tuple[int, ...]) -> str:
         return spell_call(type(value).__name__, value.args)
     if isinstance(value, Method):
         return activity_name(value.fn)
-    if isinstance(value, FunctionType | MethodType | type):
-        return "lambda" if value.__name__ == "<lambda>" else activity_name(value)
+    if isinstance(value, MethodType | type):
+        return _show_function(value)
     if isinstance(value, Lock | random.Random) or _plain_object(type(value)):
         return f"<{type(value).__name__}>"
     return _ADDRESS.sub("", repr(value))
+
+
+def _show_function(fn: Any) -> str:
+    return "lambda" if fn.__name__ == "<lambda>" else activity_name(fn)
 
 
 def _plain_object(kind: Any) -> bool:
@@ -118,7 +123,7 @@ def spell(command: Command[Any]) -> str:
     """A command as it would be written, less the commands inside it, which get their own lines."""
     words: list[str] = []
     kind: Any = type(command)
-    for field in attrs.fields(kind):
+    for field in _command_fields(kind):
         value = getattr(command, field.name)
         if field.name in ("args", "values", "names"):
             words += map(show, value)

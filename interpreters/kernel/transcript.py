@@ -77,12 +77,22 @@ class Recorder:
         """The lines so far."""
         return Transcript(tuple(self.lines), tuple(self.generated))
 
-    def add(self, run: Run, scope: Scope, text: str, label: str = "", **more: Any) -> Line:
+    def add(
+        self,
+        run: Run,
+        scope: Scope,
+        text: str,
+        label: str = "",
+        place: Place | None = None,
+        command: Command[Any] | None = None,
+        steady: str | None = None,
+    ) -> Line:
         """Add a line for a scope, or for its branch `label`."""
         now = run.world.now()
         self._started = self._started or now
-        branch = _join(branch_name(scope), label)
-        line = Line((now - self._started).total_seconds(), branch, printable(text), **more)
+        branch = _join(branch_name(scope), label) if label or not scope.name else scope.name
+        seconds = (now - self._started).total_seconds()
+        line = Line(seconds, branch, printable(text), place, command, steady)
         self.lines.append(line)
         if self._listener:
             self._listener(line)
@@ -103,11 +113,11 @@ class Recorder:
         """A command has answered. What a line inside it has shown is not shown again."""
         if isinstance(command, Race):
             self.add(run, scope, f"-> race[{value[0]}] won")
-        elif isinstance(command, All | Timeout | Locked):
+        elif isinstance(command, (All, Timeout, Locked)):
             self.add(run, scope, "-> done")
         elif isinstance(command, Info):
             self.add(run, scope, "-> RunInfo(...)")
-        elif not isinstance(command, Compensate | Shield):
+        elif not isinstance(command, (Compensate, Shield)):
             steady = "-> <time>" if isinstance(command, Now) else None
             self.add(run, scope, f"-> {show(value)}", label, steady=steady)
 
@@ -125,7 +135,7 @@ class Recorder:
         try:
             value = yield from steps
         except run.expected as error:
-            if not isinstance(command, Compensate | Shield) and not isinstance(error, Continuing):
+            if not isinstance(command, (Compensate, Shield)) and not isinstance(error, Continuing):
                 self.add(run, scope, f"-> raised {show(error)}")
             raise
         self.outcome(run, scope, command, value)

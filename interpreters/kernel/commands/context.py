@@ -7,6 +7,8 @@ import uuid
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+import attrs
+
 from ....dsl import Info, Log, NewId, Now, Random, RunInfo, Upsert, UsageError, Version
 from ..effects import SetProperties, WriteLog
 from ..exchanges import properties, settle
@@ -54,7 +56,9 @@ def new_id(run: Run, scope: Scope, command: NewId) -> str:
 
 
 def info(run: Run, scope: Scope, command: Info) -> RunInfo:
-    return run.world.info()
+    found = run.world.info()
+    # A backlog too large to carry must be read, which a loop that heeds the advice would never do.
+    return attrs.evolve(found, should_continue=False) if run.mailbox.overflowing() else found
 
 
 def log(run: Run, scope: Scope, command: Log) -> None:
