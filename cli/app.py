@@ -143,8 +143,14 @@ def worker(
     codec: CodecName = None,
     options: Options = None,
     drain: Annotated[
-        int, typer.Option(metavar="SECONDS", min=0, max=86_400, help="Time for activities to end.")
-    ] = 30,
+        int | None,
+        typer.Option(
+            metavar="SECONDS",
+            min=0,
+            max=86_400,
+            help="How long activities may go on after a stop: 30, or 2 with --dev.",
+        ),
+    ] = None,
     metrics: Annotated[
         str | None, typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics.")
     ] = None,
@@ -183,7 +189,7 @@ def worker(
             task_queue=task_queue,
             every_queue=dev,
             supplied=activities or [],
-            drain=drain,
+            drain=(2 if dev else 30) if drain is None else drain,
             metrics=metrics,
             ready=ready,
         )

@@ -24,6 +24,8 @@ def decode(words: Sequence[str], signature: Signature, codec: Codec) -> list[Any
         subject = f"argument {name}" + f" ({word})" * word.startswith("@")
         try:
             text = _text(word)
+            if not text.strip():
+                raise Misuse(f"{subject} is empty")
             json.loads(text, parse_int=str)  # Unlike the codec, it gives the line and column.
             values.append(codec.decode(text.encode(), kind, exact=True))
         except OSError as error:

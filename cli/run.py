@@ -88,7 +88,7 @@ async def run(
         handle, ours = await _start(client, workflow, args, durable, id, queue)
         where = f"{'' if connection.configured else 'the embedded server at '}{target(client)}"
         say(f"run {id} on {where}" if ours else f"run {id} exists; waiting for its result", "dim")
-        ending = await _follow(handle, stream, stop, ours, resume * ours)
+        ending = await _follow(client, handle, stream, stop, ours, resume * ours)
         if isinstance(ending, Status):
             status = ending
         elif ending.error is None:
@@ -121,11 +121,16 @@ async def _start(
 
 
 async def _follow(
-    handle: Handle[Any], stream: Stream, stop: asyncio.Event, ours: bool, resume: str
+    client: Client,
+    handle: Handle[Any],
+    stream: Stream,
+    stop: asyncio.Event,
+    ours: bool,
+    resume: str,
 ) -> _Result | Status:
     """The run's result, or the status to exit with where it will give none."""
     result = asyncio.create_task(_result(handle))
-    watching = asyncio.create_task(_watch(handle, stream, result))
+    watching = asyncio.create_task(_watch(client, handle, stream, result))
     stopping = asyncio.create_task(stop.wait())
     try:
         await asyncio.wait([watching, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -135,8 +140,8 @@ async def _follow(
                 return Status.INTERRUPTED
             say("cancelling and undoing; Ctrl-C again abandons the run", "yellow")
             await handle.cancel()
-        if bug := await watching:
-            complain(f"{handle.id} is stuck, with nothing undone: {bug}{resume}")
+        if stuck := await watching:
+            complain(stuck + resume)
             return Status.STUCK
     finally:
         for task in (result, watching, stopping):
@@ -170,8 +175,10 @@ async def _result(handle: Handle[Any]) -> _Result:
             return _Result(error=error)
 
 
-async def _watch(handle: Handle[Any], stream: Stream, result: asyncio.Task[Any]) -> str | None:
-    """Wait until there is a result, or the run is stuck, and then say why."""
+async def _watch(
+    client: Client, handle: Handle[Any], stream: Stream, result: asyncio.Task[Any]
+) -> str | None:
+    """Wait until there is a result, or say why a durable run or one of its children is stuck."""
     local = handle.reach if isinstance(handle.reach, Interpreted) else None
     shown = 0
     while True:
@@ -181,6 +188,9 @@ async def _watch(handle: Handle[Any], stream: Stream, result: asyncio.Task[Any])
             shown += 1
         if result.done():
             return None
-        with contextlib.suppress(ServerUnavailable):
-            if not local and (status := await handle.status()).state == "stuck":
-                return status.error
+        # An interpreted run that is left would lose its undos, so it waits for Ctrl-C or a fix.
+        for id in () if local else (handle.id, *sorted(stream.faulty - {handle.id})):
+            with contextlib.suppress(ServerUnavailable):
+                status = await client.handle("", id, returns=Any).status()
+                if status.state == "stuck":
+                    return f"{id} is stuck, with nothing undone: {status.error}"

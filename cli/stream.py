@@ -23,6 +23,8 @@ class Stream:
         self._began: datetime | None = None
         #: Whether any run has been started that may outlive its starter.
         self.detached = False
+        #: The ids of the runs whose code has raised an unexpected error.
+        self.faulty: set[str] = set()
 
     def recorder(self, run_id: str) -> Recorder:
         """The recorder for a run that the worker is loading."""
@@ -42,4 +44,6 @@ class Stream:
     def show(self, line: Line, id: str) -> None:
         """Show a line of the run with this id."""
         self.detached |= isinstance(line.command, Start)
+        if line.text.startswith("bug:"):
+            self.faulty.add(id)
         show(line, "" if id == self._id else f"[{id}]")

@@ -83,7 +83,7 @@ class _Log(logging.Handler):
 
 
 def log(level: int | str, *, brief: bool = False) -> None:
-    """Send logs to standard error, unless the user's modules have arranged otherwise.
+    """Send logs to standard error, unless logging is configured already.
 
     A `brief` log has one line for a record, and leaves out those that the command reports itself.
     """

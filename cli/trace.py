@@ -52,7 +52,7 @@ async def trace(id: str, modules: Sequence[str], connection: Connection) -> Stat
         report(f"its worker reports: {printable(relative(status.error))}")
     differences = [each for verdict in results for each in verdict.differences]
     if differences:
-        report("the code here does not fit its history:")
+        report("replayed with the code here:")
         for each in differences:
             report(relative(each) + (f"\n  {quoted(each.place)}" if each.place else ""))
     elif status.error:

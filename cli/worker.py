@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import functools
 import inspect
+import re
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from datetime import timedelta
 from http import HTTPStatus
@@ -61,7 +62,10 @@ async def serving(
                 await stack.enter_async_context(worker)
             yield
             await asyncio.gather(*(worker.shutdown() for worker in workers))
-    except RuntimeError as error:  # How the SDK reports a server that turns a worker away.
+    except RuntimeError as error:
+        # The SDK has no class for a server that turns a worker away.
+        if not re.search("worker (validation )?failed", str(error), re.IGNORECASE):
+            raise
         raise ServerUnavailable(f"the worker stopped: {error.__cause__ or error}") from None
 
 

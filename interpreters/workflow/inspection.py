@@ -1,23 +1,38 @@
-"""Temporal's built-in queries, answered from the kernel only when someone asks."""
+"""What Temporal's UI shows of a run: where it waits, when someone asks, and where it failed."""
 
 from __future__ import annotations
 
+import textwrap
+import traceback
 from typing import Any
 
-from temporalio import worker, workflow
+from temporalio import exceptions, worker, workflow
+from temporalio.api.failure.v1 import Failure
 from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.common import RawValue
-from temporalio.converter import PayloadConverter
+from temporalio.converter import FailureConverter, PayloadConverter
 
+from ..kernel.frames import own_frames
 from ..kernel.run import Run
 from ..kernel.spelling import printable
 from ..kernel.transcript import describe_waits, waiting
 
 _SHOWN = 20
+# The UI clips a longer line of the details.
+_WIDTH = 60
 
 
 class Inspection(worker.WorkflowInboundInterceptor):
     """Shows where each branch waits, as the stack trace and as the run's details in the UI."""
+
+    async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
+        try:
+            return await self.next.execute_workflow(input)
+        except exceptions.ApplicationError as error:
+            kernel = getattr(workflow.instance(), "kernel", None)
+            if not isinstance(kernel, Run) or kernel.root.error is None:
+                raise
+            raise _with_stack_of(kernel.root.error, error) from None
 
     async def handle_query(self, input: worker.HandleQueryInput) -> Any:
         kernel = getattr(workflow.instance(), "kernel", None)
@@ -31,11 +46,21 @@ class Inspection(worker.WorkflowInboundInterceptor):
         )
 
 
+def _with_stack_of(original: BaseException, error: exceptions.ApplicationError) -> BaseException:
+    """The same failure with the user's frames. The SDK's would push its type out of sight."""
+    failure = Failure()
+    FailureConverter.default.to_failure(error, PayloadConverter.default, failure)
+    own_frames(original)
+    failure.stack_trace = "".join(traceback.format_tb(original.__traceback__, -_SHOWN))
+    return FailureConverter.default.from_failure(failure, PayloadConverter.default)
+
+
 def _described(kernel: Run, answer: RawValue) -> RawValue:
     metadata = PayloadConverter.default.from_payload(answer.payload, WorkflowMetadata)
     waits = waiting(kernel)
     # Indented lines are a Markdown code block, so whatever they hold stays text.
-    lines = [f"    {branch}: {printable(command)[:200]}" for branch, command, _ in waits[:_SHOWN]]
+    wrapper = textwrap.TextWrapper(_WIDTH + 4, " " * 4, " " * 6, max_lines=4, placeholder=" ...")
+    lines = [wrapper.fill(f"{name}: {printable(text[:1_000])}") for name, text, _ in waits[:_SHOWN]]
     if len(waits) > _SHOWN:
         lines.append(f"    and {len(waits) - _SHOWN} more")
     metadata.current_details = "\n".join(["Waiting for:", "", *lines]) if lines else ""

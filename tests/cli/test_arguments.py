@@ -37,6 +37,7 @@ def test_an_argument_can_come_from_standard_input(monkeypatch):
         (['{"id": "7", "amount": "1", "amount": "2"}'], "duplicate key 'amount'"),
         (['{"id": 7, "amount": "1"}'], r"argument order: .* at \$\.id"),
         (['{\n"id": "7",\n}'], "is not JSON: .* line [23] column"),
+        ([" "], "argument order is empty"),
         (["seven"], """for a string, write '"seven"'"""),
         (["order.json"], "write @order.json"),
         (["@absent.json"], r"\(@absent.json\) cannot be read: No such file"),

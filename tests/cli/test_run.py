@@ -70,6 +70,21 @@ async def test_a_bug_ends_the_command_with_its_line(cli, interpreter, ledger):
     assert done.err.count("Activity(reserve") == 1
 
 
+async def test_a_stuck_child_ends_the_command_too(cli):
+    cli.edit("    return text\n", "    return text[99]\n")
+    done = await cli("run", "shop:family", "1", TEMPORAL_ADDRESS=None)
+    assert done.status == 4
+    assert "child-1 is stuck, with nothing undone: IndexError" in done.err
+
+
+async def test_workflow_code_may_log(cli):
+    cli.edit(
+        "    return text\n", "    import logging\n    logging.warning(text)\n    return text\n"
+    )
+    done = await cli("run", "shop:echo", '"noted"')
+    assert done.status == 0 and "\nnoted\n" in done.err
+
+
 async def test_children_and_continuations_are_served_and_shown(cli):
     done = await cli("run", "shop:family", "2", TEMPORAL_ADDRESS=None)
     assert done.out == '"round 1"\n'

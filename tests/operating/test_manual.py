@@ -1,0 +1,43 @@
+"""The shell lines of the page on operating, run in order against the file that it gives."""
+
+import re
+import shlex
+
+import attrs
+
+from tests.conftest import ROOT
+from tests.drivers import eventually
+from yieldwork.interpreters.workflow import Limits
+
+PAGE = (ROOT / "docs/operating.md").read_text()
+
+
+def blocks(language):
+    return "".join(re.findall(rf"^```{language}\n(.*?)^```$", PAGE, re.MULTILINE | re.DOTALL))
+
+
+async def test_the_shell_examples_run(cli, temporal_client):
+    cli.write("shop.py", blocks("python"))
+    printed = []
+    for line in blocks("sh").splitlines():
+        line = re.sub(r"(--metrics|--ready) \d+", r"\1 0", line)
+        command = shlex.split(line.replace("--dev", "--dev --port 0 --ui-port 0"), comments=True)
+        if "--query" in command:
+
+            async def listed():
+                return (await temporal_client.sdk.count_workflows("WorkflowType = 'buy'")).count
+
+            await eventually(listed)
+        process = cli.spawn(*command)
+        if "worker" in command:
+            await process.says("serving task queue")
+        else:
+            assert (await process.ended()).status == 0, process.err
+            printed += process.out.splitlines()[-1:]
+    replayed = ["1 run replayed"] * 2
+    assert printed == ['"paid 1250"', "buy-tea: completed", *replayed, "paid 1250"]
+
+
+def test_the_table_of_limits_gives_the_defaults():
+    for name, default in attrs.asdict(Limits()).items():
+        assert re.search(rf"^\|[^|]*`{name}`[^|]*\|[^|]* {default:,}[, ]", PAGE, re.MULTILINE)
