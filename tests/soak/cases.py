@@ -7,7 +7,7 @@ import itertools
 import attrs
 from hypothesis import strategies as st
 
-#: Only the run's own program reads the first, so its order can be checked. Anything reads the other.
+#: Only the run's own program reads the first, so that its order can be checked.
 CHANNELS = ("solo", "shared")
 _BUDGET = 26
 

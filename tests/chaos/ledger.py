@@ -1,0 +1,41 @@
+"""The outside world: every attempt at a step or an undo, in an SQLite file."""
+
+import contextlib
+import os
+import sqlite3
+
+
+class Ledger:
+    """Steps and undos are idempotent, and a step that arrives after its undo has no effect."""
+
+    def __init__(self, path):
+        self._path = path
+
+    def _execute(self, statement, *values):
+        with contextlib.closing(sqlite3.connect(self._path, timeout=60)) as database, database:
+            database.execute("pragma synchronous = off")  # Processes die here, not the machine.
+            return database.execute(statement, values).fetchall()
+
+    def create(self):
+        self._execute("pragma journal_mode = wal")
+        self._execute("create table entries (saga, step, kind, activity, process)")
+
+    def write(self, saga, step, kind, activity):
+        """`kind` is "began", "done" or "undone"."""
+        entry = saga, step, kind, activity, os.getpid()
+        self._execute("insert into entries values (?, ?, ?, ?, ?)", *entry)
+
+    def last_writer(self, saga):
+        """The process that last worked on this saga or a later one."""
+        query = "select process from entries where saga >= ? order by rowid desc limit 1"
+        return next((process for (process,) in self._execute(query, saga)), None)
+
+    def standing(self, saga):
+        """The steps of a saga that are in effect."""
+        steps = "select step from entries where saga = ?1 and kind = "
+        return {step for (step,) in self._execute(f"{steps} 'done' except {steps} 'undone'", saga)}
+
+    def count(self, kind, having="1"):
+        """How many steps have entries of this kind that meet a condition."""
+        query = f"select 1 from entries where kind = ? group by saga, step having {having}"
+        return len(self._execute(query, kind))
