@@ -4,9 +4,14 @@ Run `python -m benchmarks.codec`. Each figure is the peer's CPU time over ours.
 """
 
 import dataclasses
+import enum
+import functools
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import attrs
 import pydantic
@@ -16,7 +21,6 @@ from temporalio.converter import DataConverter
 from yieldwork.codecs import Codec
 from yieldwork.codecs.payloads import from_payload, to_payload
 
-SIZES = (1, 50, 2000)
 ROUNDS = 15
 SECONDS_A_SAMPLE = 0.01
 
@@ -59,6 +63,72 @@ def _order(declare: Callable[[type], Any], size: int, *parents: type) -> Any:
     return Order(id="order-1", paid=True, tags=["web", "priority"], lines=lines)
 
 
+def _for_default(cls: type) -> type:
+    return dataclasses.dataclass(cls)
+
+
+class Status(enum.StrEnum):
+    PENDING = "pending"
+    SETTLED = "settled"
+
+
+def _ledger(declare: Callable[[type], Any], size: int, *parents: type, mixed: bool = False) -> Any:
+    """Payments with an amount, an id, a time and a status; if `mixed`, a union and a set too."""
+
+    # The SDK's default converter cannot write a Decimal, so it is given the text of one.
+    money = str if declare is _for_default else Decimal
+
+    @declare
+    class Card(*parents):
+        last4: str
+
+    @declare
+    class Transfer(*parents):
+        iban: str
+
+    @declare
+    class Payment(*parents):
+        id: UUID
+        amount: money
+        currency: str
+        at: datetime
+        status: Status
+        if mixed:
+            method: Card | Transfer
+            flags: set[str]
+
+    @declare
+    class Ledger(*parents):
+        account: str
+        payments: list[Payment]
+
+    def payment(n: int) -> Any:
+        method = Card(last4=f"{n:04}") if n % 2 else Transfer(iban=f"DE{n:020}")
+        return Payment(
+            id=UUID(int=n << 64, version=4),
+            amount=money(Decimal(199 + n).scaleb(-2)),
+            currency="EUR",
+            at=datetime(2026, 1, 2, tzinfo=UTC) + timedelta(seconds=n),
+            status=Status.SETTLED if n % 3 else Status.PENDING,
+            **({"method": method, "flags": {"web", "3ds"}} if mixed else {}),
+        )
+
+    return Ledger(account="acct-1", payments=[payment(n) for n in range(size)])
+
+
+#: A label, the shape, its size, and the kind of class that we are given.
+ROWS = [
+    *((f"{size} records", _order, size, attrs.frozen) for size in (1, 50, 2000)),
+    ("50 payments", _ledger, 50, attrs.frozen),
+    (
+        "50 dataclasses with unions and sets",
+        functools.partial(_ledger, mixed=True),
+        50,
+        dataclasses.dataclass,
+    ),
+]
+
+
 def _ours(order: Any) -> Trip:
     codec = Codec()
     encode, decode = codec.encoder(type(order)), codec.decoder(type(order))
@@ -84,14 +154,14 @@ def _seconds(trip: Trip, repeats: int) -> float:
 
 
 def measure() -> dict[str, float]:
-    """How many times faster than each peer, at each size."""
+    """How many times faster than each peer, for each row."""
     ratios = {}
-    for size in SIZES:
+    for label, shape, size, declare in ROWS:
         trips = {
-            "ours": _ours(_order(attrs.frozen, size)),
-            "default": _theirs(DataConverter.default, _order(dataclasses.dataclass, size)),
+            "ours": _ours(shape(declare, size)),
+            "default": _theirs(DataConverter.default, shape(_for_default, size)),
             "pydantic": _theirs(
-                pydantic_data_converter, _order(lambda cls: cls, size, pydantic.BaseModel)
+                pydantic_data_converter, shape(lambda cls: cls, size, pydantic.BaseModel)
             ),
         }
         best = {name: max(_seconds(trip, 3), 1e-6) for name, trip in trips.items()}
@@ -101,10 +171,10 @@ def measure() -> dict[str, float]:
             for name, trip in trips.items():
                 best[name] = min(best[name], _seconds(trip, repeats[name]))
         for peer in ("default", "pydantic"):
-            ratios[f"codec, {size} records, vs {peer}"] = best[peer] / best["ours"]
+            ratios[f"codec, {label}, vs {peer}"] = best[peer] / best["ours"]
     return ratios
 
 
 if __name__ == "__main__":
     for label, ratio in measure().items():
-        print(f"{label:<36}{ratio:6.2f}x")
+        print(f"{label:<58}{ratio:6.2f}x")

@@ -9,6 +9,7 @@ from typing_extensions import TypeForm
 
 from ..dsl.failures import UsageError
 from .compiler import Compiler, Configure, Decoder, Encoder
+from .forms import Watch
 from .hints import identity, spell
 from .migrations import Migration
 
@@ -16,7 +17,7 @@ T = TypeVar("T")
 Old = TypeVar("Old")
 
 # A codec is made for every simulation, so those with nothing of their own share what is compiled.
-_SHARED = {exact: Compiler((), (), exact=exact) for exact in (False, True)}
+_SHARED: dict[tuple[bool, Watch | None], Compiler] = {}
 
 
 class Codec:
@@ -33,23 +34,24 @@ class Codec:
         self._hooks = configure
         self._migrations: tuple[Migration, ...] = ()
         self._compilers = {} if configure else _SHARED
+        self._watch: Watch | None = None
 
     def encode(self, value: T, hint: TypeForm[T], /) -> bytes:
         """`value` as JSON, if it is a `hint` all the way down."""
-        return self._compiler(False).encoder(hint)(value)
+        return self.encoder(hint)(value)
 
     def decode(self, data: bytes, hint: TypeForm[T], /, *, exact: bool = False) -> T:
         """The value in `data`. With `exact`, unknown fields and duplicate keys are refused."""
-        value: T = self._compiler(exact).decoder(hint)(data)
+        value: T = self._compiler(exact, self._watch).decoder(hint)(data)
         return value
 
     def encoder(self, hint: Any, /) -> Encoder:
         """`encode` for one type, compiled once. An unsupported type raises `UsageError` here."""
-        return self._compiler(False).encoder(hint)
+        return self._compiler(False, None).encoder(hint)
 
     def decoder(self, hint: Any, /) -> Decoder:
         """`decode` for one type, compiled once. An unsupported type raises `UsageError` here."""
-        return self._compiler(False).decoder(hint)
+        return self._compiler(False, self._watch).decoder(hint)
 
     def register_unstructure_hook(self, hint: TypeForm[T], hook: Callable[[T], Any], /) -> None:
         """As in cattrs: `hook(value)` gives the plain JSON data for a `hint`."""
@@ -73,12 +75,21 @@ class Codec:
 
     def copy(self) -> Codec:
         """A codec with the same hooks and migrations that shares nothing compiled."""
-        other = Codec(*self._hooks)
-        other._migrations = self._migrations
+        other = self.watched(self._watch)
         other._compilers = {}
         return other
 
-    def _compiler(self, exact: bool) -> Compiler:
-        return self._compilers.get(exact) or self._compilers.setdefault(
-            exact, Compiler(self._hooks, self._migrations, exact=exact)
+    def watched(self, watch: Watch | None, /) -> Codec:
+        """This codec, but decoding calls `watch(fn, what)` in place of each `fn` of the user's.
+
+        Those are hooks, migrations, validators, initializers and the factories of missing fields.
+        Views with the same `watch` share what is compiled.
+        """
+        view = Codec(*self._hooks)
+        view._migrations, view._compilers, view._watch = self._migrations, self._compilers, watch
+        return view
+
+    def _compiler(self, exact: bool, watch: Watch | None) -> Compiler:
+        return self._compilers.get((exact, watch)) or self._compilers.setdefault(
+            (exact, watch), Compiler(self._hooks, self._migrations, exact=exact, watch=watch)
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import re
 import threading
 from collections import abc
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -17,7 +18,7 @@ from typing_extensions import is_typeddict
 
 from ..dsl.failures import CodecError, UsageError
 from . import containers, models, records, scalars, text, unions
-from .forms import Form, Mismatch, Unsupported, under
+from .forms import Form, Mismatch, Unsupported, Watch, under
 from .hints import Inferred, identity, is_union, meaning, origin_of, spell, unproxied
 from .hooks import StrictConverter, hooked
 from .migrations import Migration, migrated, upgraded
@@ -36,9 +37,15 @@ class Compiler:
     """The forms of one set of hooks and migrations, each made once."""
 
     def __init__(
-        self, hooks: Sequence[Configure], migrations: Sequence[Migration], *, exact: bool
+        self,
+        hooks: Sequence[Configure],
+        migrations: Sequence[Migration],
+        *,
+        exact: bool,
+        watch: Watch | None,
     ) -> None:
         self._exact = exact
+        self._watch = watch
         self._migrations = migrations
         self._lock = threading.RLock()
         self._forms: dict[Hashable, Form] = {}
@@ -95,8 +102,10 @@ class Compiler:
     def _former(self, hint: Any, form: Form) -> Iterator[tuple[str, Form]]:
         for step in self._migrations_to(hint):
             old = self._current(step.old)
+            what = f"the migration from {spell(step.old)} to {spell(hint)}"
+            upgrade = self._watch(step.upgrade, what) if self._watch else step.upgrade
             for name, shape in [(spell(step.old), old), *self._former(step.old, old)]:
-                yield name, upgraded(shape, step.upgrade, form)
+                yield name, upgraded(shape, upgrade, form)
 
     def _migrations_to(self, hint: Any) -> list[Migration]:
         return [each for each in reversed(self._migrations) if identity(each.new) == identity(hint)]
@@ -105,6 +114,8 @@ class Compiler:
         write, read = self._converter.users_hooks(hint)
         if write is None and read is None:
             return self._strict(hint)
+        if read and self._watch:
+            read = self._watch(read, f"the hook for {spell(hint)}")
         return hooked(hint, write or self._strict(hint).write, read or self._strict(hint).read)
 
     def _strict(self, hint: Any) -> Form:
@@ -138,13 +149,13 @@ class Compiler:
         if issubclass(origin, enum.Enum):
             return scalars.enumeration(origin)
         if attrs.has(origin) or dataclasses.is_dataclass(origin):
-            return records.record(hint, self._form, exact=self._exact)
+            return records.record(hint, self._form, exact=self._exact, watch=self._watch)
         if is_typeddict(origin):
             return records.typed_dict(hint, self._form, exact=self._exact)
         if issubclass(origin, tuple) and hasattr(origin, "_fields"):
             return records.named_tuple(hint, self._form)
         if models.is_pydantic(origin):
-            return models.pydantic_model(origin, exact=self._exact)
+            return models.pydantic_model(origin, exact=self._exact, watch=self._watch)
         if models.is_protobuf(origin):
             return models.protobuf_message(origin, exact=self._exact)
         raise Unsupported(f"{spell(hint)} is not a supported type")
@@ -231,19 +242,51 @@ def _decoder(hint: Any, form: Form, exact: bool) -> Decoder:
             refusal = _refusal(error)
         raise refusal
 
-    if exact or not all(each.native for each in form.reachable()):
-        return decode
-    try:
-        native = msgspec.json.Decoder(hint).decode
-    except Exception:  # It resolves fewer annotations than we do.
+    if exact or not (quick := _native(hint, form) or _drafted(form)):
         return decode
 
     def decode_natively(data: bytes) -> Any:
         try:
-            return native(data)
+            return quick(data)
         except Exception:
             # The form has the last word: it accepts more, and it words every refusal.
             pass
         return decode(data)
 
     return decode_natively
+
+
+def _native(hint: Any, form: Form) -> Decoder | None:
+    """msgspec's own decoder for `hint`, where that can be trusted."""
+    if not all(each.native for each in form.reachable()):
+        return None
+    if (native := _typed(hint)) is None:
+        return None
+    doubts = {doubt for each in form.reachable() for doubt in each.doubts}
+    if not doubts:
+        return native
+    drafted = _drafted(form) or (lambda data: form.read(text.parse(data)))
+    # A key that is spelled with an escape would slip past the other patterns.
+    searches = [re.compile(each.encode()).search for each in (r"\\u", *doubts)]
+
+    def decode(data: bytes) -> Any:
+        for search in searches:
+            if search(data):
+                return drafted(data)
+        return native(data)
+
+    return decode
+
+
+def _drafted(form: Form) -> Decoder | None:
+    kind, finish = form.drafted()
+    if form.draft is None or (decode := _typed(kind)) is None:
+        return None
+    return decode if finish is None else lambda data: finish(decode(data))
+
+
+def _typed(hint: Any) -> Decoder | None:
+    try:
+        return msgspec.json.Decoder(hint).decode
+    except Exception:  # It resolves fewer annotations than we do, and takes fewer enums.
+        return None

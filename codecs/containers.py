@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import GenericAlias
 from typing import Any
 
 from .forms import KINDS, Convert, Form, Mismatch, expected, generate, within
@@ -40,13 +41,21 @@ def sequence(cls: type, item: Form) -> Form:
     write = _items(item, cls, item.write, item.write_each)
     items = _items(item, list, item.read, item.read_each)
     read = items if cls is list else lambda plain: tuple(items(plain))
-    return Form(write, read, {list}, {cls}, [item], native=True)
+    form = Form(write, read, {list}, {cls}, [item], native=True)
+    if item.draft:
+        kind, finish = item.draft
+        form.draft = (
+            GenericAlias(cls, kind if cls is list else (kind, ...)),
+            finish and (lambda drafts: cls(map(finish, drafts))),
+        )
+    return form
 
 
 def unordered(cls: type, item: Form) -> Form:
     """A set is written sorted, so that its bytes do not depend on the process's hash seed."""
     write_items = _items(item, cls, item.write, item.write_each)
     read_items = _items(item, list, item.read, item.read_each)
+    one_kind = item.kinds in ({str}, {int})
 
     def write(value: Any) -> list[Any]:
         try:
@@ -55,17 +64,23 @@ def unordered(cls: type, item: Form) -> Form:
             # A position in a set is hash order too.
             error.path = error.path and "[*]" + error.path.partition("]")[2]
             raise
-        alike = set(map(type, items)) in ({str}, {int}, {float})
-        items.sort(key=None if alike else dump)
+        alike = one_kind or set(map(type, items)) in ({str}, {int}, {float})
+        if alike:
+            items.sort()
+        else:
+            items.sort(key=dump)
         return items
 
-    def read(plain: Any) -> Any:
-        value = cls(read_items(plain))
-        if len(value) != len(plain):
+    def gather(items: list[Any]) -> Any:
+        value = cls(items)
+        if len(value) != len(items):
             raise Mismatch("a set holds an item twice")
         return value
 
-    return Form(write, read, {list}, {cls}, [item])
+    form = Form(write, lambda plain: gather(read_items(plain)), {list}, {cls}, [item])
+    if item.draft and item.draft[1] is None:
+        form.draft = GenericAlias(list, item.draft[0]), gather
+    return form
 
 
 def fixed(

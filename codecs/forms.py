@@ -19,6 +19,8 @@ from typing import Any
 import attrs
 
 Convert = Callable[[Any], Any]
+#: Takes a function of the user's and words for it, and gives what decoding should call instead.
+Watch = Callable[[Callable[..., Any], str], Callable[..., Any]]
 
 KINDS = frozenset[type]({NoneType, bool, int, float, str, list, dict})
 TAG = "_type"
@@ -43,6 +45,13 @@ class Form:
     fields: Collection[str] | None = None
     #: msgspec's typed decoder accepts nothing that `read` refuses, and builds the same value.
     native: bool = False
+    #: If not `native`, a pattern for the JSON text on which msgspec and `read` agree all the same.
+    native_text: str | None = None
+    #: A record is `native` only for documents in which none of these patterns is found.
+    doubts: Collection[str] = ()
+    #: Where msgspec cannot do all of `read`: a type for it to decode, and what finishes the job.
+    #: Like `native`, it may refuse anything, but accepts nothing that `read` refuses.
+    draft: tuple[Any, Convert | None] | None = None
     #: The type does not bound how deeply its values nest.
     unbounded: bool = False
     #: Faster than a loop over `write` or `read`: takes the items and a list to append to.
@@ -50,6 +59,9 @@ class Form:
     read_each: Callable[[Any, list[Any]], None] | None = None
     #: Readers for the types that this one was migrated from, by name.
     former: Mapping[str, Form] = attrs.Factory(dict)
+
+    def drafted(self) -> tuple[Any, Convert | None]:
+        return self.draft or (Any, self.read)
 
     def reachable(self) -> Iterator[Form]:
         seen, waiting = {self}, [self]

@@ -60,6 +60,8 @@ def migrated(current: Form, former: Sequence[tuple[str, Form]]) -> Form:
         read_each=None,
         as_is=None,
         native=False,
+        native_text=None,
+        draft=None,
         parts=shapes,
         former=dict(former),
     )

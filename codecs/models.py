@@ -8,7 +8,8 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from .forms import KINDS, Convert, Form, Mismatch, expected, refuse_unknown
+from .classes import CONSTANT
+from .forms import KINDS, Convert, Form, Mismatch, Watch, expected, refuse_unknown
 from .text import dump, parse
 
 
@@ -40,7 +41,20 @@ def _round_trip(cls: type, show: Convert, read: Convert) -> Convert:
     return write
 
 
-def pydantic_model(cls: Any, *, exact: bool) -> Form:
+def _runs_code(schema: Any) -> bool:
+    """Whether a pydantic core schema holds a validator, an initializer or a varying default."""
+    if type(schema) is dict:
+        if schema.get("post_init") or schema.get("custom_init"):
+            return True
+        is_node = type(schema.get("type")) is str
+        idle = ("cls", "default", "generic_origin", "metadata", "serialization", "config")
+        schema = [each for key, each in schema.items() if not (is_node and key in idle)]
+    if type(schema) in (list, tuple):
+        return any(map(_runs_code, schema))
+    return callable(schema) and schema not in CONSTANT
+
+
+def pydantic_model(cls: Any, *, exact: bool, watch: Watch | None) -> Form:
     from pydantic import RootModel, ValidationError
 
     keys = [each.serialization_alias or name for name, each in cls.model_fields.items()]
@@ -51,6 +65,11 @@ def pydantic_model(cls: Any, *, exact: bool) -> Form:
     if exact and not is_open and "extra" in inspect.signature(cls.model_validate_json).parameters:
         options["extra"] = "forbid"
 
+    validate, schema = cls.model_validate_json, cls.__pydantic_core_schema__
+    # A model whose building was put off has no schema to read yet.
+    if watch and (type(schema) is not dict or _runs_code(schema)):
+        validate = watch(validate, f"the validators and defaults of {cls.__name__}")
+
     def show(value: Any) -> Any:
         return parse(value.model_dump_json(by_alias=True, round_trip=True, warnings=False).encode())
 
@@ -58,7 +77,7 @@ def pydantic_model(cls: Any, *, exact: bool) -> Form:
         if exact and not is_open and type(plain) is dict:
             refuse_unknown(plain, [*keys, *cls.model_fields])
         try:
-            return cls.model_validate_json(dump(plain), **options)
+            return validate(dump(plain), **options)
         except ValidationError as error:
             first = error.errors()[0]
             path = "".join(f"[{at}]" if type(at) is int else f".{at}" for at in first["loc"])

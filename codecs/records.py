@@ -5,26 +5,27 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
-from types import MemberDescriptorType
-from typing import Annotated, Any, Generic, NotRequired, Required, get_args, get_origin
+from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
 
 import attrs
+import msgspec
 from typing_extensions import ReadOnly
 
-from . import containers
+from . import classes, containers
 from .forms import (
     TAG,
     Convert,
     Form,
     Mismatch,
     Unsupported,
+    Watch,
     expected,
     generate,
     refuse_unknown,
     under,
     within,
 )
-from .hints import field_type, is_annotated, origin_of
+from .hints import field_type, origin_of
 from .text import spelled
 
 FormOf = Callable[[Any], Form]
@@ -90,22 +91,27 @@ def _convert_present(
     return done
 
 
-def record(hint: Any, form_of: FormOf, *, exact: bool) -> Form:
+def record(hint: Any, form_of: FormOf, *, exact: bool, watch: Watch | None) -> Form:
     """An attrs class or a dataclass."""
     cls = origin_of(hint)
     fields = _fields(hint, form_of)
     arguments = _arguments(cls, fields)
+    build, defaults = _watched(cls, fields, watch) if watch else (cls, {})
 
     def read_any(plain: Any) -> Any:
         found = _read_fields(cls.__name__, fields, plain, exact)
         present = [(field, found[field.name]) for field in fields if field.name in found]
-        value = cls(**{field.keyword: each for field, each in present if field.keyword})
+        keywords = {field.keyword: each for field, each in present if field.keyword}
+        for name, rehearse in defaults.items():
+            if name not in found:
+                rehearse(keywords)
+        value = build(**keywords)
         for field, each in present:
             if not field.keyword:
                 object.__setattr__(value, field.name, each)
         return value
 
-    names: dict[str, Any] = {"cls": cls, "read_any": read_any}
+    names: dict[str, Any] = {"cls": cls, "build": build, "read_any": read_any}
     for index, field in enumerate(fields):
         names[f"write{index}"], names[f"read{index}"] = field.form.write, field.form.read
         names[f"dumped{index}"] = field.form.dumped and field.form.dumped[0]
@@ -115,17 +121,40 @@ def record(hint: Any, form_of: FormOf, *, exact: bool) -> Form:
         made["read"],
         {dict},
         {cls},
-        [field.form for field in fields],
+        [field.form for field in fields if not field.form.native_text],
+        doubts=[f'"{f.name}"(?!:{f.form.native_text})' for f in fields if f.form.native_text],
         fields=[field.name for field in fields],
-        native=_is_inert(cls, fields),
+        native=not defaults
+        and all(field.keyword == field.name for field in fields)
+        and classes.is_inert(cls, [field.name for field in fields]),
         write_each=made["write_each"],
         read_each=made["read_each"],
     )
     if exact or not all(field.keyword for field in fields):
         form.read, form.read_each = read_any, None
-    if not _keeps_arguments(cls):
+    else:
+        form.draft = _draft(build, fields, arguments)
+    if not classes.keeps_arguments(cls):
         form.write, form.write_each = _verified(form.write, form.read, fields), None
     return form
+
+
+def _watched(
+    cls: Any, fields: Sequence[_Field], watch: Watch
+) -> tuple[Callable[..., Any], dict[str, Convert]]:
+    """What to call for `cls`, and for each default that may vary, a trial of it under watch."""
+
+    def rehearsal(factory: classes.Factory) -> Convert:
+        what = f"the default of {cls.__name__}.{factory.field}, which the payload lacks"
+        make = watch(factory.make if factory.alone else cls, what)
+        return lambda keywords: make() if factory.alone else make(**keywords)
+
+    defaults = {each.field: rehearsal(each) for each in classes.factories(cls)}
+    # The factory of a field that `__init__` does not take runs even if the payload overrules it.
+    overruled = any(field.name in defaults and not field.keyword for field in fields)
+    if overruled or not classes.runs_code(cls):
+        return cls, defaults
+    return watch(cls, f"the validators and initializer of {cls.__name__}"), defaults
 
 
 def _arguments(cls: type, fields: Sequence[_Field]) -> str:
@@ -137,6 +166,22 @@ def _arguments(cls: type, fields: Sequence[_Field]) -> str:
     except TypeError as error:
         raise Unsupported(f"{cls.__name__} cannot be built from its fields ({error})") from None
     return ", ".join([*bound.args[1:], *(f"{key}={each}" for key, each in bound.kwargs.items())])
+
+
+def _draft(build: Any, fields: Sequence[_Field], arguments: str) -> tuple[Any, Convert]:
+    """A struct of the fields, whose strings, times and ids msgspec reads in one pass."""
+    keys, kinds, names = {}, [], {}
+    source = ["def finish(draft):"]
+    for index, field in enumerate(fields):
+        name = f"f{index}"
+        kind, names[f"finish{index}"] = field.form.drafted()
+        keys[name] = field.name
+        kinds.append((name, kind))
+        found = f"finish{index}(draft.{name})" if names[f"finish{index}"] else f"draft.{name}"
+        source.append(f"    {name} = {found}")
+    source.append(f"    return build({arguments})")
+    struct = msgspec.defstruct("Draft", kinds, rename=keys, gc=False)
+    return struct, generate(source, build=build, **names)["finish"]
 
 
 def _step(way: str, index: int, field: _Field) -> str:
@@ -192,21 +237,10 @@ def _reader(fields: Sequence[_Field], arguments: str) -> list[str]:
             "try:",
             *(f"    {_step('read', index, field)}" for index, field in enumerate(fields)),
             "except Exception as error: raise under(at, error)",
-            give.format(f"cls({arguments})"),
+            give.format(f"build({arguments})"),
         ]
 
     return _one_and_each("read", body)
-
-
-def _keeps_arguments(cls: Any) -> bool:
-    """Whether `__init__` was generated, and stores each argument as it was given."""
-    code = getattr(cls.__init__, "__code__", None)
-    if code is None or hasattr(cls, "__post_init__") or hasattr(cls, "__attrs_post_init__"):
-        return False
-    if attrs.has(cls):
-        converts = any(each.converter for each in attrs.fields(cls))
-        return code.co_filename.startswith("<attrs generated") and not converts
-    return bool(code.co_qualname.startswith("__create_fn__"))
 
 
 def _verified(write: Convert, read: Convert, fields: Sequence[_Field]) -> Convert:
@@ -225,39 +259,6 @@ def _verified(write: Convert, read: Convert, fields: Sequence[_Field]) -> Conver
         return plain
 
     return verified
-
-
-def _is_inert(cls: Any, fields: Sequence[_Field]) -> bool:
-    """Whether setting the fields on a blank instance, as msgspec does, is all that `cls()` does."""
-    if cls.__class__ is not type or not _keeps_arguments(cls):
-        return False
-    if any("__new__" in vars(each) for each in cls.__mro__[:-1]):
-        return False
-    if Generic in cls.__mro__ or hasattr(cls, "__getattr__") or hasattr(cls, "__attrs_pre_init__"):
-        return False
-    if attrs.has(cls):
-        declared = attrs.fields(cls)
-        if any(each.validator or getattr(each.default, "takes_self", 0) for each in declared):
-            return False
-        code = cls.__init__.__code__
-        if "_attrs_cached_hash" in code.co_names + code.co_consts:
-            return False
-        frozen = cls.__setattr__.__name__ == "_frozen_setattrs"
-    else:
-        frozen = inspect.getattr_static(cls, "__dataclass_params__").frozen
-    if not frozen and cls.__setattr__ is not object.__setattr__:
-        return False
-    for field in fields:
-        if field.keyword != field.name or not is_annotated(cls, field.name):
-            return False
-        # msgspec takes any attribute of the class for the field's default.
-        found = inspect.getattr_static(cls, field.name, attrs.NOTHING)
-        if found is attrs.NOTHING or isinstance(found, MemberDescriptorType):
-            continue
-        declared = getattr(cls, "__dataclass_fields__", {}).get(field.name)
-        if declared is None or declared.default is not found or hasattr(found, "__get__"):
-            return False
-    return True
 
 
 def typed_dict(hint: Any, form_of: FormOf, *, exact: bool) -> Form:

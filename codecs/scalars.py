@@ -35,7 +35,7 @@ def _itself(cls: type) -> Form:
         raise expected(spell(cls), value)
 
     as_is = "{0} is None" if cls is NoneType else f"type({{0}}) is {cls.__name__}"
-    return Form(check, check, {cls}, {cls}, as_is=as_is, native=True)
+    return Form(check, check, {cls}, {cls}, as_is=as_is, native=True, draft=(cls, None))
 
 
 def _write_float(value: Any) -> float | str:
@@ -82,8 +82,20 @@ def _string(
         except (*MALFORMED, TypeError, LookupError, ArithmeticError, OSError):
             raise expected(name, plain) from None
 
-    dumped = (cls, dumped_if) if dumped_if else None
-    return Form(write, read, {str}, {cls}, dumped=dumped, native=dumped is not None)
+    if dumped_if is None:
+        return Form(write, read, {str}, {cls})
+    decode: Convert = msgspec.json.Decoder(cls).decode
+
+    def read_natively(plain: Any) -> Any:
+        try:
+            return decode(dump(plain))
+        except Exception:
+            pass  # `read` accepts more, and words the refusal.
+        return read(plain)
+
+    return Form(
+        write, read_natively, {str}, {cls}, dumped=(cls, dumped_if), native=True, draft=(cls, None)
+    )
 
 
 def _by_msgspec(cls: type) -> Convert:
@@ -147,8 +159,10 @@ def _show_time(value: time) -> str:
 def _decimal() -> Form:
     """A JSON number with a fraction may have lost digits on its way here, so it is refused."""
     form = _string(Decimal, _DECIMALS.to_sci_string, _DECIMALS.create_decimal, reads=(str, int))
-    # msgspec would read such a number, so it only gets to write.
     form.dumped = Decimal, "getcontext().capitals"
+    form.draft = str, _DECIMALS.create_decimal
+    # msgspec would read such a number, and strings with spaces or underscores.
+    form.native_text = r'"-?[0-9]++(?:\.[0-9]++)?+"'
     return form
 
 
@@ -166,6 +180,7 @@ SCALARS: dict[Any, Form] = {
         # Only a finite number less itself is zero.
         as_is="(type({0}) is float and {0} - {0} == 0.0)",
         native=True,
+        draft=(float, None),
     ),
     bytes: _string(
         bytes, lambda value: base64.b64encode(value).decode(), _parse_bytes, reads=(str, list)
@@ -230,7 +245,8 @@ def enumeration(cls: type[enum.Enum]) -> Form:
     # msgspec would ask `_missing_`, which turns a value that is not listed into one that is.
     lenient = any("_missing_" in vars(each) for each in cls.__mro__ if each is not enum.Enum)
     form = _choice(cls.__name__, pairs, native=by_value and not lenient)
-    form.dumped = (cls, "True") if form.native else None
+    if form.native:
+        form.dumped, form.draft = (cls, "True"), (cls, None)
     return form
 
 

@@ -8,12 +8,12 @@ boolean or list that stands for itself stays bare. The order of the members neve
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from types import NoneType
 from typing import Any
 
-from .forms import KINDS, TAG, Form, Mismatch, Unsupported, expected, within
+from .forms import KINDS, TAG, Convert, Form, Mismatch, Unsupported, expected, within
 from .hints import spell
 
 VALUE = "_value"
@@ -32,6 +32,11 @@ def optional(inner: Form) -> Form:
     def read(plain: Any) -> Any:
         return None if plain is None else read_inner(plain)
 
+    kind, finish = inner.drafted()
+
+    def finish_present(draft: Any) -> Any:
+        return None if draft is None or finish is None else finish(draft)
+
     return Form(
         write,
         read,
@@ -39,6 +44,8 @@ def optional(inner: Form) -> Form:
         parts=[inner],
         as_is=f"({{0}} is None or {inner.as_is})" if inner.as_is else "{0} is None",
         dumped=inner.dumped,
+        draft=inner.draft and (kind | None, finish and finish_present),
+        native_text=inner.native_text and f"(?:{inner.native_text}|null)",
         native=True,
     )
 
@@ -103,7 +110,27 @@ class _Union:
         former = {tag: old for form in self._members.values() for tag, old in form.former.items()}
         return former | self._members
 
+    @cached_property
+    def _tagged(self) -> dict[type, tuple[str, Convert]]:
+        """The classes of records that only one member takes, and that always gain its tag."""
+        members = self._members
+        return {
+            cls: (tags[0], members[tags[0]].write)
+            for cls, tags in self._by_class.items()
+            if len(tags) == 1 and cls is not dict and len(self._by_kind[dict]) > 1
+            if all(form.classes and not form.unbounded for form in members.values())
+            if _takes_tag(members[tags[0]])
+        }
+
+    @cached_property
+    def _skipping_tag(self) -> dict[str, Convert]:
+        """Members with a draft are records that pass over unknown keys, and so over the tag."""
+        members = self._members.items()
+        return {tag: form.read for tag, form in members if form.draft and _takes_tag(form)}
+
     def write(self, value: Any) -> Any:
+        if known := self._tagged.get(type(value)):
+            return {TAG: known[0], **known[1](value)}
         errors = []
         for tag in self._writers.get(type(value)) or self._members:
             try:
@@ -125,6 +152,8 @@ class _Union:
     def read(self, plain: Any) -> Any:
         kind = type(plain)
         if kind is dict and TAG in plain:
+            if type(tag := plain[TAG]) is str and (read := self._skipping_tag.get(tag)):
+                return read(plain)
             return self._read_tagged(plain)
         errors: dict[str, Mismatch] = {}
         for tag in self._owners.get(kind, ()):
@@ -133,18 +162,21 @@ class _Union:
                     return value
             except Mismatch as error:
                 errors[tag] = error
+        fits: dict[str, Any] = {}
+        if kind is dict:
+            # A record that has to ignore some of the keys fits less well than one that does not.
+            # It is not built unless it is needed, since its defaults may read a clock.
+            self._try(
+                (t for t in self._by_kind[dict] if self._knows(t, plain)), plain, fits, errors
+            )
+            if len(fits) == 1 and self._members[tag := next(iter(fits))].fields is not None:
+                return fits[tag]
         for tags in (self._by_kind[kind], self._members):
-            fits = {}
-            for tag in tags:
-                if tag not in errors:
-                    try:
-                        fits[tag] = within("", self._members[tag].read, plain)
-                    except Mismatch as error:
-                        errors[tag] = error
+            self._try(tags, plain, fits, errors)
             if len(fits) == 1:
                 return next(iter(fits.values()))
             if fits:
-                return self._only_fit(fits, plain)
+                raise Mismatch(f"could be {' or '.join(fits)}; say which with a {TAG!r} key")
         likely = self._by_kind[kind]
         if len(likely) == 1 and kind in (list, dict):
             raise errors[likely[0]]
@@ -153,16 +185,20 @@ class _Union:
         reasons = "; ".join(f"{t}{errors[t].path}: {errors[t].problem[:200]}" for t in likely)
         raise Mismatch(f"fits no member of {self._name} ({reasons})")
 
-    def _only_fit(self, fits: dict[str, Any], plain: Any) -> Any:
-        """A record that has to ignore some of the keys fits less well than one that does not."""
-        whole = [
-            tag
-            for tag in fits
-            if (fields := self._members[tag].fields) is None or all(k in fields for k in plain)
-        ]
-        if len(whole) == 1 and self._members[whole[0]].fields is not None:
-            return fits[whole[0]]
-        raise Mismatch(f"could be {' or '.join(fits)}; say which with a {TAG!r} key")
+    def _knows(self, tag: str, plain: dict[str, Any]) -> bool:
+        fields = self._members[tag].fields
+        return fields is None or all(key in fields for key in plain)
+
+    def _try(
+        self, tags: Iterable[str], plain: Any, fits: dict[str, Any], errors: dict[str, Mismatch]
+    ) -> None:
+        """Note what each member makes of `plain`. Asking twice would double at every level."""
+        for tag in tags:
+            if tag not in errors and tag not in fits:
+                try:
+                    fits[tag] = within("", self._members[tag].read, plain)
+                except Mismatch as error:
+                    errors[tag] = error
 
     def _read_tagged(self, plain: dict[str, Any]) -> Any:
         tag = plain[TAG]

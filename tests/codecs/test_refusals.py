@@ -241,3 +241,30 @@ def test_an_unsupported_type_is_refused_before_any_value_is_seen(hint, message):
     for compile_one in (Codec().encoder, Codec().decoder):
         with pytest.raises(UsageError, match=message):
             compile_one(hint)
+
+
+@attrs.frozen
+class Charge:
+    amount: Decimal
+    tip: Decimal | None = None
+
+
+@pytest.mark.parametrize(
+    "charge",
+    [
+        b'{"amount":12.5}',
+        b'{"amount" : 12.5}',
+        b'{"\\u0061mount":12.5}',
+        b'{"amount":"1","amount":12.5}',
+        b'{"amount":"1","tip":1e2}',
+        b'{"amount":" 1"}',
+        b'{"amount":"1_0"}',
+        b'{"amount":null}',
+    ],
+)
+def test_a_decimal_is_no_less_strict_as_a_field(charge):
+    good = b'{"amount":"-1.50","tip":null}'
+    [first] = Codec().decode(b"[%s]" % good, list[Charge])
+    assert (str(first.amount), first.tip) == ("-1.50", None)
+    with pytest.raises(CodecError, match=r"at \$\[1\]\.(amount|tip)"):
+        Codec().decode(b"[%s,%s]" % (good, charge), list[Charge])

@@ -162,7 +162,8 @@ def test_a_value_and_its_stored_bytes_give_each_other(hint, value, data):
     assert Codec().encode(Box(value), Box[hint]) == b'{"item":%b}' % data
     for exact in (False, True):
         found = Codec().decode(data, hint, exact=exact)
-        assert (type(found), repr(found)) == (type(value), repr(value))
+        show = (lambda items: sorted(map(repr, items))) if type(value) in (set, frozenset) else repr
+    assert (type(found), show(found)) == (type(value), show(value))
 
 
 @pytest.mark.parametrize(
