@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .hazards import Culprit, of_callable, of_default, of_defaults
+from .hazards import Culprit, of_callable, of_default
 
 _UNKNOWN = object()
 _suspects: weakref.WeakKeyDictionary[object, bool] = weakref.WeakKeyDictionary()
@@ -61,17 +61,23 @@ def _search(root: object, source: object) -> Culprit | None:
 def _of_record(value: Any, data: object) -> Culprit | None:
     kind = type(value)
     if hasattr(kind, "__pydantic_fields_set__"):
-        given = getattr(value, "__pydantic_fields_set__", None)
-        return None if given is None else of_defaults(kind, given)
+        fields = kind.__pydantic_fields__
+        given = getattr(value, "__pydantic_fields_set__", fields)
     # A dataclass keeps no such record, so its input has to tell.
-    if not (dataclasses.is_dataclass(kind) and isinstance(data, Mapping)):
+    elif not (dataclasses.is_dataclass(kind) and isinstance(data, Mapping)):
         return None
-    if hasattr(kind, "__pydantic_fields__"):
-        return of_defaults(kind, data)
-    if not all(key in kind.__dataclass_fields__ for key in data):
-        return None  # The model around it may have given its fields other names.
-    missing = (each for each in dataclasses.fields(kind) if each.name not in data)
-    return next(filter(None, (of_default(kind, f.name, f.default_factory) for f in missing)), None)
+    else:
+        fields, given = _fields(kind), data
+        if not all(key in fields for key in given):
+            return None  # The key may be another name for a field that seems to be missing.
+    missing = (name for name in fields if name not in given)
+    return next(
+        filter(None, (of_default(kind, n, fields[n].default_factory) for n in missing)), None
+    )
+
+
+def _fields(kind: type) -> Mapping[str, Any]:
+    return getattr(kind, "__pydantic_fields__", None) or getattr(kind, "__dataclass_fields__", {})
 
 
 def _parts(value: Any, data: Any) -> Iterable[tuple[object, object]]:
@@ -86,12 +92,11 @@ def _parts(value: Any, data: Any) -> Iterable[tuple[object, object]]:
     if isinstance(value, dict):
         return [(each, keyed.get(key, _UNKNOWN)) for key, each in value.items()]
     given = getattr(value, "__pydantic_fields_set__", None)
-    fields = getattr(kind, "__pydantic_fields__", None) or getattr(kind, "__dataclass_fields__", {})
     return [
         (
             getattr(value, name, None),
             keyed.get(getattr(field, "alias", None) or name, keyed.get(name, _UNKNOWN)),
         )
-        for name, field in fields.items()
+        for name, field in _fields(kind).items()
         if given is None or name in given
     ]

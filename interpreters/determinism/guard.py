@@ -28,9 +28,9 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from ...dsl.failures import NonDeterminism
 from .blame import accuse
-from .hazards import BUILTIN_NAMES, Culprit, of_builtin, of_method
+from .hazards import BUILTIN_NAMES, METHOD_NAMES, Culprit, of_builtin, of_method
 from .ownership import module_of
-from .tripwires import ENTRIES, EXITS, LOOP_TURN, names_callee, of_audit, of_builtin_call
+from .tripwires import ENTRIES, EXITS, LOOP_TURN, is_settled, of_audit, of_builtin_call
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -90,7 +90,7 @@ def guarded(fn: Callable[[*Ts], T], *args: *Ts) -> T:
 
 
 def watched(fn: Callable[..., T], what: str) -> Callable[..., T]:
-    """`fn` under the guard, for `Codec.watched`: a run decodes its payloads again on each replay."""
+    """`fn` under the guard, for `Codec.watched`: each replay decodes its payloads again."""
     culprit = of_builtin(fn)
 
     def call(*args: Any, **keywords: Any) -> T:
@@ -196,6 +196,7 @@ if sys.version_info >= (3, 12):
     _EXIT_NAMES = frozenset[str]().union(*EXITS.values())
     _TURN_NAMES = frozenset[str]().union(*LOOP_TURN.values())
     _TURN_CULPRITS = {name: it for each in LOOP_TURN.values() for name, it in each.items() if it}
+    _unsettled: set[tuple[str, int]] = set()
 
     def _start_monitoring() -> bool:
         # The other ids are set aside for debuggers, coverage, profilers and optimizers.
@@ -231,22 +232,29 @@ if sys.version_info >= (3, 12):
 
         That lasts, and holds for every thread, so it cannot depend on whether a step is running.
         """
-        name = code.co_qualname
-        if name in _TURN_NAMES and name in LOOP_TURN.get(module_of(sys._getframe(1).f_globals), ()):
-            return _DISABLE
         kind = type(callee)
         if kind is BuiltinFunctionType:
             suspect = callee.__name__ in BUILTIN_NAMES and type(callee.__self__) not in _PLAIN
-        elif kind is MethodDescriptorType:
-            suspect = callee.__name__ in BUILTIN_NAMES and type(first) not in _PLAIN
         elif kind is FunctionType or kind is MethodType:
             suspect = getattr(callee, "__qualname__", None) in _TURN_CULPRITS
+        elif kind is MethodDescriptorType:
+            suspect = callee.__name__ in METHOD_NAMES and type(first) not in _PLAIN
         else:
             suspect = kind is functools.partial
         if not suspect:
-            # A site without arguments stays watched: `factory()` may be given a clock next time.
-            varies = first is _MISSING and not names_callee(code, offset, callee)
-            return None if varies else _DISABLE
+            if first is not _MISSING:
+                return _DISABLE
+            # Asking costs more than watching, so a site is asked once. A namesake of one that
+            # stays watched stays watched too, which is safe.
+            if (site := (code.co_qualname, offset)) in _unsettled:
+                return None
+            if is_settled(sys._getframe(1), offset, callee):
+                return _DISABLE
+            _unsettled.add(site)
+            return None
+        name = code.co_qualname
+        if name in _TURN_NAMES and name in LOOP_TURN.get(module_of(sys._getframe(1).f_globals), ()):
+            return _DISABLE
         if (step := _thread.step) and step.watching:
             frame = sys._getframe(1)
             _judge(frame, _of_call, frame, callee, first)

@@ -122,11 +122,13 @@ _SOCKET_METHODS = frozenset(
 # With fewer arguments than this, these functions of `time` read the clock.
 _TIME_ARGUMENTS = {"gmtime": 1, "asctime": 1, "strftime": 2}
 
-#: The C functions that the guard has to look at twice; any other name is harmless or audited.
+#: The C methods, and all the C functions, that the guard has to look at twice. Any other name is
+#: harmless or audited.
+METHOD_NAMES = _STREAM_METHODS | _SOCKET_METHODS | {"random", "getrandbits", "seed", "setstate"}
 BUILTIN_NAMES = frozenset(
     {name for name in dir(sys.modules[os.name]) if not name.startswith("_")}
-    | {*_CLOCKS.split(), *_TIME_ARGUMENTS, *_STREAM_METHODS, *_SOCKET_METHODS}
-    | {"sleep", "tzset", "now", "utcnow", "today", "random", "getrandbits", "seed", "setstate"}
+    | {*_CLOCKS.split(), *_TIME_ARGUMENTS, *METHOD_NAMES}
+    | {"sleep", "tzset", "now", "utcnow", "today"}
     | {"_exit", "select", "get_running_loop", "get_event_loop", "setlocale", "start_new_thread"}
 )
 _MODULE_RANDOM = vars(random)["_inst"]

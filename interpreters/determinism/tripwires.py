@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-import dis
+import opcode
 import sys
 import time
 from collections.abc import Callable
-from types import CodeType, FrameType, FunctionType
+from types import BuiltinFunctionType, FrameType, FunctionType
 from typing import Any
 
 from .defaults import of_validation
-from .hazards import UNSEEDED, Culprit, Hazard, of_argument_count, of_method, of_name
+from .hazards import UNSEEDED, Culprit, Hazard, of_argument_count, of_method, of_name, prefixes
 from .ownership import module_of
 
 Tripwire = Callable[[FrameType], Culprit | None]
 
+_LOAD_GLOBAL = opcode.opmap["LOAD_GLOBAL"]
+_PLUMBING = frozenset(
+    {
+        *("asyncio", "concurrent.futures", "threading", "_weakrefset"),
+        *("temporalio", "google.protobuf", "yieldwork"),
+    }
+)
 _AUDITED_FAMILIES = ("os.", "socket.", "subprocess.", "shutil.", "tempfile.", "mmap.", "fcntl.")
 _AUDITED = {
     "open": Culprit("open()", Hazard.FILE),
@@ -50,26 +57,27 @@ def of_builtin_call(frame: FrameType, owner: object, name: str) -> Culprit | Non
         return None
     # The hooks do not give the arguments, but the instruction counts them.
     operation, count = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-    counted = dis.opname[operation] in ("CALL", "PRECALL")
+    counted = opcode.opname[operation] in ("CALL", "PRECALL")
     return of_argument_count(owner, name, count) if counted else None
 
 
-def names_callee(code: CodeType, offset: int, callee: object) -> bool:
-    """Whether a call without arguments spells a function or class by its own, global name.
+def is_settled(frame: FrameType, offset: int, callee: object) -> bool:
+    """Whether a harmless call without arguments will be as harmless the next time.
 
-    `Order()` and `events.reset()` do, and will call the same thing next time. `factory()` and
-    `self.clock()` may not.
+    `Order()` will. `factory()` and `self.clock()` may not, unless the code is never given a clock.
     """
-    if type(callee) is not FunctionType and not isinstance(callee, type):
+    code = frame.f_code
+    # Each dataclass has an `__init__` of its own, made for its own factories.
+    if callee is super or code.co_qualname.startswith("__create_fn__"):
+        return True
+    if not _PLUMBING.isdisjoint(prefixes(module_of(frame.f_globals))):
+        return True
+    named = type(callee) in (FunctionType, BuiltinFunctionType) or isinstance(callee, type)
+    if not named or (name := getattr(callee, "__name__", "")) not in code.co_names:
         return False
-    if (name := callee.__name__) not in code.co_names:
-        return False
-    steps = (step for step in dis.get_instructions(code) if step.offset < offset)
-    *before, last = (step for step in steps if step.opname not in ("PUSH_NULL", "EXTENDED_ARG"))
-    named = last.argval == name
-    while last.opname == "LOAD_ATTR":
-        last = before.pop()
-    return named and last.opname == "LOAD_GLOBAL"
+    # From 3.12, the low bit says that the global is loaded to be called, and 4 caches follow it.
+    load = bytes([_LOAD_GLOBAL, (code.co_names.index(name) << 1 | 1) & 0xFF]) + bytes(8)
+    return code.co_code.endswith(load, 0, offset)
 
 
 def _always(hazard: Hazard, call: str, *functions: str) -> dict[str, Tripwire]:
@@ -102,6 +110,16 @@ def _constructed(frame: FrameType, result: object) -> Culprit | None:
     return _of_model(type(model), model, arguments.get("root", arguments.get("data")))
 
 
+def _initialized(frame: FrameType, result: object) -> Culprit | None:
+    arguments = frame.f_locals
+    if (value := arguments.get("__dataclass_self__")) is None:
+        return None
+    by_position = zip(getattr(value, "__match_args__", ()), arguments["args"], strict=False)
+    data = dict(by_position, **arguments["kwargs"])
+    is_whole = len(data) == len(arguments["args"]) + len(arguments["kwargs"])
+    return _of_model(type(value), value, data) if is_whole else None
+
+
 def _input(frame: FrameType) -> object:
     return frame.f_locals[frame.f_code.co_varnames[1]]
 
@@ -121,6 +139,7 @@ EXITS: dict[str, dict[str, Callable[[FrameType, object], Culprit | None]]] = {
         "BaseModel.__init__": _constructed,
         **{f"BaseModel.model_validate{way}": _validated for way in ("", "_json", "_strings")},
     },
+    "pydantic._internal._dataclasses": {"complete_dataclass.<locals>.__init__": _initialized},
     "pydantic.root_model": {"RootModel.__init__": _constructed},
     "pydantic.type_adapter": {
         f"TypeAdapter.validate_{way}": _adapted for way in ("python", "json", "strings")

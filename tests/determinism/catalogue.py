@@ -214,6 +214,15 @@ def model(at):
     return Event().at
 
 
+class Batch(pydantic.BaseModel):
+    events: list[Event]
+
+
+@case("library", "The same default in a nested model, built from a dict")
+def nested_model(at):
+    return Batch(events=[{}]).events[0].at
+
+
 count = 0
 seen = []
 numbers = itertools.count()

@@ -3,13 +3,11 @@
 import importlib
 import inspect
 import pathlib
-import shutil
 import socket
 import uuid
 import warnings
 
 import pytest
-from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxRestrictions
 
@@ -25,13 +23,6 @@ KINDS = {
     "state": "Module state",
     "unseen": "Out of sight",
 }
-
-
-@pytest.fixture
-async def temporal_server():
-    path = shutil.which("temporal")
-    async with await WorkflowEnvironment.start_local(dev_server_existing_path=path) as server:
-        yield server
 
 
 @pytest.fixture

@@ -123,6 +123,49 @@ def test_a_line_that_was_harmless_before_is_still_watched():
         guarded(stamp, time.time)
 
 
+def never():
+    return 0
+
+
+def test_a_line_that_named_a_harmless_function_as_one_choice_is_still_watched():
+    def stamp(clock):
+        return (clock or never)()
+
+    assert stamp(None) == guarded(stamp, None) == 0
+    with pytest.raises(NonDeterminism):
+        guarded(stamp, time.time)
+
+
+async def test_an_event_loop_that_has_been_running_is_still_out_of_bounds():
+    loop = asyncio.get_running_loop()
+    guarded(int)
+    steps = [lambda: loop.time(), lambda: loop.call_later(0, int)]
+    for step in steps:
+        step()
+        await asyncio.sleep(0)
+        with pytest.raises(NonDeterminism):
+            guarded(step)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="3.11 has no hook outside a step")
+async def test_an_idle_event_loop_is_not_watched():
+    guarded(int)
+    tool = next(each for each in (4, 3) if sys.monitoring.get_tool(each) == "yieldwork")
+    event, seen = sys.monitoring.events.CALL, []
+
+    def counting(code, *rest):
+        seen.append(code.co_qualname)
+        return watching(code, *rest)
+
+    watching = sys.monitoring.register_callback(tool, event, counting)
+    try:
+        for _ in range(200):
+            await asyncio.sleep(0)
+    finally:
+        sys.monitoring.register_callback(tool, event, watching)
+    assert max(collections.Counter(seen).values()) < 100
+
+
 def test_results_and_errors_pass_through():
     def program():
         try:
@@ -311,6 +354,29 @@ def test_finalizers_of_other_peoples_garbage_are_not_blamed():
     assert guarded(lambda: (kept.clear(), gc.collect(), len(ran))[-1]) == 1
     with pytest.raises(NonDeterminism):
         guarded(lambda: (gc.collect(), time.time()))
+
+
+class Agent:
+    def __init__(self):
+        self.times = []
+
+    def __call__(self, *args):
+        self.times.append(time.perf_counter())
+
+
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize("form", [lambda it: it, lambda it: it.__call__, functools.partial])
+def test_other_peoples_collector_callbacks_are_not_blamed(first, form):
+    guarded(int)
+    callback = form(agent := Agent())
+    gc.callbacks.insert(0 if first else len(gc.callbacks), callback)
+    try:
+        guarded(gc.collect, 0)
+        assert len(agent.times) >= 2
+        with pytest.raises(NonDeterminism, match=r"time\.time"):
+            guarded(lambda: (gc.collect(0), time.time()))
+    finally:
+        gc.callbacks.remove(callback)
 
 
 def test_a_signal_handler_that_interrupts_a_step_is_not_blamed():
