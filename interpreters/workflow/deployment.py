@@ -28,6 +28,8 @@ class Deployment:
     private: bool
     #: Gives the recorder for a run id, where transcripts are wanted.
     recorder: Callable[[str], Recorder] | None
+    #: Whether the worker is versioned. The server fails any other's task that names a behaviour.
+    versioned: bool
     live: set[Run] = attrs.field(factory=set)
 
     def find(self, name: str) -> WorkflowDefinition:

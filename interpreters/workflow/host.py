@@ -102,7 +102,9 @@ class Host:
 
     @workflow.dynamic_config
     def config(self) -> workflow.DynamicWorkflowConfig:
-        return _VERSIONING[self.kernel.definition.versioning]
+        return _VERSIONING[
+            self.kernel.definition.versioning if self._deployment.versioned else None
+        ]
 
     @workflow.run
     async def run(self, values: Sequence[RawValue]) -> RawValue:

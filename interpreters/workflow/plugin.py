@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from temporalio import worker
 from temporalio.client import WorkflowHistory
+from temporalio.common import WorkerDeploymentVersion
 from temporalio.converter import DataConverter
 
 from ...codecs import Codec
@@ -144,7 +146,10 @@ class Plugin(worker.Plugin):
 
     def _install(self, config: Any, converter: DataConverter) -> _Interceptor:
         private = converter.payload_codec is not None
-        deployment = Deployment(self._workflows, self._codec, self._limits, private, self._recorder)
+        versioned = getattr(config.get("deployment_config"), "use_worker_versioning", False)
+        deployment = Deployment(
+            self._workflows, self._codec, self._limits, private, self._recorder, versioned
+        )
         own = _Interceptor(self, deployment)
         config["interceptors"] = [*config.get("interceptors", ()), own]
         if self._workflows:
@@ -162,11 +167,14 @@ class Plugin(worker.Plugin):
         client, task_queue = config["client"], config["task_queue"]
         plugin = Plugin(workflows=builtin.WORKFLOWS, codec=self._codec, limits=self._limits)
         plugin._serves_builtins = False
+        # The SDK lets one process poll a queue twice only under different build ids.
+        build = WorkerDeploymentVersion("yieldwork", uuid.uuid4().hex)
         return worker.Worker(
             client,
             task_queue=builtin.queue_beside(task_queue),
             activities=[builtin.remote_activity(client, task_queue)],
             plugins=[plugin],
+            deployment_config=worker.WorkerDeploymentConfig(build, use_worker_versioning=False),
             interceptors=[i for i in config["interceptors"] if not isinstance(i, _Interceptor)],
             max_concurrent_activities=builtin.SLOTS,
             max_cached_workflows=0,
