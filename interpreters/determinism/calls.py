@@ -89,7 +89,7 @@ def _by_arguments(target: object, call: ast.Call) -> Culprit | None:
     if isinstance(target, types.BuiltinFunctionType):
         return of_argument_count(target.__self__, target.__name__, count)
     if isinstance(target, type) and all(each.arg for each in call.keywords):
-        positional = getattr(target, "__struct_fields__", ())[: len(call.args)]
+        positional = getattr(target, "__match_args__", ())[: len(call.args)]
         return of_defaults(target, [*positional, *(each.arg for each in call.keywords)])
     return None
 
