@@ -22,6 +22,7 @@ from ..kernel.events import CancelRequested, Message, Outcome
 from ..kernel.run import Run, Suspended
 from ..sdk import wire
 from ..sdk.errors import to_error
+from . import collector
 from .deployment import EXTERN, Deployment
 from .performer import Performer
 
@@ -119,6 +120,7 @@ class Host:
                     if workflow.cancellation_reason() is not None:
                         kernel.push(CancelRequested())
                     continue
+                collector.hold(self)
                 for number, effect in performer.collect() + kernel.advance():
                     if type(effect) is Close:
                         return self._give(effect.outcome)
@@ -127,9 +129,11 @@ class Host:
                         workflow.continue_as_new(args=wire.raws(effect.args) + carried)
                     if performer.perform(number, effect):
                         await asyncio.sleep(0)
+                collector.release(self)
         except Suspended:
             self._suspend()
         finally:
+            collector.release(self)
             self._deployment.live.discard(kernel)
             kernel.close()
 

@@ -1,6 +1,7 @@
 """yieldwork among ordinary Temporal clients, workers and servers."""
 
 import asyncio
+import gc
 import threading
 import uuid
 
@@ -118,3 +119,14 @@ async def test_interpreting_names_the_setting_that_a_server_lacks():
     async with await start_server(settings=["activity.enableStandalone=false"]) as server:
         with pytest.raises(ServerRefused, match=r"activity\.enableStandalone"):
             await Client(server.client).interpret(orders, 1)
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+async def test_the_garbage_collector_is_left_as_it_was(temporal_client, collecting):
+    (gc.enable if collecting else gc.disable)()
+    try:
+        async with Worker(temporal_client, workflows=[orders], activities=[step]):
+            await asyncio.gather(*(temporal_client.execute(orders, qty) for qty in range(10)))
+        assert gc.isenabled() is collecting
+    finally:
+        gc.enable()
