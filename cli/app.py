@@ -78,6 +78,12 @@ Activities = Annotated[
 ]
 
 
+def _name(value: str | None) -> str | None:
+    if value is not None and (not value or value != value.encode(errors="replace").decode()):
+        raise typer.BadParameter("it is empty, or not UTF-8 text")
+    return value
+
+
 def _connection(
     profile: str | None, address: str | None, codec: str | None, options: str | None
 ) -> Connection:
@@ -96,10 +102,16 @@ def run(
     interpreter: Annotated[
         Interpreter, typer.Option("--in", help="Durably, or through the client interpreter.")
     ] = Interpreter.worker,
-    id: Annotated[str | None, typer.Option(metavar="ID", help="The run's id.")] = None,
+    id: Annotated[
+        str | None, typer.Option(metavar="ID", callback=_name, help="The run's id.")
+    ] = None,
     task_queue: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Serve nothing here; use the workers of this queue."),
+        typer.Option(
+            metavar="NAME",
+            callback=_name,
+            help="Serve nothing here; use the workers of this queue.",
+        ),
     ] = None,
     activities: Activities = None,
     codec: CodecName = None,
@@ -137,7 +149,9 @@ def worker(
     modules: Modules,
     task_queue: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Otherwise the workflows' own, or `default`."),
+        typer.Option(
+            metavar="NAME", callback=_name, help="Otherwise the workflows' own, or `default`."
+        ),
     ] = None,
     activities: Activities = None,
     codec: CodecName = None,
@@ -198,7 +212,7 @@ def worker(
 
 @app.command()
 def trace(
-    id: Annotated[str, typer.Argument(metavar="ID")],
+    id: Annotated[str, typer.Argument(metavar="ID", callback=_name)],
     modules: Annotated[
         list[str] | None,
         typer.Argument(metavar="[MODULE]...", help="Otherwise found under the current folder."),

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 from ..dsl import UsageError
-from ..dsl.activities import Method, activity_definition
+from ..dsl.activities import Method, activity_definition, activity_name
 from ..dsl.workflows import workflow_definition
 from ..interpreters.determinism.calls import is_marked
 from ..interpreters.determinism.mentions import Mention, mentions
@@ -78,16 +78,21 @@ class Catalogue:
                     found[bound] = None
         return list(found)
 
-    def warn_of_unknowns(self) -> None:
-        """Point out the commands whose function the source does not reveal."""
-        unknown = {each.place: each.is_activity for each in self.mentions if each.target is None}
-        for place, is_activity in unknown.items():
-            advice = "has @activity" if is_activity else "is a workflow"
-            say(
-                f"{relative(place)}: cannot tell what this runs; it is served if it {advice} "
-                "and is in a module on the command line",
-                "yellow",
-            )
+    def warn_of_gaps(self, activities: Iterable[Function]) -> None:
+        """Point out the commands for this queue that its worker may be unable to serve."""
+        served = {(True, activity_name(each)) for each in activities}
+        served |= {(False, workflow_definition(each).name) for each in self.workflows}
+        for each in dict.fromkeys(self.mentions):
+            if each.routed or (each.is_activity, each.target) in served:
+                continue
+            if isinstance(each.target, str):
+                problem = f"nothing here is named {each.target}; give it a task_queue="
+            elif each.target is None:
+                mark = "@activity" if each.is_activity else "@workflow"
+                problem = f"cannot tell what this runs; it needs {mark}, in a module given here"
+            else:
+                continue
+            say(f"{relative(each.place)}: {problem}", "yellow")
 
 
 def _own_queue(target: object) -> str | None:

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 import temporalio.client
 from temporalio import runtime
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.converter import DataConverter
 from temporalio.service import RPCError, RPCStatusCode
 
 from ..codecs import Codec
 from ..dsl import ServerRefused, ServerUnavailable
-from ..interpreters.client import Client
+from ..interpreters.client import Client, Limits
 from ..interpreters.client.client import configured
 from .outcomes import Misuse
 from .terminal import conceal
@@ -27,10 +28,14 @@ if TYPE_CHECKING:
 
 _CLIENT_KEYWORDS = {*inspect.signature(temporalio.client.Client.connect).parameters, "limits"}
 _SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
-_REASON = re.compile(
-    "connection refused|dns error|invalid ?(?:peer )?certificate|InvalidContentType|invalid uri",
-    re.IGNORECASE,
-)
+# The SDK's own text is a dump of nested errors, which may quote a header.
+_REASONS = {
+    "connection refused": "connection refused",
+    "dns error": "unknown host",
+    "certificate": "a certificate was not accepted",
+    "invalidcontenttype": "it does not speak TLS, which an API key turns on",
+    "unauthenticated": "the credentials were not accepted",
+}
 
 
 class Connection:
@@ -42,6 +47,9 @@ class Connection:
         self.profile, self.codec = profile, codec
         self.options = {k: v for k, v in options.items() if k in _CLIENT_KEYWORDS}
         self.worker_options = {k: v for k, v in options.items() if k not in _CLIENT_KEYWORDS}
+        for name, kind in (("limits", Limits), ("data_converter", DataConverter)):
+            if name in options and not isinstance(options[name], kind):
+                raise Misuse(f"{name} in --options must be a {kind.__name__}")
         settings = configured(profile) | self.options
         self.address: str | None = address or settings.get("target_host")
         #: Whether any setting points to a server, be it only a namespace or a key.
@@ -77,10 +85,10 @@ class Connection:
                 self.address, profile=self.profile, codec=self.codec, **options
             )
         except ServerUnavailable as error:
-            reason = _REASON.search(str(error.__cause__))
-            because = f" ({reason[0].lower()})" if reason else ""
+            cause = str(error.__cause__).lower()
+            because = next((f" ({text})" for sign, text in _REASONS.items() if sign in cause), "")
             raise ServerUnavailable(f"{error}{because}") from None
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, TypeError, AttributeError) as error:
             raise Misuse(f"the Temporal connection settings cannot be used: {error}") from None
         request = DescribeNamespaceRequest(namespace=client.sdk.namespace)
         with asking(client):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import shlex
 import uuid
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, TextIO
 
 from ..dsl import (
     AlreadyStarted,
+    CodecError,
     Failure,
     NonDeterminism,
     RunCancelled,
@@ -37,6 +39,8 @@ _STREAM_SECONDS, _STATUS_SECONDS = 0.05, 0.5
 class _Result(NamedTuple):
     value: Any = None
     error: BaseException | None = None
+    #: Whether the error is a mistake in the program, though it may be a `Failure`.
+    bug: bool = False
 
 
 async def run(
@@ -64,7 +68,7 @@ async def run(
     with loading.blaming(f"work out the id of {definition.name}"):
         id = id or definition.id_for(args) or f"{definition.name}-{uuid.uuid4()}"
     catalogue, stream = Catalogue([module], [workflow]), Stream(id)
-    if any(each.target is None and not each.is_activity for each in catalogue.mentions):
+    if any(not (each.is_activity or callable(each.target)) for each in catalogue.mentions):
         catalogue = Catalogue([module], [workflow, *known.values()])
     # A queue that nobody else polls, so this process takes no task that is meant for another.
     queue = task_queue or f"yieldwork-run-{uuid.uuid4().hex[:12]}"
@@ -73,13 +77,13 @@ async def run(
     async with contextlib.AsyncExitStack() as stack:
         if not task_queue:
             activities = catalogue.activities(await supplies.activities(supplied, stack))
-            catalogue.warn_of_unknowns()
+            catalogue.warn_of_gaps(activities)
         if not connection.configured:
             connection.embed(await stack.enter_async_context(embedded_server()))
             queues |= catalogue.queues()
         elif not task_queue:
             home = shlex.quote(reference.rpartition(":")[0])
-            resume = f"; `yieldwork worker {home} --task-queue {queue}` carries on from here"
+            resume = f"; `yieldwork worker {home} --task-queue {queue}` serves its queue"
         client = await connection.open()
         stop = stack.enter_context(stop_requests(f"left {id} unfinished{resume * durable}"))
         if not task_queue:
@@ -96,7 +100,7 @@ async def run(
             print(as_json(data, results.encoding), file=results, flush=True)
             status = Status.OK
         else:
-            status = _report(id, ending.error, interrupted=stop.is_set())
+            status = _report(id, ending.error, bug=ending.bug, interrupted=stop.is_set())
         if stream.detached:
             say(f"runs begun with Start have no worker once this command ends{resume}", "yellow")
         return status
@@ -106,14 +110,14 @@ async def _start(
     client: Client, workflow: Function, args: Sequence[Any], durable: bool, id: str, queue: str
 ) -> tuple[Handle[Any], bool]:
     """The run, and whether it is this command that started it."""
-    start = client.start if durable else client.interpret
+    method = client.start if durable else client.interpret
+    start = functools.partial(method, workflow, *args, id=id, task_queue=queue)
     try:
-        started = start(
-            workflow, *args, id=id, task_queue=queue, if_running="fail", if_closed="fail"
-        )
-        return await started, True
+        with contextlib.suppress(AlreadyStarted):
+            return await start(if_running="fail", if_closed="fail"), True
+        return await start(if_running="attach", if_closed="attach"), False
     except AlreadyStarted:
-        return client.handle(workflow, id), False
+        raise Misuse(f"the id {id} belongs to a run of another workflow") from None
     except (ServerRefused, ServerUnavailable):
         raise
     except Failure as error:
@@ -139,7 +143,11 @@ async def _follow(
                 complain(f"stopped waiting for {handle.id}, which goes on")
                 return Status.INTERRUPTED
             say("cancelling and undoing; Ctrl-C again abandons the run", "yellow")
-            await handle.cancel()
+            try:
+                await handle.cancel()
+            except ServerUnavailable:
+                complain(f"the server does not answer, so {handle.id} may go on{resume}")
+                return Status.NO_SERVER
         if stuck := await watching:
             complain(stuck + resume)
             return Status.STUCK
@@ -149,11 +157,11 @@ async def _follow(
     return result.result()
 
 
-def _report(id: str, error: BaseException, *, interrupted: bool) -> Status:
+def _report(id: str, error: BaseException, *, bug: bool, interrupted: bool) -> Status:
     if isinstance(error, RunCancelled) and error.id == id:
         complain(f"{id} was cancelled")
         return Status.INTERRUPTED if interrupted else Status.FAILED
-    if isinstance(error, Failure):
+    if not bug:
         complain(f"{id} failed: {type(error).__name__}" + (f": {error}" if str(error) else ""))
         return Status.FAILED
     complain(f"{id} has a bug: {loading.explain(error)}")
@@ -172,6 +180,10 @@ async def _result(handle: Handle[Any]) -> _Result:
             say("the server does not answer; still waiting", "yellow")
             await asyncio.sleep(1)
         except (Exception, NonDeterminism) as error:
+            if isinstance(handle.reach, Interpreted):
+                return _Result(error=error, bug=error is handle.reach.run.bug)
+            if isinstance(error, CodecError) and (await handle.status()).state == "completed":
+                raise Misuse(f"{handle.id} completed, but this cannot be read: {error}") from None
             return _Result(error=error)
 
 

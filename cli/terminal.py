@@ -17,6 +17,7 @@ from ..interpreters.kernel.transcript import Line
 
 STDERR = Console(stderr=True, soft_wrap=True)
 _SECRETS: set[str] = set()
+_REPORTED = re.compile("WorkflowBug|gRPC call .* retried")
 _STYLES = {"-> raised": "red", "bug:": "bold red", "warning:": "yellow", "->": "green"}
 
 
@@ -90,7 +91,7 @@ def log(level: int | str, *, brief: bool = False) -> None:
     handler = _Log()
     if brief:
         handler.setFormatter(_Brief())
-        handler.addFilter(lambda record: "WorkflowBug" not in f"{record.exc_info}{record.msg}")
+        handler.addFilter(lambda record: not _REPORTED.search(f"{record.exc_info}{record.msg}"))
     logging.basicConfig(
         level=level, handlers=[handler], format="%(asctime)s %(levelname)s %(name)s %(message)s"
     )

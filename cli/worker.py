@@ -90,7 +90,7 @@ async def work(
         activities = catalogue.activities(await supplies.activities(supplied, stack))
         if not activities and not catalogue.workflows:
             raise Misuse("there is no @workflow or @activity to serve in those modules")
-        catalogue.warn_of_unknowns()
+        catalogue.warn_of_gaps(activities)
         probed = stack.enter_context(ports.listen(ready, "--ready")) if ready else None
         metrics = metrics and ports.vacant(metrics, "--metrics")
         client = await connection.open(metrics=metrics)

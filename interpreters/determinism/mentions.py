@@ -25,38 +25,42 @@ class Mention:
 
     place: str
     is_activity: bool
-    #: A function, a bound method, a method that lacks its object, or `None` if there is no telling.
-    target: Callable[..., Any] | activities.Method | None
+    #: A function, a method with or without its object, a name, or `None` if there is no telling.
+    target: Callable[..., Any] | activities.Method | str | None
     #: Whether the command says `task_queue=`, and the queue if that is a constant.
     routed: bool
     task_queue: str | None
 
 
 def mentions(workflow: Callable[..., object]) -> Iterator[Mention]:
-    """What a workflow and its helpers name. Those known only by a string are left out."""
+    """What a workflow and its helpers name."""
     stops = functools.partial(is_activity, activities=())
     for site in reach(roots_of(workflow), stops, programs=True, waived=True):
         scope, call = site.scope, site.node
-        if not isinstance(call, ast.Call) or not call.args or called_name(call) == "named":
+        if not isinstance(call, ast.Call) or not call.args:
             continue
         command = scope.command_name(call)
         if command not in ("Activity", "Child", "Start"):
             continue
         route = next((each.value for each in call.keywords if each.arg == "task_queue"), None)
-        queue = route and (
-            route.value if isinstance(route, ast.Constant) else object_of(scope.value(route))
-        )
         targets: list[Any] = list(_candidates(scope, call.args[0], set()))
         if called_name(call) == "method":
             targets = [activities.Method(each) if callable(each) else each for each in targets]
+        elif called_name(call) == "named":
+            targets = [_text(scope, call.args[0])]
         for target in targets or [None]:
             yield Mention(
                 f"{scope.source.file}:{site.line}",
                 command == "Activity",
                 target,
                 route is not None,
-                queue if isinstance(queue, str) else None,
+                _text(scope, route) if route else None,
             )
+
+
+def _text(scope: Scope, node: ast.expr) -> str | None:
+    found = node.value if isinstance(node, ast.Constant) else object_of(scope.value(node))
+    return found if isinstance(found, str) else None
 
 
 def _candidates(scope: Scope, node: ast.expr, seen: set[ast.expr]) -> Iterator[object]:

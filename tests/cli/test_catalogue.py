@@ -142,11 +142,22 @@ def test_a_method_on_another_queue_needs_no_object():
 def marked() -> None: ...
 
 
+def test_a_name_that_nothing_here_has_is_pointed_out_unless_it_goes_elsewhere(capsys):
+    def program():
+        yield Activity.named("first", returns=None)
+        yield Activity.named("absent", returns=None)
+        yield Activity.named("foreign", returns=None, task_queue="go")
+
+    Catalogue([], [workflow(program)]).warn_of_gaps([first])
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "nothing here is named absent" in warning
+
+
 def test_what_cannot_be_told_is_pointed_out_and_served_if_marked(capsys):
     def program(name):
         yield Activity(getattr(sys.modules[__name__], name))
 
-    catalogue = Catalogue([sys.modules[__name__]], [program])
-    catalogue.warn_of_unknowns()
+    catalogue = Catalogue([sys.modules[__name__]], [workflow(program)])
+    catalogue.warn_of_gaps([])
     assert f":{program.__code__.co_firstlineno + 1}: cannot tell" in capsys.readouterr().err
     assert catalogue.activities([]) == [marked]

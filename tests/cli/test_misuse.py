@@ -26,6 +26,8 @@ SECRET = "sk-51Hsecret"
         ("run shop:chekout", "did you mean checkout?"),
         ("run shop:reserve", "reserve is not a workflow"),
         ("run shop:echo 7", "argument text"),
+        ("run shop:echo 7 --id \udcff", "not UTF-8 text"),
+        ("trace x --options odd:limits", "limits in --options must be a Limits"),
         ("worker shop --ready eighty", "--ready takes PORT or HOST:PORT"),
         ("worker shop --profile absent", "Profile 'absent' not found"),
         ("trace nobody", "there is no run nobody in namespace default"),
@@ -35,6 +37,7 @@ async def test_a_misuse_gets_one_line_and_status_2(cli, arguments, message):
     cli.write("broken.py", "\nimport absent")
     cli.write("unparsed.py", "def")
     cli.write("exits.py", "raise SystemExit(0)")
+    cli.write("odd.py", "limits = {'limits': 3}")
     if "typing" in arguments:
         cli.write("typing.py", "")
     assert message in (await cli(*arguments.split())).complaint(2)

@@ -127,6 +127,15 @@ async def test_a_repeated_id_gives_the_first_result_and_runs_nothing(cli, tempor
     assert (first.out, second.out, cli.ledger) == ('"ops"\n', '"ops"\n', [f"reserve {id}"])
 
 
+async def test_an_existing_run_that_cannot_be_used_is_not_called_a_failure(cli):
+    id = ["--id", str(uuid.uuid4())]
+    await cli("run", "shop:echo", '"text"', *id)
+    assert "another workflow" in (await cli("run", "shop:checkout", ORDER, *id)).complaint(2)
+    cli.edit("False) -> Program[str]", "False) -> Program[int]")
+    done = await cli("run", "shop:echo", '"text"', *id)
+    assert done.status == 2 and "completed, but this cannot be read" in done.err
+
+
 async def test_task_queue_hands_the_run_to_its_workers(cli, temporal_client):
     id, queue = str(uuid.uuid4()), temporal_client.task_queue
     process = cli.start("run", "shop:echo", '"hi"', "--task-queue", queue, "--id", id)
