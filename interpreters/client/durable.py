@@ -51,8 +51,19 @@ class Durable:
             data_converter=client.sdk.data_converter,
             namespace=client.sdk.namespace,
         )
-        await replayer.replay_workflows(histories(client, self._id))
+        begun = (each async for each in histories(client, self._id) if has_begun(each))
+        replayed = await replayer.replay_workflows(begun, raise_on_replay_failure=False)
+        # A stuck run fails here as it does on its worker, and its last line says so.
+        stuck = recorder.lines and recorder.lines[-1].text.startswith("bug: ")
+        if replayed.replay_failures and not stuck:
+            cause = next(iter(replayed.replay_failures.values()))
+            raise UsageError(f"run {self._id} does not replay with this code: {cause}") from cause
         return recorder.transcript()
+
+
+def has_begun(history: WorkflowHistory) -> bool:
+    """Whether a run has had a task. The SDK's replayer never returns from one that has not."""
+    return any(each.HasField("workflow_task_scheduled_event_attributes") for each in history.events)
 
 
 async def histories(client: Client, id: str) -> AsyncIterator[WorkflowHistory]:

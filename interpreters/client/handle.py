@@ -8,7 +8,6 @@ from ...dsl import Channel, Query, RunStatus, State, Update
 from ..kernel.exchanges import Exchange
 from ..kernel.handles import Dealings
 from ..kernel.transcript import Transcript
-from ..sdk.remote import conduct as conduct
 
 A = TypeVar("A")
 R = TypeVar("R")

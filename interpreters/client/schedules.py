@@ -40,7 +40,7 @@ class Schedule:
 
     async def trigger(self, *, overlap: Overlap | None = None) -> None:
         """Start a run now, even if paused. `overlap` overrides the schedule's own."""
-        await self._call(self._handle.trigger(overlap=_overlap(overlap)))
+        await self._change(self._handle.trigger(overlap=_overlap(overlap)))
 
     async def backfill(
         self, starts: datetime, ends: datetime, *, overlap: Overlap = "buffer_all"
@@ -48,15 +48,17 @@ class Schedule:
         """Start the runs that fell due in a span of the past, by default one after another."""
         check_options("backfill", {"starts": starts, "ends": ends}, ScheduleOptions)
         span = sdk.ScheduleBackfill(starts, ends, _overlap(overlap))
-        await self._call(self._handle.backfill(span))
+        await self._change(self._handle.backfill(span))
 
     async def pause(self, note: str | None = None) -> None:
         """Start no more runs until `resume`."""
-        await self._call(self._handle.pause(note=note))
+        while not (await self._change(self._handle.pause(note=note))).paused:
+            pass  # Another client's request displaced this one.
 
     async def resume(self, note: str | None = None) -> None:
         """Start runs again."""
-        await self._call(self._handle.unpause(note=note))
+        while (await self._change(self._handle.unpause(note=note))).paused:
+            pass
 
     async def delete(self) -> None:
         """Remove the schedule, if it is there. Its runs go on."""
@@ -70,6 +72,11 @@ class Schedule:
         return ScheduleStatus(
             state.paused, state.note, info.num_actions, recent, info.next_action_times
         )
+
+    async def _change(self, request: Awaitable[None]) -> ScheduleStatus:
+        # Of requests that it takes together the server keeps the last; a read makes it take this.
+        await self._call(request)
+        return await self.status()
 
     async def _call(self, request: Awaitable[Any], *, needed: bool = True) -> Any:
         try:
@@ -108,6 +115,7 @@ async def put(
             await client.sdk.create_schedule(id, schedule)
         except sdk.ScheduleAlreadyRunningError:
             await client.sdk.get_schedule_handle(id).update(replace)
+            await handle.status()  # As after any other change.
     return handle
 
 

@@ -203,7 +203,7 @@ class StartRun(RunEffect, frozen=True):
 
     An `awaited` child is cancelled when its parent closes, and a `detached` one is not. A start
     that is no child may carry a message, which goes to the running run if there is one; the
-    result is then the update's reply.
+    result is then the update's reply. Starts with one `token` are one start, however repeated.
     """
 
     name: str
@@ -213,6 +213,7 @@ class StartRun(RunEffect, frozen=True):
     rerun: Literal["never", "always", "if_failed"] = "never"
     child: Literal["awaited", "detached"] | None = None
     message: SendMessage | AskUpdate | None = None
+    token: str | None = None
 
     def size(self) -> int:
         carried = self.message.size() if self.message else 0

@@ -149,10 +149,8 @@ class Resident(abc.ABC):
                 return report(msgspec.json.encode(standing))
             case effects.ReadValue():
                 return report(self.run.mailbox.query(effect.name, effect.args))
-            case effects.AskUpdate() if answer := self.run.mailbox.answered(
-                effect.name, effect.key
-            ):
-                return report(answer)
+            case effects.AskUpdate() if reply := self.run.mailbox.answered(effect.name, effect.key):
+                return report(reply)
             case _ if closed:
                 return report(self._fault(RunNotFound(effect.id)))
             case effects.AskUpdate():

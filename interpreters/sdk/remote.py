@@ -31,6 +31,7 @@ from .errors import fault_of, own, rpc_failure, run_fault
 
 R = TypeVar("R")
 
+_TOKEN = "yieldwork.start"
 _STATES = {"CANCELED": "cancelled", "CONTINUED_AS_NEW": "running", "PAUSED": "running"}
 # A task that fails for one of these reasons is run again, and nothing is wrong with the code.
 _HARMLESS = {
@@ -98,6 +99,11 @@ async def _start(client: sdk.Client, task_queue: str, start: StartRun) -> Outcom
     options = wire.start_options(start, task_queue)
     options["start_delay"] = wire.duration(start.settings.delay)
     message = start.message
+    if start.token:
+        token = wire.raw(msgspec.json.encode(start.token))
+        if await _token_of(client, start.id) == wire.data_of(token):
+            return await perform(client, task_queue, message) if message else NOTHING
+        options["memo"] = {**(options["memo"] or {}), _TOKEN: token}
     if isinstance(message, AskUpdate):
 
         def with_start(name: str, **keywords: Any) -> Awaitable[Any]:
@@ -114,6 +120,17 @@ async def _start(client: sdk.Client, task_queue: str, start: StartRun) -> Outcom
         options.update(start_signal=message.name, start_signal_args=wire.signal_args(message))
     await client.start_workflow(start.name, **options)
     return NOTHING
+
+
+async def _token_of(client: sdk.Client, id: str) -> bytes | None:
+    """The token of the start that made the latest run with this id, as JSON."""
+    try:
+        described = await client.get_workflow_handle(id).describe()
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return None
+    return wire.data_of(await described.memo_value(_TOKEN, None, type_hint=RawValue))
 
 
 async def _ask(execute: Callable[..., Awaitable[Any]], update: AskUpdate) -> Outcome:

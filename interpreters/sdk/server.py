@@ -8,10 +8,12 @@ from typing import Any
 
 from temporalio.testing import WorkflowEnvironment
 
-# Left alone, the dev server takes 100 ms for each activity and a second for the shortest timer.
+# Left alone, the dev server takes 100 ms for each activity, and a second for the shortest timer
+# and between two runs of one id.
 _UNTHROTTLED = (
     "history.transferProcessorMaxPollRPS=1000",
     'history.timerProcessorMaxTimeShift="10ms"',
+    'history.workflowIdReuseMinimalInterval="50ms"',
 )
 
 

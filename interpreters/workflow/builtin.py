@@ -82,6 +82,12 @@ def start(
     )
 
 
+def requested(request: RawValue) -> RunEffect:
+    """The effect in that activity's argument."""
+    found: RunEffect = msgspec.msgpack.decode(request.payload.data, type=_Remote)
+    return found
+
+
 def outcome(result: RawValue) -> Outcome:
     """The outcome in that activity's result."""
     found: Outcome = msgspec.msgpack.decode(result.payload.data, type=bytes | Fault)
@@ -109,7 +115,7 @@ def remote_activity(client: Client, task_queue: str) -> Callable[..., Any]:
 
     @activity.defn(name=ACTIVITY)
     async def perform(request: RawValue) -> RawValue:
-        effect = msgspec.msgpack.decode(request.payload.data, type=_Remote)
+        effect = requested(request)
         try:
             watching = isinstance(effect, effects.WatchRun)
             found = await (watch(effect) if watching else carry_out(effect, _POLL))

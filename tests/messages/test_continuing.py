@@ -281,3 +281,24 @@ def test_a_simulated_cancel_in_the_batch_that_continues_is_not_lost():
     with pytest.raises(RunCancelled):
         run.result()
     assert steps.LEDGER == ["a", "-a"]
+
+
+@workflow(updates=[add])
+def returns_early() -> Program[list[int]]:
+    added = []
+
+    def handle(amount):
+        yield Activity(slow, "add")
+        added.append(amount)
+        return amount
+
+    yield Spawn(Serve(add, handle))
+    yield Signal(go)
+    return added
+
+
+def test_a_result_holds_the_work_of_requests_that_were_still_running():
+    sim = Simulation(fakes=steps.FAKES)
+    run = sim.start(returns_early)
+    sim.after(steps.SLOW / 2, lambda: run.send(go))
+    assert (run.ask(add, 5), run.result()) == (5, [5])

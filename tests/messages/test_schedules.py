@@ -45,7 +45,6 @@ async def test_scheduling_again_replaces_all_but_the_pause(temporal_client, name
     client = temporal_client
     schedule = await client.schedule(name, bills, Decimal(1), every=YEAR)
     await schedule.pause("audit")
-    await status(schedule, lambda found: found.paused)
     await client.schedule(name, bills, Decimal(5), cron="30 9 1 1 *", zone="Asia/Tokyo")
     tokyo = ZoneInfo("Asia/Tokyo")
     await schedule.trigger()
@@ -57,6 +56,14 @@ async def test_scheduling_again_replaces_all_but_the_pause(temporal_client, name
     assert f"{found.upcoming[0].astimezone(tokyo):%m-%d %H:%M}" == "01-01 09:30"
     await client.schedule(name, bills, Decimal(5), every=YEAR, paused=True)
     await status(schedule, lambda found: found.paused)
+
+
+async def test_requests_in_quick_succession_all_take_effect(temporal_client, name):
+    schedule = await temporal_client.schedule(name, bills, Decimal(1), every=YEAR)
+    await temporal_client.schedule(name, bills, Decimal(2), every=YEAR)
+    await schedule.pause()
+    await schedule.trigger()
+    assert (await status(schedule, lambda found: found.recent)).paused
 
 
 async def test_a_backfill_starts_what_fell_due(temporal_client, name):

@@ -98,6 +98,10 @@ def _programs(run: Run, scope: Scope, args: Sequence[bytes], continued: bool) ->
         if idle == _IDLE_RESTARTS:
             problem = "unread messages, state and undos are too large for ContinueAsNew to carry"
             raise Bug(LimitExceeded(f"{problem}, and the program does nothing that shrinks them"))
+    if run.mailbox.requests and scope.children:
+        # Handlers that are still at work may yet change what is being returned.
+        scope.closing = True
+        yield from await_children(run, scope)
     try:
         data = encode(run.codec, value, returns, f"result of {name}")
     except CodecError as error:

@@ -100,10 +100,12 @@ class Children:
 
 def _keyed(run: Run, effect: Any) -> Any:
     """Give a message a key, so it applies once though the activity that carries it is retried."""
-    if effect.key is not None:
-        return effect
+    return effect if effect.key is not None else replace(effect, key=_new_key(run))
+
+
+def _new_key(run: Run) -> str:
     run.children.keyed += 1
-    return replace(effect, key=f"{run.world.info().run_id}.{run.children.keyed}")
+    return f"{run.world.info().run_id}.{run.children.keyed}"
 
 
 def seal_send(run: Run, command: Send) -> tuple[SendMessage, int]:
@@ -164,7 +166,9 @@ def _placed(run: Run, plan: Plan) -> Plan:
     """A start with its id and its task queue settled."""
     info, settings = run.world.info(), plan.start.settings
     settings = replace(settings, task_queue=settings.task_queue or info.task_queue)
-    return plan.under(plan.start.id or fresh_id(run), settings=settings)
+    # Under any other policy, a retried request would mistake its own run for an earlier one.
+    token = None if plan.if_running == plan.if_closed == "attach" else _new_key(run)
+    return plan.under(plan.start.id or fresh_id(run), settings=settings, token=token)
 
 
 def _watch(run: Run, scope: Scope, id: str, child: str | None) -> _Watch:
@@ -192,8 +196,10 @@ def start(run: Run, scope: Scope, command: Start[Any]) -> Steps[Started[Any]]:
         run.children.detached -= native and not created
     if native and created:
         _watch(run, scope, id, "detached")
-    elif (earlier := run.children.watches.get(id)) and earlier.outcome is not None:
-        del run.children.watches[id]
+    elif earlier := run.children.watches.get(id):
+        replaced = created and plan.start.token is not None
+        if replaced or earlier.outcome is not None:
+            del run.children.watches[id]
     return Started(id, reply, plan.signature.returns)
 
 
