@@ -37,6 +37,7 @@ _CLOSED_BY_CODE = {
 }
 _CLOSED_BY_SERVER = {"workflow_execution_terminated", "workflow_execution_timed_out"}
 _REQUESTS: Any = functools.reduce(operator.or_, RunEffect.__subclasses__())
+_TYPES = {name.removeprefix("EVENT_TYPE_").lower(): value for name, value in EventType.items()}
 _ACTIVITY_ENDS = {f"activity_task_{end}" for end in ("completed", "failed", "timed_out")}
 
 
@@ -54,7 +55,8 @@ def require_whole(history: WorkflowHistory) -> None:
     for number, event in enumerate(history.events, 1):
         if event.event_id != number:
             raise ValueError(f"event {number} is missing or out of order; found {event.event_id}")
-        if not event.event_type or not event.HasField("event_time") or not kind_of(event):
+        typed = _TYPES.get(kind_of(event)) == event.event_type
+        if not typed or not event.HasField("event_time"):
             raise ValueError(f"event {number} lacks a time, or a type that this SDK knows")
     if kind_of(history.events[0]) != "workflow_execution_started":
         raise ValueError("the first event is not the start of a run")

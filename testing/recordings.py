@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import random
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 
 from ..codecs import Codec
 from ..codecs.faults import Fault
-from ..dsl import RunInfo
+from ..dsl import RunInfo, UsageError
 from ..dsl.workflows import WorkflowDefinition
 from ..interpreters.kernel.effects import Answer, Barrier
 from ..interpreters.kernel.events import NOTHING, CancelRequested, Done, Event, Message
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 #: The key that tells a recording from a history. Its value is the format's version.
 FORMAT_KEY = "yieldwork_recording"
 _FORMAT = 1
+# The part of a stack's entry, as JSON, that differs from one checkout to the next.
+_FRAME = re.compile(rb'File \\+"[^"]*", line \d+, ')
 
 
 class _Stored(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -94,7 +97,7 @@ class Recording(_Stored, kw_only=True):
     id: str
     task_queue: str
     parent: str | None = None
-    runs: list[RecordedRun]
+    runs: Annotated[list[RecordedRun], msgspec.Meta(min_length=1)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON. Raises `FileExistsError` if the file holds anything else.
@@ -126,11 +129,10 @@ class Recording(_Stored, kw_only=True):
 def record(simulated: Simulated) -> Recording:
     """The recording of a simulated run so far, with the runs that it continues."""
     recording = _recording(simulated)
-    for task in (task for run in recording.runs for task in run.tasks):
-        for event in task.events:
-            if isinstance(event, _Ended) and event.failure:
-                event.failure = _portable(event.failure)
-    return recording
+    if not recording.runs:
+        raise UsageError(f"{recording.id} has yet to run, so there is nothing to record")
+    # A stack can travel on inside any value, so it is cut alike wherever it stands.
+    return Recording.parse(_FRAME.sub(b"", msgspec.json.encode(recording)))
 
 
 def _recording(simulated: Simulated) -> Recording:
@@ -197,12 +199,6 @@ def _stored(event: Event, log: StepLog) -> _Ended | _Signal | _Cancel:
         kind = _Signal if event.caller is None else _Update
         return kind(event.name, tuple(map(Raw, event.args)), event.key)
     return _Cancel()
-
-
-def _portable(fault: Fault) -> Fault:
-    """A fault less its stacks, whose paths and lines differ from one checkout to the next."""
-    cause = fault.cause and _portable(fault.cause)
-    return replace(fault, stack="", cause=cause, others=tuple(map(_portable, fault.others)))
 
 
 def replay(

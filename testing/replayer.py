@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -24,6 +25,8 @@ from .alignment import compare_with_history
 from .comparison import Difference, last_command
 from .histories import Past, as_a_worker_sees
 from .witness import Witness
+
+_MESSAGE_LENGTH = 300
 
 
 class _Watched:
@@ -103,6 +106,12 @@ def _quiet_runtime() -> Runtime:
     return Runtime(telemetry=TelemetryConfig(logging=None))
 
 
+def _gist(failure: Exception | None) -> str:
+    """The message in one of the SDK's failures, less the dump of its core's structures."""
+    found = re.search(r'message: "((?:[^"\\]|\\.)*)"', str(failure))
+    return (found[1] if found else str(failure))[:_MESSAGE_LENGTH]
+
+
 class HistoryReplayer:
     """One SDK replayer for any number of histories, one at a time."""
 
@@ -159,9 +168,9 @@ class HistoryReplayer:
         case = self._case = _Case(history, past, witness)
         failure = (await anext(self._results)).replay_failure
         if case.run is None:
-            return [Difference("unreadable", f"the SDK cannot start it: {failure}")]
+            return [Difference("unreadable", f"the SDK cannot start it: {_gist(failure)}")]
         found = compare_with_history(case.run, witness.deeds, past)
         if failure and not any(each.kind != "arguments" for each in found):
             place = last_command(case.run)[1]
-            found.append(Difference("step", f"the SDK refuses it: {failure}", place=place))
+            found.append(Difference("step", f"the SDK refuses it: {_gist(failure)}", place=place))
         return found
