@@ -285,9 +285,8 @@ def check(modules: Modules, codec: CodecName = None) -> Status:
     return check(modules, supplies.codec(codec))
 
 
-def main() -> int:
-    """Carry out the command line, and give the exit status."""
-    arguments = sys.argv[1:]
+def carry_out(arguments: list[str]) -> int:
+    """Run a subcommand, and turn each way in which it can end into a message and a status."""
     try:
         return int(
             app(arguments or ["--help"], "yieldwork", standalone_mode=False, obj=arguments) or 0

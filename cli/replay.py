@@ -32,7 +32,10 @@ async def replay(
     options, results = connection.replaying(), []
     options["arguments"] = arguments
     with contextlib.ExitStack() as stack:
-        progress = stack.enter_context(_progress())
+        columns = *Progress.get_default_columns(), MofNCompleteColumn()
+        progress = Progress(*columns, console=STDERR, transient=True)
+        if STDERR.is_terminal:
+            stack.enter_context(progress)
         bar = progress.add_task("replaying", total=None)
         if paths:
             found = list(files(*paths))
@@ -58,11 +61,6 @@ async def replay(
             progress.advance(bar)
     report(relative(check.report(results)))
     return Status.OK if all(each.passed for each in results) else Status.FAILED
-
-
-def _progress() -> Progress:
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    return Progress(*columns, console=STDERR, transient=True, disable=not STDERR.is_terminal)
 
 
 def _open_runs(workflows: Sequence[Function]) -> str:

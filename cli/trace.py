@@ -14,7 +14,7 @@ from temporalio.client import WorkflowHistory
 
 from ..dsl import RunNotFound
 from ..interpreters.client import Client
-from ..interpreters.client.durable import histories
+from ..interpreters.client.durable import has_begun, histories
 from ..interpreters.kernel.frames import Place
 from ..interpreters.kernel.spelling import printable
 from ..interpreters.kernel.transcript import waiting
@@ -48,6 +48,8 @@ async def trace(id: str, modules: Sequence[str], connection: Connection) -> Stat
             timed = line._replace(seconds=line.seconds + (start - starts[0]).total_seconds())
             report(f"{timed}  {relative(line.place)}" if line.place else str(timed))
     report(f"\n{printable(id)}: {status.state}")
+    if status.state == "running" and not has_begun(chain[-1]):
+        report("no worker has begun it yet; these are the commands that it will begin with")
     if status.error:
         report(f"its worker reports: {printable(relative(status.error))}")
     differences = [each for verdict in results for each in verdict.differences]

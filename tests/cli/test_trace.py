@@ -83,6 +83,12 @@ async def test_a_queue_with_no_worker_is_pointed_out(cli, temporal_client, order
     assert f"no worker is polling task queue {temporal_client.task_queue}" in done.out
 
 
+async def test_a_delayed_run_is_not_shown_as_begun(cli, temporal_client, order):
+    run = await temporal_client.start(shop.checkout, order, delay=3600)
+    done = await cli("trace", run.id)
+    assert done.status == 0 and "no worker has begun it yet" in done.out
+
+
 async def test_an_activity_that_keeps_failing_is_pointed_out(cli, temporal_client, order):
     cli.edit('print("a stray print")', 'raise OSError("the bank is \\x1b[31mdown")')
     worker = await cli.worker("shop", "--task-queue", temporal_client.task_queue)
