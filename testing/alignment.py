@@ -16,8 +16,13 @@ from .witness import Deed
 _FLOATING = ("LocalActivity", "Reply", "Abort")
 
 
-def compare_with_history(run: Run, deeds: Sequence[Deed], past: Past) -> list[Difference]:
-    """How what the code has just done differs from what the history holds."""
+def compare_with_history(
+    run: Run, deeds: Sequence[Deed], past: Past, stopped: int | None
+) -> list[Difference]:
+    """How what the code has just done differs from what the history holds.
+
+    If the SDK refused the history, `stopped` is the last task that it gave the code.
+    """
     recorded = past.log.taken
     # Replay runs together the tasks that a local activity spanned.
     timed = not any(taken.step.kind == "LocalActivity" for taken in recorded)
@@ -37,7 +42,10 @@ def compare_with_history(run: Run, deeds: Sequence[Deed], past: Past) -> list[Di
     if past.busy and len(started) > sum(each.step.kind == "LocalActivity" for each in recorded):
         yielded = [taken for taken in yielded if taken is not started[-1]]
         timed = False
-    return compare(run, _floated(recorded, yielded), yielded, past.settled, timed=timed)
+    recorded = _floated(recorded, yielded)
+    if stopped is not None:  # The code had no chance to take the steps of later tasks.
+        recorded[len(yielded) :] = [t for t in recorded[len(yielded) :] if t.task <= stopped]
+    return compare(run, recorded, yielded, past.settled, timed=timed)
 
 
 def _sent(deeds: Sequence[Deed]) -> list[Taken]:

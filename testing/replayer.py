@@ -54,6 +54,8 @@ class _Case:
     """The history that is being replayed."""
 
     run: Run | None = None
+    #: The latest workflow task that the code has been given.
+    task = 0
 
     def __init__(self, history: WorkflowHistory, past: Past, witness: Witness) -> None:
         self.history, self.past, self.witness = history, past, witness
@@ -66,9 +68,10 @@ class _Case:
         )
 
         def watched() -> list[tuple[int, Effect]]:
+            self.task = run.world.history()[0]
             effects: list[tuple[int, Effect]] = advance()
             for number, effect in effects:
-                self.witness.performed(number, effect, run.world.history()[0])
+                self.witness.performed(number, effect, self.task)
             return effects
 
         run.advance = watched
@@ -169,7 +172,7 @@ class HistoryReplayer:
         failure = (await anext(self._results)).replay_failure
         if case.run is None:
             return [Difference("unreadable", f"the SDK cannot start it: {_gist(failure)}")]
-        found = compare_with_history(case.run, witness.deeds, past)
+        found = compare_with_history(case.run, witness.deeds, past, case.task if failure else None)
         if failure and not any(each.kind != "arguments" for each in found):
             place = last_command(case.run)[1]
             found.append(Difference("step", f"the SDK refuses it: {_gist(failure)}", place=place))
