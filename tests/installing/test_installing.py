@@ -58,7 +58,7 @@ def test_a_user_installs_it_and_works_with_it(requirement, tmp_path):
         shutil.copytree(
             ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__")
         )
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", "pytest_yieldwork.py"):
         shutil.copy(ROOT / name, source)
 
     # The new environment borrows this one's dependencies, but not its editable install, which
@@ -74,7 +74,7 @@ def test_a_user_installs_it_and_works_with_it(requirement, tmp_path):
     (project / "greeting.py").write_text(PROGRAM)
     (project / "test_greeting.py").write_text(TEST)
     run(python, "-m", "pytest", "--snapshot-update", cwd=project)
-    run(python, "-m", "pytest", cwd=project)
+    assert "warning" not in run(python, "-m", "pytest", cwd=project).stdout
     snapshot = (project / "__snapshots__" / "test_greeting.ambr").read_text()
     assert "0s  main     Activity(shout, 'hello, world')\n" in snapshot
     ran = run(home / "bin" / "yieldwork", "run", "greeting:greet", '"world"', cwd=project)
