@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import inspect
+from datetime import timedelta
 
 from temporalio.api.nexus.v1 import EndpointSpec, EndpointTarget
 from temporalio.api.operatorservice.v1 import CreateNexusEndpointRequest, ListNexusEndpointsRequest
@@ -132,6 +133,7 @@ def _live(name):
         steps.reset()
         client = Client(client.sdk, task_queue=client.task_queue, limits=limits, codec=codec)
         more.setdefault("graceful_shutdown_timeout", steps.NO_TIME)
+        more.setdefault("max_heartbeat_throttle_interval", timedelta(seconds=0.2))
         served = [*steps.ACTIVITIES, *activities]
         worker = functools.partial(Worker, client, workflows=workflows, activities=served, **more)
         async with contextlib.AsyncExitStack() as stack:
