@@ -119,7 +119,11 @@ class Join(Command[T]):
 
 @attrs.frozen(init=False)
 class Cancel(Command[None]):
-    """Ask a task or a run to stop, without waiting for it. On a finished one it does nothing."""
+    """Ask a task or a run to stop, without waiting for it.
+
+    On a finished one it does nothing, except that a message which a task took, and which the
+    program has not seen, goes back to its channel.
+    """
 
     target: Task[Any] | str
 

@@ -83,6 +83,9 @@ class Scope:
     #: Nobody wants its work any more. It is `excused` if it had not failed by then.
     discarded = False
     excused = False
+    #: How many unseen results include this finished task's, and whether it is let go after them.
+    lent = 0
+    unwanted = False
     #: It leaves its undos for `All` to run.
     holds_undos = False
     #: It is answering a request of `Serve`.

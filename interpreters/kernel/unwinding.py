@@ -97,16 +97,36 @@ def live(run: Run, scope: Scope, body: Command[Any] | Steps[Any]) -> Steps[None]
         if scope.error is None and scope.undos:
             scope.error = Cancelled()
     if scope.error is not None:
-        run.mailbox.put_back(scope)
+        put_back(run, scope)
         if scope.undos and not scope.holds_undos:
             scope.error = yield from unwind(run, scope, run.ledger.take(scope), scope.error)
 
 
 def release(run: Run, scope: Scope) -> None:
     """Put back the messages in a result that is no longer wanted, which then is no result."""
-    if any(not isinstance(each, Scope) for each in scope.unseen):
-        run.mailbox.put_back(scope)
+    scope.unwanted = True
+    if _spoil(scope):
+        put_back(run, scope)
+
+
+def _spoil(scope: Scope) -> bool:
+    # A result that a `Join` has passed on may yet be seen, so its messages stay until that is over.
+    spoiled = not scope.lent and any(not isinstance(e, Scope) or e.unseen for e in scope.unseen)
+    if spoiled:
         scope.error = scope.error or Cancelled()
+    return spoiled
+
+
+def put_back(run: Run, scope: Scope) -> None:
+    """Give up a result unseen: its messages, and its hold on those of the tasks that it joined."""
+    spoiled = [scope]
+    for each in spoiled:
+        for task in each.unseen:
+            if isinstance(task, Scope):
+                task.lent -= 1
+                if task.unwanted and _spoil(task):
+                    spoiled.append(task)
+        run.mailbox.put_back(each)
 
 
 def discard(run: Run, scope: Scope, level: int = HARD) -> None:

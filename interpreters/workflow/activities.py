@@ -139,7 +139,8 @@ class Heartbeats(worker.ActivityInboundInterceptor):
         timeout = self._outbound.next.info().heartbeat_timeout
         if not timeout or not hasattr(input.fn, "heartbeats_itself"):
             return await self.next.execute_activity(input)
-        beating = asyncio.create_task(self._outbound.beat(timeout.total_seconds() / 4))
+        # The SDK holds most of these back, as far as the worker's throttle settings say.
+        beating = asyncio.create_task(self._outbound.beat(min(timeout.total_seconds() / 4, 1)))
         try:
             return await self.next.execute_activity(input)
         finally:

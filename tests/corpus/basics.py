@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 from tests.corpus.case import case
-from tests.corpus.steps import Declined, crash, decline, flaky, slow, step
+from tests.corpus.steps import Declined, crash, decline, flaky, held, step
 from yieldwork.dsl import (
     Activity,
     ActivityFailed,
@@ -16,6 +16,7 @@ from yieldwork.dsl import (
     Random,
     Retry,
     Sleep,
+    Until,
     Upsert,
     Version,
     workflow,
@@ -56,7 +57,7 @@ def retries() -> Program[None]:
 @workflow
 def attempt_times_out() -> Program[str]:
     try:
-        return (yield from Activity(slow, "a", timeout=0.1, retry=Retry(attempts=1)))
+        return (yield from Activity(held, "a", timeout=0.1, retry=Retry(attempts=1)))
     except ActivityFailed as failed:
         return failed.type
 
@@ -68,11 +69,17 @@ def shout(name: str) -> Program[str]:
 @case(outcome=["A!", "B!", "C", "D"], ledger=["b", "a", "c", "d"])
 @workflow
 def composed() -> Program[list[str]]:
+    shouted = []
+
     def late() -> Program[str]:
-        yield Sleep(0.5)
+        yield Until(lambda: shouted)
         return (yield from shout("a"))
 
-    pair = yield from All(Call(late), Call(shout, "b"))
+    def early() -> Program[str]:
+        shouted.append((yield from shout("b")))
+        return shouted[0]
+
+    pair = yield from All(Call(late), Call(early))
     assert (yield from All()) == ()
     return [*pair, *(yield from All(Activity(step, "c"), Activity(step, "d"), limit=1))]
 

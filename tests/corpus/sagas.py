@@ -1,5 +1,5 @@
 from tests.corpus.case import case
-from tests.corpus.steps import Declined, crash, decline, endless, revert, slow, step, undoable
+from tests.corpus.steps import OPEN, Declined, crash, decline, endless, held, revert, step, undoable
 from tests.drivers import reach
 from yieldwork.dsl import (
     Activity,
@@ -32,21 +32,28 @@ from yieldwork.dsl import (
 go = Channel("go", None)
 
 
-def once_begun(name, act):
+def during(name, act=None, *, after=None, until=None):
+    """Act while a step runs and `after` has happened, and let it end once `until` has."""
+
     async def script(stage, run):
         await reach(stage, run, repr(name))
         await stage.begun(name)
-        await act(run)
+        await reach(stage, run, after or "")
+        if act:
+            await act(run)
+        if until:
+            await reach(stage, run, until)
+            OPEN.add(name)
 
     return script
 
 
-def cancel_during(name):
-    return once_begun(name, lambda run: run.cancel())
+def cancel_during(name, until="cancel requested"):
+    return during(name, lambda run: run.cancel(), until=until)
 
 
-def go_during(name):
-    return once_begun(name, lambda run: run.send(go))
+def go_during(name, **moments):
+    return during(name, lambda run: run.send(go), **moments)
 
 
 @case(outcome=Declined, ledger=["a", "b", "c", "-c", "-b"])
@@ -78,7 +85,7 @@ def call_undoes_only_its_own() -> Program[None]:
 @workflow
 def cancel_meets_a_step() -> Program[None]:
     try:
-        yield undoable("a", slow)
+        yield undoable("a", held)
         yield undoable("b")
     finally:
         yield Activity(step, "cleanup")
@@ -94,21 +101,21 @@ def cancel_is_heard() -> Program[None]:
 @case(outcome=RunCancelled, ledger=["a", "b"], script=cancel_during("a"))
 @workflow
 def shield_defers_a_cancel() -> Program[None]:
-    yield Activity(slow, "a")
+    yield Activity(held, "a")
     yield Shield(Activity(step, "b"))
     yield Activity(step, "c")
 
 
-@case(outcome=RunCancelled, ledger=[], script=cancel_during("a"))
+@case(outcome=RunCancelled, ledger=[], script=cancel_during("a", until=None))
 @workflow
 def grace_bounds_the_wait() -> Program[None]:
-    yield Activity(slow, "a", grace=0.01)
+    yield Activity(held, "a", grace=0.01)
 
 
-@case(outcome=1, ledger=["b", "a", "-a"], script=go_during("a"))
+@case(outcome=1, ledger=["b", "a", "-a"], script=go_during("a", until="-> 'B'"))
 @workflow
 def loser_is_undone() -> Program[int]:
-    index, _ = yield from Race(undoable("a", slow), Signal(go))
+    index, _ = yield from Race(undoable("a", held), Signal(go))
     yield Activity(step, "b")
     return index
 
@@ -120,24 +127,28 @@ def bare_loser_is_left() -> Program[int]:
     return index
 
 
-@case(outcome="B", ledger=["a", "-a", "b"])
+@case(outcome="B", ledger=["a", "-a", "b"], script=during("a", until="raised Cancelled"))
 @workflow
 def timeout_unwinds_first() -> Program[str]:
     try:
-        return (yield from Timeout(undoable("a", slow), 0.3))
+        return (yield from Timeout(All(Shield(undoable("a", held)), Sleep(3_600)), 0.3))
     except TimedOut:
-        return (yield from Timeout(Activity(step, "b"), 30))
+        return (yield from Timeout(Activity(step, "b"), 600))
 
 
-@case(outcome=Declined, ledger=["a", "b", "-b", "-a"])
+@case(
+    outcome=Declined,
+    ledger=["a", "b", "-b", "-a"],
+    script=go_during("b", after="Signal(go)", until="raised Cancelled"),
+)
 @workflow
 def all_settles_before_undoing() -> Program[None]:
     def failing() -> Program[None]:
         yield undoable("a")
-        yield Sleep(0.2)
+        yield Signal(go)
         raise Declined(1)
 
-    yield All(Call(failing), undoable("b", slow), Sleep(60))
+    yield All(Call(failing), undoable("b", held), Sleep(3_600))
 
 
 @case(outcome=UndoFailed, ledger=["a", "b", "-b", "-a"])
@@ -164,7 +175,7 @@ def tasks() -> Program[str]:
     def watcher() -> Program[None]:
         yield undoable("b")
         seen.append(True)
-        yield Sleep(60)
+        yield Sleep(3_600)
 
     task = yield from Spawn(Call(watcher))
     yield Until(lambda: seen)

@@ -14,6 +14,8 @@ from yieldwork.testing import Fake
 LEDGER: list[str] = []
 #: The slow activities that have begun on a real worker.
 BEGUN: set[str] = set()
+#: The held activities that may now finish.
+OPEN: set[str] = set()
 SLOW = 0.6
 NO_TIME = timedelta()
 
@@ -21,6 +23,7 @@ NO_TIME = timedelta()
 def reset():
     LEDGER.clear()
     BEGUN.clear()
+    OPEN.clear()
 
 
 @attrs.define
@@ -63,7 +66,19 @@ async def slow(name: str) -> str:
     return _apply(name)
 
 
-@activity(heartbeat=1)
+async def gate(name):
+    BEGUN.add(name)
+    while name not in OPEN:
+        await asyncio.sleep(0.01)
+
+
+async def held(name: str) -> str:
+    """Like `slow`, but on a real worker it ends only when the test adds its name to `OPEN`."""
+    await gate(name)
+    return _apply(name)
+
+
+@activity(heartbeat=4)
 async def endless(name: str) -> None:
     """Runs until it is cancelled."""
     BEGUN.add(name)
@@ -75,5 +90,9 @@ def undoable(name, action=step):
     return Compensate(Activity(action, name), undo=lambda _: Activity(revert, name))
 
 
-ACTIVITIES = [step, revert, decline, crash, flaky, slow, endless]
-FAKES = {slow: Fake(_apply, takes=SLOW), endless: Fake(lambda name: None, takes=290)}
+ACTIVITIES = [step, revert, decline, crash, flaky, slow, held, endless]
+FAKES = {
+    slow: Fake(_apply, takes=SLOW),
+    held: Fake(_apply, takes=5),
+    endless: Fake(lambda name: None, takes=290),
+}

@@ -4,11 +4,14 @@ import argparse
 import asyncio
 import collections
 import logging
+import multiprocessing
+import os
 import random
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 from tests.soak.real import Theatre
-from tests.soak.simulated import check, for_cases
+from tests.soak.simulated import for_cases, session
 from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.sdk.server import start_server
 
@@ -17,26 +20,28 @@ _SESSION = 2_000
 _AT_ONCE = 12
 
 
-def soak(count, seed, sample_size):
-    """Judge `count` different cases, and return an even sample of them."""
-    seen, sample, chance = set(), [], random.Random(seed)
+async def soak(count, seed, jobs):
+    """Judge `count` different cases."""
+    seen, chance, loop = set(), random.Random(seed), asyncio.get_running_loop()
 
-    def each(case):
-        check(case)
-        if (key := hash(str(case))) not in seen:
-            seen.add(key)
-            if len(sample) < sample_size:
-                sample.append(case)
-            elif (place := chance.randrange(len(seen))) < sample_size:
-                sample[place] = case
+    async def job(pool):
+        while len(seen) < count:
+            size = min(_SESSION, count - len(seen) + 10)
+            seen.update(await loop.run_in_executor(pool, session, chance.getrandbits(32), size))
+            print(f"{len(seen):,} different cases hold", flush=True)
 
-    while len(seen) < count:
-        for_cases(min(_SESSION, count - len(seen) + 10), chance.getrandbits(32), each)
-        print(f"{len(seen):,} different cases hold", flush=True)
-    return sample
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        await asyncio.gather(*(job(pool) for _ in range(jobs)))
 
 
-async def compare(sample):
+def sample(count, seed):
+    """Different cases from the same source. Hypothesis begins with the plainest, so the last."""
+    found = {}
+    for_cases(3 * count + 10, seed, lambda case: found.setdefault(str(case), case))
+    return list(found.values())[-count:]
+
+
+async def compare(cases):
     """Run each case under both interpreters, and count the paces at which they agreed."""
     paces, room = collections.Counter(), asyncio.Semaphore(_AT_ONCE)
     async with await start_server() as server:
@@ -47,11 +52,20 @@ async def compare(sample):
                 paces[driver, await theatre.agrees(case, driver)] += 1
 
         async with theatre.worker, asyncio.TaskGroup() as group:
-            for case in sample:
+            for case in cases:
                 for driver in ("workflow", "client"):
                     group.create_task(one(case, driver))
     for (driver, pace), count in sorted(paces.items()):
-        print(f"{driver}: {count} agreed with the simulation at {pace} s between events")
+        print(
+            f"{driver}: {count} agreed with the simulation at {pace} s between events", flush=True
+        )
+
+
+async def both(options):
+    work = [soak(options.cases, options.seed, options.jobs)]
+    if options.real:
+        work.append(compare(sample(options.real, options.seed)))
+    await asyncio.gather(*work)
 
 
 def main():
@@ -59,12 +73,11 @@ def main():
     parser.add_argument("--cases", type=int, default=100_000)
     parser.add_argument("--real", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     began = time.monotonic()
-    sample = soak(options.cases, options.seed, options.real)
-    if sample:
-        asyncio.run(compare(sample))
+    asyncio.run(both(options))
     print(f"passed in {time.monotonic() - began:.0f} s")
 
 

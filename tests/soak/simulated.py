@@ -1,6 +1,8 @@
 """Playing cases in the simulation."""
 
 import functools
+import hashlib
+import logging
 from datetime import UTC, datetime
 
 import hypothesis
@@ -60,14 +62,12 @@ def simulate(case, key="case"):
     return record
 
 
-def for_cases(count, seed, action, shrink=True):
+def for_cases(count, seed, action):
     """Call `action` on `count` generated cases. If it raises, do so for the smallest."""
-    phases = [hypothesis.Phase.generate, *[hypothesis.Phase.shrink] * shrink]
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
         max_examples=count,
-        phases=phases,
         deadline=None,
         database=None,
         report_multiple_bugs=False,
@@ -83,3 +83,16 @@ def for_cases(count, seed, action, shrink=True):
 def check(case):
     """Play a case and judge it."""
     judge(simulate(case))
+
+
+def session(seed, count):
+    """Judge some cases, and return a fingerprint of each."""
+    logging.disable(logging.WARNING)
+    seen = set()
+
+    def each(case):
+        check(case)
+        seen.add(hashlib.blake2b(str(case).encode(), digest_size=8).digest())
+
+    for_cases(count, seed, each)
+    return seen

@@ -26,7 +26,7 @@ from ....dsl.options import seconds
 from ...determinism import guarded
 from ..scope import HARD, Scope, Steps, merge
 from ..spelling import span
-from ..unwinding import await_scopes, await_strays, bare, bury, discard, holds, unwind
+from ..unwinding import await_scopes, await_strays, bare, bury, discard, holds, put_back, unwind
 from .activities import pause
 from .batches import Batcher
 
@@ -221,7 +221,7 @@ class _Gathering:
 
     def _halt(self, level: int) -> None:
         if self.error is not None or self._first is not None:
-            self._run.mailbox.put_back(self.held)
+            put_back(self._run, self.held)
         if not self._stopped:
             self._stopped = True
             for branch in self._running:

@@ -82,6 +82,7 @@ def join(run: Run, scope: Scope, command: Join[Any]) -> Steps[Any]:
         raise TaskCancelled
     if branch.unseen:
         scope.unseen.append(branch)
+        branch.lent += 1
     return branch.result()
 
 

@@ -1,0 +1,45 @@
+import asyncio
+import random
+
+import pytest
+
+from tests.soak.cases import read
+from tests.soak.real import Theatre
+from tests.soak.simulated import check, for_cases
+from yieldwork.interpreters.kernel import frames, mailbox, unwinding
+from yieldwork.interpreters.kernel.commands import branches
+
+
+def test_generated_programs_keep_every_rule():
+    for_cases(1_500, 0, check)
+
+
+def oldest_first(ledger, scope, take=unwinding.Ledger.take):
+    return take(ledger, scope)[::-1]
+
+
+@pytest.mark.parametrize(
+    ("rule", "owner", "name", "broken"),
+    [
+        ("work_is_undone", branches, "discard", lambda run, scope: run.cancel(scope)),
+        ("undos_run_newest_first", unwinding.Ledger, "take", oldest_first),
+        ("undos_wait|only_a_bare", unwinding, "await_strays", lambda *_: ()),
+        ("a_failed_undo", unwinding, "merge", lambda first, later: first or later),
+        ("cancelled_is_thrown", frames, "in_finally", lambda program: False),
+        ("each_message|a_message", mailbox.Mailbox, "put_back", lambda *_: None),
+    ],
+)
+def test_a_rule_broken_on_purpose_is_noticed(monkeypatch, rule, owner, name, broken):
+    monkeypatch.setattr(owner, name, broken)
+    with pytest.raises(AssertionError, match=f"^({rule})"):
+        for seed in range(3_000):
+            check(read(random.Random(seed).randbytes(200)))
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("driver", ["workflow", "client"])
+async def test_a_real_server_agrees_with_the_simulation(temporal_client, driver):
+    theatre = Theatre(temporal_client)
+    sample = [read(random.Random(seed).randbytes(200)) for seed in range(6)]
+    async with theatre.worker:
+        assert all(await asyncio.gather(*(theatre.agrees(case, driver) for case in sample)))
