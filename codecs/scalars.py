@@ -25,6 +25,12 @@ _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _DECIMALS = Context(
     MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, capitals=1, clamp=0, traps=[InvalidOperation, Inexact]
 )
+_SPELLINGS: dict[type, str] = {
+    date: ' like "2030-01-31"',
+    datetime: ' like "2030-01-31T09:00:00Z"',
+    time: ' like "09:00:00"',
+    timedelta: ' like "P1DT30S"',
+}
 _ATOMS = (NoneType, bool, int, str)
 
 
@@ -80,7 +86,7 @@ def _string(
         try:
             return parse(plain)
         except (*MALFORMED, TypeError, LookupError, ArithmeticError, OSError):
-            raise expected(name, plain) from None
+            raise expected(name + _SPELLINGS.get(cls, ""), plain) from None
 
     if dumped_if is None:
         return Form(write, read, {str}, {cls})
