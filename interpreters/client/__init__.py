@@ -3,12 +3,13 @@
 It may import the kernel, `sdk` and the workflow interpreter.
 """
 
+from ...dsl.options import ScheduleOptions
 from ..kernel.handles import BlockingHandle
 from ..kernel.limits import Limits
 from .blocking import BlockingClient, BlockingListing, BlockingSchedule
 from .client import Client
 from .handle import Handle
-from .listing import Listed, Listing, Page
+from .listing import Listed, Listing, Page, RunFilter
 from .schedules import Schedule, ScheduleStatus
 
 __all__ = [
@@ -22,6 +23,8 @@ __all__ = [
     "Listed",
     "Listing",
     "Page",
+    "RunFilter",
     "Schedule",
+    "ScheduleOptions",
     "ScheduleStatus",
 ]

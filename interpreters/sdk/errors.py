@@ -123,10 +123,11 @@ def run_fault(error: BaseException, id: str) -> Fault:
 def nexus_fault(error: BaseException) -> Fault:
     """Why a Nexus operation gave no result."""
     cause = error.__cause__
-    if cause and getattr(cause, "type", None) == "OperationError":
-        error = cause.__cause__ or cause  # How the SDK wraps a failure that comes at the start.
+    if isinstance(cause, exceptions.ApplicationError):
+        # The SDK wraps a failure that comes at the operation's start.
+        return fault_of(cause.__cause__ or cause if cause.type == "OperationError" else cause)
     fault = fault_of(error)
-    if fault.module is not None or not fault.retryable:
+    if fault == CANCELLED:
         return fault
     return own(NexusFailed(f"{fault.type}: {fault.message}"))
 

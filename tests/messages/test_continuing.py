@@ -6,7 +6,7 @@ from temporalio._workflow_context import _WorkflowLogicFlag
 
 from tests.corpus import steps
 from tests.corpus.steps import Declined, slow, step, undoable
-from tests.drivers import eventually, reach
+from tests.drivers import eventually
 from yieldwork.dsl import (
     Activity,
     Channel,
@@ -14,6 +14,7 @@ from yieldwork.dsl import (
     Info,
     Join,
     LimitExceeded,
+    NotHandled,
     Poll,
     Program,
     Publish,
@@ -45,6 +46,7 @@ total = State("total", int)
 def collects(seen: list[int]) -> Program[list[int]]:
     for _ in range(3):
         seen.append((yield from Signal(items)))
+        yield Publish(total, len(seen))
         if seen[-1] == 200:
             return seen
     yield ContinueAsNew(seen)
@@ -53,10 +55,15 @@ def collects(seen: list[int]) -> Program[list[int]]:
 async def test_a_collector_sees_each_message_once_and_in_order(driver):
     async with driver(collects) as stage:
         run = await stage.start(collects, [])
+
+        async def caught_up():
+            with contextlib.suppress(NotHandled):
+                return await run.read(total) == number
+
         for number in range(1, 201):
             await run.send(items, number)
             if number in (40, 41, 130):
-                await reach(stage, run, f"-> {number}\n")
+                await stage.until(caught_up)
         assert await run.result() == list(range(1, 201))
 
 

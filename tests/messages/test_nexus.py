@@ -23,6 +23,7 @@ from yieldwork.dsl import (
     RunCancelled,
     Signal,
     Start,
+    UnknownFailure,
     UsageError,
     workflow,
 )
@@ -34,13 +35,13 @@ pay = Operation("bank.v1", "pay-out", str, Decimal)
 
 
 @serves(pay)
-@workflow(id=lambda account, again=False: account)
+@workflow(id=lambda account, again=False: account, fail_on=KeyError)
 def pays(account: str, again: bool = False) -> Program[Decimal]:
     if not again:
         yield undoable("paid")
         yield ContinueAsNew(account, True, undos="carry")
     if code := (yield from Signal(verdict)):
-        raise Declined(code)
+        raise Declined(code) if code > 0 else KeyError(code)
     return Decimal("1.10")
 
 
@@ -88,6 +89,15 @@ async def test_every_caller_gets_the_typed_failure(driver, account):
             with pytest.raises(Declined) as raised:
                 await caller.result()
             assert (raised.value.code, raised.value.amount) == (51, Decimal("9.50"))
+
+
+async def test_every_caller_gets_an_error_that_the_run_fails_on(driver, account):
+    async with driver(payer, pays) as stage:
+        callers = await two_callers(stage, account)
+        await stage.handle(pays, account).send(verdict, -1)
+        for caller in callers:
+            with pytest.raises(UnknownFailure, match=r"^KeyError: -1$"):
+                await caller.result()
 
 
 async def test_an_attached_caller_leaves_without_cancelling_the_run(driver, account):
