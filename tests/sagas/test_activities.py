@@ -252,7 +252,8 @@ async def test_local_activities_beside_other_work_replay_in_the_order_that_they_
 ):
     options = {"single_batch": single_batch, "max_cached_workflows": cache}
     async with worker(temporal_client, mixed, activities=[uneven], **options):
-        for run in [await temporal_client.start(mixed) for _ in range(4)]:
+        for _ in range(3):  # In turn: with no cache, one run would evict another's local activity.
+            run = await temporal_client.start(mixed)
             order = await run.result()
             assert (await run.transcript()).endswith(f"return {order}")
             assert "WORKFLOW_TASK_FAILED" not in await events(temporal_client, run)

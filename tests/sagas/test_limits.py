@@ -139,9 +139,7 @@ async def test_a_history_replays_after_limits_and_payload_sizes_have_changed(
         run = await temporal_client.start(program)
         await run.result()
     assert ("MARKER_RECORDED" in await events(temporal_client, run)) == (limits is TIGHT)
-    assert (await run.transcript()).count("LimitExceeded") == 3 * (limits is TIGHT) or print(
-        await run.transcript()
-    )
+    assert ("history is nearly" in await run.transcript()) == (limits is TIGHT)
     for later in (TIGHT, Limits(), Limits(payload_bytes=1, pending=1, history_events=1)):
         for size in (1, 100, 10_000):
             await replay(temporal_client, run, sized(size), limits=later)

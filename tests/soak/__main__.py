@@ -7,7 +7,9 @@ import logging
 import multiprocessing
 import os
 import random
+import sys
 import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 
 from tests.soak.real import Theatre
@@ -42,14 +44,19 @@ def sample(count, seed):
 
 
 async def compare(cases):
-    """Run each case under both interpreters, and count the paces at which they agreed."""
+    """Run each case under both interpreters, and return how many went wrong."""
     paces, room = collections.Counter(), asyncio.Semaphore(_AT_ONCE)
+    faults = []
     async with await start_server() as server:
         theatre = Theatre(Client(server.client))
 
         async def one(case, driver):
             async with room:
-                paces[driver, await theatre.agrees(case, driver)] += 1
+                try:
+                    paces[driver, await theatre.agrees(case, driver)] += 1
+                except Exception:
+                    faults.append(case)
+                    traceback.print_exc()
 
         async with theatre.worker, asyncio.TaskGroup() as group:
             for case in cases:
@@ -59,13 +66,14 @@ async def compare(cases):
         print(
             f"{driver}: {count} agreed with the simulation at {pace} s between events", flush=True
         )
+    return len(faults)
 
 
 async def both(options):
     work = [soak(options.cases, options.seed, options.jobs)]
     if options.real:
         work.append(compare(sample(options.real, options.seed)))
-    await asyncio.gather(*work)
+    return sum(filter(None, await asyncio.gather(*work)))
 
 
 def main():
@@ -77,9 +85,10 @@ def main():
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     began = time.monotonic()
-    asyncio.run(both(options))
-    print(f"passed in {time.monotonic() - began:.0f} s")
+    faults = asyncio.run(both(options))
+    print(f"{faults} faults, in {time.monotonic() - began:.0f} s")
+    return bool(faults)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

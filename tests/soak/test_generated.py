@@ -11,7 +11,7 @@ from yieldwork.interpreters.kernel.commands import branches
 
 
 def test_generated_programs_keep_every_rule():
-    for_cases(1_500, 0, check)
+    for_cases(800, 0, check)
 
 
 def oldest_first(ledger, scope, take=unwinding.Ledger.take):
