@@ -124,8 +124,9 @@ def expected(what: str, value: object) -> Mismatch:
 def refuse_unknown(keys: Iterable[Any], fields: Collection[str]) -> None:
     for key in keys:
         if key not in fields:
-            nearest = difflib.get_close_matches(str(key), fields, 1, cutoff=0)
-            advice = f" (did you mean {nearest[0]!r}?)" if nearest else ""
+            nearest = difflib.get_close_matches(str(key), fields, 1, cutoff=0.5)
+            known = f"the fields are: {', '.join(fields) or 'none'}"
+            advice = f" (did you mean {nearest[0]!r}?)" if nearest else f" ({known})"
             raise Mismatch(f"unknown field {key!r}{advice}", f".{key}")
 
 

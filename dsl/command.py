@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Generator, Iterable
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
 from .failures import UsageError
 
@@ -23,6 +23,14 @@ class Command(Generic[T_co]):
     def __iter__(self) -> Generator[Command[Any], Any, T_co]:
         answer: T_co = yield self
         return answer
+
+    def __bool__(self) -> NoReturn:
+        """`if Activity(is_approved, order):` would otherwise always go ahead."""
+        name = type(self).__name__
+        raise UsageError(
+            f"{name}(...) has no answer until it is yielded; write `yield from {name}(...)`, "
+            "or `is not None` to test for an optional command"
+        )
 
     @property
     def parts(self) -> tuple[Command[Any], ...]:

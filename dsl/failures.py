@@ -9,7 +9,7 @@ from __future__ import annotations
 import reprlib
 import sys
 import weakref
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import attrs
 
@@ -36,6 +36,12 @@ class Failure(Exception):
         # A slotted attrs class is made twice; the second replaces the first here.
         _CLASSES.setdefault(cls.__name__, {})[cls.__module__] = weakref.ref(cls)
 
+    def __new__(cls, *args: Any, **fields: Any) -> Self:
+        # Python and the SDK assign an exception's traceback and cause, which `frozen=True` forbids.
+        if "__setattr__" in vars(cls) and hasattr(cls, "__dataclass_params__"):
+            _thaw(cls)
+        return super().__new__(cls, *args)
+
     def __str__(self) -> str:
         names = getattr(self, "__match_args__", None)
         if names is None:
@@ -47,6 +53,16 @@ class Failure(Exception):
         """Later failures of the same `All` or scope, attached to the first."""
         found: list[BaseException] = self.__dict__.setdefault("_others", [])
         return found
+
+
+def _thaw(cls: Any) -> None:
+    frozen = cls.__setattr__
+
+    def assign(self: BaseException, name: str, value: object) -> None:
+        (BaseException.__setattr__ if name.startswith("__") else frozen)(self, name, value)
+
+    if frozen.__module__ != __name__:
+        cls.__setattr__ = assign
 
 
 def failure_class(name: str, module: str | None) -> type[Failure] | None:

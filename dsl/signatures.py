@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections.abc
 import inspect
+import types
 import typing
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 import attrs
 
 from .failures import UsageError
+
+_LOOSE = (collections.abc.Iterable, collections.abc.Iterator)
 
 
 @attrs.frozen(eq=False)
@@ -73,6 +76,23 @@ def read_signature(name: str, fn: Callable[..., Any], *, skip: int, program: boo
     return Signature(name, tuple(parameters), required, rest, returns)
 
 
+def cannot_return(fn: Callable[..., Any], kind: type) -> bool:
+    """Whether it is plain, without calling `fn`, that its result is no instance of `kind`."""
+    if inspect.iscoroutinefunction(fn):
+        return True
+    if inspect.isgeneratorfunction(fn):
+        return kind is not collections.abc.Generator
+    if "return" not in getattr(fn, "__annotations__", ()):
+        return False
+    try:
+        hint = typing.get_type_hints(fn)["return"]
+    except NameError:
+        return False
+    declared = typing.get_origin(hint) or hint
+    definite = isinstance(declared, type) and declared not in (Any, types.UnionType)
+    return definite and kind not in declared.__mro__ and declared not in (*kind.__mro__, *_LOOSE)
+
+
 def type_of(value: object) -> Any:
     """The type to encode `value` as where nothing declares one. Containers must be plain JSON."""
     return Any if type(value) in (list, dict) else type(value)
@@ -88,6 +108,6 @@ class Named:
 
     def signature(self, args: Sequence[object]) -> Signature:
         """The signature of a call with `args`."""
-        types = map(type_of, args) if self.types is None else self.types
-        parameters = tuple((f"#{place}", each) for place, each in enumerate(types, 1))
+        kinds = map(type_of, args) if self.types is None else self.types
+        parameters = tuple((f"#{place}", each) for place, each in enumerate(kinds, 1))
         return Signature(self.name, parameters, len(parameters), None, self.returns)

@@ -190,7 +190,7 @@ class Saboteur:
         if run.outcome is not None or not (target := self._cancellable(run)):
             return
         commands = (scope.waits_for for scope in run.run.scopes if not scope.closing)
-        if name := next(filter(None, map(title, filter(None, commands))), None):
+        if name := next(filter(None, (title(c) for c in commands if c is not None)), None):
             key = self._faults.site(f"cancel:at:{name}")
             where = "it" if target is run else run.definition.name
             words = f"{target.definition.name} is cancelled while {where} is at {name}"
@@ -214,9 +214,9 @@ class Saboteur:
             for rival in race:
                 if rival is not branch:
                     key = self._faults.site(f"race:{site}:{rival.label}")
-                    name = rival.command and title(rival.command)
+                    name = None if rival.command is None else title(rival.command)
                     winner = f"{rival.label}, {name}," if name else rival.label
-                    goal = f"let {winner} win" if rival.command else "let its Timeout pass"
+                    goal = "let its Timeout pass" if rival.command is None else f"let {winner} win"
                     options.append(Injection("race", key, f"{step} is slow enough to {goal}"))
                     delays.append((run.run, race, rival))
         if (choice := self._faults.choose(options)) is not None:

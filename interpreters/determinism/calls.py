@@ -180,6 +180,34 @@ def missing_yield(site: Site) -> str | None:
     return None
 
 
+def unanswered(site: Site) -> str | None:
+    """Refuses a command that is used only as if it were its own answer, or is never used."""
+    scope, node, parent = site.scope, site.node, site.parent
+    if not isinstance(node, ast.Call) or not scope.command(node):
+        return None
+    uses: list[ast.AST] = [node]
+    if isinstance(parent, ast.Assign) and isinstance(target := parent.targets[0], ast.Name):
+        inside = list(ast.walk(scope.node))
+        if len(parent.targets) > 1 or any(
+            isinstance(n, ast.Global | ast.Nonlocal) and target.id in n.names for n in inside
+        ):
+            return None
+        names = (each for each in inside if isinstance(each, ast.Name) and each.id == target.id)
+        uses = [each for each in names if isinstance(each.ctx, ast.Load)]
+    if not all(_as_a_value(use, scope.source.parent[use]) for use in uses):
+        return None
+    call = f"{ast.unparse(node.func)}(...)"
+    return f"`{call}` has no answer until it is yielded; write `yield from {call}`"
+
+
+def _as_a_value(use: ast.AST, parent: ast.AST) -> bool:
+    if isinstance(parent, ast.If | ast.IfExp | ast.While | ast.Assert):
+        return use is parent.test
+    if isinstance(parent, ast.Compare):
+        return not any(isinstance(each, ast.Is | ast.IsNot) for each in parent.ops)
+    return isinstance(parent, ast.FormattedValue | ast.BinOp | ast.UnaryOp)
+
+
 def _promises(function: ast.AST, *words: str) -> bool:
     """Whether a function's return annotation says that it means to return such a thing."""
     annotation = getattr(function, "returns", None)

@@ -45,6 +45,7 @@ def _check(fn: Callable[..., object], activities: frozenset[object]) -> tuple[Fi
         calls.hazardous_call,
         functools.partial(calls.direct_activity, activities=activities),
         calls.missing_yield,
+        calls.unanswered,
         writes.shared_write,
         order.set_order,
         order.identity,

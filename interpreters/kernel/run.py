@@ -203,7 +203,8 @@ class Run:
             first, scope.cancelled = not scope.cancelled, level
             if first:
                 scope.pending = True
-                if scope.unseen and scope.command and not (scope.program or scope.shields):
+                wrapping = scope.command is not None and not (scope.program or scope.shields)
+                if scope.unseen and wrapping:
                     release(self, scope)  # Its result was on the way up, or waiting for a loser.
                 if scope.interrupt and not self.protected(scope):
                     interrupt, scope.interrupt = scope.interrupt, None

@@ -21,6 +21,11 @@ from .limits import Limits
 BATCH = ".batch"
 
 
+def result_of(name: str) -> str:
+    """What a refusal calls the crossing of an activity's result."""
+    return f"result of {name}"
+
+
 class Served:
     """An activity's function with the codec at both its ends."""
 
@@ -28,7 +33,7 @@ class Served:
         self, fn: Callable[..., Any], signature: Signature, codec: Codec, limits: Limits
     ) -> None:
         self.fn, self.signature, self.codec, self.limits = fn, signature, codec, limits
-        self._crossing = f"result of {signature.name}"
+        self._crossing = result_of(signature.name)
 
     def arguments(self, args: Sequence[bytes]) -> list[Any]:
         """The values to call the function with."""

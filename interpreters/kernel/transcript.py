@@ -185,7 +185,9 @@ def waiting(run: Run) -> list[tuple[str, str, list[Place]]]:
     found = []
     for scope in run.scopes:
         command = scope.waits_for
-        if command and not (command.parts or scope.closing or isinstance(command, Call)):
+        if command is not None and not (
+            command.parts or scope.closing or isinstance(command, Call)
+        ):
             found.append((branch_name(scope), spell(command), run.places(scope)))
     return found
 

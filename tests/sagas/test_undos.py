@@ -11,7 +11,6 @@ from yieldwork.dsl import (
     All,
     Call,
     Cancelled,
-    CodecError,
     Commit,
     Compensate,
     Program,
@@ -206,17 +205,6 @@ async def test_if_unknown_covers_a_step_that_outlasts_its_grace(driver):
         with pytest.raises(RunCancelled):
             await run.result()
         assert stage.ledger == ["-maybe"]
-
-
-async def test_an_undo_that_cannot_be_encoded_is_reported_as_failed(driver):
-    @workflow
-    def program() -> Program[None]:
-        yield Compensate(Activity(step, "a"), undo=lambda _: Activity(revert, 5))
-
-    async with driver(program) as stage:
-        with pytest.raises(UndoFailed) as raised:
-            await (await stage.start(program)).result()
-    assert [type(each) for each in raised.value.failures] == [CodecError]
 
 
 async def test_terminate_runs_no_cleanup_and_no_undo(driver):

@@ -17,6 +17,7 @@ from ..effects import RunActivity, Settings, StartTimer
 from ..events import Outcome
 from ..exchanges import retries, settings, settle
 from ..scope import Scope, Steps
+from ..serving import result_of
 from ..spelling import span
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def activity(run: Run, scope: Scope, command: Activity[Any]) -> Steps[Any]:
             raise ActivityFailed(name, outcome.type, outcome.message, outcome.stack)
     elif returns is UNREAD:
         return None
-    return settle(run.codec, outcome, returns, f"result of {name}")
+    return settle(run.codec, outcome, returns, result_of(name))
 
 
 def sleep(run: Run, scope: Scope, command: Sleep) -> Steps[None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ....dsl import (
@@ -23,6 +23,7 @@ from ....dsl import (
     UsageError,
 )
 from ....dsl.options import seconds
+from ....dsl.signatures import cannot_return
 from ...determinism import guarded
 from ..scope import HARD, Scope, Steps, merge
 from ..spelling import span
@@ -56,7 +57,9 @@ def call(run: Run, scope: Scope, command: Call[Any]) -> Steps[Any]:
 
 
 def _enter(command: Call[Any]) -> Steps[Any]:
-    program = guarded(command.program, *command.args)
+    # An activity given here by mistake must not get to take effect inside the workflow.
+    plain = cannot_return(command.program, Generator)
+    program = None if plain else guarded(command.program, *command.args)
     if not inspect.isgenerator(program):
         if inspect.iscoroutine(program):
             program.close()

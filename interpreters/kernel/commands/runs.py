@@ -50,6 +50,7 @@ if TYPE_CHECKING:
 # A started run counts against the server's cap on children for as long as it lives, so past this
 # many they are started as independent runs instead.
 _DETACHED = 500
+_ATTACHED = "attached to the run that has this id, whatever its arguments"
 
 
 def conduct(run: Run, scope: Scope, exchange: Exchange[T], grace: float | None = None) -> Steps[T]:
@@ -194,6 +195,8 @@ def start(run: Run, scope: Scope, command: Start[Any]) -> Steps[Started[Any]]:
         created, reply = yield from conduct(run, scope, starting, plan.start.settings.grace)
     finally:
         run.children.detached -= native and not created
+    if not created:
+        run.note(scope, _ATTACHED)
     if native and created:
         _watch(run, scope, id, "detached")
     elif earlier := run.children.watches.get(id):
@@ -217,6 +220,8 @@ def child(run: Run, scope: Scope, command: Child[Any]) -> Steps[Any]:
     yield from pause(run, scope, settings.delay or 0, f"delay before {plan.start.name}")
     plain = plan.under(id, child="awaited", message=None, settings=replace(settings, delay=None))
     created, _ = yield from conduct(run, scope, exchanges.starting(run.codec, plain))
+    if not created:
+        run.note(scope, _ATTACHED)
     watch = _watch(run, scope, id, "awaited" if created else None)
     try:
         if isinstance(message, AskUpdate):

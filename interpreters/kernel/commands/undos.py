@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import TYPE_CHECKING, Any
 
-from ....dsl import Command, Commit, Compensate, Failure
+from ....dsl import (
+    Activity,
+    CodecError,
+    Command,
+    Commit,
+    Compensate,
+    Failure,
+    LimitExceeded,
+    UsageError,
+)
 from ....dsl.command import require_commands
+from ....dsl.signatures import cannot_return
 from ...determinism import guarded
-from ..scope import Scope, Seals, Steps
+from ..scope import Bug, Scope, Seals, Steps
+from ..serving import result_of
 from ..unwinding import within
 
 if TYPE_CHECKING:
@@ -16,6 +28,12 @@ if TYPE_CHECKING:
 
 def compensate(run: Run, scope: Scope, command: Compensate[Any]) -> Steps[Any]:
     seals, undo, result = scope.seals, command.undo, None
+    if not isinstance(undo, Command) and cannot_return(undo, Command):
+        name = getattr(undo, "__name__", "undo")
+        runner = "Call" if inspect.isgeneratorfunction(undo) else "Activity"
+        raise UsageError(
+            f"undo= gives a command: write undo=lambda result: {runner}({name}, result)"
+        )
     for written in (undo, command.if_unknown):
         if isinstance(written, Command):
             _require_fit(run, written, seals)
@@ -27,6 +45,11 @@ def compensate(run: Run, scope: Scope, command: Compensate[Any]) -> Steps[Any]:
             answered = isinstance(error, Failure) and error.conclusive
             if command.if_unknown is not None and not answered and run.operations.issued > before:
                 _register(run, scope, command, command.if_unknown, seals)
+            elif _lost_its_result(command.step, seals, error):
+                if isinstance(undo, Command):
+                    _register(run, scope, command, undo, seals)
+                else:
+                    run.ledger.register(scope, error, {})
             raise
     if not isinstance(undo, Command):
         run.mailbox.seen(scope)
@@ -38,9 +61,21 @@ def compensate(run: Run, scope: Scope, command: Compensate[Any]) -> Steps[Any]:
         except Failure as error:
             # The step stands and cannot be undone. Whoever unwinds this scope must learn that.
             run.ledger.register(scope, error, {})
+            if isinstance(error, CodecError):
+                raise Bug(error) from None  # Better still, a fixed deploy can register the undo.
             raise
     _register(run, scope, command, undo, seals)
     return result
+
+
+def _lost_its_result(step: Command[Any], seals: Seals, error: BaseException) -> bool:
+    """Whether the step is an activity that ran to its end, and whose result was then refused."""
+    if not isinstance(step, Activity):
+        return False
+    crossing = result_of(seals[id(step)].value.name)
+    if isinstance(error, CodecError):
+        return error.crossing == crossing
+    return isinstance(error, LimitExceeded) and error.message.startswith(f"the {crossing}:")
 
 
 def _own(undo: Command[Any], seals: Seals) -> Seals:
