@@ -10,6 +10,8 @@ import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TextIO
 
+from temporalio.service import RPCError
+
 from ..dsl import (
     AlreadyStarted,
     CodecError,
@@ -23,9 +25,11 @@ from ..dsl.workflows import workflow_definition
 from ..interpreters.client import Client, Handle
 from ..interpreters.client.interpreted import Interpreted
 from ..interpreters.kernel.registration import register
+from ..interpreters.kernel.spelling import printable
 from . import arguments, loading, supplies
 from .catalogue import Catalogue, Function, workflows_in
 from .connection import Connection, target
+from .delays import delays
 from .embedded import embedded_server
 from .outcomes import Misuse, Status
 from .stopping import stop_requests
@@ -92,6 +96,8 @@ async def run(
         handle, ours = await _start(client, workflow, args, durable, id, queue)
         where = f"{'' if connection.configured else 'the embedded server at '}{target(client)}"
         say(f"run {id} on {where}" if ours else f"run {id} exists; waiting for its result", "dim")
+        if durable and (task_queue or not ours):
+            stack.callback(asyncio.create_task(_explain_delays(client, id)).cancel)
         ending = await _follow(client, handle, stream, stop, ours, resume * ours)
         if isinstance(ending, Status):
             status = ending
@@ -104,6 +110,18 @@ async def run(
         if stream.detached:
             say(f"runs begun with Start have no worker once this command ends{resume}", "yellow")
         return status
+
+
+async def _explain_delays(client: Client, id: str) -> None:
+    """Say, once each, what holds up a run that other workers serve."""
+    told = set()
+    while True:
+        await asyncio.sleep(_STATUS_SECONDS)
+        with contextlib.suppress(RPCError):
+            async for delay in delays(client, id):
+                if delay not in told:
+                    told.add(delay)
+                    say(printable(delay), "yellow")
 
 
 async def _start(

@@ -15,7 +15,15 @@ from ..interpreters.kernel.frames import Place
 from ..interpreters.kernel.spelling import printable
 from ..interpreters.kernel.transcript import Line
 
-STDERR = Console(stderr=True, soft_wrap=True)
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Go on in silence: whoever was reading has left, but a run may be half done."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+STDERR = _Console(stderr=True, soft_wrap=True)
 _SECRETS: set[str] = set()
 _REPORTED = re.compile("WorkflowBug|gRPC call .* retried")
 _STYLES = {"-> raised": "red", "bug:": "bold red", "warning:": "yellow", "->": "green"}

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from temporalio import worker, workflow
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import WorkflowHistory
 
 from ..dsl import RunNotFound
-from ..interpreters.client import Client
 from ..interpreters.client.durable import has_begun, histories
 from ..interpreters.kernel.frames import Place
 from ..interpreters.kernel.spelling import printable
@@ -22,6 +18,7 @@ from ..testing.replay import Source, verdicts
 from . import loading
 from .catalogue import Catalogue
 from .connection import Connection, asking, target
+from .delays import delays
 from .outcomes import Misuse, Status
 from .terminal import quoted, relative, report
 
@@ -65,30 +62,9 @@ async def trace(id: str, modules: Sequence[str], connection: Connection) -> Stat
             for place in places:
                 report(f"  {quoted(place)}")
         with asking(client):
-            async for delay in _delays(client, id):
+            async for delay in delays(client, id):
                 report(printable(delay))
     return Status.STUCK if status.error else Status.FAILED if differences else Status.OK
-
-
-async def _delays(client: Client, id: str) -> AsyncIterator[str]:
-    """What holds a run up that its history does not show: retries, and queues with no worker."""
-    described = await client.sdk.get_workflow_handle(id).describe()
-    raw, needed = described.raw_description, {}
-    if raw.HasField("pending_workflow_task"):
-        needed[described.task_queue] = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
-    for each in raw.pending_activities:
-        queue = each.activity_options.task_queue.name or described.task_queue
-        needed.setdefault(queue, TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY)
-        if each.HasField("last_failure"):
-            kind = each.last_failure.application_failure_info.type or "Timeout"
-            last = f"{kind}: {each.last_failure.message}"
-            yield f"{each.activity_type.name} is at attempt {each.attempt}, after {last}"
-    for queue, tasks in needed.items():
-        request = DescribeTaskQueueRequest(
-            namespace=client.sdk.namespace, task_queue=TaskQueue(name=queue), task_queue_type=tasks
-        )
-        if not (await client.sdk.workflow_service.describe_task_queue(request)).pollers:
-            yield f"no worker is polling task queue {queue}, so the latest commands have not run"
 
 
 class _Waits(worker.Interceptor):

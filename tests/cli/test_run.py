@@ -1,4 +1,7 @@
+import importlib.metadata
 import json
+import shlex
+import sys
 import uuid
 
 import pytest
@@ -196,3 +199,21 @@ async def test_objects_a_codec_and_options_can_be_supplied(cli):
     assert "over the limit of 2" in (await cli(*command, "--options", "bank:tight")).complaint(2)
     mistyped = await cli(*command, YIELDWORK_OPTIONS="bank:mistyped")
     assert "did you mean max_concurrent_activities?" in mistyped.complaint(2)
+
+
+@both
+async def test_a_run_goes_on_when_its_stream_is_no_longer_read(cli, interpreter):
+    words = shlex.join(["-m", "yieldwork.cli", "run", "shop:checkout", ORDER, "--in", interpreter])
+    process = cli.spawn("sh", "-c", f"{sys.executable} {words} 2>&1 >result.json | head -1")
+    await process.ended()
+    assert (cli.folder / "result.json").read_text() == '"12.50"\n'
+
+
+async def test_it_says_so_when_nobody_polls_the_queue(cli):
+    process = cli.start("run", "shop:checkout", unique_order()[1], "--task-queue", "defualt")
+    await process.says("no worker is polling task queue defualt")
+
+
+async def test_it_tells_its_version(cli):
+    done = await cli("--version")
+    assert (done.status, done.out) == (0, f"yieldwork {importlib.metadata.version('yieldwork')}\n")
