@@ -70,7 +70,7 @@ class Operations:
         self.pending: dict[int, Operation] = {}
         self.issued = 0
         self.full = False
-        self._judged = self._refusals = 0
+        self._judged = self._measured = self._refusals = 0
         self._open: dict[Window | None, int] = {}
         # A window is fixed when it first fills. Local activities that overlap are not grouped on
         # replay as they were live, so they go one at a time.
@@ -181,9 +181,10 @@ class Operations:
 
     def exceeds(self, size: int) -> bool:
         """Whether `size` bytes are too many for one payload, as it was first decided."""
-        self._judged += 1
+        # Counted apart, so that a deploy can add an undo without renaming every later decision.
+        self._measured += 1
         verdict = "size" if size > self._run.limits.payload_bytes else None
-        return bool(self._run.decide(str(self._judged), lambda: verdict, "size"))
+        return bool(self._run.decide(f"{self._judged}s{self._measured}", lambda: verdict, "size"))
 
     def require_fit(self, size: int, what: str) -> None:
         """Refuse a payload that is too large."""
@@ -237,7 +238,7 @@ class Operations:
             behind = not queued and self.held.get(window)
             if behind or self._open.get(window, 0) >= self._windows[window]:
                 return self.held.setdefault(window, deque()).append(operation)
-        self._judged += 1
+        self._judged, self._measured = self._judged + 1, 0
         judge = functools.partial(self._judge, operation)
         verdict = run.decide(str(self._judged), judge, "size", "history", "count", "bytes")
         if verdict is None:
