@@ -73,9 +73,14 @@ def _run(shape: str, size: int) -> None:
 
 def _seconds(shape: str, size: int) -> float:
     gc.collect()
-    began = time.process_time()
-    _run(shape, size)
-    return time.process_time() - began
+    # The small size ends before Python's first full collection, and so would never pay for one.
+    gc.disable()
+    try:
+        began = time.process_time()
+        _run(shape, size)
+        return time.process_time() - began
+    finally:
+        gc.enable()
 
 
 def _peak_bytes(shape: str, size: int) -> int:

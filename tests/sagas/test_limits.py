@@ -3,6 +3,7 @@
 import pytest
 
 from tests.corpus.steps import LEDGER, revert, step, undoable
+from tests.drivers import DRIVERS
 from tests.sagas.gates import events, replay, worker
 from yieldwork.dsl import (
     Activity,
@@ -34,9 +35,15 @@ def fan_out(count: int, size: int) -> Program[bool]:
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("count", "size"), [(5_000, 0), (100, 100_000)])
-async def test_a_fan_out_past_the_servers_caps_completes_in_order(driver, count, size):
-    async with driver(fan_out, activities=[measure]) as stage:
+@pytest.mark.parametrize("name", ["simulation", "workflow"])
+async def test_five_thousand_activities_at_once_complete_in_order(temporal_client, name):
+    async with DRIVERS[name](temporal_client, [fan_out], activities=[measure]) as stage:
+        assert await (await stage.start(fan_out, 5_000, 0, task_timeout=60)).result()
+
+
+@pytest.mark.parametrize(("count", "size", "pending"), [(60, 0, 7), (100, 100_000, 1_000)])
+async def test_a_fan_out_is_windowed_by_count_and_by_bytes(driver, count, size, pending):
+    async with driver(fan_out, activities=[measure], limits=Limits(pending=pending)) as stage:
         assert await (await stage.start(fan_out, count, size, task_timeout=60)).result()
 
 

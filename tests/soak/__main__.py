@@ -19,7 +19,7 @@ from yieldwork.interpreters.sdk.server import start_server
 
 # Hypothesis remembers every example of a session, so the cases come in sessions of this many.
 _SESSION = 2_000
-_AT_ONCE = 12
+_AT_ONCE = 16
 
 
 async def soak(count, seed, jobs):

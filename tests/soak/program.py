@@ -33,7 +33,8 @@ def failed_undos(error):
     """The undos that an error reports as failed."""
     found = []
     if isinstance(error, UndoFailed):
-        found += [int(each.name.removeprefix("undo")) for each in error.failures]
+        refusals = [each for each in error.failures if isinstance(each, Refused)]
+        found += [int(each.name.removeprefix("undo")) for each in refusals]
         found += failed_undos(error.original)
     for other in getattr(error, "others", ()):
         found += failed_undos(other)

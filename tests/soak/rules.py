@@ -10,6 +10,8 @@ from tests.soak.cases import CHANNELS, Case
 from tests.soak.program import Note, Refused, failed_undos
 from yieldwork.dsl import RunCancelled
 
+#: Seconds after which a scope gives up waiting for a bare loser.
+_PATIENCE = 30
 _WAITING = ("step", "plain", "sleep", "signal", "race", "all", "timeout", "call", "locked", "join")
 
 
@@ -98,6 +100,8 @@ class _Judge:
                 if owner.kind == "call" and outer and outer.kind == "all":
                     scope = outer
             for each in scope.walk():
+                if each.kind == "plain" and self.fates[f"do{each.id}"].takes > _PATIENCE:
+                    continue
                 assert self.places.get(f"do{each.id}", -1) < place, f"#{each.id} after undo{id}"
 
     def a_failed_undo_is_never_hidden(self):

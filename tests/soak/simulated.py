@@ -21,7 +21,7 @@ START = _EPOCH.timestamp()
 _PACE, _MOST_EXTRA = 11.01357, 400
 
 
-def simulate(case, key="case"):
+def simulate(case, key="case", more_messages=True):
     """Play a case, and return its record."""
     record = Record(case)
 
@@ -51,7 +51,8 @@ def simulate(case, key="case"):
     run = sim.start(generated, key, case.program)
     for at, name in case.events:
         sim.after(at, functools.partial(send, name))
-    sim.after(_PACE + max((at for at, _ in case.events), default=0), lambda: keep_sending(0))
+    if more_messages:
+        sim.after(_PACE + max((at for at, _ in case.events), default=0), lambda: keep_sending(0))
     try:
         record.outcome = run.result()
     except Failure as failure:
