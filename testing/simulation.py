@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar, TypeVarTuple, Unpack
@@ -76,11 +76,15 @@ class Simulation:
             faults,
         )
         self._server.add(workflows)
-        # Left to the collector, a suspended generator would run its `finally` at some later time.
-        close = weakref.finalize(self, _close, self._server)
         self._faults = faults
         if faults:
-            faults.closers.append(close)
+            faults.closers.append(functools.partial(_close, self._server))
+
+    def __del__(self) -> None:
+        # Left to the collector, a suspended generator would run its `finally` at some later time.
+        # `weakref.finalize` would keep for ever a simulation that one of its own fakes refers to.
+        if server := vars(self).get("_server"):
+            _close(server)
 
     @property
     def now(self) -> datetime:

@@ -1,8 +1,10 @@
 """What a simulation says when a run cannot end, and what it leaves behind."""
 
+import gc
 import subprocess
 import sys
 import traceback
+import weakref
 
 import pytest
 
@@ -137,6 +139,22 @@ def test_a_dropped_simulation_closes_its_generators_and_runs_nothing_that_they_y
     assert generator.gi_suspended
     del sim
     assert generator.gi_frame is None
+
+
+def test_a_simulation_that_its_own_actions_refer_to_is_freed_all_the_same():
+    @workflow
+    def holds() -> Program[None]:
+        try:
+            yield Signal(go)
+        finally:
+            yield Activity(tidy)
+
+    sim = Simulation()
+    sim.after(5, sim.start(holds).cancel)
+    gone = weakref.ref(sim)
+    del sim
+    gc.collect()
+    assert gone() is None
 
 
 def share(total):
