@@ -77,16 +77,26 @@ def guarded(fn: Callable[[*Ts], T], *args: *Ts) -> T:
     replace = _profiling and (profiler is None or callable(profiler))
     try:
         if replace:
-            sys.setprofile(_profile if profiler is None else functools.partial(_both, profiler))
+            _set_profile(_profile if profiler is None else functools.partial(_both, profiler))
         step.watching = True
         return fn(*args)
     finally:
         step.watching = False
         if replace:
-            sys.setprofile(profiler)
+            _set_profile(profiler)
         if step.fault is not None:
             fault, step.fault, step.keep_profiling = step.fault, None, False
             raise fault
+
+
+def _set_profile(profiler: Any) -> None:
+    while True:
+        try:
+            return sys.setprofile(profiler)
+        except RuntimeError as error:
+            # Python 3.11 refuses while any other thread is in the audit hook for its own call.
+            if "being installed" not in str(error):
+                raise
 
 
 def watched(fn: Callable[..., T], what: str) -> Callable[..., T]:
