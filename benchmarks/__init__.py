@@ -1,1 +1,1 @@
-"""Benchmarks. Each module has `measure()`, runs by itself, and gives ratios to a peer in one run."""
+"""Benchmarks. Each module has `measure()`, which gives ratios to a peer in one run."""

@@ -8,7 +8,7 @@ def _fail(how):
     if how == "refuse":
         raise ApplicationError("no", {"code": 7}, type="Unheard", non_retryable=True)
     if how == "namesake":
-        raise ApplicationError("no", {"code": 7}, type="Declined", non_retryable=True)
+        raise ApplicationError("no", {"code": 7}, type="TooHeavy", non_retryable=True)
     if how == "crash":
         raise ApplicationError("broke", type="IOException")
 

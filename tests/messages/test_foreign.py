@@ -2,7 +2,6 @@ import attrs
 import pytest
 from temporalio.worker import Worker as SdkWorker
 
-from tests.corpus.steps import Declined
 from tests.messages import plain
 from yieldwork.dsl import (
     Activity,
@@ -10,6 +9,7 @@ from yieldwork.dsl import (
     Ask,
     Channel,
     Child,
+    Failure,
     Join,
     Program,
     Read,
@@ -23,6 +23,13 @@ from yieldwork.dsl import (
 )
 from yieldwork.interpreters.workflow import Worker
 from yieldwork.testing import Simulation
+
+
+@attrs.define
+class TooHeavy(Failure):
+    """Foreign code names no module to break a tie, so no other test may use this name."""
+
+    code: int
 
 
 @attrs.frozen
@@ -74,7 +81,7 @@ async def call(request, temporal_client):
 @pytest.mark.parametrize("caller", [weighs, ships])
 async def test_results_and_failures_come_back_typed(call, caller):
     assert await call(caller, "fine") == Parcel(4)
-    with pytest.raises(Declined, match="code=7"):
+    with pytest.raises(TooHeavy, match="code=7"):
         await call(caller, "namesake")
     with pytest.raises(UnknownFailure) as raised:
         await call(caller, "refuse")
