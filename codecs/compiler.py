@@ -33,6 +33,19 @@ _DICTS = (dict, abc.Mapping, abc.MutableMapping)
 _SETS = {set: set, abc.Set: set, abc.MutableSet: set, frozenset: frozenset}
 
 
+_KEYS: dict[int, tuple[Any, Hashable]] = {}
+
+
+def _key(hint: Any) -> Hashable:
+    """`identity`, remembered by object: each call of an activity brings the very same hints."""
+    found = _KEYS.get(id(hint))
+    if found is None:
+        if len(_KEYS) >= 1_024:
+            _KEYS.clear()
+        found = _KEYS[id(hint)] = hint, identity(hint)  # Holding the hint keeps its id its own.
+    return found[1]
+
+
 class Compiler:
     """The forms of one set of hooks and migrations, each made once."""
 
@@ -56,13 +69,13 @@ class Compiler:
             configure(self._converter)
 
     def encoder(self, hint: Any) -> Encoder:
-        key = identity(hint)
+        key = hint if type(hint) is type else _key(hint)
         return self._encoders.get(key) or self._encoders.setdefault(
             key, _encoder(self._complete_form(hint))
         )
 
     def decoder(self, hint: Any) -> Decoder:
-        key = identity(hint)
+        key = hint if type(hint) is type else _key(hint)
         return self._decoders.get(key) or self._decoders.setdefault(
             key, _decoder(hint, self._complete_form(hint), self._exact)
         )

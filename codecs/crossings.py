@@ -41,24 +41,26 @@ def decode_message(codec: Codec, args: Sequence[bytes], kind: Any, crossing: str
 
 def encode_arguments(codec: Codec, signature: Signature, args: Sequence[Any]) -> tuple[bytes, ...]:
     """One JSON document for each argument."""
-    if signature.takes(len(args)) is None:
+    if (encoded := _convert(codec.encoder, signature, args)) is None:
         raise UsageError(signature.miscount(len(args)))
-    return tuple(_convert(codec.encoder, signature, args))
+    return tuple(encoded)
 
 
 def decode_arguments(codec: Codec, signature: Signature, args: Sequence[bytes]) -> list[Any]:
     """The values of a call's arguments."""
-    return _convert(codec.decoder, signature, args)
+    if (values := _convert(codec.decoder, signature, args)) is None:
+        raise CodecError(signature.miscount(len(args)), "$", f"arguments of {signature.name}")
+    return values
 
 
-def _convert(converter: Any, signature: Signature, args: Sequence[Any]) -> list[Any]:
+def _convert(converter: Any, signature: Signature, args: Sequence[Any]) -> list[Any] | None:
     parameters = signature.takes(len(args))
     if parameters is None:
-        raise CodecError(signature.miscount(len(args)), "$", f"arguments of {signature.name}")
-    converted = []
-    for (name, kind), each in zip(parameters, args, strict=True):
+        return None
+    converted: list[Any] = []
+    for name, kind in parameters:
         try:
-            converted.append(converter(kind)(each))
+            converted.append(converter(kind)(args[len(converted)]))
         except CodecError as error:
             crossing = f"argument {name} of {signature.name}"
             raise CodecError(error.problem, error.path, crossing) from None

@@ -63,7 +63,7 @@ class Mailbox:
         self._letters: dict[_Slot, deque[Letter]] = {}
         self._waiters: dict[_Slot, OrderedDict[Scope, Source]] = {}
         #: The slots that may have both a letter and a waiter.
-        self._matched: dict[_Slot, None] = {}
+        self.matched: dict[_Slot, None] = {}
         #: Requests that have been taken and not answered.
         self.requests: dict[Request[Any, Any], Letter] = {}
         #: Senders' keys so far, oldest first, each with its update's letter or outcome.
@@ -141,7 +141,7 @@ class Mailbox:
         if key is not None:
             self.keys[key] = letter if message.caller is not None else None
         self._letters.setdefault(letter.slot, deque()).append(letter)
-        self._matched[letter.slot] = None
+        self.matched[letter.slot] = None
 
     def peek(self, source: Source) -> Letter | None:
         """The first letter of `source` that is fit to be taken. Those before it are dropped."""
@@ -173,13 +173,13 @@ class Mailbox:
 
         waiters = self._waiters.setdefault(slot, OrderedDict())
         waiters[scope] = source
-        self._matched[slot] = None
+        self.matched[slot] = None
         return (yield run.park(scope, leave))
 
     def deliver(self) -> bool:
         """Give the earliest letter that something waits for to its oldest waiter."""
         first: tuple[Letter, Scope] | None = None
-        for slot in list(self._matched):
+        for slot in list(self.matched):
             letter = None
             if waiters := self._waiters.get(slot):
                 scope, source = next(iter(waiters.items()))
@@ -190,7 +190,7 @@ class Mailbox:
                     self._run.resume(scope, error=error)
                     return True
             if letter is None:
-                del self._matched[slot]
+                del self.matched[slot]
             elif first is None or letter.number < first[0].number:
                 first = letter, scope
         if first:
@@ -213,7 +213,7 @@ class Mailbox:
         scope.unseen = []
         for letter in sorted(letters, key=lambda each: -each.number):
             bisect.insort(self._letters[letter.slot], letter, key=lambda each: each.number)
-            self._matched[letter.slot] = None
+            self.matched[letter.slot] = None
             if isinstance(letter.value, Request):
                 del self.requests[letter.value]
 

@@ -23,6 +23,7 @@ from .limits import Limits
 from .mailbox import Mailbox
 from .operations import Operations
 from .scope import GENTLE, HARD, PARKED, Bug, Scope, Sealed, Seals, Steps, merge
+from .slips import not_a_command
 from .spelling import show, spell
 from .table import TABLE
 from .transcript import Recorder
@@ -295,7 +296,7 @@ class Run:
         return frames.Place(code.co_filename, code.co_firstlineno, code.co_name)
 
     def _drain(self) -> None:
-        ready = self._ready
+        ready, conditions, mailbox = self._ready, self.conditions, self.mailbox
         while not self.closed:
             if ready:
                 self._step(*ready.popleft())
@@ -303,7 +304,10 @@ class Run:
                 idle, self._idle = self._idle, []
                 for scope in idle:
                     self.resume(scope)
-            elif not (self.conditions.wake(self) or self.mailbox.deliver()):
+            elif not (
+                (conditions.waiting and conditions.wake(self))
+                or (mailbox.matched and mailbox.deliver())
+            ):
                 return
 
     def _step(self, scope: Scope, value: Any, error: BaseException | None) -> None:
@@ -354,7 +358,7 @@ class Run:
         """Answer a command, or push the generator that will."""
         rule = TABLE.get(type(command))
         if rule is None:
-            raise _not_a_command(command)
+            raise not_a_command(command)
         if user:
             try:
                 scope.seals = self.seal(command)
@@ -396,18 +400,3 @@ class Run:
             on_done(scope)
         if parent and parent.on_child:
             parent.on_child(scope)
-
-
-def _not_a_command(yielded: object) -> UsageError:
-    if inspect.isgenerator(yielded):
-        fix = f"write `yield from {yielded.__name__}(...)` or `yield Call({yielded.__name__}, ...)`"
-    elif inspect.iscoroutine(yielded):
-        fix = f"write `yield from Activity({yielded.__name__}, ...)`"
-        yielded.close()
-    elif isinstance(yielded, list | tuple):
-        fix = "write `yield from All(*commands)`"
-    elif isinstance(yielded, type) and issubclass(yielded, Command):
-        fix = f"write `yield from {yielded.__name__}(...)`"
-    else:
-        fix = "yield a command, such as `Activity(fn, *args)`, and `return` the result"
-    return UsageError(f"the workflow yielded {type(yielded).__name__}, not a command; {fix}")

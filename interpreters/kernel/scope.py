@@ -127,10 +127,11 @@ class Scope:
 
     def adopt(self, child: Scope) -> None:
         """Take over the undos and unseen messages of a child whose work is kept."""
-        if len(child.undos) > len(self.undos):
-            self.undos, child.undos = child.undos, self.undos
-        self.undos += child.undos
-        child.undos = []
+        if child.undos:
+            if len(child.undos) > len(self.undos):
+                self.undos, child.undos = child.undos, self.undos
+            self.undos += child.undos
+            child.undos = []
         self.take_messages(child)
 
     def take_messages(self, child: Scope) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 from temporalio.api.common.v1 import Payload
+from temporalio.api.common.v1 import RetryPolicy as RetryMessage
 from temporalio.common import (
     Priority,
     RawValue,
@@ -86,11 +87,24 @@ def duration(seconds: float | None) -> timedelta | None:
     return None if seconds is None else timedelta(seconds=seconds)
 
 
+class _Prepared(RetryPolicy):
+    """Checked and converted once, where the SDK would do both for each activity."""
+
+    @functools.cached_property
+    def _message(self) -> RetryMessage:
+        message = RetryMessage()
+        super().apply_to_proto(message)
+        return message
+
+    def apply_to_proto(self, proto: RetryMessage) -> None:
+        proto.MergeFrom(self._message)
+
+
 def _retry_policy(retry: Retries | None) -> RetryPolicy | None:
     if retry is None:
         return None
     first, cap = timedelta(seconds=retry.first), timedelta(seconds=retry.cap)
-    return RetryPolicy(first, retry.factor, cap, retry.attempts or 0, list(retry.never))
+    return _Prepared(first, retry.factor, cap, retry.attempts or 0, list(retry.never))
 
 
 def _queueing(settings: Settings) -> dict[str, Any]:

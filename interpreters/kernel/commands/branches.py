@@ -26,6 +26,7 @@ from ....dsl.options import seconds
 from ....dsl.signatures import cannot_return
 from ...determinism import guarded
 from ..scope import HARD, Scope, Steps, merge
+from ..slips import returned
 from ..spelling import span
 from ..unwinding import await_scopes, await_strays, bare, bury, discard, holds, put_back, unwind
 from .activities import pause
@@ -68,17 +69,6 @@ def _enter(command: Call[Any]) -> Steps[Any]:
             f"Call takes a generator function; for {name}, write Activity({name}, ...)"
         )
     return returned((yield program))
-
-
-def returned(value: Any) -> Any:
-    """What a program returned, unless it is work that it forgot to yield."""
-    if isinstance(value, Command):
-        name = type(value).__name__
-    elif inspect.isgenerator(value) and value.__name__ != "<genexpr>":
-        name = value.__name__
-    else:
-        return value
-    raise UsageError(f"`return {name}(...)` runs nothing; write `return (yield from {name}(...))`")
 
 
 def race(run: Run, scope: Scope, command: Race[Any]) -> Steps[tuple[int, Any]]:

@@ -29,10 +29,10 @@ from ..events import Message, Outcome
 from ..frames import Place
 from ..mailbox import Letter
 from ..scope import Bug, Scope, Sealed, Steps
+from ..slips import returned
 from ..spelling import show, spell_call
 from ..unwinding import await_children
 from .activities import UNREAD, Invocation
-from .branches import returned
 
 if TYPE_CHECKING:
     from ..run import Run

@@ -28,8 +28,9 @@ from ...determinism import guarded
 from ..effects import Answer
 from ..events import Outcome
 from ..scope import Bug, Scope, Steps
+from ..slips import returned
 from ..spelling import show
-from .branches import await_child, returned
+from .branches import await_child
 from .queues import Waiters
 
 if TYPE_CHECKING:
