@@ -64,7 +64,7 @@ def read(file: Path) -> Source:
         return Source(str(file), _history(document, file.stem))
     except json.JSONDecodeError as error:
         problem = f"it is not JSON: {error}"
-    except (OSError, ValueError, RecursionError) as error:
+    except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
         problem = str(error)
     return Source(str(file), Difference("unreadable", f"the file cannot be read: {problem}"))
 
