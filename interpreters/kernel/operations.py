@@ -41,6 +41,8 @@ class Operation:
     #: Its outcome is in the batch that is being handled.
     arrived = False
     aborted = False
+    #: It finishes what has taken effect already, so a full history does not refuse it.
+    owed = False
     grace: Operation | None = None
 
     def __init__(
@@ -96,10 +98,15 @@ class Operations:
         return outcome
 
     def start(
-        self, effect: Effect, scope: Scope | None, then: Callable[[Outcome], None]
+        self,
+        effect: Effect,
+        scope: Scope | None,
+        then: Callable[[Outcome], None],
+        owed: bool = False,
     ) -> Operation:
         """Ask for an operation. One with no scope is the kernel's own, and is never held back."""
         operation = Operation(effect, scope, then)
+        operation.owed = owed or type(effect) is Answer
         if scope is None:
             self._issue(operation)
         else:
@@ -229,8 +236,7 @@ class Operations:
         run, window = self._run, operation.window
         if operation.then is None:
             return
-        answer = type(operation.effect) is Answer
-        if self.full and not answer and (refusal := self.lack_of_history(operation.scope)):
+        if self.full and not operation.owed and (refusal := self.lack_of_history(operation.scope)):
             return self._tell(operation, to_fault(run.codec, refusal))
         if self._next_task is not None:
             return self._next_task.append(operation)

@@ -24,6 +24,8 @@ class _Call:
 
     attempt = 1
     aborted = over = False
+    #: It has run, and its outcome did not fit. Only a rerun can tell what there is to undo.
+    owed = False
     #: The batch or the retry timer that it is part of now.
     group: _Group | None = None
     grace: Operation | None = None
@@ -32,6 +34,10 @@ class _Call:
         self.scope, self.effect, self.number = scope, effect, number
         self.since = run.world.now() if effect.settings.total_timeout else None
 
+    @property
+    def wanted(self) -> bool:
+        return self.owed or not self.aborted
+
 
 class _Group:
     """Calls that wait for one operation, which is aborted when the last of them is."""
@@ -39,7 +45,7 @@ class _Group:
     operation: Operation
 
     def __init__(self, calls: list[_Call]) -> None:
-        self.wanted = sum(not call.aborted for call in calls)
+        self.wanted = sum(call.wanted for call in calls)
         for call in calls:
             call.group = self
 
@@ -64,11 +70,12 @@ class Batcher:
 
     def pack(self) -> None:
         """Send what has gathered."""
-        kinds: dict[tuple[str, Settings], list[_Call]] = {}
+        kinds: dict[tuple[str, Settings, bool], list[_Call]] = {}
         waiting, self._waiting = self._waiting, []
         for call in waiting:
             if not call.over:
-                kinds.setdefault((call.effect.name, call.effect.settings), []).append(call)
+                kind = call.effect.name, call.effect.settings, call.owed
+                kinds.setdefault(kind, []).append(call)
         for calls in kinds.values():
             for start in range(0, len(calls), self._size):
                 self._send(calls[start : start + self._size])
@@ -91,7 +98,7 @@ class Batcher:
         effect = RunActivity(first.effect.name + BATCH, (data,), first.effect.settings)
         group = _Group(calls)
         group.operation = run.operations.start(
-            effect, first.scope, lambda o: self._unpack(calls, o)
+            effect, first.scope, lambda o: self._unpack(calls, o), owed=first.owed
         )
 
     def _unpack(self, calls: list[_Call], outcome: Outcome) -> None:
@@ -106,14 +113,15 @@ class Batcher:
             if entry.result:
                 self._end(call, bytes(entry.result))
             elif entry.fault is None:
-                if call.aborted and not entry.again:
-                    self._end(call, CANCELLED)
-                else:
+                call.owed |= entry.again
+                if call.wanted:
                     self._queue([call])
+                else:
+                    self._end(call, CANCELLED)
             elif (wait := self._wait(call, entry.fault)) is None:
                 self._end(call, entry.fault)
             else:
-                call.attempt += 1
+                call.attempt, call.owed = call.attempt + 1, False
                 later.setdefault(wait, []).append(call)
         for wait, failed in later.items():
             timer = StartTimer(wait, f"retrying {len(failed)} of {calls[0].effect.name}")
@@ -137,14 +145,15 @@ class Batcher:
     def _abort(self, call: _Call) -> None:
         call.aborted = True
         group, grace = call.group, call.effect.settings.grace
-        if group is None or group.operation.effect.harmless or grace == 0:
+        idle = group is None or group.operation.effect.harmless
+        if (idle and not call.owed) or grace == 0:
             self._end(call, CANCELLED)
         elif grace is not None:
             timer = StartTimer(grace, "grace after a cancel")
             call.grace = self._run.operations.start(
                 timer, None, lambda _: self._end(call, CANCELLED)
             )
-        if group is not None:
+        if group is not None and not call.owed:
             group.wanted -= 1
             if not group.wanted:
                 self._run.operations.abort(group.operation)

@@ -22,6 +22,7 @@ from ....dsl import (
     Started,
     Status,
     Terminate,
+    TimedOut,
     UsageError,
 )
 from ....dsl.runs import Launch
@@ -39,7 +40,7 @@ from ..effects import (
 )
 from ..events import Message, Outcome
 from ..exchanges import Exchange, Plan, T, settle
-from ..scope import Scope, Steps
+from ..scope import Scope, Steps, merge
 from .activities import pause
 from .context import fresh_id
 from .queues import Waiters
@@ -234,9 +235,14 @@ def child(run: Run, scope: Scope, command: Child[Any]) -> Steps[Any]:
         if not created:  # Only the parent that started a run cancels it.
             raise
         ended = yield from _stop_child(run, scope, id, watch, settings.grace)
-        stopped = isinstance(ended, Fault) and ended.is_a(RunCancelled)
-        if ended is None or stopped or not isinstance(error, Cancelled):
+        if ended is None and not isinstance(error, Cancelled):
+            # The child may yet complete, so the message's failure must not pass for a clear "no".
+            raise merge(TimedOut(settings.grace or 0), error) or error from None
+        if ended is None or (isinstance(ended, Fault) and ended.is_a(RunCancelled)):
             raise
+        # It came to an end of its own, which the program must learn of to keep or undo its work.
+        if not isinstance(error, Cancelled):
+            run.warn(scope, f"the message that {id} started with failed: {type(error).__name__}")
         outcome = ended
     finally:
         if watch.outcome is not None and run.children.watches.get(id) is watch:
