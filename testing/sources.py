@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from urllib.parse import quote
 
+import msgspec
+
 from ..dsl import UsageError
 from .comparison import Difference
 from .recordings import FORMAT_KEY, Recording
