@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from ...codecs.faults import CANCELLED, Fault, to_fault
@@ -21,7 +21,7 @@ from .effects import (
     Window,
 )
 from .events import NOTHING, Done, Outcome
-from .scope import Scope, Steps
+from .scope import ASKED, ISSUED, Scope, Step, Steps
 
 if TYPE_CHECKING:
     from .run import Run
@@ -43,6 +43,8 @@ class Operation:
     aborted = False
     #: It finishes what has taken effect already, so a full history does not refuse it.
     owed = False
+    #: Each may register an undo when it ends, for which history keeps room until then.
+    steps: Sequence[Step] = ()
     grace: Operation | None = None
 
     def __init__(
@@ -54,6 +56,11 @@ class Operation:
         self.window = _window(effect)
         #: Where the program asked for it, if a transcript is kept.
         self.line = scope.line if scope else None
+
+
+def steps_of(scopes: Iterable[Scope]) -> list[Step]:
+    """The steps that an operation for these scopes is part of."""
+    return [scope.step for scope in scopes if scope.step]
 
 
 def _window(effect: Effect) -> Window | None:
@@ -72,7 +79,7 @@ class Operations:
         self.pending: dict[int, Operation] = {}
         self.issued = 0
         self.full = False
-        self._judged = self._measured = self._refusals = 0
+        self._judged = self._measured = self._refusals = self._undos = 0
         self._open: dict[Window | None, int] = {}
         # A window is fixed when it first fills. Local activities that overlap are not grouped on
         # replay as they were live, so they go one at a time.
@@ -88,7 +95,8 @@ class Operations:
     def perform(self, scope: Scope, effect: Effect, grace: float | None = None) -> Steps[Outcome]:
         """Start an operation and wait for it. Raises `Cancelled` if a cancel stopped it."""
         run = self._run
-        operation = self.start(effect, scope, functools.partial(run.resume, scope))
+        resume = functools.partial(run.resume, scope)
+        operation = self.start(effect, scope, resume, steps=steps_of([scope]))
         stop = None
         if operation.then and not isinstance(effect, Notice):
             stop = functools.partial(self.abort, operation, grace)
@@ -103,10 +111,14 @@ class Operations:
         scope: Scope | None,
         then: Callable[[Outcome], None],
         owed: bool = False,
+        steps: Sequence[Step] = (),
     ) -> Operation:
         """Ask for an operation. One with no scope is the kernel's own, and is never held back."""
         operation = Operation(effect, scope, then)
         operation.owed = owed or type(effect) is Answer
+        operation.steps = steps
+        for step in steps:
+            step.reach(ASKED)
         if scope is None:
             self._issue(operation)
         else:
@@ -138,6 +150,7 @@ class Operations:
         operation.then = None
         if not operation.arrived and operation.number in self.pending:
             del self.pending[operation.number]
+            self._undos -= len(operation.steps)
             self._run.effects.append((operation.number, _ABORT))
             self.vacate(operation.window)
 
@@ -163,6 +176,7 @@ class Operations:
 
     def finish(self, operation: Operation, outcome: Outcome) -> None:
         """End an operation that has arrived."""
+        self._undos -= len(operation.steps)
         self._tell(operation, outcome)
         # A child that has started keeps its place until it closes.
         if operation.window != "child" or isinstance(outcome, Fault):
@@ -198,13 +212,13 @@ class Operations:
         if self.exceeds(size):
             raise self._run.limits.oversize(size, what) or LimitExceeded(f"{what} is too large")
 
-    def nearly_full(self, size: int = 0) -> bool:
+    def nearly_full(self, size: int = 0, undos: int = 0) -> bool:
         """Whether history has only just the room to finish what is pending and undo the rest."""
         run = self._run
         events, used = run.world.history()
         if events != self._task:
             self._task, self._task_bytes = events, 0
-        owed = run.ledger.owed + len(self.pending) + 1
+        owed = run.ledger.owed + self._undos + undos + len(self.pending) + 1
         used += self._task_bytes + size + run.ledger.owed_bytes + owed * _BYTES_EACH
         too_long = events + owed * _EVENTS_EACH > run.limits.history_events
         return bool(events) and (too_long or used > run.limits.history_bytes)
@@ -266,7 +280,7 @@ class Operations:
         if limits.refusal(operation.effect):
             return "size"
         size = operation.effect.size() + _BYTES_EACH
-        if self.nearly_full(size) and not self.full:
+        if self.nearly_full(size, len(operation.steps)) and not self.full:
             return "history"
         most = limits.pending_operations if window == "nexus" else limits.pending
         if window and window not in self._windows and self._open.get(window, 0) >= most:
@@ -285,9 +299,12 @@ class Operations:
         run = self._run
         self.issued = operation.number = self.issued + 1
         run.effects.append((operation.number, operation.effect))
+        for step in operation.steps:
+            step.reach(ISSUED)
         if run.recorder:
             run.recorder.issued(operation.number, operation.effect, operation.line)
         if isinstance(operation.effect, Notice):
             return self._tell(operation, NOTHING)
         self.pending[operation.number] = operation
+        self._undos += len(operation.steps)
         self._open[operation.window] = self._open.get(operation.window, 0) + 1

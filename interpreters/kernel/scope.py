@@ -46,6 +46,25 @@ class Undo(NamedTuple):
     origin: Place | None
 
 
+#: How far an operation has got: it may be held back or refused between the two.
+ASKED, ISSUED = 1, 2
+
+
+class Step:
+    """The step of a `Compensate` while it runs, and how far the first of its operations has got."""
+
+    progress = 0
+
+    def __init__(self, outer: Step | None) -> None:
+        self.outer = outer
+
+    def reach(self, progress: int) -> None:
+        """Note how far one of its operations has got, here and in the steps around it."""
+        step: Step | None = self
+        while step and step.progress < progress:
+            step.progress, step = progress, step.outer
+
+
 class Bug(Exception):
     """Marks an error that the program must not catch, although its class would allow that."""
 
@@ -92,6 +111,8 @@ class Scope:
     serving = False
     #: It is an undo, or inside one.
     undoing = False
+    #: The innermost step of a `Compensate` that it is in.
+    step: Step | None = None
     batcher: Batcher | None = None
     #: Called when the body ends, and when the whole scope has.
     on_end: Callable[[Scope], None] | None = None
@@ -116,6 +137,8 @@ class Scope:
         if parent:
             self.caller = parent if parent.program or parent.origin else parent.caller
             parent.children[self] = None
+            if parent.step:
+                self.step = parent.step
             if parent.undoing:
                 self.undoing = True
             elif parent.batcher:

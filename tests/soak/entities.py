@@ -16,7 +16,7 @@ from tests.soak.entity_cases import SIZE, read
 from tests.soak.entity_program import Past, actor
 from tests.soak.entity_rules import Ledger, Trace, judge
 from yieldwork.codecs import Codec
-from yieldwork.dsl import Failure, RunNotFound
+from yieldwork.dsl import Failure
 from yieldwork.testing import Fake, Simulation
 
 _CODEC = Codec()
@@ -32,18 +32,21 @@ def simulate(case):
     fakes = {f"do{takes}": Fake(ledger.do, takes=takes) for takes in range(3)}
     fakes["undo"] = Fake(ledger.undo, takes=1)
     sim = Simulation(fakes=fakes, codec=_CODEC, limits=case.bounds())
+    runs = sim._server.runs
 
-    def cancel(id):
-        with contextlib.suppress(RunNotFound):
-            sim.handle(actor, id).cancel()
+    def cancel(place):
+        id = list(runs)[place % len(runs)]
+        if runs[id].outcome is None:
+            ledger.cancelled.add(id)
+        sim.handle(actor, id).cancel()
 
     for id, (at, program) in case.runs.items():
         sim.after(at, functools.partial(sim.start, actor, program, Past(), id=id))
-    for at, id in case.cancels:
-        sim.after(at, functools.partial(cancel, id))
+    for at, place in case.cancels:
+        sim.after(at, functools.partial(cancel, place))
     sim.advance(_LONG_ENOUGH)
     traces = {}
-    for id, run in sim._server.runs.items():
+    for id, run in runs.items():
         assert run.outcome is not None, f"nothing_hangs: {sim._waits()}\n{case}"
         ending = None
         with contextlib.suppress(Failure):

@@ -38,8 +38,8 @@ class Case:
 
     #: By id: when it starts, and its program.
     runs: dict[str, tuple[float, Part]]
-    #: When, and which run.
-    cancels: tuple[tuple[float, str], ...]
+    #: When, and which run: its place among those begun by then, in a ring.
+    cancels: tuple[tuple[float, int], ...]
     limits: dict[str, int]
 
     def __str__(self):
@@ -56,8 +56,10 @@ _WORK = (
     "step batch batch",
     "child child start shared step",
     "step sleep",
+    "shared shared step",
 )
 _HEARING = ("signal receive serve", "signal signal", "receive receive", "serve sleep sleep")
+_REPLIES = ("", "", "refuse", "ignore", "raced", "raced refuse")
 _CALLING = ("ask ask send send", "ask " * 6, "send " * 6)
 
 
@@ -97,8 +99,8 @@ class _Reader:
         ids = [ENTITY, *(f"caller{i}" for i in range(self.pick((1, 2, 2, 3))))]
         moments = (0, 1, 1, 2, 2, 3, 3, 4, 5, 6, 8)
         starts = {id: 0 if id == ENTITY else self.pick((0, 0, 1, 2, 4)) for id in ids}
-        victims = [self.pick([ENTITY, *ids]) for _ in range(self.pick((0, 1, 1, 2)))]
-        cancels = tuple((starts[id] + self.pick(moments), id) for id in victims)
+        victims = [self.pick((0, 0, 0, 1, 2, 3, -1, -2)) for _ in range(self.pick((0, 1, 1, 2, 3)))]
+        cancels = tuple((self.pick(moments), victim) for victim in victims)
         hearing = _Where((*self._work, *self.pick(_HEARING).split() * 2), solo=True)
         calling = _Where((*self.pick(_CALLING).split() * 2, *self._work))
         runs = {ENTITY: (0, self._run(hearing, (1, 2, 2, 3), serves=True))}
@@ -181,7 +183,7 @@ class _Reader:
         if kind == "serve":
             return self._serve() if not where.locked else self.part("sleep", 1)
         if kind == "receive":
-            return self.part(kind, 0, (), self.pick(("", "", "", "refuse", "ignore")))
+            return self.part(kind, 0, (), *self.pick(_REPLIES).split())
         return self.part(kind, 0, (), "solo" if where.solo and self.pick((1, 1, 0)) else "")
 
     def _bounded(self, wait, where):

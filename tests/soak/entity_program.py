@@ -131,12 +131,17 @@ class Player:
                 yield note("seen", found.value.token, found.value.key, ())
                 requests.append((leaf, found))
         for leaf, request in requests:
-            if "refuse" in leaf.words:
-                yield dsl.Reply(request, Refused("reply"))
+            refusal = dsl.Reply(request, Refused("reply"))
+            answer = refusal if "refuse" in leaf.words else Call(self.accept, request)
+            if "raced" in leaf.words:
+                yield dsl.Race(answer, dsl.Sleep(0))
             elif "ignore" not in leaf.words:
-                yield from self.life.apply(request.value)
-                yield dsl.Reply(request, request.value.token)
+                yield answer
         return held
+
+    def accept(self, request):
+        yield from self.life.apply(request.value)
+        yield dsl.Reply(request, request.value.token)
 
     def token(self, node):
         return f"{self.prefix}{node.id}"

@@ -7,7 +7,7 @@ import re
 
 import attrs
 
-from tests.soak.entity_cases import ENTITY, SHARED
+from tests.soak.entity_cases import ENTITY
 from tests.soak.program import Refused
 from yieldwork.interpreters.kernel import effects
 from yieldwork.interpreters.kernel.events import CancelRequested, Done, Message
@@ -15,6 +15,8 @@ from yieldwork.testing.recordings import differences
 
 # A cancel passes from run to run with no wait but that for the next task, which is far less.
 _PROMPTLY = 0.25
+# Events that the kernel cannot refuse: its own timers and cancels, and those of each message.
+_SLACK, _MESSAGE_EVENTS = 20, 5
 
 
 @attrs.define
@@ -23,6 +25,8 @@ class Ledger:
 
     entries: list[tuple[str, str]] = attrs.Factory(list)
     tried: collections.Counter = attrs.Factory(collections.Counter)
+    #: The runs that were open when the schedule cancelled them.
+    cancelled: set[str] = attrs.Factory(set)
 
     def do(self, token, end, bulk, _padding):
         self.tried[token] += 1
@@ -143,10 +147,8 @@ class _Judge:
             assert channel != "solo" or read == sent[: len(read)], (read, sent)
 
     def a_cancel_is_never_lost(self):
-        for at, id in self.case.cancels:
-            trace = self.traces[id]
-            lasted = trace.closed - self.entity.time(0)
-            assert trace.cancelled is not None or lasted <= at, id
+        for id in self.ledger.cancelled:
+            assert self.traces[id].cancelled is not None, id
         for id, trace in self.traces.items():
             if trace.cancelled is None:
                 continue
@@ -176,8 +178,7 @@ class _Judge:
                 if isinstance(deed, effects.CancelRun):
                     assert self.traces[deed.id].simulated.parent == id, f"{id} cancelled {deed.id}"
             awaited = trace.simulated.start.child == "awaited"
-            if not awaited and (id == SHARED or id in self.begun):
-                assert trace.cancelled is None, id
+            assert awaited or trace.cancelled is None or id in self.ledger.cancelled, id
 
     def pending_activities_stay_within_their_limit(self):
         most = self.case.bounds().pending
@@ -189,6 +190,13 @@ class _Judge:
                     deeds = (deed for deed in turn.deeds if not isinstance(deed, str))
                     pending |= {n for n, deed in deeds if isinstance(deed, effects.RunActivity)}
                     assert len(pending) <= most, id
+
+    def history_stays_within_its_limit(self):
+        most = self.case.bounds().history_events + _SLACK
+        for id, trace in self.traces.items():
+            for turns in filter(None, (journal.turns for journal in trace.simulated.journals)):
+                unasked = sum(not isinstance(e, Done) for turn in turns for e in turn.events)
+                assert turns[-1].info.history_events <= most + unasked * _MESSAGE_EVENTS, id
 
     def every_run_replays(self):
         for id, trace in self.traces.items():

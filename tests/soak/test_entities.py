@@ -78,6 +78,7 @@ def unrecorded(run, key, judge, *verdicts):
         ("children_are", runs, "_stop_child", never_stopping),
         ("no_other_run", runs.exchanges, "starting", as_if_its_own),
         ("pending_activities", operations, "_window", lambda effect: None),
+        ("history_stays", operations.Operations, "nearly_full", lambda *_: False),
         ("every_run_replays", Run, "decide", unrecorded),
         ("nothing_hangs", unwinding, "discard", lambda *_: None),
     ],
@@ -109,13 +110,11 @@ def make_all(sizes: list[int]) -> Program[None]:
     yield Sleep(1)
 
 
-def undone_by(sizes, cancel_at=None, **limits):
+def undone_by(sizes, **limits):
     undone = []
     fakes = {make: Fake(make, takes=2), unmake: undone.append}
     sim = Simulation(fakes=fakes, limits=Limits(payload_bytes=PAYLOAD, **limits))
     run = sim.start(make_all, sizes)
-    if cancel_at:
-        sim.after(cancel_at, run.cancel)
     with pytest.raises(Failure) as raised:
         run.result()
     return sorted(undone), type(raised.value)
@@ -129,7 +128,40 @@ def test_a_call_whose_result_did_not_fit_is_undone_when_another_of_its_batch_fai
 
 
 def test_a_call_whose_result_did_not_fit_is_undone_when_the_history_is_full():
-    assert undone_by(OVERFLOWING, history_events=20) == (OVERFLOWING, LimitExceeded)
+    assert undone_by(OVERFLOWING, history_events=28) == (OVERFLOWING, LimitExceeded)
+
+
+@workflow
+def wide(count: int, batch: int | None, first: int) -> Program[None]:
+    def step(size):
+        undo = Activity(unmake, size)
+        return Compensate(Activity(make, size), undo=undo, if_unknown=undo)
+
+    yield All(*map(step, [1, 1, first, *range(2, count)]), batch=batch)
+    raise Refused("afterwards")
+
+
+def fail_wide(*args, **limits):
+    """Answer what was made, what was undone, and the length of the history."""
+    made, undone = [], []
+    fakes = {make: Fake(lambda size: made.append(len(make(size))) or "", takes=1)}
+    sim = Simulation(fakes={**fakes, unmake: Fake(undone.append, takes=1)}, limits=Limits(**limits))
+    run = sim.start(wide, *args)
+    with pytest.raises((Refused, LimitExceeded)):
+        run.result()
+    return sorted(made), sorted(undone), sim.record(run).runs[0].tasks[-1].history_events
+
+
+def test_history_keeps_room_for_the_undo_of_each_call_in_a_batch():
+    made, undone, events = fail_wide(400, 20, 1, history_events=1_000, pending=2)
+    assert set(made) <= set(undone) and 100 <= len(made) < 400
+    assert events <= 1_000
+
+
+@pytest.mark.parametrize("batch", [None, 2])
+def test_a_step_that_was_only_held_back_is_not_unknown(batch):
+    made, undone, _ = fail_wide(100, batch, 0, pending=1)
+    assert made == undone and made[:2] == [1, 1]
 
 
 nudge, unlisted = Channel("nudge", None), Update("unlisted", None, None)

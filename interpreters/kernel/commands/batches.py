@@ -11,8 +11,8 @@ from ....codecs.faults import CANCELLED, Fault
 from ....dsl import Cancelled
 from ..effects import RunActivity, Settings, StartTimer
 from ..events import Outcome
-from ..operations import Operation
-from ..scope import Scope, Steps
+from ..operations import Operation, steps_of
+from ..scope import ASKED, Scope, Steps
 from ..serving import BATCH, Packed, Unpacked
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class _Group:
 
     def __init__(self, calls: list[_Call]) -> None:
         self.wanted = sum(call.wanted for call in calls)
+        self.steps = steps_of(call.scope for call in calls)
         for call in calls:
             call.group = self
 
@@ -63,6 +64,8 @@ class Batcher:
         run.operations.issued += 1
         call = _Call(run, scope, effect, run.operations.issued)
         self._queue([call])
+        if scope.step:
+            scope.step.reach(ASKED)
         outcome: Outcome = yield run.park(scope, functools.partial(self._abort, call))
         if call.aborted and outcome == CANCELLED:
             raise Cancelled
@@ -98,7 +101,11 @@ class Batcher:
         effect = RunActivity(first.effect.name + BATCH, (data,), first.effect.settings)
         group = _Group(calls)
         group.operation = run.operations.start(
-            effect, first.scope, lambda o: self._unpack(calls, o), owed=first.owed
+            effect,
+            first.scope,
+            lambda o: self._unpack(calls, o),
+            owed=first.owed,
+            steps=group.steps,
         )
 
     def _unpack(self, calls: list[_Call], outcome: Outcome) -> None:
@@ -127,7 +134,7 @@ class Batcher:
             timer = StartTimer(wait, f"retrying {len(failed)} of {calls[0].effect.name}")
             group = _Group(failed)
             retry = functools.partial(self._retry, failed)
-            group.operation = self._run.operations.start(timer, None, retry)
+            group.operation = self._run.operations.start(timer, None, retry, steps=group.steps)
 
     def _retry(self, calls: list[_Call], _: Outcome) -> None:
         self._queue(calls)

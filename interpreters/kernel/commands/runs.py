@@ -40,6 +40,7 @@ from ..effects import (
 )
 from ..events import Message, Outcome
 from ..exchanges import Exchange, Plan, T, settle
+from ..operations import steps_of
 from ..scope import Scope, Steps, merge
 from .activities import pause
 from .context import fresh_id
@@ -74,7 +75,9 @@ class _Watch:
     def __init__(self, run: Run, scope: Scope, id: str, child: str | None) -> None:
         self._run, self._child = run, child
         self.waiters = Waiters(run)
-        run.operations.start(WatchRun(id, bool(child)), None if child else scope, self._ended)
+        effect = WatchRun(id, bool(child))
+        steps = () if child == "detached" else steps_of([scope])
+        run.operations.start(effect, None if child else scope, self._ended, steps=steps)
 
     def _ended(self, outcome: Outcome) -> None:
         if self._child == "awaited":

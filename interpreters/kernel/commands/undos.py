@@ -18,7 +18,7 @@ from ....dsl import (
 from ....dsl.command import require_commands
 from ....dsl.signatures import cannot_return
 from ...determinism import guarded
-from ..scope import Bug, Scope, Seals, Steps
+from ..scope import ASKED, Bug, Scope, Seals, Step, Steps
 from ..serving import result_of
 from ..unwinding import within
 
@@ -39,11 +39,14 @@ def compensate(run: Run, scope: Scope, command: Compensate[Any]) -> Steps[Any]:
             _require_fit(run, written, seals)
     if command.step is not None:
         before = run.operations.issued
+        step = scope.step = Step(scope.step)
         try:
             result = yield command.step
         except run.expected as error:
             answered = isinstance(error, Failure) and error.conclusive
-            if command.if_unknown is not None and not answered and run.operations.issued > before:
+            # History has no room kept for the undo of a step that was only held back or refused.
+            begun = run.operations.issued > before and step.progress != ASKED
+            if command.if_unknown is not None and not answered and begun:
                 _register(run, scope, command, command.if_unknown, seals)
             elif _lost_its_result(command.step, seals, error):
                 if isinstance(undo, Command):
@@ -51,6 +54,8 @@ def compensate(run: Run, scope: Scope, command: Compensate[Any]) -> Steps[Any]:
                 else:
                     run.ledger.register(scope, error, {})
             raise
+        finally:
+            scope.step = step.outer
     if not isinstance(undo, Command):
         run.mailbox.seen(scope)
         try:
