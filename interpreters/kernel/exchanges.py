@@ -7,7 +7,7 @@ values at once; whoever holds it then performs the effects in its own way.
 from __future__ import annotations
 
 import functools
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from types import NoneType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -78,8 +78,10 @@ def settle(codec: Codec, outcome: Outcome, kind: Any, crossing: str) -> Any:
     raise failure
 
 
-def outside(exchange: Exchange[T], limits: Limits) -> Exchange[T]:
-    """An exchange as a caller outside any run conducts it: within limits, and with plain errors."""
+def through(
+    exchange: Exchange[T], perform: Callable[[RunEffect], Generator[Any, Any, Outcome]]
+) -> Generator[Any, Any, T]:
+    """An exchange with each of its effects handed to a generator, which answers the outcome."""
     outcome: Any = None
     while True:
         try:
@@ -87,11 +89,21 @@ def outside(exchange: Exchange[T], limits: Limits) -> Exchange[T]:
         except StopIteration as stop:
             result: T = stop.value
             return result
-        except Bug as bug:
-            raise bug.error from None
+        outcome = yield from perform(effect)
+
+
+def outside(exchange: Exchange[T], limits: Limits) -> Exchange[T]:
+    """An exchange as a caller outside any run conducts it: within limits, and with plain errors."""
+
+    def within_limits(effect: RunEffect) -> Exchange[Outcome]:
         if refusal := limits.refusal(effect):
             raise refusal
-        outcome = yield effect
+        return (yield effect)
+
+    try:
+        return (yield from through(exchange, within_limits))
+    except Bug as bug:
+        raise bug.error from None
 
 
 def _failed(outcome: Outcome, kind: type) -> bool:

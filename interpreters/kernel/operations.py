@@ -96,7 +96,7 @@ class Operations:
         """Start an operation and wait for it. Raises `Cancelled` if a cancel stopped it."""
         run = self._run
         resume = functools.partial(run.resume, scope)
-        operation = self.start(effect, scope, resume, steps=steps_of([scope]))
+        operation = self.start(effect, scope, resume, steps=(scope.step,) if scope.step else ())
         stop = None
         if operation.then and not isinstance(effect, Notice):
             stop = functools.partial(self.abort, operation, grace)

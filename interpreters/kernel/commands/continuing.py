@@ -86,7 +86,9 @@ def _programs(run: Run, scope: Scope, args: Sequence[bytes], continued: bool) ->
         if run.recorder:
             run.note(scope, spell_call(name, values))
         try:
-            value = returned((yield guarded(definition.fn, *values)))
+            program = guarded(definition.fn, *values)
+            del values  # The program alone decides how long its arguments stay in memory.
+            value = returned((yield program))
             break
         except Continuing as continuing:
             effect = yield from _hand_over(run, scope, continuing)

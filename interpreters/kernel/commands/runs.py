@@ -57,14 +57,7 @@ _ATTACHED = "attached to the run that has this id, whatever its arguments"
 
 def conduct(run: Run, scope: Scope, exchange: Exchange[T], grace: float | None = None) -> Steps[T]:
     """Carry an exchange through, with each of its effects as an operation."""
-    outcome: Any = None
-    while True:
-        try:
-            effect = exchange.send(outcome)
-        except StopIteration as stop:
-            result: T = stop.value
-            return result
-        outcome = yield from run.operations.perform(scope, effect, grace)
+    return exchanges.through(exchange, lambda effect: run.operations.perform(scope, effect, grace))
 
 
 class _Watch:
