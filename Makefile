@@ -52,3 +52,4 @@ chaos: setup
 
 soak: setup
 	$(BIN)/python -m tests.soak
+	$(BIN)/python -m tests.soak.entities

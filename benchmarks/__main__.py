@@ -16,7 +16,6 @@ MODULES = (
     "memory",
     "batch",
     "explore",
-    "branches",
     "wide",
 )
 

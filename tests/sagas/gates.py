@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from temporalio._workflow_context import _WorkflowLogicFlag
-from temporalio.api.enums.v1 import EventType
+from temporalio.api.enums.v1 import EventType, WorkflowTaskFailedCause
 from temporalio.worker import Replayer
 
 from tests.corpus import steps
@@ -82,7 +82,15 @@ async def history(client, run):
 async def events(client, run):
     """The kinds of a run's events, such as `ACTIVITY_TASK_SCHEDULED`."""
     found = (await history(client, run)).events
-    return [EventType.Name(each.event_type).removeprefix("EVENT_TYPE_") for each in found]
+    return [_kind(each) for each in found]
+
+
+def _kind(event):
+    # The server runs a closing task again if an event arrived during it. Nothing is wrong then.
+    cause = event.workflow_task_failed_event_attributes.cause
+    if cause == WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND:
+        return "WORKFLOW_TASK_OVERTAKEN"
+    return EventType.Name(event.event_type).removeprefix("EVENT_TYPE_")
 
 
 async def recorded(client, run, kind, times=1):

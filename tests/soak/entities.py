@@ -9,12 +9,12 @@ import functools
 import logging
 import time
 
-import hypothesis
 from hypothesis import strategies as st
 
 from tests.soak.entity_cases import SIZE, read
 from tests.soak.entity_program import Past, actor
 from tests.soak.entity_rules import Ledger, Trace, judge
+from tests.soak.simulated import for_cases
 from yieldwork.codecs import Codec
 from yieldwork.dsl import Failure
 from yieldwork.testing import Fake, Simulation
@@ -64,20 +64,11 @@ def session(seed, count):
     """Judge some cases, and return the hash of each. If one fails, raise for the smallest."""
     seen = set()
 
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=count,
-        deadline=None,
-        database=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(st.binary(min_size=SIZE, max_size=SIZE).map(read))
     def each(case):
         check(case)
         seen.add(hash(str(case)))
 
-    each()
+    for_cases(count, seed, each, st.binary(min_size=SIZE, max_size=SIZE).map(read))
     return seen
 
 

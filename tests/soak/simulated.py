@@ -63,7 +63,7 @@ def simulate(case, key="case", more_messages=True):
     return record
 
 
-def for_cases(count, seed, action):
+def for_cases(count, seed, action, cases=cases):
     """Call `action` on `count` generated cases. If it raises, do so for the smallest."""
 
     @hypothesis.seed(seed)
