@@ -187,6 +187,9 @@ class _Search:
                 self._accept(done)
                 if size < depth:
                     following += _extensions(plan, done, kinds)
+                # Now, while the pass is young and in the processor's cache, it is cheap.
+                del done
+                gc.collect(0)
             level = following
 
     def _pass(self, keys: tuple[str, ...], extended: bool = False) -> Pass:

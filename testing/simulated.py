@@ -116,7 +116,7 @@ class Simulated(Resident):
         super().push(event)
 
     def perform(self, number: int, effect: Effect) -> None:
-        if not isinstance(effect, effects.WriteLog | effects.Barrier):
+        if not isinstance(effect, (effects.WriteLog, effects.Barrier)):
             self._grow(2 if isinstance(effect, effects.RunActivity) else 1, effect.size())
         if self._turn:
             self._turn.deeds.append((number, effect))

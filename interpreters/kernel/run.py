@@ -266,7 +266,8 @@ class Run:
 
     def place(self, scope: Scope) -> frames.Place | None:
         """The user's line that the scope is at."""
-        return next(reversed(self.places(scope, 1)), None)
+        found = self.places(scope, 1)
+        return found[-1] if found else None
 
     def fail(self, scope: Scope, error: BaseException) -> BaseException:
         """What to throw on for an exception in a scope. Here a bug is told from a failure."""

@@ -84,7 +84,8 @@ def _lost_its_result(step: Command[Any], seals: Seals, error: BaseException) -> 
 
 
 def _own(undo: Command[Any], seals: Seals) -> Seals:
-    return {id(part): seals[id(part)] for part in within(undo) if id(part) in seals}
+    parts = map(id, within(undo) if undo.parts else (undo,))
+    return {part: seals[part] for part in parts if part in seals}
 
 
 def _require_fit(run: Run, undo: Command[Any], seals: Seals) -> None:
