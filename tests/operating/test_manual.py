@@ -39,5 +39,6 @@ async def test_the_shell_examples_run(cli, temporal_client):
 
 
 def test_the_table_of_limits_gives_the_defaults():
+    page = (ROOT / "docs" / "sagas.md").read_text()
     for name, default in attrs.asdict(Limits()).items():
-        assert re.search(rf"^\|[^|]*`{name}`[^|]*\|[^|]* {default:,}[, ]", PAGE, re.MULTILINE)
+        assert re.search(rf"^\|[^|]*`{name}`[^|]*\|[^|]* {default:,}[; ]", page, re.MULTILINE)
