@@ -9,7 +9,7 @@ from benchmarks.report import show, versus, with_means
 from benchmarks.serving import served
 from yieldwork.interpreters.sdk.server import start_server
 
-RUNS, ROUNDS = 50, 5
+RUNS, ROUNDS = 50, 15
 
 
 async def _measure() -> dict[str, float]:
