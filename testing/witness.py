@@ -33,7 +33,7 @@ class Witness(Recorder):
         self.deeds: list[Deed] = []
         self._lines: dict[int, Line | None] = {}
 
-    def issued(self, number: int, effect: Effect, line: Line | None) -> None:
+    def issued(self, number: int, line: Line | None) -> None:
         self._lines[number] = line
 
     def performed(self, number: int, effect: Effect, task: int) -> None:

@@ -302,7 +302,7 @@ class Operations:
         for step in operation.steps:
             step.reach(ISSUED)
         if run.recorder:
-            run.recorder.issued(operation.number, operation.effect, operation.line)
+            run.recorder.issued(operation.number, operation.line)
         if isinstance(operation.effect, Notice):
             return self._tell(operation, NOTHING)
         self.pending[operation.number] = operation

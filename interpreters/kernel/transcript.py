@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from ...dsl import All, Call, Command, Compensate, Info, Locked, Now, Race, Shield, Timeout
 from ...dsl.signatures import Signature
 from .commands.continuing import Continuing
-from .effects import Effect
 from .frames import Place
 from .scope import Scope, Seals, Steps
 from .spelling import printable, show, span, spell
@@ -65,8 +64,6 @@ class Recorder:
 
     def __init__(self, listener: Callable[[Line], None] | None = None) -> None:
         self.lines: list[Line] = []
-        #: Each operation as it was issued: its number, its effect and the line that asked for it.
-        self.effects: list[tuple[int, Effect, Line | None]] = []
         self.generated: list[str] = []
         #: What the run has called: by kind and name, the function or declaration and its signature.
         self.callees: dict[tuple[str, str], tuple[Any, Signature]] = {}
@@ -150,9 +147,8 @@ class Recorder:
         self.add(run, scope, f"Compensate(undo={text})", place=place, command=command)
         return place
 
-    def issued(self, number: int, effect: Effect, line: Line | None) -> None:
-        """An operation has gone to the driver."""
-        self.effects.append((number, effect, line))
+    def issued(self, number: int, line: Line | None) -> None:
+        """An operation has gone to the driver. A transcript has no use for it; a subclass may."""
 
 
 def _text(command: Command[Any], seals: Seals) -> str:
