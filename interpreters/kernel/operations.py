@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import functools
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from ...codecs.faults import CANCELLED, Fault, to_fault
 from ...dsl import Cancelled, LimitExceeded
@@ -21,10 +23,11 @@ from .effects import (
     Window,
 )
 from .events import NOTHING, Done, Outcome
-from .scope import ASKED, ISSUED, Scope, Step, Steps
+from .scope import ASKED, ISSUED, Scope, Step
 
 if TYPE_CHECKING:
     from .run import Run
+    from .transcript import Line
 
 # What an activity adds to history when it has a workflow task to itself, rounded up.
 _EVENTS_EACH = 7
@@ -32,30 +35,36 @@ _BYTES_EACH = 400
 # After this many refusals for want of history, the program is taken to be swallowing them.
 _REFUSALS = 100
 _ABORT = Abort()
+_NUMBER = operator.attrgetter("number")
 
 
-class Operation:
-    """One request. It is held until it has a `number`; `then` gets its outcome, at most once."""
+class Operation(msgspec.Struct, eq=False):
+    """One request. It is held until it has a `number`, and is `over` once nobody waits for it."""
 
-    number = 0
-    #: Its outcome is in the batch that is being handled.
-    arrived = False
-    aborted = False
-    #: It finishes what has taken effect already, so a full history does not refuse it.
-    owed = False
+    owner: Operations
+    effect: Effect
+    window: Window | None
+    scope: Scope | None
+    #: Gets its outcome. With none, the scope is parked on it, and is resumed.
+    then: Callable[[Outcome], None] | None
     #: Each may register an undo when it ends, for which history keeps room until then.
-    steps: Sequence[Step] = ()
-    grace: Operation | None = None
+    steps: Sequence[Step]
+    #: It finishes what has taken effect already, so a full history does not refuse it.
+    owed: bool
+    #: Where the program asked for it, if a transcript is kept.
+    line: Line | None
+    #: How long a parked scope waits for its outcome after a cancel, and the timer for that.
+    grace: float | None = None
+    timer: Operation | None = None
+    number: int = 0
+    #: Set while it is in the batch that is being handled.
+    outcome: Outcome | None = None
+    aborted: bool = False
+    over: bool = False
 
-    def __init__(
-        self, effect: Effect, scope: Scope | None, then: Callable[[Outcome], None]
-    ) -> None:
-        self.effect = effect
-        self.scope = scope
-        self.then: Callable[[Outcome], None] | None = then
-        self.window = _window(effect)
-        #: Where the program asked for it, if a transcript is kept.
-        self.line = scope.line if scope else None
+    def __call__(self) -> None:
+        """As the interrupt of a parked scope."""
+        self.owner.abort(self)
 
 
 def steps_of(scopes: Iterable[Scope]) -> list[Step]:
@@ -92,31 +101,25 @@ class Operations:
         self._handed = 0
         self._withdrawn: set[int] = set()
 
-    def perform(self, scope: Scope, effect: Effect, grace: float | None = None) -> Steps[Outcome]:
-        """Start an operation and wait for it. Raises `Cancelled` if a cancel stopped it."""
-        run = self._run
-        resume = functools.partial(run.resume, scope)
-        operation = self.start(effect, scope, resume, steps=(scope.step,) if scope.step else ())
-        stop = None
-        if operation.then and not isinstance(effect, Notice):
-            stop = functools.partial(self.abort, operation, grace)
-        outcome: Outcome = yield run.park(scope, stop)
-        if operation.aborted and isinstance(outcome, Fault) and outcome.is_a(Cancelled):
-            raise Cancelled
-        return outcome
+    def perform(self, scope: Scope, effect: Effect, grace: float | None = None) -> Any:
+        """Start an operation. Yield the result of this for its outcome, or else for `Cancelled`."""
+        operation = self.start(effect, scope, None, False, (scope.step,) if scope.step else ())
+        if operation.over or isinstance(effect, Notice):
+            return self._run.park(scope)
+        operation.grace = grace
+        return self._run.park(scope, operation)
 
     def start(
         self,
         effect: Effect,
         scope: Scope | None,
-        then: Callable[[Outcome], None],
+        then: Callable[[Outcome], None] | None,
         owed: bool = False,
         steps: Sequence[Step] = (),
     ) -> Operation:
         """Ask for an operation. One with no scope is the kernel's own, and is never held back."""
-        operation = Operation(effect, scope, then)
-        operation.owed = owed or type(effect) is Answer
-        operation.steps = steps
+        owed, line = owed or type(effect) is Answer, scope.line if scope else None
+        operation = Operation(self, effect, _window(effect), scope, then, steps, owed, line)
         for step in steps:
             step.reach(ASKED)
         if scope is None:
@@ -125,34 +128,29 @@ class Operations:
             self._admit(operation)
         return operation
 
-    def abort(self, operation: Operation, grace: float | None = None) -> None:
+    def abort(self, operation: Operation) -> None:
         """Ask an operation to stop. If it can have an effect, wait for its outcome all the same."""
-        if operation.arrived or operation.then is None:
+        if operation.outcome is not None or operation.over:
             return
         operation.aborted = True
         unsent = operation.number > self._handed and type(operation.effect) is RunActivity
         if unsent:
             self._withdrawn.add(operation.number)
         if unsent or not operation.number or operation.effect.harmless:
-            then = operation.then
-            self.drop(operation)
-            return then(CANCELLED)
+            self._forget(operation)
+            return self._tell(operation, CANCELLED)
         if operation.window != "local":
             self._run.effects.append((operation.number, _ABORT))
-        if grace == 0:
+        if operation.grace == 0:
             self._tell(operation, CANCELLED)
-        elif grace is not None:
-            timer = StartTimer(grace, "grace after a cancel")
-            operation.grace = self.start(timer, None, lambda _: self._tell(operation, CANCELLED))
+        elif operation.grace is not None:
+            timer = StartTimer(operation.grace, "grace after a cancel")
+            operation.timer = self.start(timer, None, lambda _: self._tell(operation, CANCELLED))
 
     def drop(self, operation: Operation) -> None:
         """Forget an operation that is harmless, or has not been sent."""
-        operation.then = None
-        if not operation.arrived and operation.number in self.pending:
-            del self.pending[operation.number]
-            self._undos -= len(operation.steps)
-            self._run.effects.append((operation.number, _ABORT))
-            self.vacate(operation.window)
+        operation.over, operation.then = True, None
+        self._forget(operation)
 
     def hand_over(self, effects: list[tuple[int, Effect]]) -> list[tuple[int, Effect]]:
         """A turn's effects, less the activities that were cancelled in the turn that asked."""
@@ -162,25 +160,27 @@ class Operations:
         withdrawn, self._withdrawn = self._withdrawn, set()
         return [pair for pair in effects if pair[0] not in withdrawn]
 
-    def arrive(self, batch: list[Done]) -> list[tuple[Operation, Outcome]]:
+    def arrive(self, batch: list[Done]) -> list[Operation]:
         """The operations that a batch ends, in the order in which the program learns of them."""
-        arrived = []
+        arrived: list[Operation] = []
+        # Replay may deliver a local activity's result with events that it came after.
+        local: list[Operation] = []
+        batch.sort(key=_NUMBER)
         for done in batch:
             if operation := self.pending.pop(done.number, None):
-                operation.arrived = True
-                arrived.append((operation, done.outcome))
-        if len(arrived) > 1:
-            # Replay may deliver a local activity's result with events that it came after.
-            arrived.sort(key=lambda pair: (pair[0].window == "local", pair[0].number))
-        return arrived
+                operation.outcome = done.outcome
+                (local if operation.window == "local" else arrived).append(operation)
+        return arrived + local
 
-    def finish(self, operation: Operation, outcome: Outcome) -> None:
+    def finish(self, operation: Operation) -> None:
         """End an operation that has arrived."""
+        outcome, window = operation.outcome, operation.window
+        assert outcome is not None
         self._undos -= len(operation.steps)
         self._tell(operation, outcome)
         # A child that has started keeps its place until it closes.
-        if operation.window != "child" or isinstance(outcome, Fault):
-            self.vacate(operation.window)
+        if window != "child" or isinstance(outcome, Fault):
+            self._open[window] -= 1
 
     def vacate(self, window: Window | None) -> None:
         """Free a place in a window."""
@@ -239,16 +239,30 @@ class Operations:
             run.doom(run.root, refusal)
         return refusal
 
+    def _forget(self, operation: Operation) -> None:
+        if self.pending.pop(operation.number, None):
+            self._undos -= len(operation.steps)
+            self._run.effects.append((operation.number, _ABORT))
+            self.vacate(operation.window)
+
     def _tell(self, operation: Operation, outcome: Outcome) -> None:
-        then, operation.then = operation.then, None
-        if operation.grace:
-            self.drop(operation.grace)
-        if then:
+        if operation.timer:
+            self.drop(operation.timer)
+        if operation.over:
+            return
+        operation.over = True
+        if then := operation.then:
+            operation.then = None
             then(outcome)
+        elif scope := operation.scope:
+            if operation.aborted and isinstance(outcome, Fault) and outcome.is_a(Cancelled):
+                self._run.resume(scope, error=Cancelled())
+            else:
+                self._run.resume(scope, outcome)
 
     def _admit(self, operation: Operation, queued: bool = False) -> None:
         run, window = self._run, operation.window
-        if operation.then is None:
+        if operation.over:
             return
         if self.full and not operation.owed and (refusal := self.lack_of_history(operation.scope)):
             return self._tell(operation, to_fault(run.codec, refusal))
@@ -259,8 +273,10 @@ class Operations:
             if behind or self._open.get(window, 0) >= self._windows[window]:
                 return self.held.setdefault(window, deque()).append(operation)
         self._judged, self._measured = self._judged + 1, 0
-        judge = functools.partial(self._judge, operation)
-        verdict = run.decide(str(self._judged), judge, "size", "history", "count", "bytes")
+        if run.replaying:
+            verdict = run.recall(self._judged, ("size", "history", "count", "bytes"))
+        else:
+            verdict = run.record(self._judged, self._judge(operation))
         if verdict is None:
             return self._issue(operation)
         if verdict == "size":

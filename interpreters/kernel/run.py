@@ -22,12 +22,15 @@ from .events import CancelRequested, Done, Event, Message, World
 from .limits import Limits
 from .mailbox import Mailbox
 from .operations import Operations
-from .scope import GENTLE, HARD, PARKED, Bug, Scope, Sealed, Seals, Steps, merge
+from .scope import GENTLE, HARD, PARKED, Bug, Scope, Sealed, Seals, Steps, address, merge
 from .slips import not_a_command
 from .spelling import show, spell
 from .table import TABLE
 from .transcript import Recorder
-from .unwinding import Ledger, live, release, within
+from .unwinding import Ledger, release, wind_up, within
+
+#: What a scope is first resumed with.
+_BEGIN: Any = object()
 
 
 class Suspended(BaseException):
@@ -90,8 +93,8 @@ class Run:
         self._ready: deque[tuple[Scope, Any, BaseException | None]] = deque()
         self._idle: list[Scope] = []
         self._cancels: list[tuple[Scope, int]] = []
-        self.root = Scope(None, "main", None)
-        self.begin(self.root, main(self, self.root, args, carried))
+        self.root = self.fork(None, "main")
+        self.root.frames.append(main(self, self.root, args, carried))
 
     # What a driver calls.
 
@@ -115,6 +118,7 @@ class Run:
         A batch takes up to two turns: first its messages, then a cancel and the operations by
         number. The SDK may split a task at just that point, and the result must not depend on it.
         """
+        operations = self.operations
         self.replaying = self.world.replaying()
         self.early = bool(self._messages or self._ready)
         if self.early:
@@ -124,24 +128,22 @@ class Run:
             self._drain()
         else:
             done, self._done = self._done, []
-            arrived = self.operations.arrive(done)
+            arrived = operations.arrive(done)
             if self._cancel_requested:
                 self._cancel_requested = False
                 self.note(self.root, "cancel requested")
                 self.cancel(self.root)
                 self._drain()
-            for operation, outcome in arrived:
-                self.operations.finish(operation, outcome)
+            for operation in arrived:
+                operations.finish(operation)
                 self._drain()
-        while not self.closed and (
-            self.batchers or (self.operations.held and self.operations.refill())
-        ):
+        while not self.closed and (self.batchers or (operations.held and operations.refill())):
             batchers, self.batchers = self.batchers, {}
             for batcher in batchers:
                 batcher.pack()
             self._drain()
         effects, self.effects = self.effects, []
-        return self.operations.hand_over(effects)
+        return operations.hand_over(effects)
 
     def close(self) -> None:
         """Run nothing more, and end every generator now, before the garbage collector can."""
@@ -155,21 +157,27 @@ class Run:
 
     # What commands call.
 
-    def fork(self, parent: Scope, label: str, body: Command[Any] | Steps[Any]) -> Scope:
-        """Queue `body` to run in a new scope."""
-        scope = Scope(parent, label, body if isinstance(body, Command) else None)
-        self.begin(scope, body)
-        return scope
-
-    def begin(self, scope: Scope, body: Command[Any] | Steps[Any]) -> None:
-        """Queue `body` to run in a scope that has just been made."""
+    def fork(
+        self, parent: Scope | None, label: str, body: Command[Any] | Steps[Any] | None = None
+    ) -> Scope:
+        """Queue `body` to run in a new scope. With none, the caller gives the scope its frame."""
+        scope = Scope(parent, label, None, parent.seals if parent else {})
+        if isinstance(body, Command):
+            scope.command = body
+        elif body is not None:
+            scope.frames.append(body)
+        if parent:
+            parent.children[scope] = None
+            scope.caller = parent if parent.program or parent.origin else parent.caller
+            scope.step, scope.undoing = parent.step, parent.undoing
+            scope.batcher = None if parent.undoing else parent.batcher
         self.scopes[scope] = None
-        scope.frames.append(live(self, scope, body))
-        self._ready.append((scope, None, None))
+        self._ready.append((scope, _BEGIN, None))
+        return scope
 
     def park(self, scope: Scope, interrupt: Callable[[], None] | None = None) -> Any:
         """Yield the result of this to wait for `resume`. A cancel calls `interrupt`, once."""
-        if interrupt is not None and self.cancel_due(scope):
+        if scope.pending and interrupt is not None and not self.protected(scope):
             interrupt()
         else:
             scope.interrupt = interrupt
@@ -222,13 +230,21 @@ class Run:
 
     def decide(self, key: str, judge: Callable[[], str | None], *verdicts: str) -> str | None:
         """A verdict that rests on sizes or limits, recorded so that they may change later."""
+        return self.recall(key, verdicts) if self.replaying else self.record(key, judge())
+
+    def record(self, key: object, verdict: str | None) -> str | None:
+        """Put a verdict in history, if there is one."""
         mark = self.world.mark
-        if self.replaying:
-            if not mark(f"yw.{key}"):
-                return None
-            return next((each for each in verdicts if mark(f"yw.{key}.{each}")), None)
-        verdict = judge()
         return verdict if verdict and mark(f"yw.{key}") and mark(f"yw.{key}.{verdict}") else None
+
+    def recall(self, key: object, verdicts: Sequence[str]) -> str | None:
+        """On replay, the one of `verdicts` that was recorded."""
+        mark = self.world.mark
+        if mark(f"yw.{key}"):
+            for verdict in verdicts:
+                if mark(f"yw.{key}.{verdict}"):
+                    return verdict
+        return None
 
     def seal(self, command: Command[Any]) -> Seals:
         """Encode all that a command and its parts will send, so later mutation changes nothing."""
@@ -237,7 +253,7 @@ class Run:
             rule = TABLE.get(type(part))
             if rule and rule.seal:
                 value, size = rule.seal(self, part)
-                seals[id(part)] = Sealed(value, size, spell(part) if self.recorder else "")
+                seals[address(part)] = Sealed(value, size, spell(part) if self.recorder else "")
         return seals
 
     def notify(self, effect: Effect) -> None:
@@ -314,6 +330,16 @@ class Run:
     def _step(self, scope: Scope, value: Any, error: BaseException | None) -> None:
         """Run one scope until it parks or ends."""
         stack = scope.frames
+        if value is _BEGIN:
+            value = None
+            if scope.pending:
+                stack.clear()
+                error = Cancelled()
+            elif scope.command is not None:
+                try:
+                    value = self._dispatch(scope, scope.command, False)
+                except BaseException as raised:
+                    error = self.fail(scope, raised)
         while stack:
             frame = stack[-1]
             user = frame is scope.program
@@ -353,7 +379,8 @@ class Run:
                     stack.append(yielded)
             except BaseException as raised:
                 error = self.fail(scope, raised)
-        self._finish(scope)
+        if scope.ended or self._end(scope, value, error):
+            self._finish(scope)
 
     def _dispatch(self, scope: Scope, command: Any, user: bool) -> Any:
         """Answer a command, or push the generator that will."""
@@ -385,6 +412,22 @@ class Run:
         scope.frames.append(recorder.follow(self, scope, command, steps) if recorder else steps)
         return None
 
+    def _end(self, scope: Scope, value: Any, error: BaseException | None) -> bool:
+        """Note how a scope's body ended. Unless that leaves nothing to do, begin to wind it up."""
+        if error is None:
+            scope.value = value
+        else:
+            scope.error = error
+        scope.ended = scope.closing = True
+        if scope.on_end:
+            scope.on_end(scope)
+        kept = scope.error is None and scope.doom is None and not scope.discarded
+        if kept and not scope.children and not scope.keepers:
+            return True
+        scope.frames.append(wind_up(self, scope))
+        self._step(scope, None, None)
+        return False
+
     def _finish(self, scope: Scope) -> None:
         scope.done = True
         scope.program = None
@@ -395,7 +438,7 @@ class Run:
             del parent.children[scope]
             for stray in scope.children:  # Bare losers, for which a later failure still waits.
                 stray.parent = parent
-            parent.children.update(scope.children)
+                parent.children[stray] = None
         on_done, scope.on_done, scope.on_end = scope.on_done, None, None
         if on_done:
             on_done(scope)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import msgspec
 
 from ...dsl import Cancelled, Command, UndoFailed
 
@@ -24,19 +26,22 @@ PARKED: Any = object()
 GENTLE, HARD = 1, 2
 
 
-class Sealed(NamedTuple):
+class Sealed(msgspec.Struct):
     """What a command will send across a boundary, encoded at its yield."""
 
     value: Any
     size: int
+    #: The command as a transcript spells it, if one is kept.
     text: str
 
 
-#: The sealed parts of one yielded command, by their `id`.
+#: The sealed parts of one yielded command, by their `address`.
 Seals: TypeAlias = dict[int, Sealed]
+#: Tells objects apart as `id` does, but `id` would call the guard's audit hook.
+address: Callable[[object], int] = object.__hash__
 
 
-class Undo(NamedTuple):
+class Undo(msgspec.Struct):
     """A registered undo. One that could not be encoded holds the error as its `command`."""
 
     number: int
@@ -72,10 +77,23 @@ class Bug(Exception):
         self.error = error
 
 
-class Scope:
+class Scope(msgspec.Struct, eq=False):
     """A stack of generators that runs until it parks, with the undos and children that it owns."""
 
-    # Most scopes never change most of these, so they stay on the class until they do.
+    parent: Scope | None
+    label: str
+    #: What it runs, unless that is one of the kernel's generators.
+    command: Command[Any] | None = None
+    seals: Seals = {}
+    frames: list[Generator[Any, Any, Any]] = []
+    children: dict[Scope, None] = {}
+    undos: list[Undo] = []
+    #: Messages, or tasks holding them, in a result that program code has not seen yet.
+    unseen: list[Letter | Scope] = []
+    #: Finished tasks whose results hold such messages.
+    keepers: list[Scope] = []
+    #: The nearest scope around it that has a line of the user's to show.
+    caller: Scope | None = None
     #: The user's generator, if this scope runs one.
     program: Generator[Any, Any, Any] | None = None
     #: The last command that it had to wait for.
@@ -89,28 +107,30 @@ class Scope:
     #: While parked: how to ask what it waits for to stop. `None` if that cannot be asked.
     interrupt: Callable[[], None] | None = None
     #: 0, `GENTLE` or `HARD`. A cancel is `pending` until `Cancelled` is thrown into the program.
-    cancelled = 0
-    pending = False
-    shields = 0
-    #: Its body has ended, and it is waiting for its children or running its undos.
-    closing = False
-    done = False
+    cancelled: int = 0
+    pending: bool = False
+    shields: int = 0
+    #: Its body has returned or raised.
+    ended: bool = False
+    #: Its program has ended, and it is waiting for its children or running its undos.
+    closing: bool = False
+    done: bool = False
     value: Any = None
     error: BaseException | None = None
     #: A failure that the scope must end with, whatever its body does.
     doom: BaseException | None = None
     #: Nobody wants its work any more. It is `excused` if it had not failed by then.
-    discarded = False
-    excused = False
+    discarded: bool = False
+    excused: bool = False
     #: How many unseen results include this finished task's, and whether it is let go after them.
-    lent = 0
-    unwanted = False
+    lent: int = 0
+    unwanted: bool = False
     #: It leaves its undos for `All` to run.
-    holds_undos = False
+    holds_undos: bool = False
     #: It is answering a request of `Serve`.
-    serving = False
+    serving: bool = False
     #: It is an undo, or inside one.
-    undoing = False
+    undoing: bool = False
     #: The innermost step of a `Compensate` that it is in.
     step: Step | None = None
     batcher: Batcher | None = None
@@ -120,33 +140,11 @@ class Scope:
     #: Called when a child is done, while this scope waits for its children.
     on_child: Callable[[Scope], None] | None = None
 
-    def __init__(self, parent: Scope | None, label: str, command: Command[Any] | None) -> None:
-        self.parent = parent
-        self.label = label
-        self.command = command
-        self.seals: Seals = parent.seals if parent else {}
-        self.frames: list[Generator[Any, Any, Any]] = []
-        self.children: dict[Scope, None] = {}
-        self.undos: list[Undo] = []
-        #: Messages, or tasks holding them, in a result that program code has not seen yet.
-        self.unseen: list[Letter | Scope] = []
-        #: Finished tasks whose results hold such messages.
-        self.keepers: list[Scope] = []
-        #: The nearest scope around it that has a line of the user's to show.
-        self.caller: Scope | None = None
-        if parent:
-            self.caller = parent if parent.program or parent.origin else parent.caller
-            parent.children[self] = None
-            if parent.step:
-                self.step = parent.step
-            if parent.undoing:
-                self.undoing = True
-            elif parent.batcher:
-                self.batcher = parent.batcher
+    __repr__ = object.__repr__  # Its fields lead to the whole run.
 
     def sealed(self, command: Command[Any]) -> Any:
         """What was encoded for `command` when it was yielded."""
-        return self.seals[id(command)].value
+        return self.seals[address(command)].value
 
     def adopt(self, child: Scope) -> None:
         """Take over the undos and unseen messages of a child whose work is kept."""
@@ -155,7 +153,8 @@ class Scope:
                 self.undos, child.undos = child.undos, self.undos
             self.undos += child.undos
             child.undos = []
-        self.take_messages(child)
+        if child.unseen:
+            self.take_messages(child)
 
     def take_messages(self, child: Scope) -> None:
         """Take over a child's unseen messages at once, so that a cancel always finds them."""

@@ -11,7 +11,7 @@ from ...dsl import All, Call, Command, Compensate, Info, Locked, Now, Race, Shie
 from ...dsl.signatures import Signature
 from .commands.continuing import Continuing
 from .frames import Place
-from .scope import Scope, Seals, Steps
+from .scope import Scope, Seals, Steps, address
 from .spelling import printable, show, span, spell
 from .unwinding import within
 
@@ -152,7 +152,7 @@ class Recorder:
 
 
 def _text(command: Command[Any], seals: Seals) -> str:
-    sealed = seals.get(id(command))
+    sealed = seals.get(address(command))
     return sealed.text if sealed else spell(command)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from ...dsl import Activity, Cancelled, Command, Compensate, UndoFailed
@@ -51,13 +51,15 @@ class Ledger:
         return sorted(undos, key=lambda undo: -undo.number)
 
 
-def within(command: Command[Any]) -> Iterator[Command[Any]]:
+def within(command: Command[Any]) -> list[Command[Any]]:
     """A command and all those written inside it, in order."""
-    stack = [command]
+    found, stack = [], [command]
     while stack:
         command = stack.pop()
-        yield command
-        stack += reversed(command.parts)
+        found.append(command)
+        if parts := command.parts:
+            stack += parts[::-1]
+    return found
 
 
 def holds(scope: Scope, *kinds: type) -> bool:
@@ -71,19 +73,8 @@ def bare(scope: Scope) -> bool:
     return not holds(scope, *_UNWINDS)
 
 
-def live(run: Run, scope: Scope, body: Command[Any] | Steps[Any]) -> Steps[None]:
-    """A scope's whole life. Its outcome is left in `scope.value` or `scope.error`."""
-    try:
-        if scope.pending:
-            raise Cancelled
-        scope.value = (yield body) if isinstance(body, Command) else (yield from body)
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        scope.error = run.fail(scope, error)
-    scope.closing = True
-    if scope.on_end:
-        scope.on_end(scope)
+def wind_up(run: Run, scope: Scope) -> Steps[None]:
+    """What a scope does after its body, unless that has simply returned and left nothing behind."""
     if scope.children:
         yield from await_children(run, scope)
     if scope.doom:

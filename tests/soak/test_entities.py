@@ -59,10 +59,6 @@ def as_if_its_own(codec, plan, starting=runs.exchanges.starting):
     return True, (yield from starting(codec, plan))[1]
 
 
-def unrecorded(run, key, judge, *verdicts):
-    return None if run.replaying else judge()
-
-
 @pytest.mark.parametrize(
     ("rule", "owner", "name", "broken"),
     [
@@ -79,7 +75,7 @@ def unrecorded(run, key, judge, *verdicts):
         ("no_other_run", runs.exchanges, "starting", as_if_its_own),
         ("pending_activities", operations, "_window", lambda effect: None),
         ("history_stays", operations.Operations, "nearly_full", lambda *_: False),
-        ("every_run_replays", Run, "decide", unrecorded),
+        ("every_run_replays", Run, "record", lambda run, key, verdict: verdict),
         ("nothing_hangs", unwinding, "discard", lambda *_: None),
     ],
 )

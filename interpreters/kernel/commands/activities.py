@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 from msgspec.structs import replace
 
 from ....codecs.crossings import encode_arguments
@@ -28,12 +29,10 @@ _TIMEOUT = 300.0
 UNREAD: Any = object()
 
 
-class Invocation(NamedTuple):
-    """A sealed activity. Whether it runs as an undo decides between its two settings."""
+class Invocation(msgspec.Struct):
+    """A sealed activity, with the settings that it has instead if it runs as an undo."""
 
-    name: str
-    args: tuple[bytes, ...]
-    usual: Settings
+    effect: RunActivity
     as_undo: Settings
     returns: Any
 
@@ -64,17 +63,21 @@ def seal_activity(run: Run, command: Activity[Any]) -> tuple[Invocation, int]:
     usual, as_undo = _settings(*options.items())
     if run.recorder:
         run.recorder.callees["activity", signature.name] = command.fn, signature
-    return Invocation(signature.name, args, usual, as_undo, signature.returns), sum(map(len, args))
+    effect = RunActivity(signature.name, args, usual)
+    return Invocation(effect, as_undo, signature.returns), sum(map(len, args))
 
 
 def activity(run: Run, scope: Scope, command: Activity[Any]) -> Steps[Any]:
-    name, args, usual, as_undo, returns = scope.sealed(command)
-    effect = RunActivity(name, args, as_undo if scope.undoing else usual)
+    invocation: Invocation = scope.sealed(command)
+    effect, returns = invocation.effect, invocation.returns
+    name, usual = effect.name, effect.settings
+    if scope.undoing:
+        effect = replace(effect, settings=invocation.as_undo)
     outcome: Outcome
     if scope.batcher and not usual.local and not usual.id:
         outcome = yield from scope.batcher.perform(scope, effect)
     else:
-        outcome = yield from run.operations.perform(scope, effect, usual.grace)
+        outcome = yield run.operations.perform(scope, effect, usual.grace)
     if isinstance(outcome, Fault):
         if outcome.retryable or outcome.is_a(Cancelled):
             raise ActivityFailed(name, outcome.type, outcome.message, outcome.stack)
@@ -94,6 +97,6 @@ def sleep(run: Run, scope: Scope, command: Sleep) -> Steps[None]:
 def pause(run: Run, scope: Scope, wait: float, summary: str) -> Steps[None]:
     """Wait on a timer, unless there is nothing to wait."""
     if wait > 0:
-        outcome = yield from run.operations.perform(scope, StartTimer(wait, summary))
+        outcome = yield run.operations.perform(scope, StartTimer(wait, summary))
         if isinstance(outcome, Fault):
             settle(run.codec, outcome, None, summary)

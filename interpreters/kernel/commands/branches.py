@@ -200,7 +200,7 @@ class _Gathering:
         self._stopped = False
         self._first: Scope | None = None
         self.results: list[Any] = [None] * len(command.commands)
-        self.held = Scope(None, "", None)
+        self.held = Scope(None, "")
         self.strays: list[Scope] = []
         self.error: BaseException | None = None
         for _ in range(min(command.limit or len(self.results), len(self.results))):

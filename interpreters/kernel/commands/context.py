@@ -72,5 +72,5 @@ def seal_upsert(run: Run, command: Upsert) -> tuple[SetProperties, int]:
 
 
 def upsert(run: Run, scope: Scope, command: Upsert) -> Steps[None]:
-    outcome = yield from run.operations.perform(scope, scope.sealed(command))
+    outcome = yield run.operations.perform(scope, scope.sealed(command))
     settle(run.codec, outcome, None, "Upsert")

@@ -24,11 +24,11 @@ from ....dsl import (
 )
 from ...determinism import guarded
 from ..carried import Carried, Key, Owed, Unread
-from ..effects import Barrier, Close, Continue
+from ..effects import Barrier, Close, Continue, RunActivity
 from ..events import Message, Outcome
 from ..frames import Place
 from ..mailbox import Letter
-from ..scope import Bug, Scope, Sealed, Steps
+from ..scope import Bug, Scope, Sealed, Steps, address
 from ..slips import returned
 from ..spelling import show, spell_call
 from ..unwinding import await_children
@@ -191,8 +191,8 @@ def _undos_to_carry(scope: Scope, choice: str | None) -> list[Owed]:
             command = command.command
         if not isinstance(command, Activity):
             raise UsageError(f"only Activity undos can be carried, not {type(command).__name__}")
-        invocation: Invocation = undo.seals[id(command)].value
-        carried.append(Owed(invocation.name, invocation.args, invocation.as_undo))
+        invocation: Invocation = undo.seals[address(command)].value
+        carried.append(Owed(invocation.effect.name, invocation.effect.args, invocation.as_undo))
     return carried
 
 
@@ -224,10 +224,9 @@ def _inherit(run: Run, scope: Scope, carried: Carried) -> None:
         text = (
             spell_call("Activity", [name, *map(msgspec.json.decode, args)]) if run.recorder else ""
         )
-        sealed = Sealed(
-            Invocation(name, args, settings, settings, UNREAD), sum(map(len, args)), text
-        )
-        run.ledger.register(scope, command, {id(command): sealed})
+        effect = RunActivity(name, args, settings)
+        sealed = Sealed(Invocation(effect, settings, UNREAD), effect.size(), text)
+        run.ledger.register(scope, command, {address(command): sealed})
 
 
 def _close(run: Run, scope: Scope) -> None:

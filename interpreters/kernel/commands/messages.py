@@ -73,7 +73,7 @@ def _answer(run: Run, scope: Scope, request: Request[Any, Any], outcome: Outcome
     letter = run.mailbox.requests.pop(request, None)
     if letter is None:
         raise UsageError(f"this request of {request.update.name} has been answered already")
-    refusal = yield from run.operations.perform(scope, Answer(letter.callers[0], outcome))
+    refusal = yield run.operations.perform(scope, Answer(letter.callers[0], outcome))
     if isinstance(refusal, Fault):
         run.mailbox.requests[request] = letter
         raise from_fault(run.codec, refusal)
@@ -94,8 +94,8 @@ def serve(run: Run, scope: Scope, command: Serve) -> Steps[None]:
             yield from vacancy.wait(scope)
         request = yield from run.mailbox.wait(scope, command.update)
         active, count = active + 1, count + 1
-        branch = Scope(scope, f"{command.update.name}[{count}]", None)
-        run.begin(branch, _attend(run, branch, command, request))
+        branch = run.fork(scope, f"{command.update.name}[{count}]")
+        branch.frames.append(_attend(run, branch, command, request))
         branch.serving, branch.on_done = True, done
         branch.unseen, scope.unseen = scope.unseen, []
 

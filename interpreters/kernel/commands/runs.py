@@ -33,6 +33,7 @@ from ..effects import (
     CallNexus,
     CancelRun,
     ReadValue,
+    RunEffect,
     SendMessage,
     StartTimer,
     TerminateRun,
@@ -57,7 +58,12 @@ _ATTACHED = "attached to the run that has this id, whatever its arguments"
 
 def conduct(run: Run, scope: Scope, exchange: Exchange[T], grace: float | None = None) -> Steps[T]:
     """Carry an exchange through, with each of its effects as an operation."""
-    return exchanges.through(exchange, lambda effect: run.operations.perform(scope, effect, grace))
+
+    def perform(effect: RunEffect) -> Steps[Outcome]:
+        outcome: Outcome = yield run.operations.perform(scope, effect, grace)
+        return outcome
+
+    return exchanges.through(exchange, perform)
 
 
 class _Watch:
@@ -278,7 +284,7 @@ def seal_nexus(run: Run, command: Nexus[Any]) -> tuple[CallNexus, int]:
 
 def nexus(run: Run, scope: Scope, command: Nexus[Any]) -> Steps[Any]:
     effect, operation = scope.sealed(command), command.operation
-    outcome = yield from run.operations.perform(scope, effect, effect.settings.grace)
+    outcome = yield run.operations.perform(scope, effect, effect.settings.grace)
     if isinstance(outcome, Fault) and outcome.is_a(Cancelled):
         raise RunCancelled(f"{operation.service}/{operation.name}")
     return settle(run.codec, outcome, operation.output, f"result of {operation.name}")

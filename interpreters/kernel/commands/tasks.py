@@ -171,8 +171,8 @@ def locked(run: Run, scope: Scope, command: Locked[Any]) -> Steps[Any]:
     finally:
         if not holder.queue.wake_one():
             del run.locks[lock]
-    for place, undo in enumerate(inside.undos):  # Those that are left take the lock again.
+    for undo in inside.undos:  # Those that are left take the lock again.
         if not isinstance(undo.command, BaseException):
-            inside.undos[place] = undo._replace(command=Locked(lock, undo.command))
+            undo.command = Locked(lock, undo.command)
     scope.adopt(inside)
     return inside.result()

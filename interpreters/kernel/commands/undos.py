@@ -18,7 +18,7 @@ from ....dsl import (
 from ....dsl.command import require_commands
 from ....dsl.signatures import cannot_return
 from ...determinism import guarded
-from ..scope import ASKED, Bug, Scope, Seals, Step, Steps
+from ..scope import ASKED, Bug, Scope, Seals, Step, Steps, address
 from ..serving import result_of
 from ..unwinding import within
 
@@ -77,14 +77,14 @@ def _lost_its_result(step: Command[Any], seals: Seals, error: BaseException) -> 
     """Whether the step is an activity that ran to its end, and whose result was then refused."""
     if not isinstance(step, Activity):
         return False
-    crossing = result_of(seals[id(step)].value.name)
+    crossing = result_of(seals[address(step)].value.effect.name)
     if isinstance(error, CodecError):
         return error.crossing == crossing
     return isinstance(error, LimitExceeded) and error.message.startswith(f"the {crossing}:")
 
 
 def _own(undo: Command[Any], seals: Seals) -> Seals:
-    parts = map(id, within(undo) if undo.parts else (undo,))
+    parts = map(address, within(undo) if undo.parts else (undo,))
     return {part: seals[part] for part in parts if part in seals}
 
 
