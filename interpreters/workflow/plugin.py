@@ -89,6 +89,9 @@ class Plugin(worker.Plugin):
 
     def configure_worker(self, config: worker.WorkerConfig) -> worker.WorkerConfig:
         own = self._install(config, config["client"].data_converter)
+        if config["client"].data_converter.external_storage is None:
+            # Above 1, the SDK makes a task for each payload, even with nowhere to fetch it from.
+            config["max_workflow_task_external_storage_concurrency"] = 1
         served = self._activities.values()
         if any(not inspect.iscoroutinefunction(each.fn) for each in served):
             if config.get("activity_executor") is None:
