@@ -30,11 +30,15 @@ class Codec:
     Add hooks and migrations before use: functions that were already handed out do not change.
     """
 
+    # The two compilers that every crossing needs, once they have been looked up.
+    _writer: Compiler | None
+    _reader: Compiler | None
+
     def __init__(self, *configure: Configure) -> None:
         self._hooks = configure
         self._migrations: tuple[Migration, ...] = ()
-        self._compilers = {} if configure else _SHARED
         self._watch: Watch | None = None
+        self._use({} if configure else _SHARED)
 
     def encode(self, value: T, hint: TypeForm[T], /) -> bytes:
         """`value` as JSON, if it is a `hint` all the way down."""
@@ -47,21 +51,25 @@ class Codec:
 
     def encoder(self, hint: Any, /) -> Encoder:
         """`encode` for one type, compiled once. An unsupported type raises `UsageError` here."""
-        return self._compiler(False, None).encoder(hint)
+        if self._writer is None:
+            self._writer = self._compiler(False, None)
+        return self._writer.encoder(hint)
 
     def decoder(self, hint: Any, /) -> Decoder:
         """`decode` for one type, compiled once. An unsupported type raises `UsageError` here."""
-        return self._compiler(False, self._watch).decoder(hint)
+        if self._reader is None:
+            self._reader = self._compiler(False, self._watch)
+        return self._reader.decoder(hint)
 
     def register_unstructure_hook(self, hint: TypeForm[T], hook: Callable[[T], Any], /) -> None:
         """As in cattrs: `hook(value)` gives the plain JSON data for a `hint`."""
         self._hooks += (lambda converter: converter.register_unstructure_hook(hint, hook),)
-        self._compilers = {}
+        self._use({})
 
     def register_structure_hook(self, hint: TypeForm[T], hook: Callable[[Any, Any], T], /) -> None:
         """As in cattrs: `hook(data, hint)` gives the value for plain JSON data."""
         self._hooks += (lambda converter: converter.register_structure_hook(hint, hook),)
-        self._compilers = {}
+        self._use({})
 
     def migrate(self, old: TypeForm[Old], new: TypeForm[T], upgrade: Callable[[Old], T], /) -> None:
         """Where a `new` is wanted and the data is shaped like an `old`, read `upgrade(old)`."""
@@ -71,12 +79,12 @@ class Codec:
         if identity(new) in earlier:
             raise UsageError(f"migrating {spell(old)} to {spell(new)} would go round in a circle")
         self._migrations += (Migration(old, new, upgrade),)
-        self._compilers = {}
+        self._use({})
 
     def copy(self) -> Codec:
         """A codec with the same hooks and migrations that shares nothing compiled."""
         other = self.watched(self._watch)
-        other._compilers = {}
+        other._use({})
         return other
 
     def watched(self, watch: Watch | None, /) -> Codec:
@@ -88,6 +96,10 @@ class Codec:
         view = Codec(*self._hooks)
         view._migrations, view._compilers, view._watch = self._migrations, self._compilers, watch
         return view
+
+    def _use(self, compilers: dict[tuple[bool, Watch | None], Compiler]) -> None:
+        self._compilers = compilers
+        self._writer = self._reader = None
 
     def _compiler(self, exact: bool, watch: Watch | None) -> Compiler:
         return self._compilers.get((exact, watch)) or self._compilers.setdefault(

@@ -38,11 +38,11 @@ _KEYS: dict[int, tuple[Any, Hashable]] = {}
 
 def _key(hint: Any) -> Hashable:
     """`identity`, remembered by object: each call of an activity brings the very same hints."""
-    found = _KEYS.get(id(hint))
+    found = _KEYS.get(address := object.__hash__(hint))  # As `id`, which would be audited.
     if found is None:
         if len(_KEYS) >= 1_024:
             _KEYS.clear()
-        found = _KEYS[id(hint)] = hint, identity(hint)  # Holding the hint keeps its id its own.
+        found = _KEYS[address] = hint, identity(hint)  # Holding the hint keeps its address its own.
     return found[1]
 
 

@@ -54,7 +54,8 @@ def decode_arguments(codec: Codec, signature: Signature, args: Sequence[bytes]) 
 
 
 def _convert(converter: Any, signature: Signature, args: Sequence[Any]) -> list[Any] | None:
-    parameters = signature.takes(len(args))
+    usual = len(args) == len(signature.parameters)
+    parameters = signature.parameters if usual else signature.takes(len(args))
     if parameters is None:
         return None
     converted: list[Any] = []

@@ -22,6 +22,8 @@ class Effect(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
     window: ClassVar[Window | None] = None
     #: Whether it only waits or reads, so that a cancel need not wait for its outcome.
     harmless: ClassVar[bool] = False
+    #: Whether it is a `Notice`. `isinstance` is slow on structs.
+    notice: ClassVar[bool] = False
 
     def size(self) -> int:
         """The bytes of its payloads."""
@@ -225,6 +227,8 @@ class StartRun(RunEffect, frozen=True):
 
 class Notice(Effect, frozen=True):
     """An effect that the driver does not answer."""
+
+    notice: ClassVar[bool] = True
 
 
 class Abort(Notice, frozen=True):

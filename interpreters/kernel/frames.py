@@ -6,7 +6,7 @@ import functools
 import gc
 import inspect
 from collections.abc import Generator, Iterator
-from types import GeneratorType, TracebackType
+from types import CodeType, GeneratorType, TracebackType
 from typing import Any, NamedTuple
 
 from ...dsl import Command
@@ -49,23 +49,25 @@ def places(program: object) -> list[Place]:
     ]
 
 
-def _site(generator: GeneratorType[Any, Any, Any]) -> Site | None:
-    code = generator.gi_code
+def _site(generator: GeneratorType[Any, Any, Any], code: CodeType) -> Site | None:
     found = sites(code) if code.co_exceptiontable else None
-    return found.get(generator.gi_frame.f_lasti) if found and generator.gi_frame else None
+    return found.get(frame.f_lasti) if found and (frame := generator.gi_frame) else None
 
 
 def in_finally(program: object) -> bool:
     """Whether a generator is suspended inside a `finally` block."""
-    return any(site.in_finally for site in map(_site, chain(program)) if site)
+    return any(site.in_finally for each in chain(program) if (site := _site(each, each.gi_code)))
 
 
 def escaping(program: Any) -> list[BaseException]:
     """The exceptions that `finally` blocks have interrupted, and that nothing will catch."""
     found = []
     outer: list[tuple[GeneratorType[Any, Any, Any], Catches]] = []
-    while type(program) is GeneratorType and program.gi_code is not _COMMAND:
-        if site := _site(program):
+    while type(program) is GeneratorType:
+        code = program.gi_code  # Each reading calls the guard's audit hook.
+        if code is _COMMAND:
+            break
+        if site := _site(program, code):
             if site.onward is not None:
                 # A generator lists the exception that it is handling last among its referents.
                 error = gc.get_referents(program)[-1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,6 @@ from .effects import (
     Abort,
     Answer,
     Effect,
-    Notice,
     RunActivity,
     StartRun,
     StartTimer,
@@ -45,16 +44,17 @@ class Operation(msgspec.Struct, eq=False):
     effect: Effect
     window: Window | None
     scope: Scope | None
-    #: Gets its outcome. With none, the scope is parked on it, and is resumed.
-    then: Callable[[Outcome], None] | None
-    #: Each may register an undo when it ends, for which history keeps room until then.
-    steps: Sequence[Step]
-    #: It finishes what has taken effect already, so a full history does not refuse it.
-    owed: bool
     #: Where the program asked for it, if a transcript is kept.
     line: Line | None
-    #: How long a parked scope waits for its outcome after a cancel, and the timer for that.
-    grace: float | None = None
+    #: It finishes what has taken effect already, so a full history does not refuse it.
+    owed: bool
+    #: How long its scope waits for its outcome after a cancel.
+    grace: float | None
+    #: Gets its outcome. With none, the scope is parked on it, and is resumed.
+    then: Callable[[Outcome], None] | None = None
+    #: Each may register an undo when it ends, for which history keeps room until then.
+    steps: Sequence[Step] = ()
+    #: The timer of its grace.
     timer: Operation | None = None
     number: int = 0
     #: Set while it is in the batch that is being handled.
@@ -89,7 +89,7 @@ class Operations:
         self.issued = 0
         self.full = False
         self._judged = self._measured = self._refusals = self._undos = 0
-        self._open: dict[Window | None, int] = {}
+        self._open: dict[Window | None, int] = defaultdict(int)
         # A window is fixed when it first fills. Local activities that overlap are not grouped on
         # replay as they were live, so they go one at a time.
         self._windows: dict[Window | None, int] = {"local": 1}
@@ -103,23 +103,25 @@ class Operations:
 
     def perform(self, scope: Scope, effect: Effect, grace: float | None = None) -> Any:
         """Start an operation. Yield the result of this for its outcome, or else for `Cancelled`."""
-        operation = self.start(effect, scope, None, False, (scope.step,) if scope.step else ())
-        if operation.over or isinstance(effect, Notice):
-            return self._run.park(scope)
-        operation.grace = grace
-        return self._run.park(scope, operation)
+        step, owed = scope.step, type(effect) is Answer
+        operation = Operation(self, effect, _window(effect), scope, scope.line, owed, grace)
+        if step:
+            operation.steps = (step,)
+            step.reach(ASKED)
+        self._admit(operation)
+        return self._run.park(scope, None if operation.over or effect.notice else operation)
 
     def start(
         self,
         effect: Effect,
         scope: Scope | None,
-        then: Callable[[Outcome], None] | None,
+        then: Callable[[Outcome], None],
         owed: bool = False,
         steps: Sequence[Step] = (),
     ) -> Operation:
         """Ask for an operation. One with no scope is the kernel's own, and is never held back."""
-        owed, line = owed or type(effect) is Answer, scope.line if scope else None
-        operation = Operation(self, effect, _window(effect), scope, then, steps, owed, line)
+        line = scope.line if scope else None
+        operation = Operation(self, effect, _window(effect), scope, line, owed, None, then, steps)
         for step in steps:
             step.reach(ASKED)
         if scope is None:
@@ -176,7 +178,8 @@ class Operations:
         """End an operation that has arrived."""
         outcome, window = operation.outcome, operation.window
         assert outcome is not None
-        self._undos -= len(operation.steps)
+        if operation.steps:
+            self._undos -= len(operation.steps)
         self._tell(operation, outcome)
         # A child that has started keeps its place until it closes.
         if window != "child" or isinstance(outcome, Fault):
@@ -270,7 +273,7 @@ class Operations:
             return self._next_task.append(operation)
         if window in self._windows:
             behind = not queued and self.held.get(window)
-            if behind or self._open.get(window, 0) >= self._windows[window]:
+            if behind or self._open[window] >= self._windows[window]:
                 return self.held.setdefault(window, deque()).append(operation)
         self._judged, self._measured = self._judged + 1, 0
         if run.replaying:
@@ -299,7 +302,7 @@ class Operations:
         if self.nearly_full(size, len(operation.steps)) and not self.full:
             return "history"
         most = limits.pending_operations if window == "nexus" else limits.pending
-        if window and window not in self._windows and self._open.get(window, 0) >= most:
+        if window and window not in self._windows and self._open[window] >= most:
             return "count"
         if self._task_bytes and self._task_bytes + size > limits.task_bytes:
             return "bytes"
@@ -312,15 +315,15 @@ class Operations:
             self._admit(operation)
 
     def _issue(self, operation: Operation) -> None:
-        run = self._run
-        self.issued = operation.number = self.issued + 1
-        run.effects.append((operation.number, operation.effect))
+        run, effect = self._run, operation.effect
+        self.issued = operation.number = number = self.issued + 1
+        run.effects.append((number, effect))
         for step in operation.steps:
             step.reach(ISSUED)
+            self._undos += not effect.notice
         if run.recorder:
-            run.recorder.issued(operation.number, operation.line)
-        if isinstance(operation.effect, Notice):
+            run.recorder.issued(number, operation.line)
+        if effect.notice:
             return self._tell(operation, NOTHING)
-        self.pending[operation.number] = operation
-        self._undos += len(operation.steps)
-        self._open[operation.window] = self._open.get(operation.window, 0) + 1
+        self.pending[number] = operation
+        self._open[operation.window] += 1

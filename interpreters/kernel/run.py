@@ -161,16 +161,17 @@ class Run:
         self, parent: Scope | None, label: str, body: Command[Any] | Steps[Any] | None = None
     ) -> Scope:
         """Queue `body` to run in a new scope. With none, the caller gives the scope its frame."""
-        scope = Scope(parent, label, None, parent.seals if parent else {})
+        if parent is None:
+            scope = Scope(None, label)
+        else:
+            caller = parent if parent.program or parent.origin else parent.caller
+            batcher = None if parent.undoing else parent.batcher
+            scope = Scope(parent, label, parent.seals, caller, parent.step, parent.undoing, batcher)
+            parent.children[scope] = None
         if isinstance(body, Command):
             scope.command = body
         elif body is not None:
             scope.frames.append(body)
-        if parent:
-            parent.children[scope] = None
-            scope.caller = parent if parent.program or parent.origin else parent.caller
-            scope.step, scope.undoing = parent.step, parent.undoing
-            scope.batcher = None if parent.undoing else parent.batcher
         self.scopes[scope] = None
         self._ready.append((scope, _BEGIN, None))
         return scope
@@ -313,17 +314,18 @@ class Run:
         return frames.Place(code.co_filename, code.co_firstlineno, code.co_name)
 
     def _drain(self) -> None:
-        ready, conditions, mailbox = self._ready, self.conditions, self.mailbox
+        ready = self._ready
         while not self.closed:
             if ready:
-                self._step(*ready.popleft())
+                scope, value, error = ready.popleft()
+                self._step(scope, value, error)
             elif self._idle:
                 idle, self._idle = self._idle, []
                 for scope in idle:
                     self.resume(scope)
             elif not (
-                (conditions.waiting and conditions.wake(self))
-                or (mailbox.matched and mailbox.deliver())
+                (self.conditions.waiting and self.conditions.wake(self))
+                or (self.mailbox.matched and self.mailbox.deliver())
             ):
                 return
 

@@ -82,9 +82,16 @@ class Scope(msgspec.Struct, eq=False):
 
     parent: Scope | None
     label: str
+    seals: Seals = {}
+    #: The nearest scope around it that has a line of the user's to show.
+    caller: Scope | None = None
+    #: The innermost step of a `Compensate` that it is in.
+    step: Step | None = None
+    #: It is an undo, or inside one.
+    undoing: bool = False
+    batcher: Batcher | None = None
     #: What it runs, unless that is one of the kernel's generators.
     command: Command[Any] | None = None
-    seals: Seals = {}
     frames: list[Generator[Any, Any, Any]] = []
     children: dict[Scope, None] = {}
     undos: list[Undo] = []
@@ -92,8 +99,6 @@ class Scope(msgspec.Struct, eq=False):
     unseen: list[Letter | Scope] = []
     #: Finished tasks whose results hold such messages.
     keepers: list[Scope] = []
-    #: The nearest scope around it that has a line of the user's to show.
-    caller: Scope | None = None
     #: The user's generator, if this scope runs one.
     program: Generator[Any, Any, Any] | None = None
     #: The last command that it had to wait for.
@@ -129,11 +134,6 @@ class Scope(msgspec.Struct, eq=False):
     holds_undos: bool = False
     #: It is answering a request of `Serve`.
     serving: bool = False
-    #: It is an undo, or inside one.
-    undoing: bool = False
-    #: The innermost step of a `Compensate` that it is in.
-    step: Step | None = None
-    batcher: Batcher | None = None
     #: Called when the body ends, and when the whole scope has.
     on_end: Callable[[Scope], None] | None = None
     on_done: Callable[[Scope], None] | None = None
@@ -153,8 +153,7 @@ class Scope(msgspec.Struct, eq=False):
                 self.undos, child.undos = child.undos, self.undos
             self.undos += child.undos
             child.undos = []
-        if child.unseen:
-            self.take_messages(child)
+        self.take_messages(child)
 
     def take_messages(self, child: Scope) -> None:
         """Take over a child's unseen messages at once, so that a cancel always finds them."""

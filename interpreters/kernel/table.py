@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from ... import dsl
 from .commands import activities, branches, context, continuing, messages, runs, tasks, undos
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     from .run import Run
 
 
-class Rule(NamedTuple):
+class Rule(msgspec.Struct, frozen=True):
     """How one command runs."""
 
     #: Answers the command; or is a generator of `Steps` that does, in which case `steps` is true.

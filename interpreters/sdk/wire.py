@@ -41,7 +41,7 @@ def raw(data: bytes) -> RawValue:
 
 def raws(args: Sequence[bytes]) -> list[RawValue]:
     """Each of `args` as `raw` gives it."""
-    return [RawValue(to_payload(each)) for each in args]
+    return [*map(RawValue, map(to_payload, args))]
 
 
 def data_of(value: RawValue | None) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -32,8 +33,11 @@ class Performer:
     def __init__(self, kernel: Run, info: workflow.Info) -> None:
         self._kernel, self._info = kernel, info
         self._finished: list[asyncio.Future[Any]] = []
+        # One of each for every callback, where asyncio would make them for each.
+        self._note, self._context = self._finished.append, contextvars.Context()
         self._pending: dict[asyncio.Future[Any], tuple[int, Effect]] = {}
-        self._stops: dict[int, Callable[[], object]] = {}
+        #: What to cancel to stop each operation.
+        self._stops: dict[int, asyncio.Future[Any] | workflow.NexusOperationHandle[Any]] = {}
         #: The task in which each operation that cannot be stopped once sent was asked for.
         self._asked: dict[int, int] = {}
         self._aborted: set[int] = set()
@@ -49,6 +53,10 @@ class Performer:
         for future in self._finished:
             number, effect = self._pending.pop(future)
             self._stops.pop(number, None)
+            failed = future.cancelled() or future.exception()
+            if type(effect) is effects.RunActivity and not failed:
+                self._kernel.push(Done(number, wire.data_of(future.result())))
+                continue
             self._asked.pop(number, None)
             outcome = self._outcome(future, number, effect)
             if outcome is not None:
@@ -61,10 +69,11 @@ class Performer:
 
     def perform(self, number: int, effect: Effect) -> bool:
         """Begin an effect, and say whether its command is yet to be issued."""
+        if type(effect) is effects.RunActivity:
+            start, options = _starting(effect.settings)
+            self._track(number, effect, start(effect.name, args=wire.raws(effect.args), **options))
+            return False
         match effect:
-            case effects.RunActivity():
-                self._track(number, effect, _start_activity(effect))
-                return False
             case effects.Abort():
                 return self._abort(number)
             case effects.StartTimer():
@@ -122,15 +131,15 @@ class Performer:
     def _track(self, number: int, effect: Effect, work: Awaitable[Any]) -> None:
         future = work if isinstance(work, asyncio.Future) else asyncio.ensure_future(work)
         self._pending[future] = number, effect
-        self._stops[number] = future.cancel
-        future.add_done_callback(self._finished.append)
+        self._stops[number] = future
+        future.add_done_callback(self._note, context=self._context)
 
     def _abort(self, number: int) -> bool:
         sent = self._asked.get(number, 0) not in (0, self._info.get_current_history_length())
         if sent:  # Cancelling now would lose its outcome; a Nexus call is asked again once started.
             self._aborted.add(number)
-        elif stop := self._stops.pop(number, None):
-            stop()
+        elif work := self._stops.pop(number, None):
+            work.cancel()
         return True
 
     def _outcome(self, future: asyncio.Future[Any], number: int, effect: Effect) -> Outcome | None:
@@ -147,11 +156,11 @@ class Performer:
             return errors.fault_of(error)
         result = future.result()
         match effect:
-            case effects.RunActivity() | effects.WatchRun(child=True):
+            case effects.WatchRun(child=True):
                 return wire.data_of(result)
             case effects.CallNexus() if isinstance(result, workflow.NexusOperationHandle):
                 self._track(number, effect, result)
-                self._stops[number] = result.cancel
+                self._stops[number] = result
                 return None
             case effects.CallNexus():
                 return wire.data_of(result)
@@ -162,21 +171,14 @@ class Performer:
 
 
 @functools.lru_cache(maxsize=1024)
-def _activity_options(settings: effects.Settings) -> dict[str, Any]:
+def _starting(settings: effects.Settings) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """The SDK's function for an activity with these settings, and its keywords."""
     options = {**wire.activity_options(settings), "cancellation_type": _WAIT}
     if settings.id:
         options["activity_id"] = settings.id
     if settings.local:
         options.pop("priority", None)
-    return options
-
-
-def _start_activity(effect: effects.RunActivity) -> asyncio.Future[Any]:
-    start: Any = workflow.start_local_activity if effect.settings.local else workflow.start_activity
-    handle: asyncio.Future[Any] = start(
-        effect.name, args=wire.raws(effect.args), **_activity_options(effect.settings)
-    )
-    return handle
+    return workflow.start_local_activity if settings.local else workflow.start_activity, options
 
 
 def _upsert(properties: effects.Properties) -> None:

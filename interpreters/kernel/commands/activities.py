@@ -50,6 +50,9 @@ def _settings(*options: tuple[str, Any]) -> tuple[Settings, Settings]:
     )
 
 
+_DEFAULTS = _settings()
+
+
 def seal_activity(run: Run, command: Activity[Any]) -> tuple[Invocation, int]:
     options = command.options
     if isinstance(command.fn, Named):
@@ -60,7 +63,7 @@ def seal_activity(run: Run, command: Activity[Any]) -> tuple[Invocation, int]:
         if definition.options:
             options = {**definition.options, **options}
     args = encode_arguments(run.codec, signature, command.args)
-    usual, as_undo = _settings(*options.items())
+    usual, as_undo = _settings(*options.items()) if options else _DEFAULTS
     if run.recorder:
         run.recorder.callees["activity", signature.name] = command.fn, signature
     effect = RunActivity(signature.name, args, usual)
@@ -78,11 +81,11 @@ def activity(run: Run, scope: Scope, command: Activity[Any]) -> Steps[Any]:
         outcome = yield from scope.batcher.perform(scope, effect)
     else:
         outcome = yield run.operations.perform(scope, effect, usual.grace)
-    if isinstance(outcome, Fault):
-        if outcome.retryable or outcome.is_a(Cancelled):
-            raise ActivityFailed(name, outcome.type, outcome.message, outcome.stack)
-    elif returns is UNREAD:
-        return None
+    if isinstance(outcome, bytes):
+        if returns is UNREAD:
+            return None
+    elif outcome.retryable or outcome.is_a(Cancelled):
+        raise ActivityFailed(name, outcome.type, outcome.message, outcome.stack)
     return settle(run.codec, outcome, returns, result_of(name))
 
 

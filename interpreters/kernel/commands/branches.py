@@ -234,8 +234,9 @@ class _Gathering:
 
     def _done(self, branch: Scope) -> None:
         self.results[self._running.pop(branch)] = branch.value
-        self.held.adopt(branch)
-        self.strays += branch.children
+        if branch.undos or branch.unseen or branch.children:
+            self.held.adopt(branch)
+            self.strays += branch.children
         if branch.error is not None:
             errors = (
                 (branch.error, self.error) if branch is self._first else (self.error, branch.error)
