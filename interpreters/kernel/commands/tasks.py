@@ -109,22 +109,26 @@ class Conditions:
 
     def wake(self, run: Run) -> bool:
         """Resume the oldest scope whose predicate holds now, and say whether there was one."""
+        if not self.stale:
+            return False
+        scope, error = next(iter(self.waiting)), None
+
+        def any_holds() -> bool:  # Under one guard, since setting it costs more than a predicate.
+            nonlocal scope
+            for waiter, predicate in self.waiting.items():
+                scope = waiter
+                if predicate():
+                    return True
+            return False
+
+        try:
+            self.stale = guarded(any_holds)
+        except BaseException as raised:
+            error = raised
         if self.stale:
-            for scope, predicate in self.waiting.items():
-                try:
-                    if not guarded(_holds, predicate):
-                        continue
-                    run.resume(scope)
-                except BaseException as error:
-                    run.resume(scope, error=error)
-                del self.waiting[scope]
-                return True
-            self.stale = False
-        return False
-
-
-def _holds(predicate: Callable[[], object]) -> bool:
-    return bool(predicate())
+            del self.waiting[scope]
+            run.resume(scope, error=error)
+        return self.stale
 
 
 def until(run: Run, scope: Scope, command: Until) -> Steps[None]:
