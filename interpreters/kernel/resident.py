@@ -173,6 +173,8 @@ class Resident(abc.ABC):
         """Do what the kernel asks."""
         report = functools.partial(self._report, self.run, number, effect)
         match effect:
+            case effects.RunActivity() | effects.CallNexus() | RunEffect():
+                self._stops[number] = self.launch(effect, report)
             case effects.StartTimer():
                 self._stops[number] = self.later(effect.seconds, lambda: report(NOTHING))
             case effects.Abort():
@@ -198,8 +200,6 @@ class Resident(abc.ABC):
                 self._end("completed", effect.outcome)
             case effects.SetProperties():
                 pass  # There is no visibility store here.
-            case _:
-                self._stops[number] = self.launch(effect, report)
 
     def _fault(self, failure: Failure) -> Fault:
         return to_fault(self.codec, failure)
