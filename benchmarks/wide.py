@@ -9,6 +9,7 @@ import contextlib
 import gc
 import inspect
 import logging
+import os
 import subprocess
 import sys
 import tempfile
@@ -102,12 +103,15 @@ async def _tools(client: Client) -> dict[str, float]:
     }
 
 
-def _start_up() -> dict[str, float]:
+def _start_up(cache: str) -> dict[str, float]:
+    # With bytecode for both sides, as after `pip install`, whatever this environment says.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+
     def seconds(*words: str) -> float:
         samples = []
-        for _ in range(7):
+        for _ in range(10):
             began = time.perf_counter()
-            subprocess.run([sys.executable, *words], check=True, capture_output=True)
+            subprocess.run([sys.executable, *words], check=True, capture_output=True, env=env)
             samples.append(time.perf_counter() - began)
         return min(samples)
 
@@ -135,7 +139,8 @@ async def _measure(detail: bool) -> dict[str, float]:
             client, workflows=WORKFLOWS, activities=[echo], operations={echoing: leaf}
         ):
             figures = await _commands(client, detail) | await _tools(client)
-    return figures | _start_up()
+    with tempfile.TemporaryDirectory() as cache:
+        return figures | _start_up(cache)
 
 
 def measure(detail: bool = False) -> dict[str, float]:
