@@ -131,11 +131,9 @@ class Interpreted(Resident):
         return await self._result(dealings)
 
     async def _result(self, dealings: Dealings) -> Any:
-        if (bug := self.run.bug) is None:
-            return await self.conduct(dealings.result())
-        if isinstance(self.run.root.error, UndoFailed):
-            raise UndoFailed(self.run.root.error.failures, bug) from bug
-        raise bug
+        if (bug := self.run.unwound_bug()) is not None:
+            raise bug
+        return await self.conduct(dealings.result())
 
     async def transcript(self) -> Transcript:
         await asyncio.sleep(0)

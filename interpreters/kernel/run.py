@@ -1,4 +1,4 @@
-"""One run of a workflow: the loop that steps its scopes, and how a cancel reaches them."""
+"""One run of a workflow: its turns, its scopes, and how a cancel or a bug reaches them."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...codecs import Codec
-from ...dsl import Cancelled, Command, Failure, NonDeterminism, UsageError
+from ...dsl import Cancelled, Command, Failure, NonDeterminism, UndoFailed, UsageError
 from ...dsl.workflows import WorkflowDefinition
-from ..determinism import guarded, watched
+from ..determinism import watched
 from . import frames
 from .commands.batches import Batcher
 from .commands.continuing import Continuing, main
@@ -23,14 +23,11 @@ from .limits import Limits
 from .mailbox import Mailbox
 from .operations import Operations
 from .scope import GENTLE, HARD, PARKED, Bug, Scope, Sealed, Seals, Steps, address, merge
-from .slips import not_a_command
-from .spelling import show, spell
+from .spelling import spell
+from .stepping import BEGIN, drain
 from .table import TABLE
 from .transcript import Recorder
-from .unwinding import Ledger, release, wind_up, within
-
-#: What a scope is first resumed with.
-_BEGIN: Any = object()
+from .unwinding import Ledger, release, within
 
 
 class Suspended(BaseException):
@@ -90,8 +87,9 @@ class Run:
         self._messages: list[Message] = []
         self._done: list[Done] = []
         self._cancel_requested = False
-        self._ready: deque[tuple[Scope, Any, BaseException | None]] = deque()
-        self._idle: list[Scope] = []
+        #: Scopes that can go on, each with what to give it; and those that wait until none can.
+        self.ready: deque[tuple[Scope, Any, BaseException | None]] = deque()
+        self.idle: list[Scope] = []
         self._cancels: list[tuple[Scope, int]] = []
         self.root = self.fork(None, "main")
         self.root.frames.append(main(self, self.root, args, carried))
@@ -109,7 +107,7 @@ class Run:
 
     def busy(self) -> bool:
         """Whether `advance` has anything to do."""
-        waiting = self._done or self._messages or self._ready or self._cancel_requested
+        waiting = self._done or self._messages or self.ready or self._cancel_requested
         return bool(waiting) and not self.closed
 
     def advance(self) -> list[tuple[int, Effect]]:
@@ -120,12 +118,12 @@ class Run:
         """
         operations = self.operations
         self.replaying = self.world.replaying()
-        self.early = bool(self._messages or self._ready)
+        self.early = bool(self._messages or self.ready)
         if self.early:
             messages, self._messages = self._messages, []
             for message in messages:
                 self.mailbox.accept(message)
-            self._drain()
+            drain(self)
         else:
             done, self._done = self._done, []
             arrived = operations.arrive(done)
@@ -133,15 +131,15 @@ class Run:
                 self._cancel_requested = False
                 self.note(self.root, "cancel requested")
                 self.cancel(self.root)
-                self._drain()
+                drain(self)
             for operation in arrived:
                 operations.finish(operation)
-                self._drain()
+                drain(self)
         while not self.closed and (self.batchers or (operations.held and operations.refill())):
             batchers, self.batchers = self.batchers, {}
             for batcher in batchers:
                 batcher.pack()
-            self._drain()
+            drain(self)
         effects, self.effects = self.effects, []
         return operations.hand_over(effects)
 
@@ -153,7 +151,15 @@ class Run:
             while scope.frames:
                 frames.close(scope.frames.pop())
             scope.program = scope.interrupt = None
-        self._ready.clear()
+        self.ready.clear()
+
+    def unwound_bug(self) -> BaseException | None:
+        """What a run that is not durable raises for its bug, once it has undone its work."""
+        if self.bug is None or not isinstance(self.root.error, UndoFailed):
+            return self.bug
+        failed = UndoFailed(self.root.error.failures, self.bug)
+        failed.__cause__ = self.bug
+        return failed
 
     # What commands call.
 
@@ -173,7 +179,7 @@ class Run:
         elif body is not None:
             scope.frames.append(body)
         self.scopes[scope] = None
-        self._ready.append((scope, _BEGIN, None))
+        self.ready.append((scope, BEGIN, None))
         return scope
 
     def park(self, scope: Scope, interrupt: Callable[[], None] | None = None) -> Any:
@@ -187,11 +193,11 @@ class Run:
     def resume(self, scope: Scope, value: Any = None, error: BaseException | None = None) -> None:
         """Queue a parked scope to go on."""
         scope.interrupt = None
-        self._ready.append((scope, value, error))
+        self.ready.append((scope, value, error))
 
     def park_until_idle(self, scope: Scope) -> Any:
         """Yield the result of this to go on once no other scope can."""
-        self._idle.append(scope)
+        self.idle.append(scope)
         return PARKED
 
     def protected(self, scope: Scope) -> bool:
@@ -307,142 +313,6 @@ class Run:
         self.doom(self.root, Cancelled())  # Or a program that returned anyway would keep its work.
         return Cancelled()
 
-    # The loop.
-
     def _home(self) -> frames.Place:
         code = inspect.unwrap(self.definition.fn).__code__
         return frames.Place(code.co_filename, code.co_firstlineno, code.co_name)
-
-    def _drain(self) -> None:
-        ready = self._ready
-        while not self.closed:
-            if ready:
-                scope, value, error = ready.popleft()
-                self._step(scope, value, error)
-            elif self._idle:
-                idle, self._idle = self._idle, []
-                for scope in idle:
-                    self.resume(scope)
-            elif not (
-                (self.conditions.waiting and self.conditions.wake(self))
-                or (self.mailbox.matched and self.mailbox.deliver())
-            ):
-                return
-
-    def _step(self, scope: Scope, value: Any, error: BaseException | None) -> None:
-        """Run one scope until it parks or ends."""
-        stack = scope.frames
-        if value is _BEGIN:
-            value = None
-            if scope.pending:
-                stack.clear()
-                error = Cancelled()
-            elif scope.command is not None:
-                try:
-                    value = self._dispatch(scope, scope.command, False)
-                except BaseException as raised:
-                    error = self.fail(scope, raised)
-        while stack:
-            frame = stack[-1]
-            user = frame is scope.program
-            try:
-                if not user:
-                    yielded = frame.send(value) if error is None else frame.throw(error)
-                else:
-                    if scope.unseen:
-                        self.mailbox.seen(scope)
-                    if error is None:
-                        yielded = guarded(frame.send, value)
-                    else:
-                        if isinstance(error, Cancelled):
-                            scope.pending = False
-                        yielded = guarded(frame.throw, error)
-            except StopIteration as stop:
-                stack.pop()
-                value, error = stop.value, None
-                continue
-            except BaseException as raised:
-                if user:
-                    frames.close(frame)  # The guard raises past a generator that swallowed it.
-                stack.pop()
-                value, error = None, self.fail(scope, raised)
-                continue
-            finally:
-                if user:
-                    self.conditions.stale = True
-            value = error = None
-            if yielded is PARKED:
-                return
-            try:
-                if user or isinstance(yielded, Command):
-                    value = self._dispatch(scope, yielded, user)
-                else:
-                    scope.program = yielded
-                    stack.append(yielded)
-            except BaseException as raised:
-                error = self.fail(scope, raised)
-        if scope.ended or self._end(scope, value, error):
-            self._finish(scope)
-
-    def _dispatch(self, scope: Scope, command: Any, user: bool) -> Any:
-        """Answer a command, or push the generator that will."""
-        rule = TABLE.get(type(command))
-        if rule is None:
-            raise not_a_command(command)
-        if user:
-            try:
-                scope.seals = self.seal(command)
-            except Failure as error:
-                self.note(scope, f"{type(command).__name__}(...) raised {show(error)}")
-                raise
-            for raising in frames.escaping(scope.program) if self.durable else ():
-                # Suspend before the cleanup enters history, where a fix could not take it back.
-                self.fail(scope, raising)
-        recorder = self.recorder
-        if recorder:
-            recorder.command(self, scope, command)
-        if rule.waits and scope.pending and not self.protected(scope):
-            self.note(scope, "-> raised Cancelled()")
-            raise Cancelled
-        if not rule.steps:
-            value = rule.carry_out(self, scope, command)
-            if recorder and value is not None:
-                recorder.outcome(self, scope, command, value)
-            return value
-        scope.waits_for = command
-        steps = rule.carry_out(self, scope, command)
-        scope.frames.append(recorder.follow(self, scope, command, steps) if recorder else steps)
-        return None
-
-    def _end(self, scope: Scope, value: Any, error: BaseException | None) -> bool:
-        """Note how a scope's body ended. Unless that leaves nothing to do, begin to wind it up."""
-        if error is None:
-            scope.value = value
-        else:
-            scope.error = error
-        scope.ended = scope.closing = True
-        if scope.on_end:
-            scope.on_end(scope)
-        kept = scope.error is None and scope.doom is None and not scope.discarded
-        if kept and not scope.children and not scope.keepers:
-            return True
-        scope.frames.append(wind_up(self, scope))
-        self._step(scope, None, None)
-        return False
-
-    def _finish(self, scope: Scope) -> None:
-        scope.done = True
-        scope.program = None
-        scope.seals = {}
-        self.scopes.pop(scope, None)
-        parent = scope.parent
-        if parent:
-            del parent.children[scope]
-            for stray in scope.children:  # Bare losers, for which a later failure still waits.
-                stray.parent = parent
-                parent.children[stray] = None
-        on_done, scope.on_done, scope.on_end = scope.on_done, None, None
-        if on_done:
-            on_done(scope)
-        if parent and parent.on_child:
-            parent.on_child(scope)
