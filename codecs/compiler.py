@@ -230,7 +230,7 @@ def _encoder(form: Form) -> Encoder:
             try:
                 data = dump(plain)
             except ValueError:
-                text.refuse_unwritable(plain)
+                text.refuse_unwritable(text.spelled(plain))
                 raise
             if unbounded and data.count(b"[") + data.count(b"{") > text.MAX_DEPTH:
                 text.refuse_deep(plain)

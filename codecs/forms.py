@@ -2,8 +2,8 @@
 
 Plain data is what a JSON parser gives: None, bool, int, float, str, list and dict. Writing makes
 new lists and dicts; reading never changes its input, so a union can offer it to several members.
-Inside what `write` gives, a record may leave a field such as a UUID for msgspec to spell, which is
-many times faster; `text.spelled` finishes the job for code that looks inside.
+Inside what `write` gives, a field such as a UUID may be left for msgspec to spell, and a record may
+be a struct, which is faster; `text.spelled` finishes the job for code that looks inside.
 """
 
 from __future__ import annotations
@@ -54,6 +54,8 @@ class Form:
     draft: tuple[Any, Convert | None] | None = None
     #: The type does not bound how deeply its values nest.
     unbounded: bool = False
+    #: A record's `write` for use inside another value: it gives a struct in place of a dict.
+    pack: Convert | None = None
     #: Faster than a loop over `write` or `read`: takes the items and a list to append to.
     write_each: Callable[[Any, list[Any]], None] | None = None
     read_each: Callable[[Any, list[Any]], None] | None = None

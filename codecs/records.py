@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
@@ -112,8 +113,10 @@ def record(hint: Any, form_of: FormOf, *, exact: bool, watch: Watch | None) -> F
         return value
 
     names: dict[str, Any] = {"cls": cls, "build": build, "read_any": read_any}
+    names["Packed"] = _struct(fields, [Any] * len(fields))
     for index, field in enumerate(fields):
-        names[f"write{index}"], names[f"read{index}"] = field.form.write, field.form.read
+        names[f"write{index}"] = field.form.pack or field.form.write
+        names[f"read{index}"] = field.form.read
         names[f"dumped{index}"] = field.form.dumped and field.form.dumped[0]
     made = generate([*_writer(fields), *_reader(fields, arguments)], **names)
     form = Form(
@@ -127,7 +130,8 @@ def record(hint: Any, form_of: FormOf, *, exact: bool, watch: Watch | None) -> F
         native=not defaults
         and all(field.keyword == field.name for field in fields)
         and classes.is_inert(cls, [field.name for field in fields]),
-        write_each=made["write_each"],
+        pack=made["pack"],
+        write_each=made["pack_each"],
         read_each=made["read_each"],
     )
     if exact or not all(field.keyword for field in fields):
@@ -135,7 +139,8 @@ def record(hint: Any, form_of: FormOf, *, exact: bool, watch: Watch | None) -> F
     else:
         form.draft = _draft(build, fields, arguments)
     if not classes.keeps_arguments(cls):
-        form.write, form.write_each = _verified(form.write, form.read, fields), None
+        form.write = _verified(form.write, form.read, fields)
+        form.pack = form.write_each = None
     return form
 
 
@@ -168,20 +173,24 @@ def _arguments(cls: type, fields: Sequence[_Field]) -> str:
     return ", ".join([*bound.args[1:], *(f"{key}={each}" for key, each in bound.kwargs.items())])
 
 
+def _struct(fields: Sequence[_Field], kinds: Sequence[Any]) -> Any:
+    """A struct with the attributes `f0`, `f1` and so on, whose JSON has the fields' names."""
+    keys = {f"f{index}": field.name for index, field in enumerate(fields)}
+    return msgspec.defstruct("Fields", list(zip(keys, kinds, strict=True)), rename=keys, gc=False)
+
+
 def _draft(build: Any, fields: Sequence[_Field], arguments: str) -> tuple[Any, Convert]:
     """A struct of the fields, whose strings, times and ids msgspec reads in one pass."""
-    keys, kinds, names = {}, [], {}
+    kinds, names = [], {}
     source = ["def finish(draft):"]
     for index, field in enumerate(fields):
         name = f"f{index}"
         kind, names[f"finish{index}"] = field.form.drafted()
-        keys[name] = field.name
-        kinds.append((name, kind))
+        kinds.append(kind)
         found = f"finish{index}(draft.{name})" if names[f"finish{index}"] else f"draft.{name}"
         source.append(f"    {name} = {found}")
     source.append(f"    return build({arguments})")
-    struct = msgspec.defstruct("Draft", kinds, rename=keys, gc=False)
-    return struct, generate(source, build=build, **names)["finish"]
+    return _struct(fields, kinds), generate(source, build=build, **names)["finish"]
 
 
 def _step(way: str, index: int, field: _Field) -> str:
@@ -193,11 +202,14 @@ def _step(way: str, index: int, field: _Field) -> str:
     return f"if not ({' or '.join(tests).format(f'f{index}')}): {line}" if tests else line
 
 
+def _one(name: str, body: Callable[[str, str], list[str]]) -> list[str]:
+    return [f"def {name}(value):", *(f"    {line}" for line in body("return ({})", ""))]
+
+
 def _one_and_each(name: str, body: Callable[[str, str], list[str]]) -> list[str]:
     """The same body as a function and as a loop, which saves a call for each item of a list."""
     return [
-        f"def {name}(value):",
-        *(f"    {line}" for line in body("return ({})", "")),
+        *_one(name, body),
         f"def {name}_each(values, done):",
         "    for value in values:",
         *(f"        {line}" for line in body("done.append({})", "; continue")),
@@ -205,9 +217,7 @@ def _one_and_each(name: str, body: Callable[[str, str], list[str]]) -> list[str]
 
 
 def _writer(fields: Sequence[_Field]) -> list[str]:
-    entries = ", ".join(f"{field.name!r}: f{index}" for index, field in enumerate(fields))
-
-    def body(give: str, _: str) -> list[str]:
+    def body(result: str, give: str, _: str) -> list[str]:
         lines = ["if type(value) is not cls: raise expected(cls.__name__, value)", "try:"]
         for index, field in enumerate(fields):
             lines += [
@@ -216,11 +226,16 @@ def _writer(fields: Sequence[_Field]) -> list[str]:
             ]
         return [
             *lines,
-            f"    {give.format('{' + entries + '}')}",
+            f"    {give.format(result)}",
             "except Exception as error: raise under(at, error)",
         ]
 
-    return _one_and_each("write", body)
+    entries = ", ".join(f"{field.name!r}: f{index}" for index, field in enumerate(fields))
+    values = ", ".join(f"f{index}" for index in range(len(fields)))
+    return [
+        *_one("write", functools.partial(body, "{" + entries + "}")),
+        *_one_and_each("pack", functools.partial(body, f"Packed({values})")),
+    ]
 
 
 def _reader(fields: Sequence[_Field], arguments: str) -> list[str]:

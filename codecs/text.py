@@ -21,6 +21,8 @@ UNREADABLE = b"\0unreadable: "
 #: In older releases, msgspec's errors are not ValueErrors.
 MALFORMED = (ValueError, msgspec.DecodeError)
 
+_NESTED = (list, dict, msgspec.Struct)
+
 dump = msgspec.json.Encoder().encode
 spelled = msgspec.to_builtins
 _parse = msgspec.json.Decoder().decode
@@ -67,12 +69,15 @@ def refuse_duplicates(data: bytes) -> None:
 def refuse_deep(plain: Any) -> None:
     level = [plain]
     for _ in range(MAX_DEPTH + 1):
-        nested = [each for each in level if type(each) is list or type(each) is dict]
+        nested = [each for each in level if isinstance(each, _NESTED)]
         if not nested:
             return
         level = []
         for each in nested:
-            level += each.values() if type(each) is dict else each
+            if type(each) is list:
+                level += each
+            else:
+                level += each.values() if type(each) is dict else msgspec.structs.astuple(each)
     raise Mismatch(TOO_DEEP)
 
 

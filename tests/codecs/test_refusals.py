@@ -105,6 +105,7 @@ def refusal(call, *args, **options):
         (Row, {}, "$.a"),
         (list[str], ["a", "\ud800"], "$[1]"),
         (dict[str, int], {"\ud800": 1}, "$"),
+        (list[GiftLine], [GiftLine(1), GiftLine(2, "\ud800")], "$[1].note"),
         pytest.param(list[int], [10**5000], "$[0]", id="too many digits"),
         (Any, {"a": [(1,)]}, "$['a'][0]"),
         (Any, {1: 2}, "$"),
@@ -268,3 +269,17 @@ def test_a_decimal_is_no_less_strict_as_a_field(charge):
     assert (str(first.amount), first.tip) == ("-1.50", None)
     with pytest.raises(CodecError, match=r"at \$\[1\]\.(amount|tip)"):
         Codec().decode(b"[%s,%s]" % (good, charge), list[Charge])
+
+
+@attrs.define
+class Holder:
+    held: Any
+
+
+def test_records_inside_a_list_count_towards_the_depth():
+    held = 1
+    for _ in range(98):
+        held = [held]
+    codec, hint = Codec(), list[Holder]
+    assert codec.decode(codec.encode([Holder(held)], hint), hint) == [Holder(held)]
+    assert "100 deep" in refusal(codec.encode, [Holder([held])], hint).problem
