@@ -74,10 +74,10 @@ def refuse_deep(plain: Any) -> None:
             return
         level = []
         for each in nested:
-            if type(each) is list:
-                level += each
+            if isinstance(each, msgspec.Struct):
+                level += msgspec.structs.astuple(each)
             else:
-                level += each.values() if type(each) is dict else msgspec.structs.astuple(each)
+                level += each.values() if isinstance(each, dict) else each
     raise Mismatch(TOO_DEEP)
 
 
