@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RawValue
+from temporalio.common import Priority, RawValue
 from temporalio.workflow import ActivityCancellationType, ParentClosePolicy
 
 from ...codecs.faults import CANCELLED
@@ -170,14 +170,22 @@ class Performer:
         return NOTHING if result is None else builtin.outcome(result)
 
 
+class _Inherited(Priority):
+    """The run's own priority. Being false, it spares the SDK an empty message for each activity."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
 @functools.lru_cache(maxsize=1024)
 def _starting(settings: effects.Settings) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The SDK's function for an activity with these settings, and its keywords."""
-    options = {**wire.activity_options(settings), "cancellation_type": _WAIT}
+    options = {"priority": _Inherited(), **wire.activity_options(settings)}
+    options["cancellation_type"] = _WAIT
     if settings.id:
         options["activity_id"] = settings.id
     if settings.local:
-        options.pop("priority", None)
+        del options["priority"]
     return workflow.start_local_activity if settings.local else workflow.start_activity, options
 
 

@@ -233,12 +233,17 @@ def _close(run: Run, scope: Scope) -> None:
     error = scope.error
     effect, value = (Close(to_fault(run.codec, error)), None) if error else scope.value
     continuing = isinstance(effect, Continue)
+    if run.mailbox.arrived:
+        _close_mailbox(run, scope, continuing)
+    if run.recorder and not continuing:
+        run.note(scope, f"raise {show(error)}" if error else f"return {show(value)}")
+    run.notify(effect)
+    run.close()
+
+
+def _close_mailbox(run: Run, scope: Scope, continuing: bool) -> None:
     run.mailbox.abandon_requests()
     run.mailbox.turn_away(continuing)
     if not continuing:
         for name, count in collections.Counter(each.name for each in run.mailbox.unread()).items():
             run.warn(scope, f"{count} unread message{'s' * (count > 1)} on {name}")
-        if run.recorder:
-            run.note(scope, f"raise {show(error)}" if error else f"return {show(value)}")
-    run.notify(effect)
-    run.close()
