@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from ..dsl.failures import CodecError, UsageError
 from ..dsl.signatures import Signature
 from . import Codec
+from .compiler import Encoder
+
+T = TypeVar("T")
+
+
+def at(crossing: str, error: CodecError) -> CodecError:
+    """The same refusal, saying where it happened."""
+    return CodecError(error.problem, error.path, crossing)
 
 
 def encode(codec: Codec, value: object, kind: Any, crossing: str) -> bytes:
@@ -15,7 +23,7 @@ def encode(codec: Codec, value: object, kind: Any, crossing: str) -> bytes:
     try:
         return codec.encoder(kind)(value)
     except CodecError as error:
-        raise CodecError(error.problem, error.path, crossing) from None
+        raise at(crossing, error) from None
 
 
 def decode(codec: Codec, data: bytes, kind: Any, crossing: str) -> Any:
@@ -23,7 +31,7 @@ def decode(codec: Codec, data: bytes, kind: Any, crossing: str) -> Any:
     try:
         return codec.decoder(kind)(data)
     except CodecError as error:
-        raise CodecError(error.problem, error.path, crossing) from None
+        raise at(crossing, error) from None
 
 
 def encode_message(codec: Codec, value: object, kind: Any, crossing: str) -> tuple[bytes, ...]:
@@ -41,31 +49,35 @@ def decode_message(codec: Codec, args: Sequence[bytes], kind: Any, crossing: str
 
 def encode_arguments(codec: Codec, signature: Signature, args: Sequence[Any]) -> tuple[bytes, ...]:
     """One JSON document for each argument."""
-    if (encoded := _convert(codec.encoder, signature, args)) is None:
-        raise UsageError(signature.miscount(len(args)))
-    return tuple(encoded)
+    return convert(signature, encoders(codec, signature, len(args)), args)
 
 
-def decode_arguments(codec: Codec, signature: Signature, args: Sequence[bytes]) -> list[Any]:
+def encoders(codec: Codec, signature: Signature, count: int) -> list[Encoder]:
+    """What encodes each of `count` arguments, for a caller that will `convert` many such lists."""
+    if (parameters := signature.takes(count)) is None:
+        raise UsageError(signature.miscount(count))
+    return [codec.encoder(kind) for _, kind in parameters]
+
+
+def decode_arguments(codec: Codec, signature: Signature, args: Sequence[bytes]) -> Sequence[Any]:
     """The values of a call's arguments."""
-    if (values := _convert(codec.decoder, signature, args)) is None:
+    if (parameters := signature.takes(len(args))) is None:
         raise CodecError(signature.miscount(len(args)), "$", f"arguments of {signature.name}")
-    return values
+    return convert(signature, [codec.decoder(kind) for _, kind in parameters], args)
 
 
-def _convert(converter: Any, signature: Signature, args: Sequence[Any]) -> list[Any] | None:
-    usual = len(args) == len(signature.parameters)
-    parameters = signature.parameters if usual else signature.takes(len(args))
-    if parameters is None:
-        return None
-    converted: list[Any] = []
-    for name, kind in parameters:
-        try:
-            converted.append(converter(kind)(args[len(converted)]))
-        except CodecError as error:
-            crossing = f"argument {name} of {signature.name}"
-            raise CodecError(error.problem, error.path, crossing) from None
-    return converted
+def convert(
+    signature: Signature, converters: Sequence[Callable[[Any], T]], args: Sequence[Any]
+) -> tuple[T, ...]:
+    """Each argument through its converter."""
+    converted: list[T] = []
+    try:
+        for each in args:
+            converted.append(converters[len(converted)](each))
+    except CodecError as error:
+        name, _ = (signature.takes(len(args)) or ())[len(converted)]
+        raise at(f"argument {name} of {signature.name}", error) from None
+    return tuple(converted)
 
 
 def require_supported(codec: Codec, kind: Any, crossing: str) -> None:

@@ -13,6 +13,7 @@ from ...dsl import Cancelled, Command, Failure, NonDeterminism, UndoFailed, Usag
 from ...dsl.workflows import WorkflowDefinition
 from ..determinism import watched
 from . import frames
+from .commands.activities import Callee
 from .commands.batches import Batcher
 from .commands.continuing import Continuing, main
 from .commands.runs import Children
@@ -81,6 +82,7 @@ class Run:
         self.children = Children()
         self.conditions = Conditions()
         self.spawned = 0
+        self.callees: dict[object, Callee] = {}
         self.locks: dict[object, Holder] = {}
         self.batchers: dict[Batcher, None] = {}
         self.scopes: dict[Scope, None] = {}

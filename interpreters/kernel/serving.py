@@ -35,7 +35,7 @@ class Served:
         self.fn, self.signature, self.codec, self.limits = fn, signature, codec, limits
         self._crossing = result_of(signature.name)
 
-    def arguments(self, args: Sequence[bytes]) -> list[Any]:
+    def arguments(self, args: Sequence[bytes]) -> Sequence[Any]:
         """The values to call the function with."""
         return decode_arguments(self.codec, self.signature, args)
 

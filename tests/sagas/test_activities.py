@@ -257,3 +257,30 @@ async def test_local_activities_beside_other_work_replay_in_the_order_that_they_
             order = await run.result()
             assert (await run.transcript()).endswith(f"return {order}")
             assert "WORKFLOW_TASK_FAILED" not in await events(temporal_client, run)
+
+
+async def rank() -> int | None:
+    return sdk.info().priority.priority_key
+
+
+@workflow
+def ranked() -> Program[list[int | None]]:
+    return [(yield from Activity(rank)), (yield from Activity(rank, priority=1))]
+
+
+async def test_an_activity_has_its_runs_priority_unless_it_is_given_one(temporal_client):
+    async with worker(temporal_client, ranked, activities=[rank]):
+        assert await temporal_client.execute(ranked, priority=4) == [4, 1]
+
+
+def total(first: int, *rest: float) -> str:
+    return repr([first, *rest])
+
+
+def test_one_function_is_called_with_any_number_of_arguments_in_one_run():
+    @workflow
+    def sums() -> Program[list[str]]:
+        return list((yield from All(*[Activity(total, *range(n)) for n in (2, 1, 3, 1)])))
+
+    answers = Simulation(fakes={total: total}).execute(sums)
+    assert answers == ["[0, 1.0]", "[0]", "[0, 1.0, 2.0]", "[0]"]

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
 
-from ....codecs.crossings import encode_arguments
+from ....codecs import Codec
+from ....codecs.compiler import Decoder
+from ....codecs.crossings import at, convert, encoders
 from ....codecs.faults import Fault
-from ....dsl import Activity, ActivityFailed, Cancelled, Retry, Sleep, UsageError
+from ....dsl import Activity, ActivityFailed, Cancelled, CodecError, Retry, Sleep, UsageError
 from ....dsl.activities import activity_definition
 from ....dsl.options import seconds
 from ....dsl.signatures import Named
 from ..effects import RunActivity, Settings, StartTimer
 from ..events import Outcome
 from ..exchanges import retries, settings, settle
-from ..scope import Scope, Steps
+from ..scope import Bug, Scope, Steps
 from ..serving import result_of
 from ..spelling import span
 
@@ -25,8 +29,24 @@ if TYPE_CHECKING:
     from ..run import Run
 
 _TIMEOUT = 300.0
-#: Stands for the result type of an undo that an earlier run handed over.
-UNREAD: Any = object()
+
+
+class Callee:
+    """What is the same each time that a run calls one activity with so many arguments."""
+
+    def __init__(self, codec: Codec, command: Activity[Any]) -> None:
+        self._codec = codec
+        self.options: Mapping[str, Any] = {}
+        if isinstance(command.fn, Named):
+            self.signature = command.fn.signature(command.args)
+        else:
+            definition = activity_definition(command.fn)
+            self.signature, self.options = definition.signature, definition.options
+        self.encoders = encoders(codec, self.signature, len(command.args))
+
+    @functools.cached_property
+    def decoder(self) -> Decoder:
+        return self._codec.decoder(self.signature.returns)
 
 
 class Invocation(msgspec.Struct):
@@ -34,7 +54,8 @@ class Invocation(msgspec.Struct):
 
     effect: RunActivity
     as_undo: Settings
-    returns: Any
+    #: None for an undo that an earlier run handed over, whose result is not read.
+    callee: Callee | None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -54,26 +75,28 @@ _DEFAULTS = _settings()
 
 
 def seal_activity(run: Run, command: Activity[Any]) -> tuple[Invocation, int]:
-    options = command.options
-    if isinstance(command.fn, Named):
-        signature = command.fn.signature(command.args)
-    else:
-        definition = activity_definition(command.fn)
-        signature = definition.signature
-        if definition.options:
-            options = {**definition.options, **options}
-    args = encode_arguments(run.codec, signature, command.args)
-    usual, as_undo = _settings(*options.items()) if options else _DEFAULTS
+    fn = command.fn
+    # Only a function is remembered: a method or a name is a new object at each call.
+    key = (fn, len(command.args)) if type(fn) is FunctionType else None
+    if (callee := run.callees.get(key)) is None:
+        callee = Callee(run.codec, command)
+        if key:
+            run.callees[key] = callee
+    signature = callee.signature
+    args = convert(signature, callee.encoders, command.args)
+    usual, as_undo = _DEFAULTS
+    if callee.options or command.options:
+        usual, as_undo = _settings(*{**callee.options, **command.options}.items())
     if run.recorder:
-        run.recorder.callees["activity", signature.name] = command.fn, signature
+        run.recorder.callees["activity", signature.name] = fn, signature
     effect = RunActivity(signature.name, args, usual)
-    return Invocation(effect, as_undo, signature.returns), sum(map(len, args))
+    return Invocation(effect, as_undo, callee), sum(map(len, args))
 
 
 def activity(run: Run, scope: Scope, command: Activity[Any]) -> Steps[Any]:
     invocation: Invocation = scope.sealed(command)
-    effect, returns = invocation.effect, invocation.returns
-    name, usual = effect.name, effect.settings
+    effect = invocation.effect
+    usual = effect.settings
     if scope.undoing:
         effect = replace(effect, settings=invocation.as_undo)
     outcome: Outcome
@@ -82,11 +105,13 @@ def activity(run: Run, scope: Scope, command: Activity[Any]) -> Steps[Any]:
     else:
         outcome = yield run.operations.perform(scope, effect, usual.grace)
     if isinstance(outcome, bytes):
-        if returns is UNREAD:
-            return None
-    elif outcome.retryable or outcome.is_a(Cancelled):
-        raise ActivityFailed(name, outcome.type, outcome.message, outcome.stack)
-    return settle(run.codec, outcome, returns, result_of(name))
+        try:
+            return invocation.callee and invocation.callee.decoder(outcome)
+        except CodecError as error:
+            raise Bug(at(result_of(effect.name), error)) from None
+    if outcome.retryable or outcome.is_a(Cancelled):
+        raise ActivityFailed(effect.name, outcome.type, outcome.message, outcome.stack)
+    return settle(run.codec, outcome, None, result_of(effect.name))
 
 
 def sleep(run: Run, scope: Scope, command: Sleep) -> Steps[None]:

@@ -32,7 +32,7 @@ from ..scope import Bug, Scope, Sealed, Steps, address
 from ..slips import returned
 from ..spelling import show, spell_call
 from ..unwinding import await_children
-from .activities import UNREAD, Invocation
+from .activities import Invocation
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -112,7 +112,7 @@ def _programs(run: Run, scope: Scope, args: Sequence[bytes], continued: bool) ->
     return Close(data), value
 
 
-def _input(run: Run, args: Sequence[bytes], continued: bool) -> list[Any]:
+def _input(run: Run, args: Sequence[bytes], continued: bool) -> Sequence[Any]:
     try:
         return decode_arguments(run.codec, run.definition.signature, args)
     except CodecError as error:
@@ -225,7 +225,7 @@ def _inherit(run: Run, scope: Scope, carried: Carried) -> None:
             spell_call("Activity", [name, *map(msgspec.json.decode, args)]) if run.recorder else ""
         )
         effect = RunActivity(name, args, settings)
-        sealed = Sealed(Invocation(effect, settings, UNREAD), effect.size(), text)
+        sealed = Sealed(Invocation(effect, settings, None), effect.size(), text)
         run.ledger.register(scope, command, {address(command): sealed})
 
 
