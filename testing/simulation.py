@@ -83,7 +83,8 @@ class Simulation:
     def __del__(self) -> None:
         # Left to the collector, a suspended generator would run its `finally` at some later time.
         # `weakref.finalize` would keep for ever a simulation that one of its own fakes refers to.
-        if server := vars(self).get("_server"):
+        # `vars` would make a new dict, which the collector takes for the simulation's revival.
+        if server := getattr(self, "_server", None):
             _close(server)
 
     @property
