@@ -171,13 +171,16 @@ class Compensate(Command[T_co]):
             raise UsageError(
                 "write Compensate(undo=command), or Compensate(step, undo=lambda result: command)"
             )
+        if callable(if_unknown):
+            raise UsageError("if_unknown= has no result to work from; give it a command")
         self.__attrs_init__(step, undo=undo, if_unknown=if_unknown)
         require_commands("Compensate", self.parts)
 
     @property
     def parts(self) -> tuple[Command[Any], ...]:
-        written = self.step, self.undo, self.if_unknown
-        return tuple(part for part in written if part is not None and not callable(part))
+        step = () if self.step is None else (self.step,)
+        undo = () if callable(self.undo) else (self.undo,)
+        return step + undo + (() if self.if_unknown is None else (self.if_unknown,))
 
 
 @attrs.frozen

@@ -169,6 +169,9 @@ def test_annotations_are_checked_at_registration_by_name():
         (lambda: Signal("approval"), "declared Channel"),
         (lambda: Until(True), "lambda"),
         (lambda: Compensate(undo=lambda: Sleep(1)), r"Compensate\(undo=command\)"),
+        (lambda: Compensate(print, undo=Sleep(1)), r"wrap a function in Activity"),
+        (lambda: Compensate(Sleep(1), undo=None), "takes commands, not NoneType"),
+        (lambda: Compensate(Sleep(1), undo=Sleep(1), if_unknown=lambda: Sleep(1)), "if_unknown="),
         (lambda: workflow_id(yields, "a"), "declares no id"),
     ],
 )
