@@ -16,7 +16,7 @@ from yieldwork.interpreters.sdk.server import start_server
 from yieldwork.interpreters.workflow import Worker
 from yieldwork.testing import Simulation
 
-ROUNDS = 20
+ROUNDS = 100
 
 
 @attrs.frozen

@@ -21,6 +21,7 @@ from ..dsl.workflows import WorkflowDefinition
 from ..interpreters.kernel.effects import Answer, Barrier
 from ..interpreters.kernel.events import NOTHING, CancelRequested, Done, Event, Message
 from ..interpreters.kernel.limits import Limits
+from ..interpreters.kernel.resident import should_continue
 from ..interpreters.kernel.run import Run, Suspended
 from .comparison import Difference, compare
 from .steps import Step, StepLog, Taken
@@ -161,8 +162,8 @@ def differences(simulated: Simulated) -> list[Difference]:
 def _recorded(journal: Journal) -> RecordedRun:
     log, tasks, updates = StepLog(), [], {}
     for turn in journal.turns:
-        info, first = turn.info, len(log.taken)
-        task = _Task(turn.time, info.history_events, info.history_bytes, info.should_continue)
+        first = len(log.taken)
+        task = _Task(turn.time, *turn.history, should_continue(*turn.history))
         for event in turn.events:
             task.events.append(_stored(event, log))
             if isinstance(event, Message):
@@ -177,11 +178,10 @@ def _recorded(journal: Journal) -> RecordedRun:
         task.steps = [taken.step for taken in log.taken[first:]]
         task.retired, task.stuck = list(turn.retired), turn.stuck
         tasks.append(task)
-    info = journal.turns[0].info
     return RecordedRun(
-        run_id=info.run_id,
-        started=info.started,
-        attempt=info.attempt,
+        run_id=journal.run_id,
+        started=journal.started,
+        attempt=journal.attempt,
         seed=journal.seed,
         args=tuple(map(Raw, journal.args)),
         carried=journal.carried,

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ..dsl import RunInfo
 from ..dsl.workflows import WorkflowDefinition
 from ..interpreters.kernel import effects
 from ..interpreters.kernel.effects import Effect, StartRun
@@ -30,7 +29,7 @@ class Turn(msgspec.Struct):
     """One workflow task: the events that it was given, and its effects and marks in order."""
 
     time: datetime
-    info: RunInfo
+    history: tuple[int, int]
     events: list[Event]
     deeds: list[tuple[int, Effect] | str] = []
     retired: list[str] = []
@@ -40,6 +39,9 @@ class Turn(msgspec.Struct):
 class Journal(msgspec.Struct):
     """What one run was given and did, from which a recording is made."""
 
+    run_id: str
+    started: datetime
+    attempt: int
     seed: str
     args: tuple[bytes, ...]
     carried: bytes | None
@@ -83,7 +85,8 @@ class Simulated(Resident):
         self._seen = 1, 0
         self._server.started += 1
         run_id = str(uuid.UUID(int=self._server.started, version=4))
-        self.journals.append(Journal(f"{self._server.seed}/{run_id}", *self._input))
+        seed = f"{self._server.seed}/{run_id}"
+        self.journals.append(Journal(run_id, self.now(), self.attempt, seed, *self._input))
         return run_id
 
     def mark(self, name: str) -> bool:
@@ -130,7 +133,7 @@ class Simulated(Resident):
         if self._held or not self.run.busy():
             return
         journal = self.journals[-1]
-        turn = self._turn = Turn(self.now(), self.info(), journal.waiting)
+        turn = self._turn = Turn(self.now(), self._seen, journal.waiting)
         journal.turns.append(turn)
         journal.waiting = []
         try:

@@ -75,7 +75,8 @@ class Simulation:
             seed,
             faults,
         )
-        self._server.add(workflows)
+        if workflows:
+            self._server.add(workflows)
         self._faults = faults
         if faults:
             faults.closers.append(functools.partial(_close, self._server))

@@ -120,7 +120,7 @@ def retries(retry: Retry) -> Retries:
 
 def settings(options: Mapping[str, Any]) -> Settings:
     """The plain ones among a command's options, as drivers take them."""
-    plain = {name: options[name] for name in Settings.__struct_fields__ if name in options}
+    plain = {name: value for name, value in options.items() if name in Settings.__struct_fields__}
     for name in _DURATIONS.intersection(plain):
         plain[name] = seconds(plain[name])
     if "retry" in plain:

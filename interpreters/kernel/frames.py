@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import inspect
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from types import CodeType, GeneratorType, TracebackType
 from typing import Any, NamedTuple
 
@@ -31,22 +31,21 @@ class Place(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
-def chain(program: object) -> Iterator[GeneratorType[Any, Any, Any]]:
+def chain(program: object) -> list[GeneratorType[Any, Any, Any]]:
     """A suspended generator and those that it delegates to, outermost first."""
+    found = []
     while type(program) is GeneratorType and program.gi_suspended:
-        if program.gi_code is _COMMAND:
-            return
-        yield program
+        found.append(program)
         program = program.gi_yieldfrom
+    if found and found[-1].gi_code is _COMMAND:
+        found.pop()
+    return found
 
 
-def places(program: object) -> list[Place]:
-    """The lines at which a generator is suspended, outermost first."""
-    return [
-        Place(each.gi_code.co_filename, each.gi_frame.f_lineno, each.gi_code.co_name)
-        for each in chain(program)
-        if each.gi_frame
-    ]
+def place(generator: Any) -> Place:
+    """The line at which a generator of a `chain` is suspended."""
+    code = generator.gi_code
+    return Place(code.co_filename, generator.gi_frame.f_lineno, code.co_name)
 
 
 def _site(generator: GeneratorType[Any, Any, Any], code: CodeType) -> Site | None:
@@ -101,7 +100,7 @@ def close(program: Generator[Any, Any, Any]) -> None:
     """End a generator now, discarding whatever its `finally` blocks yield or raise."""
     # Innermost first: an outer `except Exception` would catch an inner one's refusal to close.
     refusals = 0
-    while suspended := list(chain(program)):
+    while suspended := chain(program):
         for innermost in reversed(suspended):
             try:
                 innermost.throw(GeneratorExit())

@@ -37,8 +37,11 @@ Report: TypeAlias = Callable[[Outcome], None]
 Stop: TypeAlias = Callable[[], None]
 
 _LOG = logging.getLogger("yieldwork")
-# Where the server starts to advise continuing as new.
-_ADVISED_EVENTS, _ADVISED_BYTES = 4_096, 4 << 20
+
+
+def should_continue(events: int, size: int) -> bool:
+    """Whether the server advises a run with such a history to continue as new."""
+    return events >= 4_096 or size >= 4 << 20
 
 
 class Resident(abc.ABC):
@@ -112,7 +115,7 @@ class Resident(abc.ABC):
             self.parent,
             events,
             size,
-            should_continue=events >= _ADVISED_EVENTS or size >= _ADVISED_BYTES,
+            should_continue=should_continue(events, size),
         )
 
     def begin(self) -> None:

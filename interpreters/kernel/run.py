@@ -30,6 +30,9 @@ from .table import TABLE
 from .transcript import Recorder
 from .unwinding import Ledger, release, within
 
+# How many of the lines that led to a scope are worth showing.
+_PLACES = 100
+
 
 class Suspended(BaseException):
     """Raised by `advance` when the program has a bug, which is then in `Run.bug`."""
@@ -279,20 +282,25 @@ class Run:
         self.notify(WriteLog(logging.WARNING, text))
         self.note(scope, f"warning: {text}")
 
-    def places(self, scope: Scope | None, limit: int = 100) -> list[frames.Place]:
+    def places(self, scope: Scope | None) -> list[frames.Place]:
         """The user's lines that led to where the scope is, outermost first."""
         found: list[frames.Place] = []
-        while scope is not None and len(found) < limit:
-            found[:0] = frames.places(scope.program)
+        while scope is not None and len(found) < _PLACES:
+            found[:0] = map(frames.place, frames.chain(scope.program))
             if scope.origin:
                 return [scope.origin, *found]
             scope = scope.caller
         return found
 
-    def place(self, scope: Scope) -> frames.Place | None:
-        """The user's line that the scope is at."""
-        found = self.places(scope, 1)
-        return found[-1] if found else None
+    def place(self, scope: Scope | None) -> frames.Place | None:
+        """The last of `places`: the user's line that the scope is at."""
+        while scope is not None:
+            if suspended := frames.chain(scope.program):
+                return frames.place(suspended[-1])
+            if scope.origin:
+                return scope.origin
+            scope = scope.caller
+        return None
 
     def fail(self, scope: Scope, error: BaseException) -> BaseException:
         """What to throw on for an exception in a scope. Here a bug is told from a failure."""

@@ -124,15 +124,16 @@ def spell(command: Command[Any]) -> str:
     words: list[str] = []
     kind: Any = type(command)
     for field in _command_fields(kind):
-        value = getattr(command, field.name)
-        if field.name in ("args", "values", "names"):
+        value = getattr(command, name := field.name)
+        if name in {"args", "values", "names"}:
             words += map(show, value)
-        elif field.name == "options":
-            words += [f"{name}={show(each)}" for name, each in value.items()]
-        elif field.name == "commands":
+        elif name == "options":
+            for option, each in value.items():
+                words.append(f"{option}={show(each)}")
+        elif name == "commands":
             words.append(f"{len(value)} branches" if len(value) != 1 else "1 branch")
         elif isinstance(value, Command):
             words.append("...")
         elif field.default is attrs.NOTHING or value != field.default:
-            words.append(f"{field.name}={show(value)}" if field.kw_only else show(value))
+            words.append(f"{name}={show(value)}" if field.kw_only else show(value))
     return f"{kind.__name__}({', '.join(words)})"

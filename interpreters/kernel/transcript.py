@@ -69,6 +69,8 @@ class Recorder:
         self.callees: dict[tuple[str, str], tuple[Any, Signature]] = {}
         self._listener = listener
         self._started: datetime | None = None
+        self._now: datetime | None = None
+        self._seconds = 0.0
 
     def transcript(self) -> Transcript:
         """The lines so far."""
@@ -85,11 +87,11 @@ class Recorder:
         steady: str | None = None,
     ) -> Line:
         """Add a line for a scope, or for its branch `label`."""
-        now = run.world.now()
-        self._started = self._started or now
+        if (now := run.world.now()) is not self._now:
+            self._now, self._started = now, self._started or now
+            self._seconds = (now - self._started).total_seconds()
         branch = _join(branch_name(scope), label) if label or not scope.name else scope.name
-        seconds = (now - self._started).total_seconds()
-        line = Line(seconds, branch, printable(text), place, command, steady)
+        line = Line(self._seconds, branch, printable(text), place, command, steady)
         self.lines.append(line)
         if self._listener:
             self._listener(line)

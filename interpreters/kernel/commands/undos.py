@@ -36,7 +36,7 @@ def compensate(run: Run, scope: Scope, command: Compensate[Any]) -> Steps[Any]:
         )
     for written in (undo, command.if_unknown):
         if isinstance(written, Command):
-            _require_fit(run, written, seals)
+            _require_fit(run, _own(written, seals))
     if command.step is not None:
         before = run.operations.issued
         step = scope.step = Step(scope.step)
@@ -62,7 +62,7 @@ def compensate(run: Run, scope: Scope, command: Compensate[Any]) -> Steps[Any]:
             undo = guarded(undo, result)
             require_commands("Compensate(undo=)", [undo])
             seals = run.seal(undo)
-            _require_fit(run, undo, seals)
+            _require_fit(run, seals)
         except Failure as error:
             # The step stands and cannot be undone. Whoever unwinds this scope must learn that.
             run.ledger.register(scope, error, {})
@@ -84,13 +84,13 @@ def _lost_its_result(step: Command[Any], seals: Seals, error: BaseException) -> 
 
 
 def _own(undo: Command[Any], seals: Seals) -> Seals:
-    parts = map(address, within(undo) if undo.parts else (undo,))
-    return {part: seals[part] for part in parts if part in seals}
+    """Those of a `Compensate`'s seals that are for one of its undos."""
+    return {part: seals[part] for part in map(address, within(undo)) if part in seals}
 
 
-def _require_fit(run: Run, undo: Command[Any], seals: Seals) -> None:
+def _require_fit(run: Run, own: Seals) -> None:
     """Refuse an undo now, rather than when it is needed."""
-    largest = max((each.size for each in _own(undo, seals).values()), default=0)
+    largest = max([0, *[each.size for each in own.values()]])
     run.operations.require_fit(largest, "the payload of an undo")
 
 
