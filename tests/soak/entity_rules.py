@@ -196,7 +196,7 @@ class _Judge:
         for id, trace in self.traces.items():
             for turns in filter(None, (journal.turns for journal in trace.simulated.journals)):
                 unasked = sum(not isinstance(e, Done) for turn in turns for e in turn.events)
-                assert turns[-1].info.history_events <= most + unasked * _MESSAGE_EVENTS, id
+                assert turns[-1].history[0] <= most + unasked * _MESSAGE_EVENTS, id
 
     def every_run_replays(self):
         for id, trace in self.traces.items():
