@@ -55,6 +55,8 @@ class Simulated(Resident):
     """A run on the virtual clock, with a history of about the size that Temporal's would have."""
 
     durable = True
+    #: The bytes in its history so far.
+    size: int
     _random: random.Random | None
 
     def __init__(
@@ -81,7 +83,7 @@ class Simulated(Resident):
 
     def new_run_id(self) -> str:
         self._random = None
-        self._events, self._bytes = 1, 0
+        self._events, self.size = 1, 0
         self._seen = 1, 0
         self._server.started += 1
         run_id = str(uuid.UUID(int=self._server.started, version=4))
@@ -129,7 +131,7 @@ class Simulated(Resident):
 
     def turn(self) -> None:
         self._grow(_TASK_EVENTS, 0)
-        self._seen = self._events, self._bytes
+        self._seen = self._events, self.size
         if self._held or not self.run.busy():
             return
         journal = self.journals[-1]
@@ -159,4 +161,4 @@ class Simulated(Resident):
 
     def _grow(self, events: int, size: int) -> None:
         self._events += events
-        self._bytes += size + events * _EVENT_BYTES
+        self.size += size + events * _EVENT_BYTES

@@ -35,6 +35,15 @@ class Work:
         self.batched = effect.name != served.signature.name
 
     def __call__(self, attempt: int) -> Outcome:
+        outcome, limits = self._outcome(attempt), self._served.limits
+        if not isinstance(outcome, bytes) or len(outcome) <= limits.slight_bytes:
+            return outcome
+        fits = len(outcome) <= limits.room_for_results(self._caller.size)
+        if fits or self._effect.settings.local:
+            return outcome
+        return self._served.crowded_out(self._effect.name, outcome)
+
+    def _outcome(self, attempt: int) -> Outcome:
         if not self.batched:
             return self._call(self._effect.args, attempt, self._id)
         batch = Batch(self._effect.args[0], self._served.limits)

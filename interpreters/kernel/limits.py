@@ -8,9 +8,16 @@ from ...dsl import LimitExceeded
 from ...dsl.options import require_count
 from .effects import Effect
 
+_ADVICE = "store the data elsewhere and pass a reference"
+
 
 def _positive(_: object, field: attrs.Attribute[int], value: int) -> None:
     require_count(value or 0, f"Limits({field.name}=)")
+
+
+def no_room(what: str) -> LimitExceeded:
+    """The refusal of a payload that would take a history to the server's cap."""
+    return LimitExceeded(f"{what}: the run's history has no room for it; {_ADVICE}")
 
 
 @attrs.frozen(kw_only=True)
@@ -35,13 +42,25 @@ class Limits:
     #: Bytes in a history, counted likewise. The server allows 50 MiB.
     history_bytes: int = attrs.field(default=44_000_000, validator=_positive)
 
+    @property
+    def slight_bytes(self) -> int:
+        """A payload so small that a full window of them fits in the server's margin."""
+        return self.history_bytes // (10 * self.pending)
+
+    def room_for_results(self, used: int) -> int:
+        """What is left for results. A lone step that was let in always has room for its own."""
+        return self.history_bytes + self.payload_bytes - used
+
+    def room_for_undos(self, used: int) -> int:
+        """What is left for the work that a full history does not refuse."""
+        return self.history_bytes + 3 * self.payload_bytes - used
+
     def oversize(self, size: int, what: str) -> LimitExceeded | None:
         """The refusal of a payload of `size` bytes, if it is too large."""
         if size <= self.payload_bytes:
             return None
         return LimitExceeded(
-            f"{what}: {size:,} bytes is over the limit of {self.payload_bytes:,}; "
-            "store the data elsewhere and pass a reference"
+            f"{what}: {size:,} bytes is over the limit of {self.payload_bytes:,}; {_ADVICE}"
         )
 
     def refusal(self, effect: Effect) -> LimitExceeded | None:

@@ -22,6 +22,7 @@ from .effects import (
     Window,
 )
 from .events import NOTHING, Done, Outcome
+from .limits import no_room
 from .scope import ASKED, ISSUED, Scope, Step
 
 if TYPE_CHECKING:
@@ -277,13 +278,16 @@ class Operations:
                 return self.held.setdefault(window, deque()).append(operation)
         self._judged, self._measured = self._judged + 1, 0
         if run.replaying:
-            verdict = run.recall(self._judged, ("size", "history", "count", "bytes"))
+            verdict = run.recall(self._judged, ("size", "history", "count", "bytes", "room"))
         else:
             verdict = run.record(self._judged, self._judge(operation))
         if verdict is None:
             return self._issue(operation)
         if verdict == "size":
             refusal = run.limits.refusal(operation.effect) or LimitExceeded("over a size limit")
+            return self._tell(operation, to_fault(run.codec, refusal))
+        if verdict == "room":
+            refusal = no_room(f"the payload of {getattr(operation.effect, 'name', 'this command')}")
             return self._tell(operation, to_fault(run.codec, refusal))
         if verdict == "history":
             self.full = True
@@ -299,8 +303,13 @@ class Operations:
         if limits.refusal(operation.effect):
             return "size"
         size = operation.effect.size() + _BYTES_EACH
-        if self.nearly_full(size, len(operation.steps)) and not self.full:
-            return "history"
+        if self.nearly_full(size, len(operation.steps)):
+            if not self.full:
+                return "history"
+            # Undos made from large results can outgrow the room kept. Small ones must still run.
+            used = self._run.world.history()[1] + self._task_bytes
+            if size > max(limits.room_for_undos(used), limits.slight_bytes + _BYTES_EACH):
+                return "room"
         most = limits.pending_operations if window == "nexus" else limits.pending
         if window and window not in self._windows and self._open[window] >= most:
             return "count"

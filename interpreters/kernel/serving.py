@@ -15,7 +15,7 @@ from ...dsl import UsageError
 from ...dsl.activities import activity_definition
 from ...dsl.signatures import Signature
 from .events import Outcome
-from .limits import Limits
+from .limits import Limits, no_room
 
 #: Added to an activity's name to name the activity that runs a batch of its calls.
 BATCH = ".batch"
@@ -45,6 +45,15 @@ class Served:
         if refusal := self.limits.oversize(len(data), f"the {self._crossing}"):
             raise refusal
         return data
+
+    def crowded_out(self, name: str, data: bytes) -> Outcome:
+        """What stands for the result of the activity `name` when history has no room for it."""
+        if name == self.signature.name:
+            return self.fault(no_room(f"the {self._crossing}"))
+        entries = msgspec.json.decode(data, type=list[Unpacked])
+        return msgspec.json.encode(
+            [_CROWDED_OUT if len(each.result) > _SHORT else each for each in entries]
+        )
 
     def fault(self, error: Exception) -> Fault:
         """What the function raised. The SDK's `ApplicationError` keeps its type and its verdict."""
@@ -95,6 +104,13 @@ class Unpacked(msgspec.Struct, omit_defaults=True):
     fault: Fault | None = None
     #: It ran, but its outcome did not fit beside the others.
     again: bool = False
+    #: It ran, but the run's history had no room for its result.
+    crowded_out: bool = False
+
+
+_CROWDED_OUT = Unpacked(crowded_out=True)
+# A result that takes no more room than its refusal would.
+_SHORT = 10
 
 
 class Batch:

@@ -26,6 +26,7 @@ from .deployment import EXTERN, Deployment
 from .host import Host
 from .inspection import Inspection
 from .nexus import handlers
+from .results import Admission, Results
 from .sandbox import SandboxedHost, admitting, require_importable
 
 # The SDK's number of slots for activities, and again for local ones, where none is given.
@@ -35,6 +36,9 @@ _SLOTS = 100
 class _Interceptor(worker.Interceptor):
     """Carries one worker's state, and hands the deployment to the workflow class."""
 
+    #: Set for a worker. A replayer runs no activities.
+    results: Results
+
     def __init__(self, plugin: Plugin, deployment: Deployment) -> None:
         self.plugin, self.deployment = plugin, deployment
         self.threads: ThreadPoolExecutor | None = None
@@ -42,7 +46,7 @@ class _Interceptor(worker.Interceptor):
     def intercept_activity(
         self, next: worker.ActivityInboundInterceptor
     ) -> worker.ActivityInboundInterceptor:
-        return Heartbeats(next)
+        return Heartbeats(Admission(next, self.results))
 
     def workflow_interceptor_class(
         self, input: worker.WorkflowInterceptorClassInput
@@ -92,6 +96,8 @@ class Plugin(worker.Plugin):
         if config["client"].data_converter.external_storage is None:
             # Above 1, the SDK makes a task for each payload, even with nowhere to fetch it from.
             config["max_workflow_task_external_storage_concurrency"] = 1
+        private = own.deployment.private
+        own.results = Results(config["client"], self._limits, self._activities, private)
         served = self._activities.values()
         if any(not inspect.iscoroutinefunction(each.fn) for each in served):
             if config.get("activity_executor") is None:
@@ -104,11 +110,11 @@ class Plugin(worker.Plugin):
                 raise UsageError("sync activities need a ThreadPoolExecutor, or no executor at all")
         config["activities"] = [
             *config.get("activities", ()),
-            *(single(each, own.deployment.private) for each in served),
+            *(single(each, private) for each in served),
             *(batched(each, config.get("activity_executor")) for each in served),
         ]
         if self._operations:
-            services = handlers(self._operations, self._codec, self._limits, own.deployment.private)
+            services = handlers(self._operations, self._codec, self._limits, private)
             config["nexus_service_handlers"] = [
                 *config.get("nexus_service_handlers", ()),
                 *services,

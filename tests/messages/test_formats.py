@@ -7,6 +7,7 @@ from yieldwork.codecs.faults import Fault
 from yieldwork.dsl.workflows import workflow_definition
 from yieldwork.interpreters.kernel import effects
 from yieldwork.interpreters.kernel.carried import Carried, Key, Owed, Unread
+from yieldwork.interpreters.kernel.serving import Unpacked
 from yieldwork.interpreters.sdk import wire
 from yieldwork.interpreters.workflow import builtin
 
@@ -109,3 +110,14 @@ def test_names():
     assert (builtin.ACTIVITY, builtin.queue_beside("q")) == ("yieldwork.remote", "q.yieldwork")
     names = [workflow_definition(each).name for each in builtin.WORKFLOWS]
     assert names == ["yieldwork.nexus", "yieldwork.attach"]
+
+
+def test_the_outcomes_of_a_batch():
+    stored = b'[{"result":7},{"fault":{"type":"E"}},{"again":true},{"crowded_out":true},{}]'
+    assert msgspec.json.decode(stored, type=list[Unpacked]) == [
+        Unpacked(result=msgspec.Raw(b"7")),
+        Unpacked(fault=Fault("E")),
+        Unpacked(again=True),
+        Unpacked(crowded_out=True),
+        Unpacked(),
+    ]

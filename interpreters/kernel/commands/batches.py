@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ....codecs.faults import CANCELLED, Fault
+from ....codecs.faults import CANCELLED, Fault, to_fault
 from ....dsl import Cancelled
 from ..effects import RunActivity, Settings, StartTimer
 from ..events import Outcome
+from ..limits import no_room
 from ..operations import Operation, steps_of
 from ..scope import ASKED, Scope, Steps
-from ..serving import BATCH, Packed, Unpacked
+from ..serving import BATCH, Packed, Unpacked, result_of
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -119,6 +120,9 @@ class Batcher:
         ):
             if entry.result:
                 self._end(call, bytes(entry.result))
+            elif entry.crowded_out:
+                refusal = no_room(f"the {result_of(call.effect.name)}")
+                self._end(call, to_fault(self._run.codec, refusal))
             elif entry.fault is None:
                 call.owed |= entry.again
                 if call.wanted:

@@ -1,0 +1,121 @@
+"""Letting large results into a run's history no faster than there is known to be room for them.
+
+The activities of a fan-out can together return more than a history holds, and the server then
+terminates the run before any workflow task could stop them. Only their workers come in between.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from temporalio import activity, worker
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from ...codecs.faults import Fault
+from ..kernel.limits import Limits
+from ..kernel.serving import BATCH, Served
+from ..sdk import wire
+from ..sdk.errors import to_error
+from .activities import is_ours
+
+# A worker takes this fraction of the room between two looks, and leaves the rest to the others.
+_SHARES = 16
+_PAUSE = 0.02
+# For the server to answer a look, and to record a result.
+_PATIENCE = timedelta(seconds=10)
+_RUNS = 1_000
+
+
+class _Sent(NamedTuple):
+    """A result that has been let through, and has not yet been seen in history."""
+
+    #: Its activity's id and attempt.
+    key: tuple[str, int]
+    size: int
+    at: float
+
+
+class _Room:
+    """What this worker knows of one run's history."""
+
+    def __init__(self, client: Client, limits: Limits, id: str, run_id: str | None) -> None:
+        self._handle, self._limits = client.get_workflow_handle(id, run_id=run_id), limits
+        self._turn = asyncio.Lock()
+        self._used = 0
+        self._allowance = limits.payload_bytes // 2
+        self._unseen: list[_Sent] = []
+
+    async def admit(self, info: activity.Info, size: int) -> bool:
+        """Wait for a result's turn, and say whether it fits."""
+        async with self._turn:
+            while size + sum(each.size for each in self._unseen) > self._allowance:
+                await self._look()
+                if not self._unseen:
+                    break
+                await asyncio.sleep(_PAUSE)
+            if size > self._limits.room_for_results(self._used):
+                return False
+            self._unseen.append(_Sent((info.activity_id, info.attempt), size, time.monotonic()))
+            return True
+
+    async def _look(self) -> None:
+        try:
+            described = (await self._handle.describe(rpc_timeout=_PATIENCE)).raw_description
+        except RPCError:  # The result is worth more than the check.
+            return self._unseen.clear()
+        self._used = described.workflow_execution_info.history_size_bytes
+        self._allowance = self._limits.room_for_results(self._used) // _SHARES
+        pending = {(each.activity_id, each.attempt) for each in described.pending_activities}
+        lost = time.monotonic() - _PATIENCE.total_seconds()
+        self._unseen = [each for each in self._unseen if each.key in pending and each.at > lost]
+
+
+class Results:
+    """One worker's rooms."""
+
+    def __init__(
+        self, client: Client, limits: Limits, served: Mapping[str, Served], private: bool
+    ) -> None:
+        self.slight, self._served, self._private = limits.slight_bytes, served, private
+        self._room = functools.lru_cache(_RUNS)(functools.partial(_Room, client, limits))
+
+    async def admit(self, data: bytes) -> bytes:
+        """What the running activity is to return for `data`."""
+        info = activity.info()
+        if info.workflow_id is None or info.is_local:
+            return data
+        room = self._room(info.workflow_id, info.workflow_run_id)
+        admitted = asyncio.create_task(room.admit(info, len(data)))
+        while not admitted.done():
+            # The work is done, so a cancel must not report it as stopped.
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.shield(admitted)
+        if admitted.result():
+            return data
+        name = info.activity_type
+        served = self._served.get(name) or self._served[name.removesuffix(BATCH)]
+        outcome = served.crowded_out(name, data)
+        if isinstance(outcome, Fault):
+            raise to_error(outcome, private=self._private)
+        return outcome
+
+
+class Admission(worker.ActivityInboundInterceptor):
+    """Puts the results of our activities to `Results`, unless they are too small to matter."""
+
+    def __init__(self, next: worker.ActivityInboundInterceptor, results: Results) -> None:
+        self.next, self._results = next, results
+
+    async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
+        result = await self.next.execute_activity(input)
+        if is_ours(input.fn) and len(data := result.payload.data) > self._results.slight:
+            admitted = await self._results.admit(data)
+            return result if admitted is data else wire.raw(admitted)
+        return result
