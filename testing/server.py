@@ -27,7 +27,7 @@ from ..interpreters.kernel import effects
 from ..interpreters.kernel.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
 from ..interpreters.kernel.events import NOTHING, Outcome
 from ..interpreters.kernel.exchanges import check_operation, plan_operation
-from ..interpreters.kernel.limits import Limits
+from ..interpreters.kernel.limits import Limits, no_room_for_answer
 from ..interpreters.kernel.registration import register
 from ..interpreters.kernel.resident import Report, Stop
 from ..interpreters.kernel.serving import BATCH, Batch, Served, serve
@@ -104,7 +104,14 @@ class Server:
             if isinstance(effect, CallNexus):
                 stop = self._nexus(caller, effect, report)
             elif isinstance(effect, RunEffect):
-                self.perform(effect, report, caller)
+                self.perform(effect, functools.partial(answered, effect), caller)
+
+        def answered(asked: RunEffect, outcome: Outcome) -> None:
+            # All but a child's result come through the built-in activity, whose worker checks them.
+            direct = isinstance(asked, effects.WatchRun) and asked.child
+            if isinstance(outcome, bytes) and not direct and not caller.has_room_for(outcome):
+                outcome = self._fault(no_room_for_answer(asked.id))
+            report(outcome)
 
         def abort() -> None:
             if stop:

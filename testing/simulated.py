@@ -55,8 +55,6 @@ class Simulated(Resident):
     """A run on the virtual clock, with a history of about the size that Temporal's would have."""
 
     durable = True
-    #: The bytes in its history so far.
-    size: int
     _random: random.Random | None
 
     def __init__(
@@ -83,7 +81,7 @@ class Simulated(Resident):
 
     def new_run_id(self) -> str:
         self._random = None
-        self._events, self.size = 1, 0
+        self._events, self._bytes = 1, 0
         self._seen = 1, 0
         self._server.started += 1
         run_id = str(uuid.UUID(int=self._server.started, version=4))
@@ -105,6 +103,11 @@ class Simulated(Resident):
 
     def launch(self, effect: Effect, report: Report) -> Stop:
         return self._server.launch(self, effect, report)
+
+    def has_room_for(self, result: bytes) -> bool:
+        """Whether a worker would let an activity's result into this history."""
+        size, limits = len(result), self.limits
+        return size <= limits.slight_bytes or size <= limits.room_for_results(self._bytes)
 
     def wake(self) -> None:
         self._server.woken[self] = None
@@ -131,7 +134,7 @@ class Simulated(Resident):
 
     def turn(self) -> None:
         self._grow(_TASK_EVENTS, 0)
-        self._seen = self._events, self.size
+        self._seen = self._events, self._bytes
         if self._held or not self.run.busy():
             return
         journal = self.journals[-1]
@@ -161,4 +164,4 @@ class Simulated(Resident):
 
     def _grow(self, events: int, size: int) -> None:
         self._events += events
-        self.size += size + events * _EVENT_BYTES
+        self._bytes += size + events * _EVENT_BYTES

@@ -35,11 +35,9 @@ class Work:
         self.batched = effect.name != served.signature.name
 
     def __call__(self, attempt: int) -> Outcome:
-        outcome, limits = self._outcome(attempt), self._served.limits
-        if not isinstance(outcome, bytes) or len(outcome) <= limits.slight_bytes:
-            return outcome
-        fits = len(outcome) <= limits.room_for_results(self._caller.size)
-        if fits or self._effect.settings.local:
+        outcome = self._outcome(attempt)
+        local = self._effect.settings.local
+        if not isinstance(outcome, bytes) or local or self._caller.has_room_for(outcome):
             return outcome
         return self._served.crowded_out(self._effect.name, outcome)
 

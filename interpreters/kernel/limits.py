@@ -20,6 +20,11 @@ def no_room(what: str) -> LimitExceeded:
     return LimitExceeded(f"{what}: the run's history has no room for it; {_ADVICE}")
 
 
+def no_room_for_answer(id: str) -> LimitExceeded:
+    """The same, for another run's reply, state or result."""
+    return no_room(f"the answer from run {id}")
+
+
 @attrs.frozen(kw_only=True)
 class Limits:
     """Bounds a little inside the server's defaults, past which it stalls or terminates a run.

@@ -37,11 +37,12 @@ Report: TypeAlias = Callable[[Outcome], None]
 Stop: TypeAlias = Callable[[], None]
 
 _LOG = logging.getLogger("yieldwork")
+_ADVISED_EVENTS, _ADVISED_BYTES = 4_096, 4 << 20
 
 
 def should_continue(events: int, size: int) -> bool:
     """Whether the server advises a run with such a history to continue as new."""
-    return events >= 4_096 or size >= 4 << 20
+    return events >= _ADVISED_EVENTS or size >= _ADVISED_BYTES
 
 
 class Resident(abc.ABC):

@@ -20,16 +20,10 @@ from ..kernel.serving import BATCH, Batch, Packed, Served
 from ..sdk import wire
 from ..sdk.errors import to_error
 
-_MARK = "served_by_yieldwork"
 #: The call of a batch that is running here, with its activity's name.
 _CALL: contextvars.ContextVar[tuple[str, Packed] | None] = contextvars.ContextVar(
     "call", default=None
 )
-
-
-def is_ours(fn: object) -> bool:
-    """Whether an SDK activity was made here, rather than given to the worker beside the plugin."""
-    return hasattr(fn, _MARK)
 
 
 def _payloads(values: Sequence[Any]) -> list[bytes]:
@@ -43,8 +37,7 @@ def _define(run: Any, name: str, count: int, **options: Any) -> Callable[..., An
         [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in names]
     )
     run.__annotations__ = dict.fromkeys([*names, "return"], RawValue)
-    run.__name__ = name
-    setattr(run, _MARK, True)
+    run.__name__, run.heartbeats_itself = name, True
     defined: Callable[..., Any] = activity.defn(name=name, **options)(run)
     return defined
 
@@ -144,7 +137,7 @@ class Heartbeats(worker.ActivityInboundInterceptor):
 
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
         timeout = self._outbound.next.info().heartbeat_timeout
-        if not timeout or not is_ours(input.fn):
+        if not timeout or not hasattr(input.fn, "heartbeats_itself"):
             return await self.next.execute_activity(input)
         # The SDK holds most of these back, as far as the worker's throttle settings say.
         beating = asyncio.create_task(self._outbound.beat(min(timeout.total_seconds() / 4, 1)))

@@ -37,7 +37,10 @@ from ...dsl import (
 from ..kernel import effects
 from ..kernel.effects import RunEffect
 from ..kernel.events import Outcome
+from ..kernel.limits import no_room_for_answer
 from ..sdk import remote, wire
+from ..sdk.errors import own
+from .results import Results
 
 ACTIVITY = "yieldwork.remote"
 RELAY = "yieldwork.nexus"
@@ -94,7 +97,7 @@ def outcome(result: RawValue) -> Outcome:
     return found
 
 
-def remote_activity(client: Client, task_queue: str) -> Callable[..., Any]:
+def remote_activity(client: Client, task_queue: str, results: Results) -> Callable[..., Any]:
     """The activity that `start` asks for."""
     watches: dict[str, asyncio.Task[Outcome]] = {}
 
@@ -119,6 +122,8 @@ def remote_activity(client: Client, task_queue: str) -> Callable[..., Any]:
         try:
             watching = isinstance(effect, effects.WatchRun)
             found = await (watch(effect) if watching else carry_out(effect, _POLL))
+            if isinstance(found, bytes) and not await results.fits(found):
+                found = own(no_room_for_answer(effect.id))
             if not (isinstance(found, Fault) and found.is_a(ServerUnavailable)):
                 return wire.marked(msgspec.msgpack.encode(found))
         except asyncio.CancelledError:

@@ -46,7 +46,8 @@ class _Interceptor(worker.Interceptor):
     def intercept_activity(
         self, next: worker.ActivityInboundInterceptor
     ) -> worker.ActivityInboundInterceptor:
-        return Heartbeats(Admission(next, self.results))
+        served, private = self.plugin._activities, self.deployment.private
+        return Heartbeats(Admission(next, self.results, served, private))
 
     def workflow_interceptor_class(
         self, input: worker.WorkflowInterceptorClassInput
@@ -97,7 +98,7 @@ class Plugin(worker.Plugin):
             # Above 1, the SDK makes a task for each payload, even with nowhere to fetch it from.
             config["max_workflow_task_external_storage_concurrency"] = 1
         private = own.deployment.private
-        own.results = Results(config["client"], self._limits, self._activities, private)
+        own.results = Results(config["client"], self._limits)
         served = self._activities.values()
         if any(not inspect.iscoroutinefunction(each.fn) for each in served):
             if config.get("activity_executor") is None:
@@ -132,7 +133,9 @@ class Plugin(worker.Plugin):
         own = self._installed(config)
         try:
             async with (
-                self._builtins(config) if self._serves_builtins else contextlib.nullcontext()
+                self._builtins(config, own.results)
+                if self._serves_builtins
+                else contextlib.nullcontext()
             ):
                 await next(worker)
         finally:
@@ -172,7 +175,7 @@ class Plugin(worker.Plugin):
         found = (each for each in config["interceptors"] if isinstance(each, _Interceptor))
         return next(each for each in found if each.plugin is self)
 
-    def _builtins(self, config: worker.WorkerConfig) -> worker.Worker:
+    def _builtins(self, config: worker.WorkerConfig, results: Results) -> worker.Worker:
         client, task_queue = config["client"], config["task_queue"]
         plugin = Plugin(workflows=builtin.WORKFLOWS, codec=self._codec, limits=self._limits)
         plugin._serves_builtins = False
@@ -181,7 +184,7 @@ class Plugin(worker.Plugin):
         return worker.Worker(
             client,
             task_queue=builtin.queue_beside(task_queue),
-            activities=[builtin.remote_activity(client, task_queue)],
+            activities=[builtin.remote_activity(client, task_queue, results)],
             plugins=[plugin],
             deployment_config=worker.WorkerDeploymentConfig(build, use_worker_versioning=False),
             interceptors=[i for i in config["interceptors"] if not isinstance(i, _Interceptor)],

@@ -23,7 +23,6 @@ from ..kernel.limits import Limits
 from ..kernel.serving import BATCH, Served
 from ..sdk import wire
 from ..sdk.errors import to_error
-from .activities import is_ours
 
 # A worker takes this fraction of the room between two looks, and leaves the rest to the others.
 _SHARES = 16
@@ -80,42 +79,45 @@ class _Room:
 class Results:
     """One worker's rooms."""
 
-    def __init__(
-        self, client: Client, limits: Limits, served: Mapping[str, Served], private: bool
-    ) -> None:
-        self.slight, self._served, self._private = limits.slight_bytes, served, private
+    def __init__(self, client: Client, limits: Limits) -> None:
+        self._slight = limits.slight_bytes
         self._room = functools.lru_cache(_RUNS)(functools.partial(_Room, client, limits))
 
-    async def admit(self, data: bytes) -> bytes:
-        """What the running activity is to return for `data`."""
+    async def fits(self, data: bytes) -> bool:
+        """Whether the running activity may return `data`, which it then must do at once."""
+        if len(data) <= self._slight:
+            return True
         info = activity.info()
         if info.workflow_id is None or info.is_local:
-            return data
+            return True
         room = self._room(info.workflow_id, info.workflow_run_id)
         admitted = asyncio.create_task(room.admit(info, len(data)))
         while not admitted.done():
             # The work is done, so a cancel must not report it as stopped.
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.shield(admitted)
-        if admitted.result():
-            return data
-        name = info.activity_type
-        served = self._served.get(name) or self._served[name.removesuffix(BATCH)]
-        outcome = served.crowded_out(name, data)
-        if isinstance(outcome, Fault):
-            raise to_error(outcome, private=self._private)
-        return outcome
+        return admitted.result()
 
 
 class Admission(worker.ActivityInboundInterceptor):
-    """Puts the results of our activities to `Results`, unless they are too small to matter."""
+    """Puts the results of the activities in `served`, and of their batches, to `Results`."""
 
-    def __init__(self, next: worker.ActivityInboundInterceptor, results: Results) -> None:
-        self.next, self._results = next, results
+    def __init__(
+        self,
+        next: worker.ActivityInboundInterceptor,
+        results: Results,
+        served: Mapping[str, Served],
+        private: bool,
+    ) -> None:
+        super().__init__(next)
+        self._results, self._served, self._private = results, served, private
 
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
-        result = await self.next.execute_activity(input)
-        if is_ours(input.fn) and len(data := result.payload.data) > self._results.slight:
-            admitted = await self._results.admit(data)
-            return result if admitted is data else wire.raw(admitted)
-        return result
+        result, name = await self.next.execute_activity(input), activity.info().activity_type
+        served = self._served.get(name) or self._served.get(name.removesuffix(BATCH))
+        if served is None or await self._results.fits(data := result.payload.data):
+            return result
+        outcome = served.crowded_out(name, data)
+        if isinstance(outcome, Fault):
+            raise to_error(outcome, private=self._private)
+        return wire.raw(outcome)

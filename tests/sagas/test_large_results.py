@@ -13,8 +13,22 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from tests.corpus.steps import LEDGER, revert
 from tests.drivers import DRIVERS
-from tests.sagas.gates import replay, worker
-from yieldwork.dsl import Activity, All, Compensate, LimitExceeded, Program, UndoFailed, workflow
+from tests.sagas.gates import go, replay, worker
+from yieldwork.dsl import (
+    Activity,
+    All,
+    Compensate,
+    LimitExceeded,
+    Program,
+    Publish,
+    Read,
+    Signal,
+    Start,
+    State,
+    Terminate,
+    UndoFailed,
+    workflow,
+)
 from yieldwork.interpreters.client import Client
 
 COUNT, SIZE = 60, 1_500_000
@@ -30,15 +44,15 @@ async def stream(name: str) -> str:
     return fetch(name)
 
 
-async def shred(page: str) -> None:
-    revert(page.strip())
+async def shred(text: str) -> None:
+    revert(text.strip())
 
 
 @workflow
 def gather(count: int, how: str) -> Program[int]:
     def step(name):
         if how == "undone by result":
-            return Compensate(Activity(fetch, name), undo=lambda page: Activity(shred, page))
+            return Compensate(Activity(fetch, name), undo=lambda text: Activity(shred, text))
         # With a heartbeat it hears the cancel, perhaps while its result waits for room.
         call = Activity(stream, name, heartbeat=20) if how == "async" else Activity(fetch, name)
         return Compensate(call, undo=Activity(revert, name))
@@ -90,6 +104,32 @@ async def test_undos_that_do_not_fit_are_reported_and_leave_room_for_small_ones(
     assert any("payload of shred" in str(each) for each in failed.value.failures)
     if name == "workflow":
         await replay(temporal_client, run, gather)
+
+
+page = State("page", str)
+
+
+@workflow
+def holds_a_page() -> Program[None]:
+    yield Publish(page, "".ljust(SIZE))
+    yield Signal(go)
+
+
+@workflow
+def reads_a_page() -> Program[None]:
+    yield Compensate(undo=Activity(revert, "first"))
+    holder = yield from Start(holds_a_page)
+    yield Compensate(undo=Terminate(holder))
+    yield All(*[Read(page, of=holder) for _ in range(COUNT)])
+
+
+@durable
+async def test_answers_from_other_runs_are_held_to_the_same_room(temporal_client, name):
+    async with DRIVERS[name](temporal_client, [reads_a_page, holds_a_page]) as stage:
+        run = await stage.start(reads_a_page, task_timeout=60)
+        with pytest.raises(LimitExceeded, match=r"the answer from run .* no room"):
+            await run.result()
+    assert LEDGER == ["-first"]
 
 
 class Squeeze(PayloadCodec):
