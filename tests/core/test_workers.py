@@ -7,8 +7,11 @@ import uuid
 
 import attrs
 import pytest
+import temporalio.client
 import temporalio.worker
+from temporalio.api.common.v1 import Payload
 from temporalio.client import WorkflowFailureError
+from temporalio.converter import DataConverter, ExternalStorage, StorageDriver, StorageDriverClaim
 
 from tests.core.plain import Ordinary, Parcel, weigh
 from tests.corpus.steps import step
@@ -130,3 +133,35 @@ async def test_the_garbage_collector_is_left_as_it_was(temporal_client, collecti
         assert gc.isenabled() is collecting
     finally:
         gc.enable()
+
+
+class Shelf(StorageDriver):
+    def __init__(self):
+        self.kept = []
+
+    def name(self):
+        return "shelf"
+
+    async def store(self, context, payloads):
+        first = len(self.kept)
+        self.kept += [each.SerializeToString() for each in payloads]
+        return [StorageDriverClaim({"at": str(at)}) for at in range(first, len(self.kept))]
+
+    async def retrieve(self, context, claims):
+        return [Payload.FromString(self.kept[int(each.claim_data["at"])]) for each in claims]
+
+
+async def test_payloads_are_fetched_side_by_side_only_where_there_is_external_storage(
+    temporal_client,
+):
+    option, shelf = "max_workflow_task_external_storage_concurrency", Shelf()
+    converter = DataConverter(external_storage=ExternalStorage([shelf], payload_size_threshold=0))
+    storing = temporalio.client.Client(
+        **temporal_client.sdk.config() | {"data_converter": converter}
+    )
+    for sdk, concurrency in ((temporal_client.sdk, 1), (storing, 5)):
+        client = Client(sdk, task_queue=f"{temporal_client.task_queue}-{concurrency}")
+        async with Worker(client, workflows=[orders], activities=[step], **{option: 5}) as running:
+            assert running.config(active_config=True)[option] == concurrency
+            assert await client.execute(orders, 2) == "2 OF THEM"
+    assert shelf.kept
