@@ -10,6 +10,7 @@ from benchmarks.report import measure, show
 
 MODULES = (
     "replay",
+    "share",
     "live",
     "codec",
     "simulation",

@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import statistics
 
 from benchmarks.contenders import KB_4, NAMES, SMALL, order
-from benchmarks.report import show, versus, with_means
+from benchmarks.report import in_rounds, show, with_means
 from benchmarks.serving import served
 from yieldwork.interpreters.sdk.server import start_server
 
-RUNS, ROUNDS = 50, 15
+RUNS, ROUNDS = 50, 21
 
 
 async def _measure() -> dict[str, float]:
@@ -23,8 +22,8 @@ async def _measure() -> dict[str, float]:
                     before = await worker.ask("cpu")
                     await worker.execute(RUNS, "chain", order(lines), 3)
                     samples[name].append(await worker.ask("cpu") - before)
-            cost = {name: statistics.median(each[1:]) for name, each in samples.items()}
-            figures |= versus(f"live CPU, {label}", cost)
+            cost = {name: each[1:] for name, each in samples.items()}
+            figures |= in_rounds(f"live CPU, {label}", cost)
     return with_means("live CPU", figures)
 
 

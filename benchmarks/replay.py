@@ -4,27 +4,27 @@ import asyncio
 import contextlib
 import gc
 import multiprocessing
-import statistics
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from benchmarks.contenders import KB_4, KB_80, NAMES, SMALL, load, order
-from benchmarks.report import show, versus, with_means
+from benchmarks.report import in_rounds, show, with_means
 
+FAN_OUT = "fan-out of 200"
 #: For each history: its workflow, its arguments, and how many times a sample replays it.
 WORK = {
     "chain of 3": ("chain", [order(SMALL), 3], 60),
     "chain of 100": ("chain", [order(SMALL), 100], 5),
-    "fan-out of 200": ("fan_out", [200], 6),
+    FAN_OUT: ("fan_out", [200], 6),
     "chain of 5, 4 KB": ("chain", [order(KB_4), 5], 30),
-    "chain of 5, 80 KB": ("chain", [order(KB_80), 5], 6),
+    "chain of 5, 80 KB": ("chain", [order(KB_80), 5], 15),
 }
-ROUNDS = 15
+ROUNDS = 21
 
 
 async def record() -> dict[str, WorkflowHistory]:
@@ -64,21 +64,28 @@ def _sample(name: str, id: str, history: str, times: int) -> float:
     )
 
 
-def measure() -> dict[str, float]:
-    """Each peer's CPU over ours."""
-    figures = {}
+def samples(
+    names: Sequence[str], histories: Mapping[str, WorkflowHistory]
+) -> dict[str, dict[str, list[float]]]:
+    """For each history, each contender's CPU in each round."""
+    found = {label: {name: [] for name in names} for label in histories}
     with contextlib.ExitStack() as stack:
         # A process each: the guard's hooks are permanent, and would slow the peers too.
         spawn = multiprocessing.get_context("spawn")
-        processes = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in NAMES}
-        for label, history in asyncio.run(record()).items():
+        processes = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
+        for label, history in histories.items():
             work = history.workflow_id, history.to_json(), WORK[label][2]
-            samples: dict[str, list[float]] = {name: [] for name in NAMES}
             for _ in range(ROUNDS):
                 for name, process in processes.items():
-                    samples[name].append(process.submit(_sample, name, *work).result())
-            cost = {name: statistics.median(each) for name, each in samples.items()}
-            figures |= versus(f"replay CPU, {label}", cost)
+                    found[label][name].append(process.submit(_sample, name, *work).result())
+    return found
+
+
+def measure() -> dict[str, float]:
+    """Each peer's CPU over ours."""
+    figures = {}
+    for label, cost in samples(NAMES, asyncio.run(record())).items():
+        figures |= in_rounds(f"replay CPU, {label}", cost)
     return with_means("replay CPU", figures)
 
 

@@ -2,7 +2,7 @@
 
 import importlib
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 
 def measure(name: str) -> dict[str, float]:
@@ -13,6 +13,17 @@ def measure(name: str) -> dict[str, float]:
 def versus(label: str, cost: Mapping[str, float]) -> dict[str, float]:
     """Each peer's cost over ours."""
     return {f"{label}, vs {peer}": cost[peer] / cost["ours"] for peer in cost if peer != "ours"}
+
+
+def ratio(above: Sequence[float], below: Sequence[float]) -> float:
+    """The median ratio of samples that were taken in pairs, so that the machine's drift cancels."""
+    return statistics.median(one / other for one, other in zip(above, below, strict=True))
+
+
+def in_rounds(label: str, cost: Mapping[str, Sequence[float]]) -> dict[str, float]:
+    """Each peer's cost over ours, from a sample of each in every round."""
+    peers = (peer for peer in cost if peer != "ours")
+    return {f"{label}, vs {peer}": ratio(cost[peer], cost["ours"]) for peer in peers}
 
 
 def with_means(label: str, figures: dict[str, float]) -> dict[str, float]:
