@@ -25,6 +25,8 @@ WORK = {
     "chain of 5, 80 KB": ("chain", [order(KB_80), 5], 15),
 }
 ROUNDS = 21
+#: Two processes of one contender can differ by 2% for as long as they live, so they are replaced.
+SITTINGS = 7
 
 
 async def record() -> dict[str, WorkflowHistory]:
@@ -69,15 +71,15 @@ def samples(
 ) -> dict[str, dict[str, list[float]]]:
     """For each history, each contender's CPU in each round."""
     found = {label: {name: [] for name in names} for label in histories}
-    with contextlib.ExitStack() as stack:
-        # A process each: the guard's hooks are permanent, and would slow the peers too.
-        spawn = multiprocessing.get_context("spawn")
-        processes = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
-        for label, history in histories.items():
-            work = history.workflow_id, history.to_json(), WORK[label][2]
-            for _ in range(ROUNDS):
-                for name, process in processes.items():
-                    found[label][name].append(process.submit(_sample, name, *work).result())
+    spawn = multiprocessing.get_context("spawn")
+    for _ in range(SITTINGS):
+        with contextlib.ExitStack() as stack:
+            # A process each: the guard's hooks are permanent, and would slow the peers too.
+            processes = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
+            for label, history in histories.items():
+                work = history.workflow_id, history.to_json(), WORK[label][2]
+                for name in list(names) * (ROUNDS // SITTINGS):
+                    found[label][name].append(processes[name].submit(_sample, name, *work).result())
     return found
 
 
