@@ -17,7 +17,7 @@ from .commands.activities import Callee
 from .commands.batches import Batcher
 from .commands.continuing import Continuing, main
 from .commands.runs import Children
-from .commands.tasks import Conditions, Holder
+from .commands.tasks import Conditions, Tasks
 from .effects import Effect, WriteLog
 from .events import CancelRequested, Done, Event, Message, World
 from .limits import Limits
@@ -59,6 +59,7 @@ class Run:
         versions: Mapping[str, str] | None = None,
         durable: bool = True,
     ) -> None:
+        # From thirty attributes up, CPython gives each instance a dict of 1.5 KB, and is slower.
         self.definition = definition
         self.world = world
         self.codec = codec.watched(watched)
@@ -68,12 +69,6 @@ class Run:
         self.durable = durable
         self.bug: BaseException | None = None
         self.bug_place: frames.Place | None = None
-        self.expected: tuple[type[BaseException], ...] = (
-            Failure,
-            Cancelled,
-            Continuing,
-            *definition.fail_on,
-        )
         self.replaying = False
         self.closed = False
         #: Whether the present turn was caused by messages, so that more events may yet follow.
@@ -84,9 +79,8 @@ class Run:
         self.ledger = Ledger()
         self.children = Children()
         self.conditions = Conditions()
-        self.spawned = 0
+        self.tasks = Tasks()
         self.callees: dict[object, Callee] = {}
-        self.locks: dict[object, Holder] = {}
         self.batchers: dict[Batcher, None] = {}
         self.scopes: dict[Scope, None] = {}
         self._messages: list[Message] = []
@@ -98,6 +92,11 @@ class Run:
         self._cancels: list[tuple[Scope, int]] = []
         self.root = self.fork(None, "main")
         self.root.frames.append(main(self, self.root, args, carried))
+
+    @property
+    def expected(self) -> tuple[type[BaseException], ...]:
+        """The exceptions that are no bug."""
+        return Failure, Cancelled, Continuing, *self.definition.fail_on
 
     # What a driver calls.
 

@@ -32,6 +32,14 @@ if TYPE_CHECKING:
     from ..run import Run
 
 
+class Tasks:
+    """How many tasks a run has spawned, and the locks that its branches hold."""
+
+    def __init__(self) -> None:
+        self.spawned = 0
+        self.locks: dict[object, Holder] = {}
+
+
 class _Task(Task[Any]):
     __slots__ = ("joiners", "scope")
 
@@ -44,8 +52,8 @@ class _Task(Task[Any]):
 
 
 def spawn(run: Run, scope: Scope, command: Spawn[Any]) -> Steps[Task[Any]]:
-    run.spawned += 1
-    task = _Task(run, run.fork(scope, f"task[{run.spawned}]", command.command))
+    run.tasks.spawned += 1
+    task = _Task(run, run.fork(scope, f"task[{run.tasks.spawned}]", command.command))
     task.scope.on_done = functools.partial(_task_done, run, task)
     task.scope.origin = run.place(scope)
     run.resume(scope)  # Behind the task, which so gets to its first wait first.
@@ -159,9 +167,9 @@ class Holder:
 
 def locked(run: Run, scope: Scope, command: Locked[Any]) -> Steps[Any]:
     lock = command.lock
-    holder = run.locks.get(lock)
+    holder = run.tasks.locks.get(lock)
     if holder is None:
-        holder = run.locks[lock] = Holder(run)
+        holder = run.tasks.locks[lock] = Holder(run)
     else:
         outer: Scope | None = scope
         while outer is not None:
@@ -174,7 +182,7 @@ def locked(run: Run, scope: Scope, command: Locked[Any]) -> Steps[Any]:
         yield from await_child(run, scope, inside)
     finally:
         if not holder.queue.wake_one():
-            del run.locks[lock]
+            del run.tasks.locks[lock]
     for undo in inside.undos:  # Those that are left take the lock again.
         if not isinstance(undo.command, BaseException):
             undo.command = Locked(lock, undo.command)
