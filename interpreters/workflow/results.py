@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from temporalio import activity, worker
 from temporalio.client import Client
+from temporalio.common import RawValue
 from temporalio.service import RPCError
 
 from ...codecs.faults import Fault
@@ -80,12 +81,12 @@ class Results:
     """One worker's rooms."""
 
     def __init__(self, client: Client, limits: Limits) -> None:
-        self._slight = limits.slight_bytes
+        self.slight = limits.slight_bytes
         self._room = functools.lru_cache(_RUNS)(functools.partial(_Room, client, limits))
 
     async def fits(self, data: bytes) -> bool:
         """Whether the running activity may return `data`, which it then must do at once."""
-        if len(data) <= self._slight:
+        if len(data) <= self.slight:
             return True
         info = activity.info()
         if info.workflow_id is None or info.is_local:
@@ -113,9 +114,12 @@ class Admission(worker.ActivityInboundInterceptor):
         self._results, self._served, self._private = results, served, private
 
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
-        result, name = await self.next.execute_activity(input), activity.info().activity_type
+        result = await self.next.execute_activity(input)
+        if type(result) is not RawValue or len(data := result.payload.data) <= self._results.slight:
+            return result
+        name = activity.info().activity_type
         served = self._served.get(name) or self._served.get(name.removesuffix(BATCH))
-        if served is None or await self._results.fits(data := result.payload.data):
+        if served is None or await self._results.fits(data):
             return result
         outcome = served.crowded_out(name, data)
         if isinstance(outcome, Fault):
