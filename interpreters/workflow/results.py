@@ -30,7 +30,7 @@ _SHARES = 16
 _PAUSE = 0.02
 # For the server to answer a look, and to record a result.
 _PATIENCE = timedelta(seconds=10)
-_RUNS = 1_000
+_RUNS = 256
 
 
 class _Sent(NamedTuple):
@@ -49,15 +49,16 @@ class _Room:
         self._handle, self._limits = client.get_workflow_handle(id, run_id=run_id), limits
         self._turn = asyncio.Lock()
         self._used = 0
+        self._blind_until = 0.0
         self._allowance = limits.payload_bytes // 2
         self._unseen: list[_Sent] = []
 
     async def admit(self, info: activity.Info, size: int) -> bool:
         """Wait for a result's turn, and say whether it fits."""
         async with self._turn:
-            while size + sum(each.size for each in self._unseen) > self._allowance:
+            while self._over(size) and time.monotonic() >= self._blind_until:
                 await self._look()
-                if not self._unseen:
+                if not self._unseen or not self._over(size):
                     break
                 await asyncio.sleep(_PAUSE)
             if size > self._limits.room_for_results(self._used):
@@ -65,10 +66,14 @@ class _Room:
             self._unseen.append(_Sent((info.activity_id, info.attempt), size, time.monotonic()))
             return True
 
+    def _over(self, size: int) -> bool:
+        return size + sum(each.size for each in self._unseen) > self._allowance
+
     async def _look(self) -> None:
         try:
             described = (await self._handle.describe(rpc_timeout=_PATIENCE)).raw_description
-        except RPCError:  # The result is worth more than the check.
+        except RPCError:  # Results are worth more than the check, and must not queue up for it.
+            self._blind_until = time.monotonic() + _PATIENCE.total_seconds()
             return self._unseen.clear()
         self._used = described.workflow_execution_info.history_size_bytes
         self._allowance = self._limits.room_for_results(self._used) // _SHARES

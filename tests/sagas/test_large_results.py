@@ -201,5 +201,5 @@ async def test_a_result_goes_through_if_the_worker_may_not_look(temporal_client)
         raise RPCError("not allowed", RPCStatusCode.PERMISSION_DENIED, b"")
 
     async with worker(looking(temporal_client, refuse), gather, activities=ACTIVITIES):
-        assert await temporal_client.execute(gather, 2, "sync") == 2
-    assert refused
+        assert await temporal_client.execute(gather, 3, "sync") == 3
+    assert len(refused) == 1
