@@ -106,8 +106,7 @@ class Simulated(Resident):
 
     def has_room_for(self, result: bytes) -> bool:
         """Whether a worker would let an activity's result into this history."""
-        size, limits = len(result), self.limits
-        return size <= limits.slight_bytes or size <= limits.room_for_results(self._bytes)
+        return self.limits.admits_result(len(result), self._bytes)
 
     def wake(self) -> None:
         self._server.woken[self] = None

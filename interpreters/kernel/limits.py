@@ -56,6 +56,10 @@ class Limits:
         """What is left for results. A lone step that was let in always has room for its own."""
         return self.history_bytes + self.payload_bytes - used
 
+    def admits_result(self, size: int, used: int) -> bool:
+        """Whether a result may enter a history that has `used` bytes."""
+        return size <= self.slight_bytes or size <= self.room_for_results(used)
+
     def room_for_undos(self, used: int) -> int:
         """What is left for the work that a full history does not refuse."""
         return self.history_bytes + 3 * self.payload_bytes - used

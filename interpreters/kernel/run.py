@@ -188,7 +188,7 @@ class Run:
 
     def park(self, scope: Scope, interrupt: Callable[[], None] | None = None) -> Any:
         """Yield the result of this to wait for `resume`. A cancel calls `interrupt`, once."""
-        if scope.pending and interrupt is not None and not self.protected(scope):
+        if interrupt is not None and self.cancel_due(scope):
             interrupt()
         else:
             scope.interrupt = interrupt

@@ -61,7 +61,7 @@ class _Room:
                 if not self._unseen or not self._over(size):
                     break
                 await asyncio.sleep(_PAUSE)
-            if size > self._limits.room_for_results(self._used):
+            if not self._limits.admits_result(size, self._used):
                 return False
             self._unseen.append(_Sent((info.activity_id, info.attempt), size, time.monotonic()))
             return True

@@ -90,6 +90,11 @@ async def test_results_that_just_fit_are_all_kept(temporal_client, name):
         assert await (await stage.start(gather, 29, "sync", task_timeout=60)).result() == 29
 
 
+async def test_the_client_interpreter_has_no_history_to_fill(temporal_client):
+    async with DRIVERS["client"](temporal_client, [gather], activities=ACTIVITIES) as stage:
+        assert await (await stage.start(gather, 40, "sync")).result() == 40
+
+
 @durable
 async def test_undos_that_do_not_fit_are_reported_and_leave_room_for_small_ones(
     temporal_client, name

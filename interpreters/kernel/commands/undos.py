@@ -90,7 +90,7 @@ def _own(undo: Command[Any], seals: Seals) -> Seals:
 
 def _require_fit(run: Run, own: Seals) -> None:
     """Refuse an undo now, rather than when it is needed."""
-    largest = max([0, *[each.size for each in own.values()]])
+    largest = max((each.size for each in own.values()), default=0)
     run.operations.require_fit(largest, "the payload of an undo")
 
 
