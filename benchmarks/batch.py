@@ -5,7 +5,7 @@ import time
 
 from benchmarks.report import show, versus
 from benchmarks.serving import served
-from yieldwork.interpreters.sdk.server import start_server
+from yieldwork.interpreters.sdk.dev_server import start_server
 
 COUNT, BATCH = 2_000, 100
 

@@ -10,7 +10,7 @@ from temporalio.client import Client
 from benchmarks.contenders import KB_4, NAMES, SMALL, order
 from benchmarks.report import show, versus, with_means
 from benchmarks.serving import served
-from yieldwork.interpreters.sdk.server import start_server
+from yieldwork.interpreters.sdk.dev_server import start_server
 
 # The machine's speed drifts, and two processes of one contender differ for as long as they live.
 RUNS, ROUNDS, SITTINGS = 20, 12, 5

@@ -7,7 +7,7 @@ from temporalio.client import Client
 from benchmarks.contenders import NAMES, SMALL, order
 from benchmarks.report import show, versus
 from benchmarks.serving import Served, served
-from yieldwork.interpreters.sdk.server import start_server
+from yieldwork.interpreters.sdk.dev_server import start_server
 
 PARKED, FINISHED = 600, 10_000
 #: The length of the history of a run that has had its activity and now waits.

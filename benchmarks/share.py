@@ -58,7 +58,7 @@ def _theirs() -> list[Any]:
     """Timers round the SDK's calls inside a turn, and round ours inside those."""
     return [
         _timed(workflow, "start_activity", "sdk"),
-        _timed(host._World, "mark", "sdk", staticmethod),
+        _timed(host._SdkDriver, "mark", "sdk", staticmethod),
         _timed(wire._Prepared, "apply_to_proto", "called back"),
     ]
 

@@ -12,7 +12,7 @@ import attrs
 from benchmarks.report import show
 from yieldwork.dsl import Activity, Compensate, Failure, Program, workflow
 from yieldwork.interpreters.client import Client
-from yieldwork.interpreters.sdk.server import start_server
+from yieldwork.interpreters.sdk.dev_server import start_server
 from yieldwork.interpreters.workflow import Worker
 from yieldwork.testing import Simulation
 

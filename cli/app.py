@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..dsl import Failure, ServerRefused, ServerUnavailable, UsageError
-from . import supplies, terminal
+from . import references, terminal
 from .catalogue import Catalogue
 from .outcomes import Misuse, Status
 
@@ -106,7 +106,7 @@ def _connection(
 ) -> Connection:
     from .connection import Connection
 
-    return Connection(profile, address, supplies.codec(codec), supplies.options(options))
+    return Connection(profile, address, references.codec(codec), references.options(options))
 
 
 @app.command()
@@ -299,7 +299,7 @@ def check(modules: Modules, codec: CodecName = None) -> Status:
     """Find non-determinism, missing yields and unsupported types."""
     from .check import check
 
-    return check(modules, supplies.codec(codec))
+    return check(modules, references.codec(codec))
 
 
 def carry_out(arguments: list[str]) -> int:

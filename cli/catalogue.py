@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 from ..dsl import UsageError
 from ..dsl.activities import Method, activity_definition, activity_name
 from ..dsl.workflows import workflow_definition
-from ..interpreters.determinism.calls import is_marked
-from ..interpreters.determinism.mentions import Mention, mentions
+from ..interpreters.determinism import Dependency, find_dependencies, is_declared_activity
 from . import loading
 from .outcomes import Misuse
 from .terminal import relative, say
@@ -34,11 +33,16 @@ class Catalogue:
     def __init__(self, modules: Sequence[ModuleType], roots: Iterable[Function]) -> None:
         self.roots = list(dict.fromkeys(roots))
         self.workflows = list(self.roots)
-        marked = [each for module in modules for each in vars(module).values() if is_marked(each)]
+        marked = [
+            each
+            for module in modules
+            for each in vars(module).values()
+            if is_declared_activity(each)
+        ]
         self.functions: dict[Function, None] = dict.fromkeys(marked)
-        self.mentions: list[Mention] = []
+        self.mentions: list[Dependency] = []
         for workflow in self.workflows:
-            self.mentions += (found := list(mentions(workflow)))
+            self.mentions += (found := list(find_dependencies(workflow)))
             for each in found:
                 if not callable(each.target):
                     continue
@@ -69,7 +73,7 @@ class Catalogue:
         found = self.functions | {each: None for each in supplied if inspect.isroutine(each)}
         objects = [each for each in supplied if not inspect.isroutine(each)]
         for each in objects:
-            marked = inspect.getmembers_static(type(each), is_marked)
+            marked = inspect.getmembers_static(type(each), is_declared_activity)
             found |= {getattr(each, name): None for name, _ in marked}
         for mention in self.mentions:
             if isinstance(method := mention.target, Method):
@@ -100,7 +104,7 @@ def _own_queue(target: object) -> str | None:
     return queue
 
 
-def _bind(method: Method, objects: Sequence[object], mention: Mention) -> Function | None:
+def _bind(method: Method, objects: Sequence[object], mention: Dependency) -> Function | None:
     name, spelled = method.fn.__name__, method.fn.__qualname__
     having = [each for each in objects if hasattr(type(each), name)]
     heirs = [e for e in having if any(vars(c).get(name) is method.fn for c in type(e).__mro__)]

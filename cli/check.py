@@ -10,7 +10,7 @@ from ..dsl import UsageError
 from ..dsl.activities import Method, activity_definition
 from ..dsl.workflows import place_of
 from ..interpreters import determinism
-from ..interpreters.kernel.registration import register
+from ..interpreters.protocol.registration import register
 from .catalogue import Catalogue
 from .outcomes import Status
 from .terminal import relative, report, say

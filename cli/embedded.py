@@ -50,7 +50,7 @@ async def embedded_server(**options: Any) -> AsyncIterator[str]:
 
 
 async def _keep(options: dict[str, Any]) -> None:
-    from ..interpreters.sdk.server import start_server
+    from ..interpreters.sdk.dev_server import start_server
 
     try:
         server = await start_server(**options)

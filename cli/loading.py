@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from ..dsl import UsageError
-from ..interpreters.determinism.ownership import is_users, module_of
+from ..interpreters.introspection.functions import is_user_code, module_of
 from .outcomes import Misuse
 from .terminal import relative
 
@@ -27,7 +27,7 @@ def explain(error: BaseException) -> str:
     places = [
         f"{frame.f_code.co_filename}:{line}"
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if is_users(module_of(frame.f_globals), frame.f_code.co_filename)
+        if is_user_code(module_of(frame.f_globals), frame.f_code.co_filename)
     ]
     text = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
     return relative(f"{places[-1]}: {text}" if places and places[-1] not in text else text)

@@ -23,13 +23,13 @@ from ..dsl import (
 )
 from ..dsl.workflows import workflow_definition
 from ..interpreters.client import Client, Handle
-from ..interpreters.client.interpreted import Interpreted
-from ..interpreters.kernel.registration import register
-from ..interpreters.kernel.spelling import printable
-from . import arguments, loading, supplies
+from ..interpreters.client.run import ClientRun
+from ..interpreters.introspection.formatting import printable
+from ..interpreters.protocol.registration import register
+from . import arguments, loading, references
 from .catalogue import Catalogue, Function, workflows_in
 from .connection import Connection, target
-from .delays import delays
+from .diagnosis import delays
 from .embedded import embedded_server
 from .outcomes import Misuse, Status
 from .stopping import stop_requests
@@ -80,7 +80,7 @@ async def run(
 
     async with contextlib.AsyncExitStack() as stack:
         if not task_queue:
-            activities = catalogue.activities(await supplies.activities(supplied, stack))
+            activities = catalogue.activities(await references.activities(supplied, stack))
             catalogue.warn_of_gaps(activities)
         if not connection.configured:
             connection.embed(await stack.enter_async_context(embedded_server()))
@@ -91,7 +91,7 @@ async def run(
         client = await connection.open()
         stop = stack.enter_context(stop_requests(f"left {id} unfinished{resume * durable}"))
         if not task_queue:
-            options = connection.worker_options | {"recorder": stream.recorder}
+            options = connection.worker_options | {"observer": stream.recorder}
             await stack.enter_async_context(serving(client, queues, catalogue, activities, options))
         handle, ours = await _start(client, workflow, args, durable, id, queue)
         where = f"{'' if connection.configured else 'the embedded server at '}{target(client)}"
@@ -198,7 +198,7 @@ async def _result(handle: Handle[Any]) -> _Result:
             say("the server does not answer; still waiting", "yellow")
             await asyncio.sleep(1)
         except (Exception, NonDeterminism) as error:
-            if isinstance(handle.reach, Interpreted):
+            if isinstance(handle.reach, ClientRun):
                 return _Result(error=error, bug=error is handle.reach.run.bug)
             if isinstance(error, CodecError) and (await handle.status()).state == "completed":
                 raise Misuse(f"{handle.id} completed, but this cannot be read: {error}") from None
@@ -209,7 +209,7 @@ async def _watch(
     client: Client, handle: Handle[Any], stream: Stream, result: asyncio.Task[Any]
 ) -> str | None:
     """Wait until there is a result, or say why a durable run or one of its children is stuck."""
-    local = handle.reach if isinstance(handle.reach, Interpreted) else None
+    local = handle.reach if isinstance(handle.reach, ClientRun) else None
     shown = 0
     while True:
         await asyncio.wait([result], timeout=_STREAM_SECONDS if local else _STATUS_SECONDS)

@@ -5,13 +5,25 @@ from __future__ import annotations
 import asyncio
 import itertools
 from collections import Counter
+from collections.abc import Callable
 from datetime import datetime
+from typing import Any
 
 from temporalio import workflow
 
-from ..dsl import Start
-from ..interpreters.kernel.transcript import Line, Recorder
+from ..interpreters.kernel import Branch, spec_of
+from ..interpreters.transcript import Line, Recorder
 from .terminal import show
+
+
+class _Listening(Recorder):
+    def __init__(self, listen: Callable[[Line], None]) -> None:
+        super().__init__()
+        self._listen = listen
+
+    def add(self, branch: Branch, text: str, *details: Any) -> None:
+        super().add(branch, text, *details)
+        self._listen(self.lines.pop())
 
 
 class Stream:
@@ -39,11 +51,11 @@ class Stream:
                 timed = line._replace(seconds=line.seconds + offset)
                 self._loop.call_soon_threadsafe(self.show, timed, id)
 
-        return Recorder(listen)
+        return _Listening(listen)
 
     def show(self, line: Line, id: str) -> None:
         """Show a line of the run with this id."""
-        self.detached |= isinstance(line.command, Start)
+        self.detached |= line.command is not None and spec_of(line.command).detaches
         if line.text.startswith("bug:"):
             self.faulty.add(id)
         show(line, "" if id == self._id else f"[{id}]")

@@ -11,9 +11,9 @@ import re
 from rich.console import Console
 from rich.text import Text
 
-from ..interpreters.kernel.frames import Place
-from ..interpreters.kernel.spelling import printable
-from ..interpreters.kernel.transcript import Line
+from ..interpreters.introspection.formatting import printable
+from ..interpreters.introspection.frames import Place
+from ..interpreters.transcript import Line
 
 
 class _Console(Console):

@@ -10,15 +10,15 @@ from temporalio import worker, workflow
 from temporalio.client import WorkflowHistory
 
 from ..dsl import RunNotFound
-from ..interpreters.client.durable import has_begun, histories
-from ..interpreters.kernel.frames import Place
-from ..interpreters.kernel.spelling import printable
-from ..interpreters.kernel.transcript import waiting
+from ..interpreters.client.server_transport import has_begun, histories
+from ..interpreters.introspection.formatting import printable
+from ..interpreters.introspection.frames import Place
+from ..interpreters.transcript import waiting
 from ..testing.replay import Source, verdicts
 from . import loading
 from .catalogue import Catalogue
 from .connection import Connection, asking, target
-from .delays import delays
+from .diagnosis import delays
 from .outcomes import Misuse, Status
 from .terminal import quoted, relative, report
 

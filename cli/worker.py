@@ -20,7 +20,7 @@ from ..dsl.workflows import workflow_definition
 from ..interpreters.client import Client
 from ..interpreters.client.client import DEFAULT_TASK_QUEUE
 from ..interpreters.workflow import Worker
-from . import loading, ports, supplies
+from . import loading, ports, references
 from .catalogue import Catalogue, Function
 from .connection import Connection, target
 from .outcomes import Misuse, Status
@@ -43,7 +43,7 @@ async def serving(
     options: dict[str, Any],
 ) -> AsyncIterator[None]:
     """Poll each queue for the length of the block, and then drain them all together."""
-    for name in sorted(options.keys() - _KEYWORDS - {"recorder"}):
+    for name in sorted(options.keys() - _KEYWORDS - {"observer"}):
         raise Misuse(f"--options cannot set {name}{loading.suggestion(name, _KEYWORDS)}")
     with loading.blaming("start a worker"):
         workers = [
@@ -87,7 +87,7 @@ async def work(
     elif len(queues) > 1:
         raise Misuse(f"the workflows belong to {' and '.join(queues)}; choose with --task-queue")
     async with contextlib.AsyncExitStack() as stack:
-        activities = catalogue.activities(await supplies.activities(supplied, stack))
+        activities = catalogue.activities(await references.activities(supplied, stack))
         if not activities and not catalogue.workflows:
             raise Misuse("there is no @workflow or @activity to serve in those modules")
         catalogue.warn_of_gaps(activities)

@@ -5,7 +5,7 @@ Everything here is data. It imports nothing else of yieldwork, and nothing of Te
 
 from .activities import Activity, activity
 from .branches import All, Race
-from .command import Command, Program
+from .command import Command, Composite, Program
 from .context import Info, Log, NewId, Now, Random, RunInfo, SearchAttribute, Upsert, Version
 from .control import (
     Call,
@@ -94,6 +94,7 @@ __all__ = [
     "Command",
     "Commit",
     "Compensate",
+    "Composite",
     "ContinueAsNew",
     "Duration",
     "Expose",

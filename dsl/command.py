@@ -42,6 +42,30 @@ class Command(Generic[T_co]):
 Program: TypeAlias = Generator[Command[Any], Any, T]
 
 
+class Composite(Command[T_co]):
+    """A command that is written as a program over other commands, and runs in its caller's scope.
+
+    Commands that it is given belong in `parts`, so that they are encoded at the user's yield.
+    """
+
+    __slots__ = ()
+
+    def expand(self) -> Program[T_co]:
+        """Yield the commands that this one stands for, and return its result."""
+        raise NotImplementedError
+
+
+def walk(command: Command[Any]) -> list[Command[Any]]:
+    """A command and all those written inside it, in order."""
+    found, stack = [], [command]
+    while stack:
+        command = stack.pop()
+        found.append(command)
+        if parts := command.parts:
+            stack += parts[::-1]
+    return found
+
+
 def require_commands(holder: str, parts: Iterable[object]) -> None:
     """Refuse anything but commands as the branches of `holder`, guessing what was meant."""
     for part in parts:

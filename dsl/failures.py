@@ -260,3 +260,19 @@ class ServerUnavailable(_Explained):
     """The server could not be reached in time. The request may have taken effect."""
 
     conclusive: ClassVar[bool] = False
+
+
+def merge(first: BaseException | None, later: BaseException | None) -> BaseException | None:
+    """The one error to raise for two. A failed undo is never hidden behind another error."""
+    if first is None or later is None or later is first:
+        return first or later
+    if isinstance(later, UndoFailed):
+        if not isinstance(first, UndoFailed):
+            return UndoFailed(list(later.failures), merge(first, later.original))
+        first.failures += later.failures
+        first.original = merge(first.original, later.original)
+    elif isinstance(first, UndoFailed):
+        first.original = merge(first.original, later)
+    elif not isinstance(later, Cancelled):
+        vars(first).setdefault("_others", []).append(later)
+    return first

@@ -40,7 +40,7 @@ class RunStatus:
 
 
 @attrs.frozen(init=False)
-class Launch(Command[T_co]):
+class StartCommand(Command[T_co]):
     """What `Child` and `Start` share."""
 
     workflow: Callable[..., Program[Any]] | Named
@@ -57,7 +57,7 @@ def _named(name: str, returns: Any, types: Sequence[Any] | None) -> Any:
     return Named(name, returns, None if types is None else tuple(types))
 
 
-class Child(Launch[T_co]):
+class Child(StartCommand[T_co]):
     """Run a workflow and answer its result. It is cancelled with its parent."""
 
     __slots__ = ()
@@ -84,7 +84,7 @@ class Child(Launch[T_co]):
         return Child(_named(name, returns, types), *args, **options)
 
 
-class Start(Launch[Started[T_co]]):
+class Start(StartCommand[Started[T_co]]):
     """Start a workflow that outlives this run."""
 
     __slots__ = ()

@@ -5,8 +5,8 @@ It may import anything but `cli`. The simulation loads neither temporalio nor py
 
 from typing import TYPE_CHECKING
 
-from ..interpreters.kernel.limits import Limits
-from ..interpreters.kernel.transcript import Transcript
+from ..interpreters.protocol.limits import Limits
+from ..interpreters.transcript import Transcript
 from .comparison import Difference
 from .exploration import BudgetSpent, Path, Report, explore
 from .fakes import Fake
@@ -16,13 +16,13 @@ from .replay import Verdict, check_replay, check_replay_on_server, save_historie
 from .simulation import Simulation
 
 if TYPE_CHECKING:
-    from ..interpreters.sdk.server import start_server
+    from ..interpreters.sdk.dev_server import start_server
 else:
     # Hidden from type checkers, which would otherwise accept any name from this package.
     def __getattr__(name: str) -> object:
         if name != "start_server":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from ..interpreters.sdk.server import start_server
+        from ..interpreters.sdk.dev_server import start_server
 
         return start_server
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 
-from ..interpreters.kernel import effects
-from ..interpreters.kernel.run import Run
+from ..interpreters.kernel import Run
+from ..interpreters.protocol import effects
 from .comparison import Difference, compare
 from .histories import Past
 from .steps import StepLog, Taken

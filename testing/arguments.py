@@ -11,10 +11,11 @@ from msgspec import Raw
 
 from ..codecs import Codec
 from ..dsl import Ask, CodecError, Query, Read, Send
-from ..dsl.runs import Launch
+from ..dsl.runs import StartCommand
 from ..dsl.signatures import Signature
-from ..interpreters.kernel.run import Run
-from ..interpreters.kernel.serving import BATCH, Packed
+from ..interpreters.kernel import Run
+from ..interpreters.protocol.batches import BATCH, BatchCall
+from ..interpreters.transcript import Recorder
 from .steps import Step, Taken, brief
 
 _CALLEES = {
@@ -37,10 +38,10 @@ def changes(run: Run, old: Step, new: Taken) -> Iterator[tuple[bool, str]]:
     if old.kind == "Sleep":
         first, second = (min(float(bytes(each[0])), _LONGEST_TIMER) for each in (before, after))
         # A timer with no line is the kernel's own, and its length comes from an option.
-        if abs(first - second) > _TIMER_ERROR and (new.line or not run.recorder):
+        if abs(first - second) > _TIMER_ERROR and (new.line or not run.observer):
             yield True, "the duration changed"
     elif old.kind == "Activity" and old.name and old.name.endswith(BATCH):
-        batches = [msgspec.json.decode(each[0], type=list[Packed]) for each in (before, after)]
+        batches = [msgspec.json.decode(each[0], type=list[BatchCall]) for each in (before, after)]
         if len(batches[0]) != len(batches[1]):
             yield True, f"the batch had {len(batches[0])} calls and has {len(batches[1])}"
         callee = Step("Activity", old.name.removesuffix(BATCH))
@@ -110,8 +111,8 @@ def _parameters(run: Run, old: Step, new: Taken, count: int) -> Sequence[tuple[s
         return [("the reply", definition.updates[name].reply)]
     if old.kind == "ContinueAsNew":
         signature = definition.signature
-    elif old.kind in _CALLEES and run.recorder:
-        signature = run.recorder.callees.get((_CALLEES[old.kind], name), (None, None))[1]
+    elif old.kind in _CALLEES and isinstance(run.observer, Recorder):
+        signature = run.observer.callees.get((_CALLEES[old.kind], name), (None, None))[1]
     elif new.line:
         return [("the message", kind) for kind in _message_type(new.line.command)]
     taken = signature.takes(count) if signature else None
@@ -126,8 +127,8 @@ def _message_type(command: object) -> list[Any]:
             return [command.update.request]
         case Read(subject=Query() as query):
             return [query.argument]
-        case Launch(options={"signal": (channel, _)}):
+        case StartCommand(options={"signal": (channel, _)}):
             return [channel.type]
-        case Launch(options={"update": (update, _)}):
+        case StartCommand(options={"update": (update, _)}):
             return [update.request]
     return []

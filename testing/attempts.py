@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import math
 
-from ..codecs.faults import CANCELLED, Fault
+from ..codecs.failures import CANCELLED, FailureData
 from ..dsl import Blocked
-from ..interpreters.kernel.effects import RunActivity
-from ..interpreters.kernel.events import Outcome
-from ..interpreters.kernel.resident import Report, Stop
+from ..interpreters.local.run import OnOutcome, Stop
+from ..interpreters.protocol.effects import RunActivity
+from ..interpreters.protocol.events import Outcome
 from .timeline import TICK, Timeline
 from .work import Work
 
@@ -17,8 +17,8 @@ from .work import Work
 _MOST_ATTEMPTS = 10_000
 
 
-def _timeout(kind: str) -> Fault:
-    return Fault("Timeout", f"the {kind} timeout passed", retryable=True)
+def _timeout(kind: str) -> FailureData:
+    return FailureData("Timeout", f"the {kind} timeout passed", retryable=True)
 
 
 START_TO_CLOSE = _timeout("start to close")
@@ -33,11 +33,11 @@ class Attempts:
         effect: RunActivity,
         takes: float,
         work: Work,
-        report: Report,
+        report: OnOutcome,
         queued: float = 0,
     ) -> None:
         self._timeline, self._effect, self._takes, self._work = timeline, effect, takes, work
-        self._report: Report | None = report
+        self._report: OnOutcome | None = report
         self._attempt = 0
         self._running = self._aborted = False
         #: What withdraws the present attempt's work, and what withdraws the server's timers.

@@ -9,8 +9,8 @@ from collections.abc import Collection
 import msgspec
 from msgspec.structs import replace
 
-from ..interpreters.kernel.frames import Place
-from ..interpreters.kernel.spelling import printable
+from ..interpreters.introspection.formatting import printable
+from ..interpreters.introspection.frames import Place
 
 CANCELLED = "cancelled"
 

@@ -9,9 +9,10 @@ from typing import Literal, TypeAlias
 import attrs
 
 from ..dsl import CodecError
-from ..interpreters.kernel.frames import Place
-from ..interpreters.kernel.run import Run
-from ..interpreters.kernel.spelling import printable
+from ..interpreters.introspection.formatting import printable
+from ..interpreters.introspection.frames import Place
+from ..interpreters.kernel import Run
+from ..interpreters.transcript import Recorder
 from .arguments import changes
 from .steps import Taken
 
@@ -72,7 +73,7 @@ def compare(
 
 def last_command(run: Run) -> tuple[str, Place]:
     """What the code last yielded, in words, and where."""
-    for line in reversed(run.recorder.lines if run.recorder else ()):
+    for line in reversed(run.observer.lines if isinstance(run.observer, Recorder) else ()):
         if line.place:
             return f"nothing more, after {line.text}", line.place
     return "nothing more", _home(run)

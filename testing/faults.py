@@ -11,7 +11,7 @@ from ..dsl import Failure
 
 if TYPE_CHECKING:
     from .chart import Chart
-    from .simulated import Simulated
+    from .simulated import SimulatedRun
 
 Kind: TypeAlias = Literal["fail", "lost", "repeat", "cancel", "race"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -54,7 +54,7 @@ class Faults:
     ) -> None:
         self.injected: list[Injection] = []
         self.plan, self.failures, self.spared, self.chart = plan, failures, spared, chart
-        self.runs: list[Simulated] = []
+        self.runs: list[SimulatedRun] = []
         #: What ends each simulation of the pass, and the first error that came out of one.
         self.closers: list[Callable[[], object]] = []
         self.error: BaseException | None = None

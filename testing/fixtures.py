@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @pytest.fixture(scope="session")
 def temporal_server() -> Iterator[WorkflowEnvironment]:
     """One dev server for the session, on loopback and a free port. Its client suits any loop."""
-    from ..interpreters.sdk.server import start_server
+    from ..interpreters.sdk.dev_server import start_server
 
     server = asyncio.run(start_server())
     yield server

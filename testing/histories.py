@@ -23,8 +23,8 @@ from temporalio.converter import (
     WorkflowSerializationContext,
 )
 
-from ..codecs.faults import CANCELLED
-from ..interpreters.kernel.effects import RunEffect
+from ..codecs.failures import CANCELLED
+from ..interpreters.protocol.effects import RunEffect
 from ..interpreters.sdk import wire
 from ..interpreters.workflow import builtin
 from .steps import Step, StepLog, Taken, raising, steps_of, timer

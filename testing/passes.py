@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from ..codecs.faults import Fault
+from ..codecs.failures import FailureData
 from ..dsl import Blocked, RunNotFound, UndoFailed
-from ..interpreters.kernel.spelling import printable
+from ..interpreters.introspection.formatting import printable
 from .faults import Faults
 from .recordings import differences
-from .simulated import Simulated
+from .simulated import SimulatedRun
 from .trail import Trail
 
 _MOST_RUNS_SHOWN = 10
@@ -82,7 +82,9 @@ class Pass:
                 "An undo failed for good, so its step stands and the run raised UndoFailed. Drop "
                 "its retry= and total_timeout= to retry it without limit, or allow for UndoFailed.",
             )
-        outcomes = [run.outcome.type for run in self.faults.runs if isinstance(run.outcome, Fault)]
+        outcomes = [
+            run.outcome.type for run in self.faults.runs if isinstance(run.outcome, FailureData)
+        ]
         if isinstance(self.error, RunNotFound) or type(self.error).__name__ in outcomes:
             return (
                 "A fault may close a run early. If that is all this is, put what the scenario does "
@@ -91,12 +93,12 @@ class Pass:
         return ()
 
 
-def _ending(run: Simulated) -> str:
+def _ending(run: SimulatedRun) -> str:
     failed = run.state == "failed"
-    return run.outcome.type if failed and isinstance(run.outcome, Fault) else run.state
+    return run.outcome.type if failed and isinstance(run.outcome, FailureData) else run.state
 
 
-def _require_replay(run: Simulated, replayed: set[int]) -> None:
+def _require_replay(run: SimulatedRun, replayed: set[int]) -> None:
     # A run with the very events and commands of one that has replayed is itself a replay of it.
     journal = hash(msgspec.msgpack.encode(run.journals, enc_hook=lambda _: None))
     if journal in replayed:

@@ -15,20 +15,20 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from ..codecs import Codec
-from ..codecs.faults import Fault
+from ..codecs.failures import FailureData
 from ..dsl import RunInfo, UsageError
 from ..dsl.workflows import WorkflowDefinition
-from ..interpreters.kernel.effects import Answer, Barrier
-from ..interpreters.kernel.events import NOTHING, CancelRequested, Done, Event, Message
-from ..interpreters.kernel.limits import Limits
-from ..interpreters.kernel.resident import should_continue
-from ..interpreters.kernel.run import Run, Suspended
+from ..interpreters.kernel import Run, Suspended
+from ..interpreters.local.run import should_continue
+from ..interpreters.protocol.effects import Answer, Barrier
+from ..interpreters.protocol.events import NOTHING, CancelRequested, Done, Event, Message
+from ..interpreters.protocol.limits import Limits
 from .comparison import Difference, compare
 from .steps import Step, StepLog, Taken
 from .witness import Witness
 
 if TYPE_CHECKING:
-    from .simulated import Journal, Simulated
+    from .simulated import Journal, SimulatedRun
 
 #: The key that tells a recording from a history. Its value is the format's version.
 FORMAT_KEY = "yieldwork_recording"
@@ -46,7 +46,7 @@ class _Ended(_Stored, tag="ended", tag_field="event"):
 
     step: int
     result: Raw = Raw(NOTHING)
-    failure: Fault | None = None
+    failure: FailureData | None = None
 
 
 class _Signal(_Stored, tag="signal", tag_field="event"):
@@ -127,7 +127,7 @@ class Recording(_Stored, kw_only=True):
         return msgspec.json.decode(compact, type=cls)
 
 
-def record(simulated: Simulated) -> Recording:
+def record(simulated: SimulatedRun) -> Recording:
     """The recording of a simulated run so far, with the runs that it continues."""
     recording = _recording(simulated)
     if not recording.runs:
@@ -136,7 +136,7 @@ def record(simulated: Simulated) -> Recording:
     return Recording.parse(_FRAME.sub(b"", msgspec.json.encode(recording)))
 
 
-def _recording(simulated: Simulated) -> Recording:
+def _recording(simulated: SimulatedRun) -> Recording:
     start = simulated.start
     return Recording(
         format=_FORMAT,
@@ -148,7 +148,7 @@ def _recording(simulated: Simulated) -> Recording:
     )
 
 
-def differences(simulated: Simulated) -> list[Difference]:
+def differences(simulated: SimulatedRun) -> list[Difference]:
     """How a simulated run differs when its own code is given the same events again."""
     recording, found = _recording(simulated), []
     given = simulated.definition, simulated.codec, simulated.limits
@@ -170,7 +170,7 @@ def _recorded(journal: Journal) -> RecordedRun:
                 updates[event.caller] = event.name
         for deed in () if turn.stuck else turn.deeds:
             if isinstance(deed, str):
-                log.mark(deed, 0)
+                log.patched(deed, 0)
                 continue
             log.add(*deed, 0)
             if isinstance(deed[1], Answer):
@@ -216,7 +216,13 @@ def replay(
     args = tuple(map(bytes, run.args))
     recorder = witness if explain else None
     kernel = Run(
-        definition, args, world, codec=codec, limits=limits, carried=run.carried, recorder=recorder
+        definition,
+        args,
+        world,
+        codec=codec,
+        limits=limits,
+        carryover=run.carried,
+        observer=recorder,
     )
     recorded = [Taken(step, at) for at, task in enumerate(run.tasks) for step in task.steps]
     numbers: dict[int, int] = {}
@@ -301,12 +307,12 @@ class _Playback:
     def replaying(self) -> bool:
         return not self._task.stuck
 
-    def mark(self, name: str) -> bool:
+    def patched(self, name: str) -> bool:
         if name not in self._answers:
             self._answers[name] = self._task.stuck or name in self._marks
             if self._marks.get(name):
                 self._witness.claimed(name, self._position)
         return self._answers[name]
 
-    def retire(self, name: str) -> None:
-        self.mark(name)
+    def deprecate_patch(self, name: str) -> None:
+        self.patched(name)

@@ -23,10 +23,10 @@ import attrs
 
 from ..codecs import Codec
 from ..dsl import UsageError
-from ..interpreters.kernel.limits import Limits
-from ..interpreters.kernel.registration import register
-from ..interpreters.kernel.spelling import printable
-from ..interpreters.kernel.transcript import Transcript
+from ..interpreters.introspection.formatting import printable
+from ..interpreters.protocol.limits import Limits
+from ..interpreters.protocol.registration import register
+from ..interpreters.transcript import Transcript
 from .comparison import Difference
 from .recordings import Recording, replay
 from .sources import Source, fetch, files, load, read, save_histories, sdk_client

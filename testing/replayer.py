@@ -16,10 +16,10 @@ from temporalio.converter import DataConverter
 from temporalio.runtime import Runtime, TelemetryConfig
 
 from ..codecs import Codec
-from ..interpreters.kernel.effects import Effect
-from ..interpreters.kernel.events import World
-from ..interpreters.kernel.limits import Limits
-from ..interpreters.kernel.run import Run
+from ..interpreters.kernel import Run
+from ..interpreters.protocol.effects import Effect
+from ..interpreters.protocol.limits import Limits
+from ..interpreters.transcript import Line
 from ..interpreters.workflow import Plugin, builtin
 from .alignment import compare_with_history
 from .comparison import Difference, last_command
@@ -29,52 +29,31 @@ from .witness import Witness
 _MESSAGE_LENGTH = 300
 
 
-class _Watched:
-    """The SDK's answers to the kernel, with a note of each recorded mark that is asked for."""
-
-    def __init__(self, world: World, witness: Witness, marks: set[str | None]) -> None:
-        self._world, self._witness, self._unclaimed = world, witness, marks
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._world, name)
-
-    def mark(self, name: str) -> bool:
-        found = self._world.mark(name)
-        if found and name in self._unclaimed:
-            self._unclaimed.remove(name)
-            self._witness.claimed(name, self._world.history()[0])
-        return found
-
-    def retire(self, name: str) -> None:
-        self._world.retire(name)
-        self.mark(name)  # The SDK remembers its first answer for a name, and does nothing more.
-
-
-class _Case:
-    """The history that is being replayed."""
+class _Case(Witness):
+    """Watches the history that is being replayed."""
 
     run: Run | None = None
     #: The latest workflow task that the code has been given.
     task = 0
 
-    def __init__(self, history: WorkflowHistory, past: Past, witness: Witness) -> None:
-        self.history, self.past, self.witness = history, past, witness
+    def __init__(self, history: WorkflowHistory, past: Past, lines: list[Line]) -> None:
+        super().__init__()
+        self.history, self.lines = history, lines
+        self._unclaimed = {each.step.name for each in past.log.taken if each.step.kind == "Version"}
 
-    def watch(self, run: Any) -> None:
-        self.run, advance = run, run.advance
-        steps = (taken.step for taken in self.past.log.taken)
-        run.world = _Watched(
-            run.world, self.witness, {s.name for s in steps if s.kind == "Version"}
-        )
+    def turn_started(self, run: Run) -> None:
+        super().turn_started(run)
+        self.run, self.task = run, run.driver.history()[0]
 
-        def watched() -> list[tuple[int, Effect]]:
-            self.task = run.world.history()[0]
-            effects: list[tuple[int, Effect]] = advance()
-            for number, effect in effects:
-                self.witness.performed(number, effect, self.task)
-            return effects
+    def turn_ended(self, effects: Sequence[tuple[int, Effect]]) -> None:
+        for number, effect in effects:
+            self.performed(number, effect, self.task)
 
-        run.advance = watched
+    def patch_checked(self, name: str) -> None:
+        # The SDK remembers its first answer for a name, so asking again does nothing more.
+        if self.run and name in self._unclaimed and self.run.driver.patched(name):
+            self._unclaimed.remove(name)
+            self.claimed(name, self.task)
 
 
 class _Watching(worker.Interceptor):
@@ -95,10 +74,6 @@ class _Watching(worker.Interceptor):
         class Inbound(worker.WorkflowInboundInterceptor):
             def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
                 self.next.init(Outbound(outbound))
-
-            async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
-                current().watch(workflow.instance().kernel)
-                return await self.next.execute_workflow(input)
 
         return Inbound
 
@@ -135,7 +110,7 @@ class HistoryReplayer:
             workflows=[*workflows, *builtin.WORKFLOWS],
             codec=codec,
             limits=limits,
-            recorder=lambda _: self._case.witness,
+            observer=lambda _: self._case,
         )
 
     async def start(self, stack: contextlib.AsyncExitStack) -> None:
@@ -168,11 +143,11 @@ class HistoryReplayer:
         history = as_a_worker_sees(history)
         if len(history.events) == 1:
             return []  # It was closed before any code ran.
-        case = self._case = _Case(history, past, witness)
+        case = self._case = _Case(history, past, witness.lines)
         failure = (await anext(self._results)).replay_failure
         if case.run is None:
             return [Difference("unreadable", f"the SDK cannot start it: {_gist(failure)}")]
-        found = compare_with_history(case.run, witness.deeds, past, case.task if failure else None)
+        found = compare_with_history(case.run, case.deeds, past, case.task if failure else None)
         if failure and not any(each.kind != "arguments" for each in found):
             place = last_command(case.run)[1]
             found.append(Difference("step", f"the SDK refuses it: {_gist(failure)}", place=place))

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from ..codecs import Codec
-from ..codecs.faults import CANCELLED, Fault, to_fault
+from ..codecs.failures import CANCELLED, FailureData, encode_failure
 from ..dsl import (
     AlreadyStarted,
     CodecError,
@@ -23,22 +23,22 @@ from ..dsl import (
 from ..dsl.options import seconds
 from ..dsl.signatures import Named, Signature
 from ..dsl.workflows import WorkflowDefinition
-from ..interpreters.kernel import effects
-from ..interpreters.kernel.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
-from ..interpreters.kernel.events import NOTHING, Outcome
-from ..interpreters.kernel.exchanges import check_operation, plan_operation
-from ..interpreters.kernel.limits import Limits, no_room_for_answer
-from ..interpreters.kernel.registration import register
-from ..interpreters.kernel.resident import Report, Stop
-from ..interpreters.kernel.serving import BATCH, Batch, Served, serve
-from ..interpreters.kernel.transcript import Recorder
+from ..interpreters.local.run import OnOutcome, Stop
+from ..interpreters.protocol import effects
+from ..interpreters.protocol.activities import ServedActivity, serve
+from ..interpreters.protocol.batches import BATCH, Batch
+from ..interpreters.protocol.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
+from ..interpreters.protocol.events import NOTHING, Outcome
+from ..interpreters.protocol.limits import Limits, no_room_for_answer
+from ..interpreters.protocol.registration import register
+from ..interpreters.protocol.starts import check_operation, plan_operation
 from . import fakes
 from .attempts import Attempts
 from .fakes import Fake
 from .faults import Faults
 from .saboteur import Saboteur
-from .simulated import Simulated
-from .spinning import spin_detector
+from .simulated import SimulatedRun
+from .spinning import BoundedRecorder
 from .timeline import Timeline
 from .troubles import TroubledAttempts
 from .work import Work
@@ -61,8 +61,8 @@ class Server:
     ) -> None:
         self.codec, self.limits, self.versions, self.seed = codec, limits, versions, seed
         self.timeline = Timeline(start)
-        self.runs: dict[str, Simulated] = {}
-        self.woken: dict[Simulated, None] = {}
+        self.runs: dict[str, SimulatedRun] = {}
+        self.woken: dict[SimulatedRun, None] = {}
         self.started = 0
         self._fakes = {
             fakes.name_of(key): each if isinstance(each, Fake) else Fake(each)
@@ -80,7 +80,7 @@ class Server:
         #: Whether the clock is being run, so that a caller from outside cannot wait.
         self.running = False
 
-    def stands_in(self, run: Simulated) -> bool:
+    def stands_in(self, run: SimulatedRun) -> bool:
         """Whether a run is the fake of a workflow or of a Nexus operation."""
         return run.definition in self._stand_ins
 
@@ -89,7 +89,7 @@ class Server:
         known = [each for each in self._known if not hasattr(each, "__yieldwork_workflow__")]
         self._workflows.update(register(workflows, self.codec, known))
 
-    def launch(self, caller: Simulated, effect: Effect, report: Report) -> Stop:
+    def launch(self, caller: SimulatedRun, effect: Effect, report: OnOutcome) -> Stop:
         """Begin one of a run's operations."""
         if isinstance(effect, RunActivity):
             return self._activity(caller, effect, report)
@@ -107,10 +107,8 @@ class Server:
                 self.perform(effect, functools.partial(answered, effect), caller)
 
         def answered(asked: RunEffect, outcome: Outcome) -> None:
-            # All but a child's result come through the built-in activity, whose worker checks them.
-            direct = isinstance(asked, effects.WatchRun) and asked.child
-            if isinstance(outcome, bytes) and not direct and not caller.has_room_for(outcome):
-                outcome = self._fault(no_room_for_answer(asked.id))
+            if isinstance(outcome, bytes) and asked.relayed() and not caller.has_room_for(outcome):
+                outcome = self._failure(no_room_for_answer(asked.id))
             report(outcome)
 
         def abort() -> None:
@@ -126,8 +124,8 @@ class Server:
     def perform(
         self,
         effect: RunEffect,
-        report: Report,
-        caller: Simulated | None = None,
+        report: OnOutcome,
+        caller: SimulatedRun | None = None,
         call: CallNexus | None = None,
     ) -> None:
         """Carry out an operation on a run, now. A start may be on behalf of a Nexus `call`."""
@@ -138,7 +136,9 @@ class Server:
                 return None
         if not isinstance(effect, StartRun):
             return (
-                run.receive(effect, report) if run else report(self._fault(RunNotFound(effect.id)))
+                run.receive(effect, report)
+                if run
+                else report(self._failure(RunNotFound(effect.id)))
             )
         state = run.state if run else None
         if state in ("running", "stuck"):
@@ -148,22 +148,22 @@ class Server:
             allowed = state is None or effect.rerun == "always" or failed
             if allowed:
                 parent = caller.start.id if caller and effect.child else None
-                run = Simulated(self, self._workflow(effect.name, caller), effect, parent)
+                run = SimulatedRun(self, self._workflow(effect.name, caller), effect, parent)
                 self.runs[effect.id] = run
                 if self.saboteur:
                     cause = effect if effect.child == "awaited" else call
                     self.saboteur.started(run, caller, cause)
                 else:
-                    run.recorder = Recorder(spin_detector(run))
+                    run.recorder = BoundedRecorder()
                 run.begin()
         if not allowed or run is None:
-            return report(self._fault(AlreadyStarted(effect.id)))
+            return report(self._failure(AlreadyStarted(effect.id)))
         return run.receive(effect.message, report) if effect.message else report(NOTHING)
 
-    def _fault(self, failure: Exception) -> Fault:
-        return to_fault(self.codec, failure)
+    def _failure(self, failure: Exception) -> FailureData:
+        return encode_failure(self.codec, failure)
 
-    def _workflow(self, name: str, caller: Simulated | None) -> WorkflowDefinition:
+    def _workflow(self, name: str, caller: SimulatedRun | None) -> WorkflowDefinition:
         if caller is None:
             return self._workflows[name]
         callees = caller.recorder.callees
@@ -182,14 +182,14 @@ class Server:
             self.add([target] if target else [])
         return self._workflows[name]
 
-    def _activity(self, caller: Simulated, effect: RunActivity, report: Report) -> Stop:
+    def _activity(self, caller: SimulatedRun, effect: RunActivity, report: OnOutcome) -> Stop:
         name, callees = effect.name, caller.recorder.callees
         batched = ("activity", name) not in callees and name.endswith(BATCH)
         name = name.removesuffix(BATCH) if batched else name
         fake = self._fakes.get(name)
         if fake:
             signature: Signature = callees["activity", name][1]
-            served = Served(fake.fn, signature, self.codec, self.limits)
+            served = ServedActivity(fake.fn, signature, self.codec, self.limits)
         elif name in self._activities:
             served = self._activities[name]
         else:
@@ -211,7 +211,7 @@ class Server:
                 return TroubledAttempts(self.timeline, effect, takes, work, report, trouble).abort
         return Attempts(self.timeline, effect, takes, work, report).abort
 
-    def _nexus(self, caller: Simulated, effect: CallNexus, report: Report) -> Stop | None:
+    def _nexus(self, caller: SimulatedRun, effect: CallNexus, report: OnOutcome) -> Stop | None:
         name, id = f"{effect.service}/{effect.operation}", f"nexus-{self.started}"
         start = StartRun(id, name, effect.args, effects.Settings())
         if name in self._operations and name not in self._fakes:
@@ -219,7 +219,7 @@ class Server:
             try:
                 start = plan_operation(self.codec, self._operations[name], effect.args[0], id).start
             except CodecError as error:
-                report(self._fault(error))
+                report(self._failure(error))
                 return None
         started: list[Outcome] = []
         self.perform(start, started.append, caller, effect)
@@ -229,15 +229,15 @@ class Server:
 
         def ended(outcome: Outcome) -> None:
             expire()
-            if isinstance(outcome, Fault) and outcome.is_a(RunCancelled):
+            if isinstance(outcome, FailureData) and outcome.is_a(RunCancelled):
                 outcome = CANCELLED
-            elif isinstance(outcome, Fault) and any(
+            elif isinstance(outcome, FailureData) and any(
                 map(outcome.is_a, (RunTerminated, RunTimedOut))
             ):
-                outcome = self._fault(NexusFailed(f"{outcome.type}: {outcome.message}"))
+                outcome = self._failure(NexusFailed(f"{outcome.type}: {outcome.message}"))
             report(outcome)
 
-        late = self._fault(NexusFailed("Timeout: the schedule to close timeout passed"))
+        late = self._failure(NexusFailed("Timeout: the schedule to close timeout passed"))
         timeout = effect.settings.timeout
         expire = self.timeline.later(timeout, lambda: report(late)) if timeout else lambda: None
         self.perform(effects.WatchRun(start.id), ended)

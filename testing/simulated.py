@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from ..dsl.workflows import WorkflowDefinition
-from ..interpreters.kernel import effects
-from ..interpreters.kernel.effects import Effect, StartRun
-from ..interpreters.kernel.events import Done, Event, Message
-from ..interpreters.kernel.resident import Report, Resident, Stop
-from ..interpreters.kernel.run import Suspended
+from ..interpreters.kernel import Suspended
+from ..interpreters.local.run import LocalRun, OnOutcome, Stop
+from ..interpreters.protocol import effects
+from ..interpreters.protocol.effects import Effect, StartRun
+from ..interpreters.protocol.events import Done, Event, Message
 
 if TYPE_CHECKING:
     from .server import Server
@@ -51,7 +51,7 @@ class Journal(msgspec.Struct):
     marks: set[str] = set()
 
 
-class Simulated(Resident):
+class SimulatedRun(LocalRun):
     """A run on the virtual clock, with a history of about the size that Temporal's would have."""
 
     durable = True
@@ -89,24 +89,25 @@ class Simulated(Resident):
         self.journals.append(Journal(run_id, self.now(), self.attempt, seed, *self._input))
         return run_id
 
-    def mark(self, name: str) -> bool:
+    def patched(self, name: str) -> bool:
         if self._turn and self._first_time(name):
             self._turn.deeds.append(name)
         return True
 
-    def retire(self, name: str) -> None:
+    def deprecate_patch(self, name: str) -> None:
         if self._turn and self._first_time(name):
             self._turn.retired.append(name)
 
     def later(self, seconds: float, action: Callable[[], None]) -> Stop:
         return self._server.timeline.later(seconds, action)
 
-    def launch(self, effect: Effect, report: Report) -> Stop:
+    def launch(self, effect: Effect, report: OnOutcome) -> Stop:
         return self._server.launch(self, effect, report)
 
-    def has_room_for(self, result: bytes) -> bool:
+    def has_room_for(self, result: bytes, local: bool = False) -> bool:
         """Whether a worker would let an activity's result into this history."""
-        return self.limits.admits_result(len(result), self._bytes)
+        checked = self.limits.checks_result(len(result), local)
+        return not checked or len(result) <= self.limits.room_for_results(self._bytes)
 
     def wake(self) -> None:
         self._server.woken[self] = None
@@ -155,10 +156,10 @@ class Simulated(Resident):
             if addressee is self.journals[-1]:
                 self.push(event)
 
-    def _first_time(self, mark: str) -> bool:
+    def _first_time(self, patched: str) -> bool:
         marks = self.journals[-1].marks
-        first = mark not in marks
-        marks.add(mark)
+        first = patched not in marks
+        marks.add(patched)
         return first
 
     def _grow(self, events: int, size: int) -> None:

@@ -7,24 +7,22 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar, TypeVarTuple, Unpack
 
-from msgspec.structs import replace
-
 from ..codecs import Codec
 from ..dsl import Blocked, Duration, Operation, Program, RunNotFound, StartOptions, UsageError
 from ..dsl.options import check_options, seconds
 from ..dsl.workflows import workflow_definition
-from ..interpreters.kernel import exchanges
-from ..interpreters.kernel.events import Outcome
-from ..interpreters.kernel.exchanges import Exchange
-from ..interpreters.kernel.frames import own_frames
-from ..interpreters.kernel.handles import BlockingHandle, Dealings
-from ..interpreters.kernel.limits import Limits
-from ..interpreters.kernel.transcript import Transcript, describe_waits
+from ..interpreters.introspection.frames import trim_traceback
+from ..interpreters.local.handle import BlockingHandle
+from ..interpreters.protocol import requests, starts
+from ..interpreters.protocol.events import Outcome
+from ..interpreters.protocol.limits import Limits
+from ..interpreters.protocol.requests import HandleRequests, RunRequest
+from ..interpreters.transcript import Transcript, describe_waits
 from .fakes import Fake
 from .faults import Faults
 from .recordings import Recording, record
 from .server import Server
-from .simulated import Simulated
+from .simulated import SimulatedRun
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -100,12 +98,10 @@ class Simulation:
         server = self._server
         check_options("start", options, StartOptions)
         server.add([workflow])
-        plan = exchanges.plan(server.codec, workflow, args, options)
-        id = plan.start.id or f"{plan.start.name}-{server.started + 1}"
-        queue = plan.start.settings.task_queue or "default"
-        plan = plan.under(id, settings=replace(plan.start.settings, task_queue=queue))
-        _, reply = self._conduct(exchanges.starting(server.codec, plan))
-        return self._handle(id, plan.signature.returns, reply)
+        plan = starts.plan(server.codec, workflow, args, options)
+        plan = plan.with_defaults(lambda: f"{plan.start.name}-{server.started + 1}", "default")
+        _, reply = self._drive_request(starts.start_or_attach(server.codec, plan))
+        return self._handle(plan.start.id, plan.signature.returns, reply)
 
     def execute(
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
@@ -149,7 +145,7 @@ class Simulation:
         """What a run has been given and done so far, for `check_replay` to try on later code."""
         return record(self._find(run.id))
 
-    def _find(self, id: str) -> Simulated:
+    def _find(self, id: str) -> SimulatedRun:
         if id not in self._server.runs:
             raise RunNotFound(id)
         return self._server.runs[id]
@@ -158,13 +154,13 @@ class Simulation:
         def transcript() -> Transcript:
             return self._find(id).recorder.transcript()
 
-        dealings = Dealings(self._server.codec, id, returns)
-        return BlockingHandle(dealings, self._conduct, transcript, reply)
+        requests = HandleRequests(self._server.codec, id, returns)
+        return BlockingHandle(requests, self._drive_request, transcript, reply)
 
-    def _conduct(self, exchange: Exchange[T]) -> T:
+    def _drive_request(self, request: RunRequest[T]) -> T:
         __tracebackhide__ = True
         server = self._server
-        checked = exchanges.outside(exchange, server.limits)
+        checked = requests.for_client(request, server.limits)
         outcomes: list[Outcome] = []
         while True:
             try:
@@ -212,7 +208,7 @@ class Simulation:
             if isinstance(error, UsageError) or any(
                 r.run.bug is error for r in server.runs.values()
             ):
-                own_frames(error)
+                trim_traceback(error)
             # A scenario that catches broadly must not hide a bug from `explore`.
             if self._faults and not isinstance(error, Blocked):
                 self._faults.error = self._faults.error or error

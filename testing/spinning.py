@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Any
 
 from ..dsl import Blocked
-from ..interpreters.kernel.transcript import Line
-from .simulated import Simulated
+from ..interpreters.kernel import Branch, Run
+from ..interpreters.transcript import Recorder
 
-# A worker would need several times the detector's two seconds for this many in one task.
+# A worker would need several times the detector's two seconds for this many in one turn.
 _MOST_LINES = 250_000
 
 
-def spin_detector(run: Simulated) -> Callable[[Line], None]:
-    """A listener for the run's transcript, which raises once a single task has gone on too long."""
-    left, task = _MOST_LINES, None
+class BoundedRecorder(Recorder):
+    """Keeps a transcript, and raises once a single workflow task has gone on too long."""
 
-    def count(_: Line) -> None:
-        nonlocal left, task
-        if left := left - 1:
-            return
-        left, earlier, task = _MOST_LINES, task, (run.run_id, run.history())
-        if task == earlier:
+    _task: object = None
+
+    def turn_started(self, run: Run) -> None:
+        super().turn_started(run)
+        if (task := (run, run.driver.history())) != self._task:
+            self._task, self._most = task, len(self.lines) + _MOST_LINES
+            self._workflow = run.definition.name
+
+    def add(self, branch: Branch, text: str, *details: Any) -> None:
+        super().add(branch, text, *details)
+        if len(self.lines) == self._most:
             raise Blocked(
-                f"{run.definition.name} loops without ever waiting, so no message, timer or result "
+                f"{self._workflow} loops without ever waiting, so no message, timer or result "
                 "can reach it; wait with Signal, Until or a Sleep that is longer than zero"
             )
-
-    return count

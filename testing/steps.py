@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple, TypeAlias
 import msgspec
 from msgspec import Raw
 
-from ..codecs.faults import CANCELLED
-from ..interpreters.kernel import effects
-from ..interpreters.kernel.effects import Effect
-from ..interpreters.kernel.spelling import printable, span
-from ..interpreters.kernel.transcript import Line
+from ..codecs.failures import CANCELLED
+from ..interpreters.introspection.formatting import format_duration, printable
+from ..interpreters.protocol import effects
+from ..interpreters.protocol.effects import Effect
+from ..interpreters.transcript import Line
 
 Kind: TypeAlias = Literal[
     "Activity",
@@ -66,7 +66,7 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
         if self.kind == "Version" and self.name and self.name.startswith("yw."):
             return f"the library's own marker {printable(self.name)}"
         if self.kind == "Sleep" and self.args:
-            return f"Sleep({span(float(bytes(self.args[0])))})"
+            return f"Sleep({format_duration(float(bytes(self.args[0])))})"
         words = [self.name or "", *map(brief, self.args or ()), f"id={self.id}" if self.id else ""]
         inside = printable(", ".join(filter(None, words)))
         if self.kind in ("Return", "Raise"):
@@ -182,6 +182,6 @@ class StepLog:
         step = self.of(number).step
         return Step("Abort", f"{step.kind}({step.name or ''}) #{self._ordinals[number]}")
 
-    def mark(self, name: str, task: int, line: Line | None = None) -> None:
+    def patched(self, name: str, task: int, line: Line | None = None) -> None:
         """Note a mark that later code must ask for."""
         self.taken.append(Taken(Step("Version", name), task, line))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
-from ..interpreters.kernel.resident import Stop
+from ..interpreters.local.run import Stop
 
 _MICROSECOND = timedelta(microseconds=1)
 #: The shortest time that the clock can tell, in seconds.

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import attrs
 
-from ..codecs.faults import Fault
-from ..interpreters.kernel.effects import Retries, RunActivity, Settings
-from ..interpreters.kernel.resident import Report
+from ..codecs.failures import FailureData
+from ..interpreters.local.run import OnOutcome
+from ..interpreters.protocol.effects import Retries, RunActivity, Settings
 from .attempts import START_TO_CLOSE, Attempts
 from .timeline import TICK, Timeline
 from .work import Work
 
-BROKEN = Fault("InjectedFault", "explore made this attempt fail", retryable=True)
+BROKEN = FailureData("InjectedFault", "explore made this attempt fail", retryable=True)
 
 
 def gives_up(settings: Settings, error: str) -> bool:
@@ -32,7 +32,7 @@ class Trouble:
     #: Called once it is running. It then finishes without hearing a cancel.
     meanwhile: Callable[[], None] | None = None
     #: What it ends with, having done nothing.
-    fault: Fault | None = None
+    fault: FailureData | None = None
     lost: bool = False
     repeated: bool = False
     #: Given the end of an attempt; says whether it has kept that for later.
@@ -48,7 +48,7 @@ class TroubledAttempts(Attempts):
         effect: RunActivity,
         takes: float,
         work: Work,
-        report: Report,
+        report: OnOutcome,
         trouble: Trouble,
     ) -> None:
         self._trouble = trouble
@@ -99,7 +99,7 @@ class TroubledAttempts(Attempts):
             self._next()
             self._finish(attempt)
 
-    def _keep_failing(self, fault: Fault, each_takes: float) -> None:
+    def _keep_failing(self, fault: FailureData, each_takes: float) -> None:
         """End this attempt with `fault`, and the later ones too if the policy has a last one."""
         settings = self._effect.settings
         final = self._aborted or not fault.retryable or not settings.retry

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..interpreters.kernel.effects import Close, Continue, Effect
-from ..interpreters.kernel.transcript import Line, Recorder
+from ..dsl import Command
+from ..interpreters.kernel import Branch, spec_of
+from ..interpreters.protocol.effects import Close, Continue, Effect
+from ..interpreters.transcript import Line, Recorder
 from .steps import StepLog
 
 
@@ -20,7 +22,7 @@ class Deed(NamedTuple):
     def add_to(self, log: StepLog) -> None:
         """Note its steps."""
         if isinstance(self.what, str):
-            log.mark(self.what, self.task, self.line)
+            log.patched(self.what, self.task, self.line)
         else:
             log.add(self.number, self.what, self.task, self.line)
 
@@ -33,8 +35,17 @@ class Witness(Recorder):
         self.deeds: list[Deed] = []
         self._lines: dict[int, Line | None] = {}
 
-    def issued(self, number: int, line: Line | None) -> None:
-        self._lines[number] = line
+        self._commands: dict[Branch | None, Line] = {}
+
+    def command_started(self, branch: Branch, command: Command[Any], text: str) -> None:
+        super().command_started(branch, command, text)
+        if spec_of(command).shown:
+            self._commands[branch] = self.lines[-1]
+
+    def operation_issued(self, number: int, effect: Effect, branch: Branch | None) -> None:
+        # The timer of a `Timeout` has a branch to itself, but no line.
+        if branch is not None:
+            self._lines[number] = self._commands.get(branch) or self._commands.get(branch.parent)
 
     def performed(self, number: int, effect: Effect, task: int) -> None:
         """The kernel has given its driver an effect."""

@@ -8,14 +8,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from ..codecs.faults import Fault
+from ..codecs.failures import FailureData
 from ..dsl import CodecError, UsageError
-from ..interpreters.kernel.effects import RunActivity
-from ..interpreters.kernel.events import Outcome
-from ..interpreters.kernel.serving import Batch, Packed, Served
+from ..interpreters.protocol.activities import ServedActivity
+from ..interpreters.protocol.batches import Batch, BatchCall
+from ..interpreters.protocol.effects import RunActivity
+from ..interpreters.protocol.events import Outcome
 
 if TYPE_CHECKING:
-    from .simulated import Simulated
+    from .simulated import SimulatedRun
 
 
 class Work:
@@ -24,11 +25,17 @@ class Work:
     #: The wait that the last attempt's error asked for, in place of the retry policy's.
     retry_after: float | None = None
     #: For a call of a batch: what it is to end with in place of running, if anything.
-    intercept: Callable[[Packed], Fault | None] | None = None
+    intercept: Callable[[BatchCall], FailureData | None] | None = None
     _details: Sequence[Any] = ()
 
     def __init__(
-        self, served: Served, effect: RunActivity, caller: Simulated, id: str, *, fake: bool
+        self,
+        served: ServedActivity,
+        effect: RunActivity,
+        caller: SimulatedRun,
+        id: str,
+        *,
+        fake: bool,
     ) -> None:
         self._served, self._effect, self._caller = served, effect, caller
         self._id, self._fake, self._run_id = id, fake, caller.run_id
@@ -37,9 +44,9 @@ class Work:
     def __call__(self, attempt: int) -> Outcome:
         outcome = self._outcome(attempt)
         local = self._effect.settings.local
-        if not isinstance(outcome, bytes) or local or self._caller.has_room_for(outcome):
+        if not isinstance(outcome, bytes) or self._caller.has_room_for(outcome, local):
             return outcome
-        return self._served.crowded_out(self._effect.name, outcome)
+        return self._served.refuse_result(self._effect.name, outcome)
 
     def _outcome(self, attempt: int) -> Outcome:
         if not self.batched:
@@ -68,13 +75,13 @@ class Work:
                 raise UsageError(f"the fake of {name} cannot take its {count}") from None
             delay = getattr(error, "next_retry_delay", None)
             self.retry_after = delay.total_seconds() if delay else None
-            return served.fault(error)
+            return served.failure(error)
         try:
             return served.result(value)
         except Exception as error:
             if fake and isinstance(error, CodecError):
                 raise UsageError(f"the fake of {name} returned the wrong type: {error}") from None
-            return served.fault(error)
+            return served.failure(error)
 
     def _really(self, values: Sequence[Any], attempt: int, id: str) -> Any:
         """Run a real activity where `temporalio.activity.info()` and `heartbeat()` work."""

@@ -4,8 +4,8 @@ It may import the kernel, `sdk` and the workflow interpreter.
 """
 
 from ...dsl.options import ScheduleOptions
-from ..kernel.handles import BlockingHandle
-from ..kernel.limits import Limits
+from ..local.handle import BlockingHandle
+from ..protocol.limits import Limits
 from .blocking import BlockingClient, BlockingListing, BlockingSchedule
 from .client import Client
 from .handle import Handle

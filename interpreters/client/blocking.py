@@ -13,7 +13,7 @@ from typing_extensions import TypeForm
 
 from ...dsl import Program, StartOptions
 from ...dsl.options import Overlap, ScheduleOptions
-from ..kernel.handles import BlockingHandle
+from ..local.handle import BlockingHandle
 from .background import Background
 from .client import Client
 from .handle import Handle
@@ -138,8 +138,8 @@ class BlockingClient:
     def _blocking(self, handle: Handle[T]) -> BlockingHandle[T]:
         call = self._background.call
         return BlockingHandle(
-            handle.dealings,
-            lambda exchange: call(lambda: handle.reach.conduct(exchange)),
+            handle.requests,
+            lambda request: call(lambda: handle.reach.drive(request)),
             lambda: call(handle.transcript),
             handle.reply,
             lambda: call(handle.result),

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar, TypeVarTuple, Unpack, overload
 
 import temporalio.client
-from msgspec.structs import replace
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.envconfig import ClientConfig
 from typing_extensions import TypeForm
@@ -25,20 +24,20 @@ from ...dsl import (
 from ...dsl.options import ScheduleOptions, check_options
 from ...dsl.signatures import Named
 from ...dsl.workflows import workflow_definition
-from ..kernel import exchanges
-from ..kernel.effects import RunEffect, StartRun
-from ..kernel.events import NOTHING, Outcome
-from ..kernel.exchanges import Plan
-from ..kernel.handles import Dealings
-from ..kernel.limits import Limits
-from ..kernel.registration import register
+from ..protocol import starts
+from ..protocol.effects import RunEffect, StartRun
+from ..protocol.events import NOTHING, Outcome
+from ..protocol.limits import Limits
+from ..protocol.registration import register
+from ..protocol.requests import HandleRequests
+from ..protocol.starts import StartPlan
 from ..sdk import remote
-from ..sdk.errors import own, typed_errors
-from .durable import Durable
+from ..sdk.errors import builtin_failure, typed_errors
 from .handle import Handle
-from .interpreted import Interpreted
 from .listing import Listing, RunFilter
+from .run import ClientRun
 from .schedules import Schedule, put
+from .server_transport import ServerTransport
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -70,7 +69,7 @@ class Client:
     ) -> None:
         self.sdk, self.task_queue = sdk, task_queue
         self.codec, self.limits = codec or Codec(), limits or Limits()
-        self._interpreted: dict[str, Interpreted] = {}
+        self._interpreted: dict[str, ClientRun] = {}
         self._can_interpret = False
 
     @classmethod
@@ -109,9 +108,13 @@ class Client:
     ) -> Handle[T]:
         """Start a durable run on a worker, or attach to the one that has its id."""
         plan = self.plan(workflow, args, options)
-        reach = Durable(self, None if isinstance(workflow, Named) else workflow, plan.start.id)
-        _, reply = await reach.conduct(exchanges.starting(self.codec, plan))
-        return Handle(Dealings(self.codec, plan.start.id, plan.signature.returns), reach, reply)
+        reach = ServerTransport(
+            self, None if isinstance(workflow, Named) else workflow, plan.start.id
+        )
+        _, reply = await reach.drive(starts.start_or_attach(self.codec, plan))
+        return Handle(
+            HandleRequests(self.codec, plan.start.id, plan.signature.returns), reach, reply
+        )
 
     async def start_named(
         self,
@@ -150,17 +153,19 @@ class Client:
             nonlocal run
             if isinstance(effect, StartRun):
                 if run is None or run.outcome is not None:
-                    run = self._interpreted[id] = Interpreted(self, definition, effect)
+                    run = self._interpreted[id] = ClientRun(self, definition, effect)
                     run.finished.add_done_callback(lambda _: self._forget(id))
                 elif not effect.message:
-                    return own(AlreadyStarted(id))
+                    return builtin_failure(AlreadyStarted(id))
                 return await run.reach(effect.message, at_once=True) if effect.message else NOTHING
             assert run is not None
             return await run.reach(effect)
 
-        _, reply = await remote.conduct(exchanges.starting(self.codec, plan), self.limits, perform)
+        _, reply = await remote.drive(
+            starts.start_or_attach(self.codec, plan), self.limits, perform
+        )
         assert run is not None
-        return Handle(Dealings(self.codec, id, plan.signature.returns), run, reply)
+        return Handle(HandleRequests(self.codec, id, plan.signature.returns), run, reply)
 
     @overload
     def handle(self, workflow: Callable[..., Program[T]], id: str) -> Handle[T]: ...
@@ -169,9 +174,9 @@ class Client:
     def handle(self, workflow: Any, id: str, *, returns: Any = Any) -> Handle[Any]:
         """A handle on the durable run with this id. Nothing is asked of the server yet."""
         if isinstance(workflow, str):
-            return Handle(Dealings(self.codec, id, returns), Durable(self, None, id))
+            return Handle(HandleRequests(self.codec, id, returns), ServerTransport(self, None, id))
         returns = workflow_definition(workflow).signature.returns
-        return Handle(Dealings(self.codec, id, returns), Durable(self, workflow, id))
+        return Handle(HandleRequests(self.codec, id, returns), ServerTransport(self, workflow, id))
 
     def list(
         self, workflow: Callable[..., Program[Any]] | str | None = None, **where: Unpack[RunFilter]
@@ -206,13 +211,11 @@ class Client:
         """A handle on the schedule with this id. Nothing is asked of the server yet."""
         return Schedule(self, id)
 
-    def plan(self, workflow: Any, args: Sequence[Any], options: Any) -> Plan:
+    def plan(self, workflow: Any, args: Sequence[Any], options: Any) -> StartPlan:
         """A start, checked and encoded, with its id and its task queue settled."""
         check_options("start", options, StartOptions)
-        plan = exchanges.plan(self.codec, workflow, args, options)
-        start = plan.start
-        settings = replace(start.settings, task_queue=start.settings.task_queue or self.task_queue)
-        return plan.under(start.id or f"{start.name}-{uuid.uuid4()}", settings=settings)
+        plan = starts.plan(self.codec, workflow, args, options)
+        return plan.with_defaults(lambda: f"{plan.start.name}-{uuid.uuid4()}", self.task_queue)
 
     async def perform(self, effect: RunEffect, task_queue: str | None = None) -> Outcome:
         """Carry out an operation on a run. `task_queue` is that of an interpreted run that asks."""

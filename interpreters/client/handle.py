@@ -5,21 +5,20 @@ from __future__ import annotations
 from typing import Any, Generic, Protocol, TypeVar, overload
 
 from ...dsl import Channel, Query, RunStatus, State, Update
-from ..kernel.exchanges import Exchange
-from ..kernel.handles import Dealings
-from ..kernel.transcript import Transcript
+from ..protocol.requests import HandleRequests, RunRequest
+from ..transcript import Transcript
 
 A = TypeVar("A")
 R = TypeVar("R")
 T = TypeVar("T")
 
 
-class Reach(Protocol):
+class Transport(Protocol):
     """A way to a run: through the server, or within this process."""
 
-    async def conduct(self, exchange: Exchange[R]) -> R: ...
+    async def drive(self, request: RunRequest[R]) -> R: ...
 
-    async def result(self, dealings: Dealings) -> Any: ...
+    async def result(self, requests: HandleRequests) -> Any: ...
 
     async def transcript(self) -> Transcript: ...
 
@@ -30,16 +29,16 @@ class Handle(Generic[T]):
     `reply` answers the update that the start carried, if it carried one.
     """
 
-    def __init__(self, dealings: Dealings, reach: Reach, reply: Any = None) -> None:
-        self.id, self.reply = dealings.id, reply
-        self.dealings, self.reach = dealings, reach
+    def __init__(self, requests: HandleRequests, reach: Transport, reply: Any = None) -> None:
+        self.id, self.reply = requests.id, reply
+        self.requests, self.reach = requests, reach
 
     async def result(self) -> T:
         """Wait for the run's result, or raise its failure.
 
         Cancelling this wait leaves a durable run alone. An interpreted one is cancelled and undone.
         """
-        result: T = await self.reach.result(self.dealings)
+        result: T = await self.reach.result(self.requests)
         return result
 
     @overload
@@ -48,7 +47,7 @@ class Handle(Generic[T]):
     async def send(self, channel: Channel[A], value: A, *, key: str | None = None) -> None: ...
     async def send(self, channel: Any, value: Any = None, *, key: str | None = None) -> None:
         """Send a message. Of messages with one `key`, the run takes only the first."""
-        await self.reach.conduct(self.dealings.send(channel, value, key))
+        await self.reach.drive(self.requests.send(channel, value, key))
 
     @overload
     async def ask(self, update: Update[None, R], *, key: str | None = None) -> R: ...
@@ -56,7 +55,7 @@ class Handle(Generic[T]):
     async def ask(self, update: Update[A, R], value: A, *, key: str | None = None) -> R: ...
     async def ask(self, update: Any, value: Any = None, *, key: str | None = None) -> Any:
         """Send an update and wait for the reply. Updates with one `key` apply once."""
-        return await self.reach.conduct(self.dealings.ask(update, value, key))
+        return await self.reach.drive(self.requests.ask(update, value, key))
 
     @overload
     async def read(self, subject: State[R] | Query[None, R]) -> R: ...
@@ -64,19 +63,19 @@ class Handle(Generic[T]):
     async def read(self, subject: Query[A, R], argument: A) -> R: ...
     async def read(self, subject: Any, argument: Any = None) -> Any:
         """The run's published state, or its answer to a query."""
-        return await self.reach.conduct(self.dealings.read(subject, argument))
+        return await self.reach.drive(self.requests.read(subject, argument))
 
     async def cancel(self) -> None:
         """Ask the run to stop and undo its work."""
-        await self.reach.conduct(self.dealings.cancel())
+        await self.reach.drive(self.requests.cancel())
 
     async def terminate(self) -> None:
         """End the run at once, with no undos."""
-        await self.reach.conduct(self.dealings.terminate())
+        await self.reach.drive(self.requests.terminate())
 
     async def status(self) -> RunStatus:
         """Where the run stands."""
-        return await self.reach.conduct(self.dealings.status())
+        return await self.reach.drive(self.requests.status())
 
     async def transcript(self) -> Transcript:
         """The command stream so far. A durable run's is rebuilt here, by replaying its history."""

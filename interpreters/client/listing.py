@@ -17,7 +17,7 @@ from ...dsl import SearchAttribute, UsageError
 from ...dsl.context import AttributeValue
 from ...dsl.options import require_count
 from ...dsl.workflows import workflow_definition
-from ..kernel.exchanges import properties
+from ..protocol.options import properties
 from ..sdk import wire
 from ..sdk.errors import typed_errors
 from ..sdk.remote import state_of

@@ -12,7 +12,7 @@ from temporalio.common import TypedSearchAttributes
 
 from ...dsl import RunNotFound, ServerRefused, UsageError
 from ...dsl.options import Overlap, ScheduleOptions, check_options, require_name, seconds
-from ..kernel import exchanges
+from ..protocol import starts
 from ..sdk import wire
 from ..sdk.errors import typed_errors
 
@@ -122,7 +122,7 @@ async def put(
 def _action(
     client: Client, id: str, workflow: Any, args: Sequence[Any], options: ScheduleOptions
 ) -> sdk.ScheduleAction:
-    plan = exchanges.plan(client.codec, workflow, args, options)
+    plan = starts.plan(client.codec, workflow, args, options)
     start = plan.under(plan.start.id or id).start
     if refusal := client.limits.refusal(start):
         raise refusal

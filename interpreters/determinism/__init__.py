@@ -1,9 +1,20 @@
-"""Keeps workflow code replayable: `guarded` watches each step, `check` reads the source first.
+"""Keeps workflow code replayable: `guard` watches it as it runs, and `lint` reads its source first.
 
-May import `yieldwork.dsl` and the standard library.
+`hazards` and `defaults` say which calls would not replay, for both. The package may import `dsl`,
+`codecs` and `introspection`.
 """
 
-from .findings import Finding, check
-from .guard import guarded, watched
+from .guard.steps import guarded, watched
+from .lint.calls import is_declared_activity
+from .lint.dependencies import Dependency, find_dependencies
+from .lint.findings import Finding, check
 
-__all__ = ["Finding", "check", "guarded", "watched"]
+__all__ = [
+    "Dependency",
+    "Finding",
+    "check",
+    "find_dependencies",
+    "guarded",
+    "is_declared_activity",
+    "watched",
+]

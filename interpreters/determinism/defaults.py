@@ -1,7 +1,7 @@
-"""Finds clocks and randomness that pydantic called from C, unseen by any hook, in what it built.
+"""Finds default factories that would not replay, in pydantic models and msgspec structs.
 
-A model records which of its fields were given, so aliases, unions and validators that fill a field
-in need no second reading here.
+These libraries call a factory from C, where no hook sees it. So the static check works out which
+fields a call leaves out, and the guard searches the finished value for fields that were not given.
 """
 
 from __future__ import annotations
@@ -10,22 +10,63 @@ import dataclasses
 import json
 import weakref
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
-from .hazards import Culprit, of_callable, of_default
+from .hazards import Violation, classify_callable
 
 _UNKNOWN = object()
-_suspects: weakref.WeakKeyDictionary[object, bool] = weakref.WeakKeyDictionary()
+_has_hazard_cache: weakref.WeakKeyDictionary[object, bool] = weakref.WeakKeyDictionary()
 
 
-def of_validation(owner: object, schema: Any, value: object, data: Any) -> Culprit | None:
+def classify_default(model: type, name: str, factory: Any) -> Violation | None:
+    """What is wrong with the default factory of one field, which may itself be a model."""
+    if violation := classify_callable(factory):
+        call = f"{violation.call}, the default of {model.__name__}.{name},"
+        return violation._replace(call=call)
+    nested = factory is not model and _is_plain_model(factory)
+    return classify_defaults(factory, ()) if nested else None
+
+
+def _is_plain_model(factory: Any) -> bool:
+    """Whether calling it is sure to leave every field to its default."""
+    if not isinstance(factory, type):
+        return False
+    if hasattr(factory, "__struct_fields__"):
+        return True
+    decorators = getattr(factory, "__pydantic_decorators__", None)
+    custom = getattr(factory, "__pydantic_custom_init__", False)
+    return decorators is not None and not (custom or decorators.model_validators)
+
+
+def classify_defaults(model: type, given: Container[str | None]) -> Violation | None:
+    """What is wrong with the default factories that run when only `given` fields are passed."""
+    for names, factory in _factories(model):
+        missing = not any(name in given for name in names)
+        if missing and (violation := classify_default(model, names[0], factory)):
+            return violation
+    return None
+
+
+def _factories(model: type) -> Iterator[tuple[list[str], object]]:
+    """The default factories of pydantic and msgspec, which call them where no hook can see."""
+    for name, field in getattr(model, "__pydantic_fields__", {}).items():
+        alias = field.validation_alias
+        if field.default_factory and (alias is None or isinstance(alias, str)):
+            yield [name, alias or name], field.default_factory
+    names = reversed(getattr(model, "__struct_fields__", ()))
+    for name, default in zip(names, getattr(model, "__struct_defaults__", ())[::-1], strict=False):
+        yield [name], getattr(default, "factory", None)
+
+
+def classify_validation(owner: Any, value: object, data: Any) -> Violation | None:
     """What is wrong with the defaults in `value`, which a model class or an adapter made."""
+    schema = owner.__pydantic_core_schema__ if issubclass(type(owner), type) else owner.core_schema
     if type(schema) is not dict:  # The model could not be built.
         return None
-    if (suspect := _suspects.get(owner)) is None:
-        suspect = _suspects[owner] = _has_hazard(schema)
-    if not suspect:
+    if (hazardous := _has_hazard_cache.get(owner)) is None:
+        hazardous = _has_hazard_cache[owner] = _has_hazard(schema)
+    if not hazardous:
         return None
     if isinstance(data, str | bytes | bytearray):
         try:
@@ -37,7 +78,7 @@ def of_validation(owner: object, schema: Any, value: object, data: Any) -> Culpr
 
 def _has_hazard(schema: Any) -> bool:
     if type(schema) is dict:
-        if of_callable(schema.get("default_factory")):
+        if classify_callable(schema.get("default_factory")):
             return True
         # A default is the user's own data, but a field may be called "default" too.
         is_default = schema.get("type") == "default"
@@ -45,20 +86,20 @@ def _has_hazard(schema: Any) -> bool:
     return type(schema) in (list, tuple) and any(map(_has_hazard, schema))
 
 
-def _search(root: object, source: object) -> Culprit | None:
+def _search(root: object, source: object) -> Violation | None:
     waiting, seen = [(root, source)], set()
     while waiting:
         value, data = waiting.pop()
         if value is data or id(value) in seen:  # What was passed in was not built here.
             continue
         seen.add(id(value))
-        if culprit := _of_record(value, data):
-            return culprit
+        if violation := _classify_record(value, data):
+            return violation
         waiting += _parts(value, data)
     return None
 
 
-def _of_record(value: Any, data: object) -> Culprit | None:
+def _classify_record(value: Any, data: object) -> Violation | None:
     kind = type(value)
     if hasattr(kind, "__pydantic_fields_set__"):
         fields = kind.__pydantic_fields__
@@ -70,10 +111,8 @@ def _of_record(value: Any, data: object) -> Culprit | None:
         fields, given = _fields(kind), data
         if not all(key in fields for key in given):
             return None  # The key may be another name for a field that seems to be missing.
-    missing = (name for name in fields if name not in given)
-    return next(
-        filter(None, (of_default(kind, n, fields[n].default_factory) for n in missing)), None
-    )
+    found = (classify_default(kind, n, fields[n].default_factory) for n in fields if n not in given)
+    return next(filter(None, found), None)
 
 
 def _fields(kind: type) -> Mapping[str, Any]:
@@ -92,11 +131,9 @@ def _parts(value: Any, data: Any) -> Iterable[tuple[object, object]]:
     if isinstance(value, dict):
         return [(each, keyed.get(key, _UNKNOWN)) for key, each in value.items()]
     given = getattr(value, "__pydantic_fields_set__", None)
-    return [
-        (
-            getattr(value, name, None),
-            keyed.get(getattr(field, "alias", None) or name, keyed.get(name, _UNKNOWN)),
-        )
-        for name, field in _fields(kind).items()
-        if given is None or name in given
-    ]
+    parts = []
+    for name, field in _fields(kind).items():
+        if given is None or name in given:
+            source = keyed.get(getattr(field, "alias", None) or name, keyed.get(name, _UNKNOWN))
+            parts.append((getattr(value, name, None), source))
+    return parts

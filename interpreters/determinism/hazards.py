@@ -12,10 +12,10 @@ import random
 import sys
 import time
 import types
-from collections.abc import Container, Iterator
-from typing import Any, NamedTuple, TypeGuard
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from .ownership import is_users
+from ..introspection.functions import is_user_code, unwrap_partial
 
 
 class Hazard(enum.Enum):
@@ -33,7 +33,7 @@ class Hazard(enum.Enum):
     ASYNCIO = "uses asyncio; use `Sleep`, `All`, `Race`, `Spawn` or an `Activity`"
 
 
-class Culprit(NamedTuple):
+class Violation(NamedTuple):
     """A call that would not replay."""
 
     call: str
@@ -43,7 +43,8 @@ class Culprit(NamedTuple):
         return f"{self.call} {self.hazard.value}"
 
 
-UNSEEDED = Culprit("random.Random() without a seed", Hazard.RANDOM)
+UNSEEDED = Violation("random.Random() without a seed", Hazard.RANDOM)
+ENVIRON = Violation("os.environ", Hazard.HOST)
 
 
 def _names(module: str, names: str) -> list[str]:
@@ -59,7 +60,7 @@ _PATH_METHODS = """absolute chmod cwd exists expanduser glob group hardlink_to h
     mkdir open owner read_bytes read_text readlink rename replace resolve rglob rmdir samefile
     stat symlink_to touch unlink walk write_bytes write_text"""
 
-# A name stands for everything below it, and the longest match decides. None marks the harmless.
+# A name covers every dotted name under it, and the longest match decides. `None` means harmless.
 _KINDS: dict[Hazard | None, list[str]] = {
     Hazard.CLOCK: [
         *_names("time", _CLOCKS),
@@ -93,6 +94,7 @@ _KINDS: dict[Hazard | None, list[str]] = {
     ],
     Hazard.PROCESS: [
         *("subprocess", "multiprocessing", "signal", "webbrowser"),
+        "concurrent.futures.ProcessPoolExecutor",
         *_names("os", "system popen fork forkpty exec posix_spawn kill killpg _exit"),
     ],
     Hazard.THREAD: ["threading", "concurrent.futures", "_thread"],
@@ -122,8 +124,8 @@ _SOCKET_METHODS = frozenset(
 # With fewer arguments than this, these functions of `time` read the clock.
 _TIME_ARGUMENTS = {"gmtime": 1, "asctime": 1, "strftime": 2}
 
-#: The C methods, and all the C functions, that the guard has to look at twice. Any other name is
-#: harmless or audited.
+#: The C methods, and all the C functions, whose calls the guard traces. Any other name is
+#: harmless, or raises an audit event.
 METHOD_NAMES = _STREAM_METHODS | _SOCKET_METHODS | {"random", "getrandbits", "seed", "setstate"}
 BUILTIN_NAMES = frozenset(
     {name for name in dir(sys.modules[os.name]) if not name.startswith("_")}
@@ -141,47 +143,56 @@ def public_name(module: str, qualname: str) -> str:
     return f"{_PUBLIC_MODULE.get(module, module)}.{qualname.replace('PathBase.', 'Path.')}"
 
 
-def prefixes(name: str) -> Iterator[str]:
+def _prefixes(name: str) -> Iterator[str]:
     """`a.b.c`, `a.b`, `a`."""
     while name:
         yield name
         name = name.rpartition(".")[0]
 
 
-def of_name(name: str) -> Culprit | None:
+@functools.cache
+def is_under(module: str, packages: frozenset[str]) -> bool:
+    """Whether a module is one of `packages`, or inside one."""
+    return not packages.isdisjoint(_prefixes(module))
+
+
+def classify_name(name: str) -> Violation | None:
     """What is wrong with calling the standard library's function of this dotted name."""
-    hazard = next((_BY_NAME[prefix] for prefix in prefixes(name) if prefix in _BY_NAME), None)
-    return hazard and Culprit(f"{name}()", hazard)
+    hazard = next((_BY_NAME[prefix] for prefix in _prefixes(name) if prefix in _BY_NAME), None)
+    return hazard and Violation(f"{name}()", hazard)
 
 
-def of_method(owner: Any, name: str) -> Culprit | None:
+def classify_method(owner: Any, name: str) -> Violation | None:
     """What is wrong with calling the function `name` of a module, a class or an instance."""
     kind = type(owner)
     if kind is types.ModuleType:
-        return of_name(public_name(owner.__name__, name))
+        return classify_name(public_name(owner.__name__, name))
     if issubclass(kind, type):
         # Subclasses inherit the hazard, as they do `now`.
         bases = [each for each in owner.__mro__ if each.__module__ in ("datetime", "zoneinfo")]
-        return of_name(f"{bases[0].__module__}.{bases[0].__name__}.{name}") if bases else None
+        return classify_name(f"{bases[0].__module__}.{bases[0].__name__}.{name}") if bases else None
     if issubclass(kind, _random.Random):
         unseeded = owner is _MODULE_RANDOM or issubclass(kind, random.SystemRandom)
-        return of_name(f"random.{name}") if unseeded else None
+        return classify_name(f"random.{name}") if unseeded else None
     if owner is os.environ:
-        return Culprit("os.environ", Hazard.HOST)
+        return ENVIRON
     # Opening is audited, but using a pooled connection or a file opened earlier is not.
     if (issubclass(kind, _socket.socket) and name in _SOCKET_METHODS) or (
         kind.__name__ == "_SSLSocket" and name in _STREAM_METHODS
     ):
-        return Culprit(f"socket.{name}()", Hazard.NETWORK)
+        return Violation(f"socket.{name}()", Hazard.NETWORK)
     if name in _STREAM_METHODS and _is_real_file(owner):
-        return Culprit(f"file.{name}()", Hazard.FILE)
+        return Violation(f"file.{name}()", Hazard.FILE)
     return None
 
 
-def of_argument_count(owner: object, name: str, count: int) -> Culprit | None:
-    """What is wrong with giving the function `name` of `owner` only `count` arguments."""
-    reads_clock = owner is time and count < _TIME_ARGUMENTS.get(name, 0)
-    return Culprit(f"time.{name}()", Hazard.CLOCK) if reads_clock else None
+def classify_argument_count(
+    function: types.BuiltinFunctionType, count: int | None
+) -> Violation | None:
+    """What is wrong with giving a C function only `count` arguments, if that number is known."""
+    needed = _TIME_ARGUMENTS.get(function.__name__, 0) if function.__self__ is time else 0
+    reads_clock = count is not None and count < needed
+    return Violation(f"time.{function.__name__}()", Hazard.CLOCK) if reads_clock else None
 
 
 def _is_real_file(stream: Any) -> bool:
@@ -194,66 +205,26 @@ def _is_real_file(stream: Any) -> bool:
     return type(stream) is _io.FileIO and (stream.closed or stream.fileno() not in (1, 2))
 
 
-def of_callable(target: object) -> Culprit | None:
+def classify_callable(target: object) -> Violation | None:
     """What is wrong with calling this object, seen through any `functools.partial`."""
-    while isinstance(target, functools.partial):
-        target = target.func
+    target = unwrap_partial(target)
     if isinstance(target, types.BuiltinFunctionType):
-        return of_method(target.__self__, target.__name__)
+        return classify_method(target.__self__, target.__name__)
     if isinstance(target, types.MethodType):
         name = getattr(target, "__name__", "")
-        return of_method(target.__self__, name) or of_callable(target.__func__)
+        return classify_method(target.__self__, name) or classify_callable(target.__func__)
     if isinstance(target, type) and issubclass(target, BaseException):
         return None
     if isinstance(target, types.FunctionType | type):
         module = str(target.__module__)
         file = getattr(sys.modules.get(module), "__file__", None)
         # The user's own module may be called `sched` or `platform`.
-        if not (file and is_users(module, file)):
-            return of_name(public_name(module, target.__qualname__))
+        if not (file and is_user_code(module, file)):
+            return classify_name(public_name(module, target.__qualname__))
     return None
 
 
-def of_builtin(target: object) -> Culprit | None:
-    """`of_callable` for a C function, whose call by other C code no hook reports."""
-    while isinstance(target, functools.partial):
-        target = target.func
-    return of_callable(target) if isinstance(target, types.BuiltinFunctionType) else None
-
-
-def of_default(model: type, name: str, factory: object) -> Culprit | None:
-    """What is wrong with the default factory of one field, which may itself be a model."""
-    if culprit := of_callable(factory):
-        return Culprit(f"{culprit.call}, the default of {model.__name__}.{name},", culprit.hazard)
-    return of_defaults(factory, ()) if _is_plain_model(factory) and factory is not model else None
-
-
-def _is_plain_model(factory: Any) -> TypeGuard[type]:
-    """Whether calling it is sure to leave every field to its default."""
-    if not isinstance(factory, type):
-        return False
-    if hasattr(factory, "__struct_fields__"):
-        return True
-    decorators = getattr(factory, "__pydantic_decorators__", None)
-    custom = getattr(factory, "__pydantic_custom_init__", False)
-    return decorators is not None and not (custom or decorators.model_validators)
-
-
-def of_defaults(model: type, given: Container[str | None]) -> Culprit | None:
-    """What is wrong with the default factories that run when only `given` fields are passed."""
-    for names, factory in _factories(model):
-        missing = not any(name in given for name in names)
-        if missing and (culprit := of_default(model, names[0], factory)):
-            return culprit
-    return None
-
-
-def _factories(model: type) -> Iterator[tuple[list[str], object]]:
-    """The default factories of pydantic and msgspec, which call them where no hook can see."""
-    for name, field in getattr(model, "__pydantic_fields__", {}).items():
-        alias = field.validation_alias
-        if field.default_factory and (alias is None or isinstance(alias, str)):
-            yield [name, alias or name], field.default_factory
-    names = reversed(getattr(model, "__struct_fields__", ()))
-    for name, default in zip(names, getattr(model, "__struct_defaults__", ())[::-1], strict=False):
-        yield [name], getattr(default, "factory", None)
+def classify_builtin(target: object) -> Violation | None:
+    """What is wrong with calling this object, if it is a C function or a partial of one."""
+    target = unwrap_partial(target)
+    return classify_callable(target) if isinstance(target, types.BuiltinFunctionType) else None

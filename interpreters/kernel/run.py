@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+from msgspec.structs import replace
 
 from ...codecs import Codec
 from ...dsl import Cancelled, Command, Failure, NonDeterminism, UndoFailed, UsageError
+from ...dsl.command import walk
+from ...dsl.failures import merge
 from ...dsl.workflows import WorkflowDefinition
 from ..determinism import watched
-from . import frames
+from ..introspection import frames
+from ..introspection.formatting import format_command
+from ..protocol.effects import Effect, WriteLog
+from ..protocol.events import CancelRequested, Done, Driver, Event, Message
+from ..protocol.limits import Limits
+from ..protocol.outcomes import Bug
+from .admission import Admission
 from .commands.activities import Callee
 from .commands.batches import Batcher
-from .commands.continuing import Continuing, main
-from .commands.runs import Children
-from .commands.tasks import Conditions, Tasks
-from .effects import Effect, WriteLog
-from .events import CancelRequested, Done, Event, Message, World
-from .limits import Limits
+from .commands.children import Children
+from .commands.continue_as_new import Continuing
+from .commands.tasks import Tasks
+from .encoding import Encoded, EncodedParts, identity
 from .mailbox import Mailbox
+from .observer import Branch, Observer, ScopeKind
 from .operations import Operations
-from .scope import GENTLE, HARD, PARKED, Bug, Scope, Sealed, Seals, Steps, address, merge
-from .spelling import spell
+from .queries import Queries
+from .root import start_root
+from .scope import GENTLE, HARD, PARKED, Routine, Scope
 from .stepping import BEGIN, drain
 from .table import TABLE
-from .transcript import Recorder
-from .unwinding import Ledger, release, within
-
-# How many of the lines that led to a scope are worth showing.
-_PLACES = 100
+from .unwinding import UndoRegistry, release_messages
 
 
 class Suspended(BaseException):
@@ -46,40 +51,41 @@ class Run:
     raises `Suspended` and must be closed, and any other undoes its work first.
     """
 
+    table = TABLE
+
     def __init__(
         self,
         definition: WorkflowDefinition,
         args: Sequence[bytes],
-        world: World,
+        driver: Driver,
         *,
         codec: Codec,
         limits: Limits,
-        carried: bytes | None = None,
-        recorder: Recorder | None = None,
+        carryover: bytes | None = None,
+        observer: Observer | None = None,
         versions: Mapping[str, str] | None = None,
         durable: bool = True,
     ) -> None:
         # From thirty attributes up, CPython gives each instance a dict of 1.5 KB, and is slower.
         self.definition = definition
-        self.world = world
+        self.driver = driver
         self.codec = codec.watched(watched)
-        self.limits = limits
-        self.recorder = recorder
+        self.observer = observer
         self.versions = dict(versions) if versions else {}
         self.durable = durable
         self.bug: BaseException | None = None
         self.bug_place: frames.Place | None = None
-        self.replaying = False
         self.closed = False
-        #: Whether the present turn was caused by messages, so that more events may yet follow.
-        self.early = True
+        #: Whether the present turn delivers messages, so that more events of its batch may follow.
+        self.message_turn = True
         self.effects: list[tuple[int, Effect]] = []
         self.operations = Operations(self)
+        self.admission = Admission(self, limits)
         self.mailbox = Mailbox(self)
-        self.ledger = Ledger()
+        self.queries = Queries(self)
+        self.undos = UndoRegistry()
         self.children = Children()
-        self.conditions = Conditions()
-        self.tasks = Tasks()
+        self.tasks = Tasks(self)
         self.callees: dict[object, Callee] = {}
         self.batchers: dict[Batcher, None] = {}
         self.scopes: dict[Scope, None] = {}
@@ -90,13 +96,7 @@ class Run:
         self.ready: deque[tuple[Scope, Any, BaseException | None]] = deque()
         self.idle: list[Scope] = []
         self._cancels: list[tuple[Scope, int]] = []
-        self.root = self.fork(None, "main")
-        self.root.frames.append(main(self, self.root, args, carried))
-
-    @property
-    def expected(self) -> tuple[type[BaseException], ...]:
-        """The exceptions that are no bug."""
-        return Failure, Cancelled, Continuing, *self.definition.fail_on
+        self.root = start_root(self, args, carryover)
 
     # What a driver calls.
 
@@ -120,10 +120,12 @@ class Run:
         A batch takes up to two turns: first its messages, then a cancel and the operations by
         number. The SDK may split a task at just that point, and the result must not depend on it.
         """
-        operations = self.operations
-        self.replaying = self.world.replaying()
-        self.early = bool(self._messages or self.ready)
-        if self.early:
+        operations, admission = self.operations, self.admission
+        admission.replaying = self.driver.replaying()
+        if self.observer:
+            self.observer.turn_started(self)
+        self.message_turn = bool(self._messages or self.ready)
+        if self.message_turn:
             messages, self._messages = self._messages, []
             for message in messages:
                 self.mailbox.accept(message)
@@ -139,13 +141,15 @@ class Run:
             for operation in arrived:
                 operations.finish(operation)
                 drain(self)
-        while not self.closed and (self.batchers or (operations.held and operations.refill())):
+        while not self.closed and (self.batchers or (admission.held and admission.admit_held())):
             batchers, self.batchers = self.batchers, {}
             for batcher in batchers:
                 batcher.pack()
             drain(self)
-        effects, self.effects = self.effects, []
-        return operations.hand_over(effects)
+        effects = operations.take_effects()
+        if self.observer:
+            self.observer.turn_ended(effects)
+        return effects
 
     def close(self) -> None:
         """Run nothing more, and end every generator now, before the garbage collector can."""
@@ -157,6 +161,15 @@ class Run:
             scope.program = scope.interrupt = None
         self.ready.clear()
 
+    @property
+    def main(self) -> Branch:
+        """The run's own scope, as an observer sees it."""
+        return self.root
+
+    def branches(self) -> Iterable[Branch]:
+        """The scopes that are not done, oldest first."""
+        return self.scopes
+
     def unwound_bug(self) -> BaseException | None:
         """What a run that is not durable raises for its bug, once it has undone its work."""
         if self.bug is None or not isinstance(self.root.error, UndoFailed):
@@ -167,16 +180,27 @@ class Run:
 
     # What commands call.
 
+    @property
+    def expected(self) -> tuple[type[BaseException], ...]:
+        """The exceptions that are no bug."""
+        return Failure, Cancelled, Continuing, *self.definition.fail_on
+
     def fork(
-        self, parent: Scope | None, label: str, body: Command[Any] | Steps[Any] | None = None
+        self,
+        parent: Scope | None,
+        kind: ScopeKind,
+        label: str,
+        body: Command[Any] | Routine[Any] | None = None,
     ) -> Scope:
         """Queue `body` to run in a new scope. With none, the caller gives the scope its frame."""
         if parent is None:
-            scope = Scope(None, label)
+            scope = Scope(None, kind, label)
         else:
             caller = parent if parent.program or parent.origin else parent.caller
-            batcher = None if parent.undoing else parent.batcher
-            scope = Scope(parent, label, parent.seals, caller, parent.step, parent.undoing, batcher)
+            inherited = parent.inherited
+            if inherited.in_undo and inherited.batcher:  # There, only direct branches are batched.
+                inherited = replace(inherited, batcher=None)
+            scope = Scope(parent, kind, label, parent.encoded, inherited, caller)
             parent.children[scope] = None
         if isinstance(body, Command):
             scope.command = body
@@ -188,7 +212,7 @@ class Run:
 
     def park(self, scope: Scope, interrupt: Callable[[], None] | None = None) -> Any:
         """Yield the result of this to wait for `resume`. A cancel calls `interrupt`, once."""
-        if interrupt is not None and self.cancel_due(scope):
+        if interrupt is not None and scope.cancel_due():
             interrupt()
         else:
             scope.interrupt = interrupt
@@ -204,68 +228,54 @@ class Run:
         self.idle.append(scope)
         return PARKED
 
-    def protected(self, scope: Scope) -> bool:
-        """Whether the scope is where a cancel is never thrown."""
-        return bool(scope.shields or scope.closing) or frames.in_finally(scope.program)
-
-    def cancel_due(self, scope: Scope) -> bool:
-        """Whether the scope's next wait must raise `Cancelled`."""
-        return scope.pending and not self.protected(scope)
-
     def cancel(self, scope: Scope, level: int = HARD) -> None:
         """Ask a scope to stop. What it waits for is asked in turn, before anything resumes."""
         self._cancels.append((scope, level))
         if len(self._cancels) > 1:
             return  # Called by an interrupt; the loop below, further up the stack, gets to it.
         for scope, level in self._cancels:
-            if level <= scope.cancelled or scope.done or (scope.serving and level == GENTLE):
+            spared = scope.kind == "handler" and level == GENTLE
+            if spared or scope.done or level <= scope.cancel_level:
                 continue
-            first, scope.cancelled = not scope.cancelled, level
+            first, scope.cancel_level = not scope.cancel_level, level
             if first:
-                scope.pending = True
+                scope.cancel_pending = True
                 wrapping = scope.command is not None and not (scope.program or scope.shields)
-                if scope.unseen and wrapping:
-                    release(self, scope)  # Its result was on the way up, or waiting for a loser.
-                if scope.interrupt and not self.protected(scope):
+                if scope.unconsumed_messages and wrapping:
+                    release_messages(self, scope)  # Its result was on its way to the parent.
+                if scope.interrupt and not scope.protected():
                     interrupt, scope.interrupt = scope.interrupt, None
                     interrupt()
-            if level == HARD and (scope.closing or not first):
-                spared = (c for c in scope.children if c.serving or c.cancelled == GENTLE)
-                self._cancels += [(child, HARD) for child in spared]
+            if level == HARD and not (first and scope.running):
+                # No interrupt passes this on to the children that a gentle cancel has left going.
+                for child in scope.children:
+                    if child.kind == "handler" or child.cancel_level == GENTLE:
+                        self._cancels.append((child, HARD))
         self._cancels.clear()
 
-    def doom(self, scope: Scope, error: BaseException) -> None:
+    def fail_scope(self, scope: Scope, error: BaseException) -> None:
         """Cancel a scope, and have it end with `error`."""
-        scope.doom = merge(scope.doom, error)
+        scope.forced_error = merge(scope.forced_error, error)
         self.cancel(scope)
 
-    def decide(self, key: str, judge: Callable[[], str | None], *verdicts: str) -> str | None:
-        """A verdict that rests on sizes or limits, recorded so that they may change later."""
-        return self.recall(key, verdicts) if self.replaying else self.record(key, judge())
+    def patched(self, name: str) -> bool:
+        """Ask the driver about a patch marker, and tell the observer."""
+        found = self.driver.patched(name)
+        if self.observer:
+            self.observer.patch_checked(name)
+        return found
 
-    def record(self, key: object, verdict: str | None) -> str | None:
-        """Put a verdict in history, if there is one."""
-        mark = self.world.mark
-        return verdict if verdict and mark(f"yw.{key}") and mark(f"yw.{key}.{verdict}") else None
-
-    def recall(self, key: object, verdicts: Sequence[str]) -> str | None:
-        """On replay, the one of `verdicts` that was recorded."""
-        mark = self.world.mark
-        if mark(f"yw.{key}"):
-            for verdict in verdicts:
-                if mark(f"yw.{key}.{verdict}"):
-                    return verdict
-        return None
-
-    def seal(self, command: Command[Any]) -> Seals:
-        """Encode all that a command and its parts will send, so later mutation changes nothing."""
-        seals = {}
-        for part in within(command) if command.parts else (command,):
-            rule = TABLE.get(type(part))
-            if rule and rule.seal:
-                value, size = rule.seal(self, part)
-                seals[address(part)] = Sealed(value, size, spell(part) if self.recorder else "")
-        return seals
+    def encode_args(self, command: Command[Any], known: EncodedParts | None = None) -> EncodedParts:
+        """Encode all that a command and those inside it will send, except what is `known`."""
+        parts = {}
+        for part in walk(command) if command.parts else (command,):
+            if known and identity(part) in known:
+                parts[identity(part)] = known[identity(part)]
+            elif (spec := TABLE[type(part)]) and spec.encode:
+                value, size = spec.encode(self, part)
+                text = format_command(part) if self.observer else ""
+                parts[identity(part)] = Encoded(value, size, text)
+        return parts
 
     def notify(self, effect: Effect) -> None:
         """Give the driver a notice."""
@@ -273,36 +283,16 @@ class Run:
 
     def note(self, scope: Scope, text: str) -> None:
         """Add a line to the transcript, if one is kept."""
-        if self.recorder:
-            self.recorder.add(self, scope, text)
+        if self.observer:
+            self.observer.note(scope, text)
 
     def warn(self, scope: Scope, text: str) -> None:
         """Report in the log and the transcript."""
         self.notify(WriteLog(logging.WARNING, text))
         self.note(scope, f"warning: {text}")
 
-    def places(self, scope: Scope | None) -> list[frames.Place]:
-        """The user's lines that led to where the scope is, outermost first."""
-        found: list[frames.Place] = []
-        while scope is not None and len(found) < _PLACES:
-            found[:0] = map(frames.place, frames.chain(scope.program))
-            if scope.origin:
-                return [scope.origin, *found]
-            scope = scope.caller
-        return found
-
-    def place(self, scope: Scope | None) -> frames.Place | None:
-        """The last of `places`: the user's line that the scope is at."""
-        while scope is not None:
-            if suspended := frames.chain(scope.program):
-                return frames.place(suspended[-1])
-            if scope.origin:
-                return scope.origin
-            scope = scope.caller
-        return None
-
-    def fail(self, scope: Scope, error: BaseException) -> BaseException:
-        """What to throw on for an exception in a scope. Here a bug is told from a failure."""
+    def classify(self, scope: Scope, error: BaseException) -> BaseException:
+        """Tell a bug from an expected exception, and return what to throw on in the scope."""
         if isinstance(error, Suspended):
             raise error
         if isinstance(error, Bug):
@@ -311,7 +301,8 @@ class Run:
             return error
         elif not isinstance(error, Exception | NonDeterminism) and self.durable:
             raise error  # Such as the SDK's deadlock detector.
-        place = frames.own_frames(error) or self.place(scope) or self._home()
+        place = frames.trim_traceback(error) or scope.place()
+        place = place or frames.defined_at(self.definition.fn)
         if str(place) not in str(error):
             error.add_note(f"at {place} in {place.function}")
         self.note(scope, f"bug: {type(error).__name__}")
@@ -319,9 +310,6 @@ class Run:
             self.bug, self.bug_place = error, place
         if self.durable:
             raise Suspended
-        self.doom(self.root, Cancelled())  # Or a program that returned anyway would keep its work.
+        # Without this, a program that caught the cancel and returned would keep its work.
+        self.fail_scope(self.root, Cancelled())
         return Cancelled()
-
-    def _home(self) -> frames.Place:
-        code = inspect.unwrap(self.definition.fn).__code__
-        return frames.Place(code.co_filename, code.co_firstlineno, code.co_name)

@@ -1,153 +1,151 @@
-"""The state of one scope: the run itself, a `Call`, or a branch."""
+"""The state of one scope: the run itself, a `Call`, a branch, a task or an undo."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 
-from ...dsl import Cancelled, Command, UndoFailed
+from ...dsl import Command
+from ..introspection.frames import Place, in_finally, suspended_at
+from .encoding import EncodedParts, identity
+from .observer import ScopeKind
 
 if TYPE_CHECKING:
     from .commands.batches import Batcher
-    from .frames import Place
-    from .mailbox import Letter
-    from .transcript import Line
+    from .commands.tasks import Joins
+    from .commands.undos import CompensatedStep
+    from .mailbox import BufferedMessage
+    from .unwinding import Undo
 
 T = TypeVar("T")
 
 #: One of the kernel's own generators. It may yield a command, to run it in its scope; a user's
 #: generator, to make that the scope's program; or `PARKED`, after arranging to be resumed.
-Steps: TypeAlias = Generator[Any, Any, T]
+Routine: TypeAlias = Generator[Any, Any, T]
 PARKED: Any = object()
 
-#: A scope that returns cancels its tasks gently: `Serve` then finishes what it has begun.
+#: The levels of a cancel. A scope that returns cancels its tasks gently, which lets `Serve` finish
+#: the requests that it has begun.
 GENTLE, HARD = 1, 2
 
 
-class Sealed(msgspec.Struct):
-    """What a command will send across a boundary, encoded at its yield."""
+class Inherited(msgspec.Struct, frozen=True):
+    """What the commands around a scope have set up for all that runs inside them."""
 
-    value: Any
-    size: int
-    #: The command as a transcript spells it, if one is kept.
-    text: str
-
-
-#: The sealed parts of one yielded command, by their `address`.
-Seals: TypeAlias = dict[int, Sealed]
-#: Tells objects apart as `id` does, but `id` would call the guard's audit hook.
-address: Callable[[object], int] = object.__hash__
-
-
-class Undo(msgspec.Struct):
-    """A registered undo. One that could not be encoded holds the error as its `command`."""
-
-    number: int
-    command: Command[Any] | BaseException
-    seals: Seals
-    size: int
-    origin: Place | None
-
-
-#: How far an operation has got: it may be held back or refused between the two.
-ASKED, ISSUED = 1, 2
-
-
-class Step:
-    """The step of a `Compensate` while it runs, and how far the first of its operations has got."""
-
-    progress = 0
-
-    def __init__(self, outer: Step | None) -> None:
-        self.outer = outer
-
-    def reach(self, progress: int) -> None:
-        """Note how far one of its operations has got, here and in the steps around it."""
-        step: Step | None = self
-        while step and step.progress < progress:
-            step.progress, step = progress, step.outer
-
-
-class Bug(Exception):
-    """Marks an error that the program must not catch, although its class would allow that."""
-
-    def __init__(self, error: BaseException) -> None:
-        self.error = error
+    #: The innermost step of a `Compensate`.
+    step: CompensatedStep | None = None
+    #: The batcher of the innermost `All(batch=)`.
+    batcher: Batcher | None = None
+    in_undo: bool = False
 
 
 class Scope(msgspec.Struct, eq=False):
     """A stack of generators that runs until it parks, with the undos and children that it owns."""
 
     parent: Scope | None
-    label: str
-    seals: Seals = {}
+    kind: ScopeKind
+    #: Its part of a name in a transcript, such as `race[0]`. A `Call` has none.
+    label: str = ""
+    #: The values of the command that was last yielded, and of the commands inside it.
+    encoded: EncodedParts = {}
+    inherited: Inherited = Inherited()
     #: The nearest scope around it that has a line of the user's to show.
     caller: Scope | None = None
-    #: The innermost step of a `Compensate` that it is in.
-    step: Step | None = None
-    #: It is an undo, or inside one.
-    undoing: bool = False
-    batcher: Batcher | None = None
-    #: What it runs, unless that is one of the kernel's generators.
+    #: Where an undo was registered or a task was spawned.
+    origin: Place | None = None
+    state: Literal["running", "draining", "closing", "done"] = "running"
+
+    #: Its body, unless that is one of the kernel's generators.
     command: Command[Any] | None = None
     frames: list[Generator[Any, Any, Any]] = []
-    children: dict[Scope, None] = {}
-    undos: list[Undo] = []
-    #: Messages, or tasks holding them, in a result that program code has not seen yet.
-    unseen: list[Letter | Scope] = []
-    #: Finished tasks whose results hold such messages.
-    keepers: list[Scope] = []
-    #: The user's generator, if this scope runs one.
+    #: The user's generator, if one of the frames is.
     program: Generator[Any, Any, Any] | None = None
     #: The last command that it had to wait for.
     waits_for: Command[Any] | None = None
-    #: That command's line in the transcript, if one is kept.
-    line: Line | None = None
-    #: Its full name in a transcript, once something has asked.
-    name: str | None = None
-    #: Where an undo was registered or a task was spawned.
-    origin: Place | None = None
     #: While parked: how to ask what it waits for to stop. `None` if that cannot be asked.
     interrupt: Callable[[], None] | None = None
-    #: 0, `GENTLE` or `HARD`. A cancel is `pending` until `Cancelled` is thrown into the program.
-    cancelled: int = 0
-    pending: bool = False
+
+    children: dict[Scope, None] = {}
+    undos: list[Undo] = []
+    #: Messages, or joined tasks that hold them, in a result that has not reached program code.
+    unconsumed_messages: list[BufferedMessage | Scope] = []
+    #: Set on a task, and on the scope that has spawned one.
+    joins: Joins | None = None
+
+    #: 0, `GENTLE` or `HARD`. The cancel is pending until `Cancelled` is thrown into the program.
+    cancel_level: int = 0
+    cancel_pending: bool = False
+    #: How many `Shield` commands it is inside.
     shields: int = 0
-    #: Its body has returned or raised.
-    ended: bool = False
-    #: Its program has ended, and it is waiting for its children or running its undos.
-    closing: bool = False
-    done: bool = False
+    #: If its work is no longer wanted: whether it was still healthy at that point, or had failed.
+    discarded_while: Literal["healthy", "failed"] | None = None
+
     value: Any = None
     error: BaseException | None = None
-    #: A failure that the scope must end with, whatever its body does.
-    doom: BaseException | None = None
-    #: Nobody wants its work any more. It is `excused` if it had not failed by then.
-    discarded: bool = False
-    excused: bool = False
-    #: How many unseen results include this finished task's, and whether it is let go after them.
-    lent: int = 0
-    unwanted: bool = False
-    #: It leaves its undos for `All` to run.
-    holds_undos: bool = False
-    #: It is answering a request of `Serve`.
-    serving: bool = False
-    #: Called when the body ends, and when the whole scope has.
+    #: A failure that it must end with whatever its body does, such as that of one of its tasks.
+    forced_error: BaseException | None = None
+    #: Called when its body ends, when it is done, and when a child that it waits for is done.
     on_end: Callable[[Scope], None] | None = None
     on_done: Callable[[Scope], None] | None = None
-    #: Called when a child is done, while this scope waits for its children.
-    on_child: Callable[[Scope], None] | None = None
+    on_child_done: Callable[[Scope], None] | None = None
 
     __repr__ = object.__repr__  # Its fields lead to the whole run.
 
-    def sealed(self, command: Command[Any]) -> Any:
+    @property
+    def running(self) -> bool:
+        return self.state == "running"
+
+    @property
+    def done(self) -> bool:
+        return self.state == "done"
+
+    @property
+    def cancelled(self) -> bool:
+        return bool(self.cancel_level)
+
+    @property
+    def discarded(self) -> bool:
+        return self.discarded_while is not None
+
+    @property
+    def in_undo(self) -> bool:
+        return self.inherited.in_undo
+
+    @property
+    def failing(self) -> bool:
+        """Whether it will end with an error."""
+        return self.error is not None or self.forced_error is not None
+
+    def protected(self) -> bool:
+        """Whether it is where a cancel is never thrown."""
+        return bool(self.shields) or self.state != "running" or in_finally(self.program)
+
+    def cancel_due(self) -> bool:
+        """Whether its next wait must raise `Cancelled`."""
+        return self.cancel_pending and not self.protected()
+
+    def places(self) -> Iterator[Place]:
+        """The user's lines that led to where it is, innermost first."""
+        scope: Scope | None = self
+        while scope is not None:
+            yield from suspended_at(scope.program)
+            if scope.origin:
+                yield scope.origin
+                return
+            scope = scope.caller
+
+    def place(self) -> Place | None:
+        """The user's line that it is at."""
+        return next(self.places(), None)
+
+    def encoded_for(self, command: Command[Any]) -> Any:
         """What was encoded for `command` when it was yielded."""
-        return self.seals[address(command)].value
+        return self.encoded[identity(command)].value
 
     def adopt(self, child: Scope) -> None:
-        """Take over the undos and unseen messages of a child whose work is kept."""
+        """Take over the undos and unconsumed messages of a child whose work is kept."""
         if child.undos:
             if len(child.undos) > len(self.undos):
                 self.undos, child.undos = child.undos, self.undos
@@ -156,29 +154,13 @@ class Scope(msgspec.Struct, eq=False):
         self.take_messages(child)
 
     def take_messages(self, child: Scope) -> None:
-        """Take over a child's unseen messages at once, so that a cancel always finds them."""
-        if child.unseen:
-            self.unseen += child.unseen
-            child.unseen = []
+        """Take over a child's unconsumed messages at once, so that a cancel always finds them."""
+        if child.unconsumed_messages:
+            self.unconsumed_messages += child.unconsumed_messages
+            child.unconsumed_messages = []
 
     def result(self) -> Any:
         """Answer or raise what a finished scope ended with."""
         if self.error is not None:
             raise self.error
         return self.value
-
-
-def merge(first: BaseException | None, later: BaseException | None) -> BaseException | None:
-    """The one error to raise for two. A failed undo is never hidden behind another error."""
-    if first is None or later is None or later is first:
-        return first or later
-    if isinstance(later, UndoFailed):
-        if not isinstance(first, UndoFailed):
-            return UndoFailed(list(later.failures), merge(first, later.original))
-        first.failures += later.failures
-        first.original = merge(first.original, later.original)
-    elif isinstance(first, UndoFailed):
-        first.original = merge(first.original, later)
-    elif not isinstance(later, Cancelled):
-        vars(first).setdefault("_others", []).append(later)
-    return first

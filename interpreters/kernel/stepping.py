@@ -5,13 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...dsl import Cancelled, Command, Failure
+from ...dsl.misuse import not_a_command
 from ..determinism import guarded
-from . import frames
-from .scope import PARKED, Scope
-from .slips import not_a_command
-from .spelling import show
+from ..introspection import frames
+from ..introspection.formatting import format_value
+from .commands.continue_as_new import Continuing
+from .encoding import text_of
+from .observer import Observer
+from .scope import PARKED, Routine, Scope
 from .table import TABLE
-from .unwinding import wind_up
+from .unwinding import close_scope
 
 if TYPE_CHECKING:
     from .run import Run
@@ -32,7 +35,7 @@ def drain(run: Run) -> None:
             for scope in idle:
                 run.resume(scope)
         elif not (
-            (run.conditions.waiting and run.conditions.wake(run))
+            (run.tasks.conditions and run.tasks.check_conditions())
             or (run.mailbox.matched and run.mailbox.deliver())
         ):
             return
@@ -43,14 +46,14 @@ def _step(run: Run, scope: Scope, value: Any, error: BaseException | None) -> No
     stack = scope.frames
     if value is BEGIN:
         value = None
-        if scope.pending:
+        if scope.cancel_pending:
             stack.clear()
             error = Cancelled()
         elif scope.command is not None:
             try:
                 value = _dispatch(run, scope, scope.command, False)
             except BaseException as raised:
-                error = run.fail(scope, raised)
+                error = run.classify(scope, raised)
     while stack:
         frame = stack[-1]
         user = frame is scope.program
@@ -58,13 +61,14 @@ def _step(run: Run, scope: Scope, value: Any, error: BaseException | None) -> No
             if not user:
                 yielded = frame.send(value) if error is None else frame.throw(error)
             else:
-                if scope.unseen:
-                    run.mailbox.seen(scope)
+                run.tasks.state_changed = True
+                if scope.unconsumed_messages:
+                    run.mailbox.consume(scope)
                 if error is None:
                     yielded = guarded(frame.send, value)
                 else:
                     if isinstance(error, Cancelled):
-                        scope.pending = False
+                        scope.cancel_pending = False
                     yielded = guarded(frame.throw, error)
         except StopIteration as stop:
             stack.pop()
@@ -74,11 +78,8 @@ def _step(run: Run, scope: Scope, value: Any, error: BaseException | None) -> No
             if user:
                 frames.close(frame)  # The guard raises past a generator that swallowed it.
             stack.pop()
-            value, error = None, run.fail(scope, raised)
+            value, error = None, run.classify(scope, raised)
             continue
-        finally:
-            if user:
-                run.conditions.stale = True
         value = error = None
         if yielded is PARKED:
             return
@@ -89,72 +90,86 @@ def _step(run: Run, scope: Scope, value: Any, error: BaseException | None) -> No
                 scope.program = yielded
                 stack.append(yielded)
         except BaseException as raised:
-            error = run.fail(scope, raised)
-    if scope.ended or _end(run, scope, value, error):
+            error = run.classify(scope, raised)
+    if scope.state == "closing" or _end_body(run, scope, value, error):
         _finish(run, scope)
 
 
 def _dispatch(run: Run, scope: Scope, command: Any, user: bool) -> Any:
     """Answer a command, or push the generator that will."""
-    rule = TABLE.get(type(command))
-    if rule is None:
+    spec = TABLE[type(command)]
+    if spec is None:
         raise not_a_command(command)
     if user:
         try:
-            scope.seals = run.seal(command)
+            scope.encoded = run.encode_args(command)
         except Failure as error:
-            run.note(scope, f"{type(command).__name__}(...) raised {show(error)}")
+            run.note(scope, f"{type(command).__name__}(...) raised {format_value(error)}")
             raise
-        for raising in frames.escaping(scope.program) if run.durable else ():
+        for raising in frames.uncaught_in_finally(scope.program) if run.durable else ():
             # Suspend before the cleanup enters history, where a fix could not take it back.
-            run.fail(scope, raising)
-    recorder = run.recorder
-    if recorder:
-        recorder.command(run, scope, command)
-    if rule.waits and scope.pending and not run.protected(scope):
-        run.note(scope, "-> raised Cancelled()")
+            run.classify(scope, raising)
+    observer = run.observer
+    if scope.cancel_pending and spec.cancellable and not scope.protected():
+        if observer:
+            observer.command_cancelled(scope, command, text_of(command, scope.encoded))
         raise Cancelled
-    if not rule.steps:
-        value = rule.carry_out(run, scope, command)
-        if recorder and value is not None:
-            recorder.outcome(run, scope, command, value)
+    if observer:
+        observer.command_started(scope, command, text_of(command, scope.encoded))
+    if spec.immediate:
+        value = spec.run(run, scope, command)
+        if observer and value is not None:
+            observer.command_returned(scope, command, value)
         return value
     scope.waits_for = command
-    steps = rule.carry_out(run, scope, command)
-    scope.frames.append(recorder.follow(run, scope, command, steps) if recorder else steps)
+    routine = spec.run(run, scope, command)
+    scope.frames.append(_observed(run, observer, scope, command, routine) if observer else routine)
     return None
 
 
-def _end(run: Run, scope: Scope, value: Any, error: BaseException | None) -> bool:
-    """Note how a scope's body ended. Unless that leaves nothing to do, begin to wind it up."""
+def _observed(
+    run: Run, observer: Observer, scope: Scope, command: Command[Any], routine: Routine[Any]
+) -> Routine[Any]:
+    try:
+        value = yield from routine
+    except run.expected as error:
+        if not isinstance(error, Continuing):
+            observer.command_raised(scope, command, error)
+        raise
+    observer.command_returned(scope, command, value)
+    return value
+
+
+def _end_body(run: Run, scope: Scope, value: Any, error: BaseException | None) -> bool:
+    """Note how a scope's body ended, and say whether closing it takes nothing more."""
     if error is None:
         scope.value = value
     else:
         scope.error = error
-    scope.ended = scope.closing = True
+    scope.state = "closing"
     if scope.on_end:
         scope.on_end(scope)
-    kept = scope.error is None and scope.doom is None and not scope.discarded
-    if kept and not scope.children and not scope.keepers:
+    kept = scope.error is None and scope.forced_error is None and not scope.discarded_while
+    if kept and not scope.children and not scope.joins:
         return True
-    scope.frames.append(wind_up(run, scope))
+    scope.frames.append(close_scope(run, scope))
     _step(run, scope, None, None)
     return False
 
 
 def _finish(run: Run, scope: Scope) -> None:
-    scope.done = True
-    scope.program = None
-    scope.seals = {}
+    scope.state, scope.program, scope.encoded = "done", None, {}
     run.scopes.pop(scope, None)
     parent = scope.parent
     if parent:
         del parent.children[scope]
-        for stray in scope.children:  # Bare losers, for which a later failure still waits.
-            stray.parent = parent
-            parent.children[stray] = None
+        for loser in scope.children:  # They have no cleanup, but a later failure waits for them.
+            loser.parent = parent
+            parent.children[loser] = None
     on_done, scope.on_done, scope.on_end = scope.on_done, None, None
     if on_done:
         on_done(scope)
-    if parent and parent.on_child:
-        parent.on_child(scope)
+    if parent and parent.on_child_done:
+        parent.on_child_done(scope)
+    if run.observer:
+        run.observer.branch_done(scope)

@@ -1,27 +1,38 @@
-"""How a scope ends: it waits for its losers and tasks, and then keeps its work or undoes it."""
+"""How a scope closes: it waits for its losers and tasks, and then keeps its work or undoes it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from ...dsl import Activity, Cancelled, Command, Compensate, UndoFailed
-from ...dsl.control import Call, Locked, Shield, Spawn
-from ...dsl.messages import Ask, Reply, Serve
-from ...dsl.runs import Child, Nexus, Start
-from .effects import StartTimer
-from .frames import Place
-from .scope import GENTLE, HARD, Scope, Seals, Steps, Undo, merge
+import msgspec
+
+from ...dsl import Cancelled, Command, Nexus, UndoFailed
+from ...dsl.command import walk
+from ...dsl.failures import merge
+from ..introspection.frames import Place
+from .encoding import EncodedParts
+from .scope import GENTLE, HARD, Inherited, Routine, Scope
 
 if TYPE_CHECKING:
     from .run import Run
+    from .table import CommandSpec
 
-#: How long a scope waits for a cancelled command that has nothing to unwind.
-PATIENCE = 30.0
-_UNWINDS = (Call, Compensate, Locked, Reply, Serve, Shield, Spawn)
+#: How many seconds a failing scope waits for a cancelled branch that has no cleanup.
+LOSER_WAIT = 30.0
 
 
-class Ledger:
+class Undo(msgspec.Struct):
+    """A registered undo. One that could not be made holds the error as its `command`."""
+
+    number: int
+    command: Command[Any] | BaseException
+    encoded: EncodedParts
+    size: int
+    origin: Place | None
+
+
+class UndoRegistry:
     """Numbers the run's undos, and counts those still owed, for which history must keep room."""
 
     def __init__(self) -> None:
@@ -31,17 +42,15 @@ class Ledger:
         self,
         scope: Scope,
         command: Command[Any] | BaseException,
-        seals: Seals,
+        encoded: EncodedParts,
         origin: Place | None = None,
     ) -> None:
         """Add an undo to a scope."""
+        size = sum(each.size for each in encoded.values())
         self.registered += 1
-        undo = Undo(
-            self.registered, command, seals, sum(each.size for each in seals.values()), origin
-        )
         self.owed += 1
-        self.owed_bytes += undo.size
-        scope.undos.append(undo)
+        self.owed_bytes += size
+        scope.undos.append(Undo(self.registered, command, encoded, size, origin))
 
     def take(self, scope: Scope) -> list[Undo]:
         """Remove a scope's undos, and return them newest first."""
@@ -51,136 +60,136 @@ class Ledger:
         return sorted(undos, key=lambda undo: -undo.number)
 
 
-def within(command: Command[Any]) -> list[Command[Any]]:
-    """A command and all those written inside it, in order."""
-    found, stack = [], [command]
-    while stack:
-        command = stack.pop()
-        found.append(command)
-        if parts := command.parts:
-            stack += parts[::-1]
-    return found
+def specs_in(run: Run, scope: Scope) -> list[CommandSpec]:
+    """The table's rows for the command that a branch runs, and for those inside it."""
+    parts = () if scope.command is None else walk(scope.command)
+    return [spec for part in parts if (spec := run.table[type(part)])]
 
 
-def holds(scope: Scope, *kinds: type) -> bool:
-    """Whether the command that a branch runs has one of `kinds` in it."""
-    command = scope.command
-    return command is None or any(isinstance(part, kinds) for part in within(command))
+def has_no_cleanup(run: Run, scope: Scope) -> bool:
+    """Whether a branch only waits for operations, so that it can have no undo and no `finally`."""
+    return scope.command is not None and all(s.cleanup != "here" for s in specs_in(run, scope))
 
 
-def bare(scope: Scope) -> bool:
-    """Whether a branch only waits for operations, and so has nothing to unwind."""
-    return not holds(scope, *_UNWINDS)
-
-
-def wind_up(run: Run, scope: Scope) -> Steps[None]:
+def close_scope(run: Run, scope: Scope) -> Routine[None]:
     """What a scope does after its body, unless that has simply returned and left nothing behind."""
     if scope.children:
         yield from await_children(run, scope)
-    if scope.doom:
-        # A failed undo of a loser is news that comes after whatever the body raised.
-        late = isinstance(scope.doom, UndoFailed) and not isinstance(scope.error, Cancelled)
-        scope.error = merge(scope.error, scope.doom) if late else merge(scope.doom, scope.error)
-    for task in scope.keepers:
-        release(run, task)
+    if forced := scope.forced_error:
+        # A loser's failed undo happened after whatever the body raised.
+        later = isinstance(forced, UndoFailed) and not isinstance(scope.error, Cancelled)
+        scope.error = merge(scope.error, forced) if later else merge(forced, scope.error)
+    for task in scope.joins.finished_tasks if scope.joins else ():
+        release_messages(run, task)
     if scope.discarded:
-        release(run, scope)
+        release_messages(run, scope)
         if scope.error is None and scope.undos:
             scope.error = Cancelled()
     if scope.error is not None:
-        put_back(run, scope)
-        if scope.undos and not scope.holds_undos:
-            scope.error = yield from unwind(run, scope, run.ledger.take(scope), scope.error)
+        put_back_messages(run, scope)
+        if scope.undos and scope.kind != "all":  # `All` runs them once every branch has settled.
+            scope.error = yield from run_undos(run, scope, run.undos.take(scope), scope.error)
 
 
-def release(run: Run, scope: Scope) -> None:
-    """Put back the messages in a result that is no longer wanted, which then is no result."""
-    scope.unwanted = True
-    if _spoil(scope):
-        put_back(run, scope)
+def release_messages(run: Run, scope: Scope) -> None:
+    """Put back the messages in a result that is no longer wanted, and make it `Cancelled`."""
+    if scope.joins:
+        scope.joins.released = True
+    if _cancel_result(scope):
+        put_back_messages(run, scope)
 
 
-def _spoil(scope: Scope) -> bool:
-    # A result that a `Join` has passed on may yet be seen, so its messages stay until that is over.
-    spoiled = not scope.lent and any(not isinstance(e, Scope) or e.unseen for e in scope.unseen)
-    if spoiled:
+def _cancel_result(scope: Scope) -> bool:
+    if scope.joins and scope.joins.unconsumed:
+        return False  # A `Join` has passed the result on, so program code may yet receive it.
+    if any(not isinstance(e, Scope) or e.unconsumed_messages for e in scope.unconsumed_messages):
         scope.error = scope.error or Cancelled()
-    return spoiled
+        return True
+    return False
 
 
-def put_back(run: Run, scope: Scope) -> None:
-    """Give up a result unseen: its messages, and its hold on those of the tasks that it joined."""
-    spoiled = [scope]
-    for each in spoiled:
-        for task in each.unseen:
-            if isinstance(task, Scope):
-                task.lent -= 1
-                if task.unwanted and _spoil(task):
-                    spoiled.append(task)
+def put_back_messages(run: Run, scope: Scope) -> None:
+    """Return to the mailbox the messages in a result that program code will never receive.
+
+    If the result came from joining a task that has been released since, that task's go back too.
+    """
+    scopes = [scope]
+    for each in scopes:
+        for task in each.unconsumed_messages:
+            if isinstance(task, Scope) and task.joins:
+                task.joins.unconsumed -= 1
+                if task.joins.released and _cancel_result(task):
+                    scopes.append(task)
         run.mailbox.put_back(each)
 
 
 def discard(run: Run, scope: Scope, level: int = HARD) -> None:
     """Cancel a scope whose work is no longer wanted: it undoes even if it goes on to finish."""
-    if not scope.discarded and not scope.serving:
-        scope.discarded = True
-        scope.excused = scope.error is None and scope.doom is None
+    if not scope.discarded and scope.kind != "handler":
+        scope.discarded_while = "failed" if scope.failing else "healthy"
     run.cancel(scope, level)
 
 
-def bury(run: Run, loser: Scope) -> None:
-    """Account for a discarded scope that is done and that nobody waits for."""
+def report_loser(run: Run, loser: Scope) -> None:
+    """Report how a discarded scope ended, since nothing waits for its result."""
     error = loser.error
     if isinstance(error, UndoFailed) and loser.parent:
         if isinstance(error.original, Cancelled):
             error.original = None
-        loser.parent.doom = merge(loser.parent.doom, error)
+        loser.parent.forced_error = merge(loser.parent.forced_error, error)
     elif error is None:
-        if bare(loser) and holds(loser, Activity, Ask, Child, Nexus, Start):
+        if has_no_cleanup(run, loser) and any(spec.has_effect for spec in specs_in(run, loser)):
             run.warn(loser, "a cancelled command succeeded all the same, and has no undo")
     elif not isinstance(error, Cancelled):
         run.warn(loser, f"a cancelled branch failed with {type(error).__name__}")
 
 
-def await_children(run: Run, scope: Scope) -> Steps[None]:
+def await_children(run: Run, scope: Scope) -> Routine[None]:
     """Cancel a closing scope's tasks, and wait for them and for its losers."""
-    stopping = scope.error is not None or scope.doom is not None
-    gently = scope.cancelled == GENTLE if stopping else scope.cancelled != HARD
+    gently = scope.cancel_level == GENTLE if scope.failing else scope.cancel_level != HARD
     for child in list(scope.children):
-        discard(run, child, GENTLE if gently and not scope.doom else HARD)
+        discard(run, child, GENTLE if gently and not scope.forced_error else HARD)
     yield run.park_until_idle(scope)
-    unwinding = [child for child in scope.children if not (child.excused and bare(child))]
-    yield from await_scopes(run, scope, unwinding)
-    if scope.error is not None or scope.doom is not None or (scope.discarded and scope.undos):
-        yield from await_strays(run, scope, scope.children)
+    awaited = [
+        child
+        for child in scope.children
+        if not (child.discarded_while == "healthy" and has_no_cleanup(run, child))
+    ]
+    yield from await_scopes(run, scope, awaited)
+    if scope.failing or (scope.discarded and scope.undos):
+        yield from await_detached_losers(run, scope, scope.children)
     elif scope.parent is None:
         # The server drops the cancel of a Nexus operation whose caller has closed.
-        yield from await_strays(run, scope, [c for c in scope.children if holds(c, Nexus)])
+        yield from await_detached_losers(run, scope, filter(_calls_nexus, scope.children))
 
 
-def await_scopes(run: Run, scope: Scope, children: Iterable[Scope]) -> Steps[None]:
+def _calls_nexus(scope: Scope) -> bool:
+    return scope.command is None or any(isinstance(part, Nexus) for part in walk(scope.command))
+
+
+def await_scopes(run: Run, scope: Scope, children: Iterable[Scope]) -> Routine[None]:
     """Wait, whatever is cancelled, until these children are done."""
     left = {child for child in children if not child.done}
 
     def one_done(child: Scope) -> None:
         left.discard(child)
         if not left:
-            _go_on(run, scope)
+            _stop_waiting(run, scope)
 
     if left:
-        scope.on_child = one_done
+        scope.on_child_done = one_done
         yield run.park(scope)
 
 
-def await_strays(run: Run, scope: Scope, strays: Iterable[Scope]) -> Steps[None]:
-    """Wait, for a while, for bare losers and for any that they leave behind in turn."""
+def await_detached_losers(run: Run, scope: Scope, losers: Iterable[Scope]) -> Routine[None]:
+    """Wait up to `LOSER_WAIT` for losers with no cleanup, and for any that they leave behind."""
     left = set()
-    found = list(strays)
-    for stray in found:
-        if stray.done:
-            found += stray.children
-        elif stray.parent is scope:
-            left.add(stray)
+    found = list(losers)
+    for loser in found:
+        if loser.done:
+            found += loser.children
+        elif loser.parent is scope:
+            left.add(loser)
     if not left:
         return
 
@@ -190,35 +199,38 @@ def await_strays(run: Run, scope: Scope, strays: Iterable[Scope]) -> Steps[None]
             left.update(child.children)
             if not left:
                 run.operations.drop(timer)
-                _go_on(run, scope)
+                _stop_waiting(run, scope)
 
-    patience = StartTimer(PATIENCE, "waiting for cancelled work")
-    timer = run.operations.start(patience, None, lambda _: _go_on(run, scope))
-    scope.on_child = one_done
+    summary = "waiting for cancelled work"
+    timer = run.operations.start_timer(LOSER_WAIT, lambda: _stop_waiting(run, scope), summary)
+    scope.on_child_done = one_done
     yield run.park(scope)
-    for stray in left:  # Given up on: no later failure waits for them again.
-        if not stray.done:
-            del scope.children[stray]
-            stray.parent = None
+    for loser in left:  # The time has passed, and no later failure waits for them again.
+        if not loser.done:
+            del scope.children[loser]
+            loser.parent = None
 
 
-def _go_on(run: Run, scope: Scope) -> None:
-    scope.on_child = None
+def _stop_waiting(run: Run, scope: Scope) -> None:
+    scope.on_child_done = None
     run.resume(scope)
 
 
-def unwind(run: Run, scope: Scope, undos: list[Undo], error: BaseException) -> Steps[BaseException]:
+def run_undos(
+    run: Run, scope: Scope, undos: list[Undo], error: BaseException
+) -> Routine[BaseException]:
     """Run undos one at a time, beyond any cancel, and return the error to raise after them."""
     failures = []
     for undo in undos:
         if isinstance(undo.command, BaseException):
             failures.append(undo.command)
             continue
-        child = run.fork(scope, "undo", undo.command)
-        child.seals, child.undoing, child.batcher = undo.seals, True, None
-        child.origin, child.on_done = undo.origin, lambda _: run.resume(scope)
+        child = run.fork(scope, "undo", "undo", undo.command)
+        child.encoded, child.origin = undo.encoded, undo.origin
+        child.inherited = Inherited(scope.inherited.step, in_undo=True)
+        child.on_done = lambda _: run.resume(scope)
         yield run.park(scope)
-        run.ledger.take(child)
+        run.undos.take(child)
         if child.error is not None:
             failures.append(child.error)
     return merge(error, UndoFailed(failures, None) if failures else None) or error

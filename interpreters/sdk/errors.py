@@ -11,7 +11,7 @@ from temporalio import exceptions
 from temporalio.service import RPCError, RPCStatusCode
 
 from ...codecs import Codec
-from ...codecs.faults import CANCELLED, Fault, to_fault
+from ...codecs.failures import CANCELLED, FailureData, encode_failure
 from ...codecs.payloads import from_payload
 from ...dsl import (
     AlreadyStarted,
@@ -24,7 +24,7 @@ from ...dsl import (
     ServerRefused,
     ServerUnavailable,
 )
-from ..kernel.events import NOTHING
+from ..protocol.events import NOTHING
 from .wire import raw
 
 _CODEC = Codec()
@@ -42,35 +42,39 @@ _NOT_READY = ("Workflow Task in failed state", "no poller seen")
 
 
 class _Envelope(msgspec.Struct):
-    yieldwork: Fault
+    yieldwork: FailureData
 
 
-def own(failure: Failure) -> Fault:
+def builtin_failure(failure: Failure) -> FailureData:
     """One of the library's failures as a fault."""
-    return to_fault(_CODEC, failure)
+    return encode_failure(_CODEC, failure)
 
 
 def to_error(
-    fault: Fault, *, private: bool, retry_after: timedelta | None = None, benign: bool = False
+    failure: FailureData,
+    *,
+    private: bool,
+    retry_after: timedelta | None = None,
+    benign: bool = False,
 ) -> exceptions.ApplicationError:
     """An ordinary application failure: its first detail is the fields, its second all the rest.
 
     Payload codecs do not see a failure's message, so a `private` one holds no more than the type.
     """
-    rest = msgspec.json.encode(_Envelope(msgspec.structs.replace(fault, fields="null")))
+    rest = msgspec.json.encode(_Envelope(msgspec.structs.replace(failure, fields="null")))
     category = exceptions.ApplicationErrorCategory
     return exceptions.ApplicationError(
-        fault.type if private else fault.message or fault.type,
-        raw(fault.fields.encode()),
+        failure.type if private else failure.message or failure.type,
+        raw(failure.fields.encode()),
         raw(rest),
-        type=fault.type,
-        non_retryable=not fault.retryable,
+        type=failure.type,
+        non_retryable=not failure.retryable,
         next_retry_delay=retry_after,
-        category=category.BENIGN if benign or fault.module is not None else category.UNSPECIFIED,
+        category=category.BENIGN if benign or failure.module is not None else category.UNSPECIFIED,
     )
 
 
-def _application_fault(error: exceptions.ApplicationError) -> Fault:
+def _application_failure(error: exceptions.ApplicationError) -> FailureData:
     wire = error.failure
     payloads = wire.application_failure_info.details.payloads if wire else ()
     details = [from_payload(each) for each in payloads]
@@ -82,7 +86,7 @@ def _application_fault(error: exceptions.ApplicationError) -> Fault:
         msgspec.json.decode(fields)
     except msgspec.DecodeError:
         details = []
-    return Fault(
+    return FailureData(
         error.type or "ApplicationError",
         error.message,
         (fields if details else NOTHING).decode(),
@@ -91,54 +95,54 @@ def _application_fault(error: exceptions.ApplicationError) -> Fault:
     )
 
 
-def fault_of(error: BaseException) -> Fault:
+def failure_of(error: BaseException) -> FailureData:
     """The fault inside whatever wrappers the SDK has put round it."""
     while not isinstance(error, exceptions.ApplicationError):
         if isinstance(error, exceptions.TimeoutError):
             kind = error.type.name.lower().replace("_", " ") if error.type else "unknown"
-            return Fault("Timeout", f"the {kind} timeout passed", retryable=True)
+            return FailureData("Timeout", f"the {kind} timeout passed", retryable=True)
         if exceptions.is_cancelled_exception(error):
             return CANCELLED
         if isinstance(error, exceptions.WorkflowAlreadyStartedError):
-            return own(AlreadyStarted(error.workflow_id))
+            return builtin_failure(AlreadyStarted(error.workflow_id))
         if error.__cause__ is None:
-            return Fault(type(error).__name__, str(error), retryable=True)
+            return FailureData(type(error).__name__, str(error), retryable=True)
         error = error.__cause__
-    return _application_fault(error)
+    return _application_failure(error)
 
 
-def run_fault(error: BaseException, id: str) -> Fault:
+def run_failure(error: BaseException, id: str) -> FailureData:
     """Why the run with this id gave no result."""
-    for closing, failure in (
+    for closing, kind in (
         (exceptions.CancelledError, RunCancelled),
         (exceptions.TerminatedError, RunTerminated),
         (exceptions.TimeoutError, RunTimedOut),
     ):
         if isinstance(error.__cause__, closing):
-            return own(failure(id))
-    fault = fault_of(error)  # A run can also fail because something inside it was cancelled.
-    return own(RunCancelled(id)) if fault == CANCELLED else fault
+            return builtin_failure(kind(id))
+    failure = failure_of(error)  # A run can also fail because something inside it was cancelled.
+    return builtin_failure(RunCancelled(id)) if failure == CANCELLED else failure
 
 
-def nexus_fault(error: BaseException) -> Fault:
+def nexus_failure(error: BaseException) -> FailureData:
     """Why a Nexus operation gave no result."""
     cause = error.__cause__
     if isinstance(cause, exceptions.ApplicationError):
         # The SDK wraps a failure that comes at the operation's start.
-        return fault_of(cause.__cause__ or cause if cause.type == "OperationError" else cause)
-    fault = fault_of(error)
-    if fault == CANCELLED:
-        return fault
-    return own(NexusFailed(f"{fault.type}: {fault.message}"))
+        return failure_of(cause.__cause__ or cause if cause.type == "OperationError" else cause)
+    failure = failure_of(error)
+    if failure == CANCELLED:
+        return failure
+    return builtin_failure(NexusFailed(f"{failure.type}: {failure.message}"))
 
 
-def external_fault(error: BaseException, id: str) -> Fault:
+def external_failure(error: BaseException, id: str) -> FailureData:
     """Why a workflow could not signal or cancel another run."""
-    fault = fault_of(error)
-    if fault == CANCELLED:
-        return fault
-    missing = fault.type == "ExternalWorkflowExecutionNotFound"
-    return own(RunNotFound(id) if missing else ServerRefused(fault.message))
+    failure = failure_of(error)
+    if failure == CANCELLED:
+        return failure
+    missing = failure.type == "ExternalWorkflowExecutionNotFound"
+    return builtin_failure(RunNotFound(id) if missing else ServerRefused(failure.message))
 
 
 def rpc_failure(error: RPCError, id: str | None = None) -> Failure:

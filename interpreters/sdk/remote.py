@@ -19,15 +19,15 @@ from temporalio.converter import WorkflowSerializationContext
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from ...codecs.faults import CANCELLED
+from ...codecs.failures import CANCELLED
 from ...dsl import NotHandled, RunNotFound, ServerUnavailable, Unanswered
-from ..kernel import effects
-from ..kernel.effects import AskUpdate, RunEffect, StartRun
-from ..kernel.events import NOTHING, Outcome
-from ..kernel.exchanges import Exchange, outside
-from ..kernel.limits import Limits
+from ..protocol import effects
+from ..protocol.effects import AskUpdate, RunEffect, StartRun
+from ..protocol.events import NOTHING, Outcome
+from ..protocol.limits import Limits
+from ..protocol.requests import RunRequest, for_client
 from . import wire
-from .errors import fault_of, own, rpc_failure, run_fault
+from .errors import builtin_failure, failure_of, rpc_failure, run_failure
 
 R = TypeVar("R")
 
@@ -43,11 +43,11 @@ _HARMLESS = {
 }
 
 
-async def conduct(
-    exchange: Exchange[R], limits: Limits, perform: Callable[[RunEffect], Awaitable[Outcome]]
+async def drive(
+    request: RunRequest[R], limits: Limits, perform: Callable[[RunEffect], Awaitable[Outcome]]
 ) -> R:
     """Carry an exchange through."""
-    checked = outside(exchange, limits)
+    checked = for_client(request, limits)
     outcome: Any = None
     while True:
         try:
@@ -75,7 +75,7 @@ async def perform(client: sdk.Client, task_queue: str, effect: RunEffect) -> Out
                     await handle.query(effect.name, args=args, result_type=RawValue)
                 )
             case effects.GetStatus():
-                return msgspec.json.encode(await _standing(client, handle))
+                return msgspec.json.encode(await describe_run(client, handle))
             case effects.SendMessage():
                 await handle.signal(effect.name, args=wire.signal_args(effect))
             case effects.CancelRun():
@@ -84,15 +84,19 @@ async def perform(client: sdk.Client, task_queue: str, effect: RunEffect) -> Out
                 await handle.terminate()
         return NOTHING
     except RPCError as error:
-        return own(rpc_failure(error, None if isinstance(effect, StartRun) else effect.id))
+        return builtin_failure(
+            rpc_failure(error, None if isinstance(effect, StartRun) else effect.id)
+        )
     except sdk.WorkflowFailureError as error:
-        return run_fault(error, effect.id)
+        return run_failure(error, effect.id)
     except sdk.WorkflowQueryFailedError as error:
-        return own(NotHandled(error.message))
+        return builtin_failure(NotHandled(error.message))
     except sdk.WorkflowQueryRejectedError:
-        return own(RunNotFound(effect.id))  # The SDK client is set to refuse closed runs.
+        return builtin_failure(
+            RunNotFound(effect.id)
+        )  # The SDK client is set to refuse closed runs.
     except WorkflowAlreadyStartedError as error:
-        return fault_of(error)
+        return failure_of(error)
 
 
 async def _start(client: sdk.Client, task_queue: str, start: StartRun) -> Outcome:
@@ -139,13 +143,13 @@ async def _ask(execute: Callable[..., Awaitable[Any]], update: AskUpdate) -> Out
         try:
             return wire.data_of(await execute(update.name, args=args, id=id, result_type=RawValue))
         except sdk.WorkflowUpdateFailedError as error:
-            fault = fault_of(error)
-            closed = fault.type == "AcceptedUpdateCompletedWorkflow" or fault == CANCELLED
-            return own(Unanswered(update.name, True)) if closed else fault
+            failure = failure_of(error)
+            closed = failure.type == "AcceptedUpdateCompletedWorkflow" or failure == CANCELLED
+            return builtin_failure(Unanswered(update.name, True)) if closed else failure
         except sdk.WorkflowUpdateRPCTimeoutOrCancelledError as error:
             if isinstance(error.__cause__, asyncio.CancelledError):
                 raise error.__cause__ from None
-            return own(ServerUnavailable(f"no reply to {update.name} came in time"))
+            return builtin_failure(ServerUnavailable(f"no reply to {update.name} came in time"))
         except RPCError as error:
             # A run takes ten updates at a time; the rest wait their turn.
             if error.status != RPCStatusCode.RESOURCE_EXHAUSTED or "in-flight" not in error.message:
@@ -159,12 +163,14 @@ def state_of(execution: sdk.WorkflowExecution) -> Any:
     return _STATES.get(name, name.lower())
 
 
-async def _standing(client: sdk.Client, handle: sdk.WorkflowHandle[Any, Any]) -> effects.Standing:
+async def describe_run(
+    client: sdk.Client, handle: sdk.WorkflowHandle[Any, Any]
+) -> effects.RunDescription:
     described = await handle.describe()
     state, error = state_of(described), None
     if state == "running" and described.raw_description.HasField("pending_workflow_task"):
         error = await _task_failure(client, described.id, described.run_id)
-    return effects.Standing(described.workflow_type, "stuck" if error else state, error)
+    return effects.RunDescription(described.workflow_type, "stuck" if error else state, error)
 
 
 async def _task_failure(client: sdk.Client, id: str, run_id: str) -> str | None:
@@ -187,9 +193,11 @@ async def _task_failure(client: sdk.Client, id: str, run_id: str) -> str | None:
                 error = await client.data_converter.with_context(context).decode_failure(
                     failed.failure
                 )
-                fault = fault_of(error.__cause__ or error)
+                failure = failure_of(error.__cause__ or error)
                 ours = getattr(error, "type", None) == "WorkflowBug"
-                return fault.message if ours else failed.failure.message or Cause.Name(failed.cause)
+                return (
+                    failure.message if ours else failed.failure.message or Cause.Name(failed.cause)
+                )
         if not page.next_page_token:
             return None
         request.next_page_token = page.next_page_token

@@ -22,8 +22,8 @@ from temporalio.common import (
 )
 
 from ...codecs.payloads import from_payload, to_payload
-from ..kernel.effects import AskUpdate, Properties, Retries, SendMessage, Settings, StartRun
-from ..kernel.events import NOTHING
+from ..protocol.effects import AskUpdate, Properties, Retries, SendMessage, Settings, StartRun
+from ..protocol.events import NOTHING
 
 _MARK = "yieldwork"
 _KEY = "key:"

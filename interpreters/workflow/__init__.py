@@ -3,7 +3,7 @@
 It may import the kernel and `sdk`, but not the client interpreter.
 """
 
-from ..kernel.limits import Limits
+from ..protocol.limits import Limits
 from .plugin import Plugin
 from .worker import Worker
 

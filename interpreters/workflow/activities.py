@@ -15,13 +15,14 @@ import msgspec
 from temporalio import activity, exceptions, worker
 from temporalio.common import RawValue
 
-from ..kernel.events import Outcome
-from ..kernel.serving import BATCH, Batch, Packed, Served
+from ..protocol.activities import ServedActivity
+from ..protocol.batches import BATCH, Batch, BatchCall
+from ..protocol.events import Outcome
 from ..sdk import wire
 from ..sdk.errors import to_error
 
 #: The call of a batch that is running here, with its activity's name.
-_CALL: contextvars.ContextVar[tuple[str, Packed] | None] = contextvars.ContextVar(
+_CALL: contextvars.ContextVar[tuple[str, BatchCall] | None] = contextvars.ContextVar(
     "call", default=None
 )
 
@@ -42,7 +43,7 @@ def _define(run: Any, name: str, count: int, **options: Any) -> Callable[..., An
     return defined
 
 
-def single(served: Served, private: bool) -> Callable[..., Any]:
+def single(served: ServedActivity, private: bool) -> Callable[..., Any]:
     """The SDK activity for one call."""
 
     def failure(error: Exception) -> BaseException:
@@ -50,7 +51,7 @@ def single(served: Served, private: bool) -> Callable[..., Any]:
             return error
         delay = getattr(error, "next_retry_delay", None)
         benign = getattr(error, "category", None) == exceptions.ApplicationErrorCategory.BENIGN
-        failed = to_error(served.fault(error), private=private, retry_after=delay, benign=benign)
+        failed = to_error(served.failure(error), private=private, retry_after=delay, benign=benign)
         return failed.with_traceback(error.__traceback__)
 
     async def run(*values: Any) -> RawValue:
@@ -74,7 +75,7 @@ def single(served: Served, private: bool) -> Callable[..., Any]:
     )
 
 
-def batched(served: Served, executor: Executor | None) -> Callable[..., Any]:
+def batched(served: ServedActivity, executor: Executor | None) -> Callable[..., Any]:
     """The SDK activity for a batch: async calls run side by side, sync ones in turn in one thread.
 
     When cancelled it answers with the calls that have ended, so that they can be undone.
@@ -89,7 +90,7 @@ def batched(served: Served, executor: Executor | None) -> Callable[..., Any]:
                 await served.fn(*served.arguments(batch.calls[index].payloads()))
             )
         except Exception as error:
-            outcome = served.fault(error)
+            outcome = served.failure(error)
         batch.add(index, outcome)
 
     async def side_by_side(batch: Batch) -> None:
@@ -108,7 +109,7 @@ def batched(served: Served, executor: Executor | None) -> Callable[..., Any]:
             try:
                 batch.add(index, served.result(served.fn(*served.arguments(packed.payloads()))))
             except Exception as error:
-                batch.add(index, served.fault(error))
+                batch.add(index, served.failure(error))
 
     async def run(calls: RawValue) -> RawValue:
         batch = Batch(wire.data_of(calls), served.limits)

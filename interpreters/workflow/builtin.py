@@ -19,7 +19,7 @@ from temporalio.client import Client
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from ...codecs.faults import Fault
+from ...codecs.failures import FailureData
 from ...dsl import (
     Cancelled,
     Join,
@@ -34,12 +34,12 @@ from ...dsl import (
     Started,
     workflow,
 )
-from ..kernel import effects
-from ..kernel.effects import RunEffect
-from ..kernel.events import Outcome
-from ..kernel.limits import no_room_for_answer
+from ..protocol import effects
+from ..protocol.effects import RunEffect
+from ..protocol.events import Outcome
+from ..protocol.limits import no_room_for_answer
 from ..sdk import remote, wire
-from ..sdk.errors import own
+from ..sdk.errors import builtin_failure
 from .results import Results
 
 ACTIVITY = "yieldwork.remote"
@@ -93,7 +93,7 @@ def requested(request: RawValue) -> RunEffect:
 
 def outcome(result: RawValue) -> Outcome:
     """The outcome in that activity's result."""
-    found: Outcome = msgspec.msgpack.decode(result.payload.data, type=bytes | Fault)
+    found: Outcome = msgspec.msgpack.decode(result.payload.data, type=bytes | FailureData)
     return found
 
 
@@ -106,7 +106,7 @@ def remote_activity(client: Client, task_queue: str, results: Results) -> Callab
             async with asyncio.timeout(seconds):
                 return await remote.perform(client, task_queue, effect)
         except TimeoutError:
-            return Fault(ServerUnavailable.__name__, module=ServerUnavailable.__module__)
+            return FailureData(ServerUnavailable.__name__, module=ServerUnavailable.__module__)
 
     def watch(effect: RunEffect) -> asyncio.Future[Outcome]:
         """However many wait for one run, this worker polls for it once."""
@@ -123,8 +123,8 @@ def remote_activity(client: Client, task_queue: str, results: Results) -> Callab
             watching = isinstance(effect, effects.WatchRun)
             found = await (watch(effect) if watching else carry_out(effect, _POLL))
             if isinstance(found, bytes) and not await results.fits(found):
-                found = own(no_room_for_answer(effect.id))
-            if not (isinstance(found, Fault) and found.is_a(ServerUnavailable)):
+                found = builtin_failure(no_room_for_answer(effect.id))
+            if not (isinstance(found, FailureData) and found.is_a(ServerUnavailable)):
                 return wire.marked(msgspec.msgpack.encode(found))
         except asyncio.CancelledError:
             pass  # The worker is stopping; another takes the wait over.

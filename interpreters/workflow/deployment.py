@@ -9,9 +9,8 @@ import attrs
 from ...codecs import Codec
 from ...dsl import UsageError
 from ...dsl.workflows import WorkflowDefinition
-from ..kernel.limits import Limits
-from ..kernel.run import Run
-from ..kernel.transcript import Recorder
+from ..kernel import Observer, Run
+from ..protocol.limits import Limits
 
 #: The name of the extern function that returns the worker's `Deployment`.
 EXTERN = "yieldwork"
@@ -26,8 +25,8 @@ class Deployment:
     limits: Limits
     #: Whether the client has a payload codec, so that no value may go in a failure's message.
     private: bool
-    #: Gives the recorder for a run id, where transcripts are wanted.
-    recorder: Callable[[str], Recorder] | None
+    #: Gives the observer for a run id, if runs are observed.
+    observer: Callable[[str], Observer] | None
     #: Whether the worker is versioned. The server fails any other's task that names a behaviour.
     versioned: bool
     live: set[Run] = attrs.field(factory=set)

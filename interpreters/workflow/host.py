@@ -14,12 +14,12 @@ from temporalio import exceptions, workflow
 from temporalio.common import RawValue, VersioningBehavior
 
 from ...codecs import Codec
-from ...codecs.faults import CANCELLED, Fault
+from ...codecs.failures import CANCELLED, FailureData
 from ...dsl import Program, RunInfo
 from ...dsl.workflows import WorkflowDefinition
-from ..kernel.effects import Close, Continue
-from ..kernel.events import CancelRequested, Message, Outcome
-from ..kernel.run import Run, Suspended
+from ..kernel import Run, Suspended
+from ..protocol.effects import Close, Continue
+from ..protocol.events import CancelRequested, Message, Outcome
 from ..sdk import wire
 from ..sdk.errors import to_error
 from . import collector
@@ -39,14 +39,14 @@ class WorkflowBug(Exception):
     """Fails the workflow task and not the run, which a fixed deploy can then resume."""
 
 
-class _World:
+class _SdkDriver:
     """The kernel's questions, put to the SDK."""
 
     now = staticmethod(workflow.now)
     random = staticmethod(workflow.random)
     replaying = staticmethod(workflow.unsafe.is_replaying)
-    mark = staticmethod(workflow.patched)
-    retire = staticmethod(workflow.deprecate_patch)
+    patched = staticmethod(workflow.patched)
+    deprecate_patch = staticmethod(workflow.deprecate_patch)
 
     def __init__(self, info: workflow.Info) -> None:
         self._info = info
@@ -83,15 +83,15 @@ class Host:
         except Exception as error:  # The SDK cannot evict a run whose constructor has raised.
             definition, codec = _raising(info.workflow_type, error), deployment.codec
         args, carried = wire.split(values)
-        world: Any = _World(info)
+        driver: Any = _SdkDriver(info)
         self.kernel = Run(
             definition,
             args,
-            world,
+            driver,
             codec=codec,
             limits=deployment.limits,
-            carried=carried,
-            recorder=deployment.recorder and deployment.recorder(info.run_id),
+            carryover=carried,
+            observer=deployment.observer and deployment.observer(info.run_id),
         )
         self._performer = Performer(self.kernel, info)
 
@@ -150,13 +150,15 @@ class Host:
 
     @update.validator
     def validate(self, name: str, values: Sequence[RawValue]) -> None:
-        if refusal := self.kernel.mailbox.refusal(name, wire.split(values)[0], _update_key(name)):
+        if refusal := self.kernel.queries.validate_update(
+            name, wire.split(values)[0], _update_key(name)
+        ):
             self._give(refusal)
 
     @workflow.query(dynamic=True)
     def query(self, name: str, values: Sequence[RawValue]) -> RawValue:
-        outcome = self.kernel.mailbox.query(name, wire.split(values)[0])
-        if isinstance(outcome, Fault):
+        outcome = self.kernel.queries.answer(name, wire.split(values)[0])
+        if isinstance(outcome, FailureData):
             raise exceptions.ApplicationError(outcome.message, type=outcome.type)
         return wire.raw(outcome)
 
@@ -172,7 +174,7 @@ class Host:
         assert bug is not None
         kind, place = type(bug).__name__, f"at {self.kernel.bug_place}"
         text = f"{kind}: {bug}" + f" {place}" * (str(self.kernel.bug_place) not in str(bug))
-        cause = to_error(Fault(kind, text[:4_000]), private=private)
+        cause = to_error(FailureData(kind, text[:4_000]), private=private)
         raise WorkflowBug(f"{kind} {place}" if private else text[:4_000]) from cause.with_traceback(
             bug.__traceback__
         )

@@ -12,10 +12,10 @@ from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.common import RawValue
 from temporalio.converter import FailureConverter, PayloadConverter
 
-from ..kernel.frames import own_frames
-from ..kernel.run import Run
-from ..kernel.spelling import printable
-from ..kernel.transcript import describe_waits, waiting
+from ..introspection.formatting import printable
+from ..introspection.frames import trim_traceback
+from ..kernel import Run
+from ..transcript import describe_waits, waiting
 
 _SHOWN = 20
 # The UI clips a longer line of the details.
@@ -30,9 +30,9 @@ class Inspection(worker.WorkflowInboundInterceptor):
             return await self.next.execute_workflow(input)
         except exceptions.ApplicationError as error:
             kernel = getattr(workflow.instance(), "kernel", None)
-            if not isinstance(kernel, Run) or kernel.root.error is None:
+            if not isinstance(kernel, Run) or kernel.main.error is None:
                 raise
-            raise _with_stack_of(kernel.root.error, error) from None
+            raise _with_stack_of(kernel.main.error, error) from None
 
     async def handle_query(self, input: worker.HandleQueryInput) -> Any:
         kernel = getattr(workflow.instance(), "kernel", None)
@@ -50,7 +50,7 @@ def _with_stack_of(original: BaseException, error: exceptions.ApplicationError) 
     """The same failure with the user's frames. The SDK's would push its type out of sight."""
     failure = Failure()
     FailureConverter.default.to_failure(error, PayloadConverter.default, failure)
-    own_frames(original)
+    trim_traceback(original)
     failure.stack_trace = "".join(traceback.format_tb(original.__traceback__, -_SHOWN))
     return FailureConverter.default.from_failure(failure, PayloadConverter.default)
 
@@ -68,7 +68,7 @@ def _described(kernel: Run, answer: RawValue) -> RawValue:
     for listed, names in (
         (definition.signal_definitions, mailbox.channels()),
         (definition.update_definitions, kernel.definition.updates),
-        (definition.query_definitions, [*mailbox.states, *mailbox.queries]),
+        (definition.query_definitions, kernel.queries.names()),
     ):
         named = [each.name for each in listed if each.name]
         del listed[:]

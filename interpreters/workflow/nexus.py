@@ -13,14 +13,14 @@ from temporalio.common import RawValue
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from ...codecs import Codec
-from ...codecs.faults import to_fault
+from ...codecs.failures import encode_failure
 from ...dsl import Failure, Operation, ServerUnavailable, UsageError
-from ..kernel import exchanges
-from ..kernel.effects import RunEffect, StartRun
-from ..kernel.events import NOTHING, Outcome
-from ..kernel.limits import Limits
+from ..protocol import starts
+from ..protocol.effects import RunEffect, StartRun
+from ..protocol.events import NOTHING, Outcome
+from ..protocol.limits import Limits
 from ..sdk import remote, wire
-from ..sdk.errors import fault_of, to_error
+from ..sdk.errors import failure_of, to_error
 from . import builtin
 
 
@@ -33,7 +33,7 @@ def handlers(
     """The SDK's service handlers for `operations`, one for each service."""
     services: dict[str, dict[str, Any]] = {}
     for operation, workflow in operations.items():
-        exchanges.check_operation(operation, workflow)
+        starts.check_operation(operation, workflow)
         methods = services.setdefault(operation.service, {})
         if operation.name in methods:
             raise UsageError(f"two operations are named {operation.service}/{operation.name}")
@@ -59,7 +59,7 @@ def _method(workflow: Callable[..., Any], codec: Codec, limits: Limits, private:
         except ServerUnavailable:
             raise  # The caller's server repeats the request.
         except Failure as failure:
-            cause = to_error(to_fault(codec, failure), private=private)
+            cause = to_error(encode_failure(codec, failure), private=private)
             failed = nexusrpc.OperationErrorState.FAILED
             raise nexusrpc.OperationError(cause.message, state=failed) from cause
 
@@ -85,14 +85,14 @@ async def _start(
             options = wire.start_options(effect, task_queue)
             handles.append(await context.start_workflow(effect.name, **options))
         except WorkflowAlreadyStartedError as error:
-            return fault_of(error)
+            return failure_of(error)
         return NOTHING
 
     own_id = f"nexus-{context.request_id}"
-    plan = exchanges.plan_operation(codec, workflow, input, own_id)
-    await remote.conduct(exchanges.starting(codec, plan), limits, perform)
+    plan = starts.plan_operation(codec, workflow, input, own_id)
+    await remote.drive(starts.start_or_attach(codec, plan), limits, perform)
     if not handles:
         beside = {"task_queue": builtin.queue_beside(task_queue)}
-        stand_in = exchanges.plan(codec, builtin.attach, [plan.start.id], beside).start
+        stand_in = starts.plan(codec, builtin.attach, [plan.start.id], beside).start
         await perform(replace(stand_in, id=f"{own_id}-attached", rerun="always"))
     return handles[0]

@@ -12,11 +12,11 @@ from temporalio import workflow
 from temporalio.common import Priority, RawValue
 from temporalio.workflow import ActivityCancellationType, ParentClosePolicy
 
-from ...codecs.faults import CANCELLED
-from ..kernel import effects
-from ..kernel.effects import Effect, RunEffect
-from ..kernel.events import NOTHING, Done, Outcome
-from ..kernel.run import Run
+from ...codecs.failures import CANCELLED
+from ..kernel import Run
+from ..protocol import effects
+from ..protocol.effects import Effect, RunEffect
+from ..protocol.events import NOTHING, Done, Outcome
 from ..sdk import errors, wire
 from . import builtin
 
@@ -95,7 +95,7 @@ class Performer:
                 self._track(number, effect, self._children.pop(effect.id))
             case effects.CallNexus() | RunEffect():
                 self._track(number, effect, self._request(effect))
-                if not effect.harmless:
+                if not effect.read_only:
                     self._asked[number] = self._info.get_current_history_length()
         return True
 
@@ -112,7 +112,10 @@ class Performer:
                     schedule_to_close_timeout=wire.duration(effect.settings.timeout),
                     summary=effect.settings.summary,
                 )
-            case effects.StartRun() if effect.child:
+            case _ if effect.relayed():
+                stopping = ActivityCancellationType.TRY_CANCEL if effect.read_only else _WAIT
+                return builtin.start(effect, self._info, stopping)
+            case effects.StartRun():
                 # The SDK's default, to terminate children, would skip their undos.
                 awaited = effect.child == "awaited"
                 policy = ParentClosePolicy.REQUEST_CANCEL if awaited else ParentClosePolicy.ABANDON
@@ -123,10 +126,7 @@ class Performer:
             case effects.SendMessage():
                 other = workflow.get_external_workflow_handle(effect.id)
                 return other.signal(effect.name, args=wire.signal_args(effect))
-            case effects.CancelRun():
-                return workflow.get_external_workflow_handle(effect.id).cancel()
-        stopping = ActivityCancellationType.TRY_CANCEL if effect.harmless else _WAIT
-        return builtin.start(effect, self._info, stopping)
+        return workflow.get_external_workflow_handle(effect.id).cancel()
 
     def _track(self, number: int, effect: Effect, work: Awaitable[Any]) -> None:
         future = work if isinstance(work, asyncio.Future) else asyncio.ensure_future(work)
@@ -148,12 +148,12 @@ class Performer:
         if error := future.exception():
             match effect:
                 case effects.WatchRun(child=True):
-                    return errors.run_fault(error, effect.id)
+                    return errors.run_failure(error, effect.id)
                 case effects.SendMessage() | effects.CancelRun():
-                    return errors.external_fault(error, effect.id)
+                    return errors.external_failure(error, effect.id)
                 case effects.CallNexus():
-                    return errors.nexus_fault(error)
-            return errors.fault_of(error)
+                    return errors.nexus_failure(error)
+            return errors.failure_of(error)
         result = future.result()
         match effect:
             case effects.WatchRun(child=True):

@@ -16,10 +16,10 @@ from temporalio.converter import DataConverter
 
 from ...codecs import Codec
 from ...dsl import Operation, UsageError
-from ..kernel.limits import Limits
-from ..kernel.registration import register
-from ..kernel.serving import serve
-from ..kernel.transcript import Recorder
+from ..kernel import Observer
+from ..protocol.activities import serve
+from ..protocol.limits import Limits
+from ..protocol.registration import register
 from . import builtin
 from .activities import Heartbeats, batched, single
 from .deployment import EXTERN, Deployment
@@ -62,7 +62,7 @@ class Plugin(worker.Plugin):
 
     Ordinary workflows beside them keep their converter and their sandbox. `operations` maps a Nexus
     operation to the workflow that serves it. `sandbox=True` runs ours inside the SDK's sandbox as
-    well. `recorder` gives the `Recorder` for a run id, where transcripts are wanted.
+    well. `observer` gives the `Observer` that is to watch a run id.
     """
 
     _serves_builtins = True
@@ -76,7 +76,7 @@ class Plugin(worker.Plugin):
         codec: Codec | None = None,
         limits: Limits | None = None,
         sandbox: bool = False,
-        recorder: Callable[[str], Recorder] | None = None,
+        observer: Callable[[str], Observer] | None = None,
     ) -> None:
         activities = tuple(activities)
         self._codec, self._limits = codec or Codec(), limits or Limits()
@@ -87,7 +87,7 @@ class Plugin(worker.Plugin):
         if sandbox:
             require_importable(self._workflows.values())
         self._activities = serve(activities, self._codec, self._limits)
-        self._recorder = recorder
+        self._recorder = observer
 
     def name(self) -> str:
         return "yieldwork"

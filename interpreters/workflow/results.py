@@ -19,9 +19,10 @@ from temporalio.client import Client
 from temporalio.common import RawValue
 from temporalio.service import RPCError
 
-from ...codecs.faults import Fault
-from ..kernel.limits import Limits
-from ..kernel.serving import BATCH, Served
+from ...codecs.failures import FailureData
+from ..protocol.activities import ServedActivity
+from ..protocol.batches import BATCH
+from ..protocol.limits import Limits
 from ..sdk import wire
 from ..sdk.errors import to_error
 
@@ -61,7 +62,7 @@ class _Room:
                 if not self._unseen or not self._over(size):
                     break
                 await asyncio.sleep(_PAUSE)
-            if not self._limits.admits_result(size, self._used):
+            if size > self._limits.room_for_results(self._used):
                 return False
             self._unseen.append(_Sent((info.activity_id, info.attempt), size, time.monotonic()))
             return True
@@ -86,15 +87,13 @@ class Results:
     """One worker's rooms."""
 
     def __init__(self, client: Client, limits: Limits) -> None:
-        self.slight = limits.slight_bytes
+        self.limits = limits
         self._room = functools.lru_cache(_RUNS)(functools.partial(_Room, client, limits))
 
     async def fits(self, data: bytes) -> bool:
         """Whether the running activity may return `data`, which it then must do at once."""
-        if len(data) <= self.slight:
-            return True
         info = activity.info()
-        if info.workflow_id is None or info.is_local:
+        if info.workflow_id is None or not self.limits.checks_result(len(data), info.is_local):
             return True
         room = self._room(info.workflow_id, info.workflow_run_id)
         admitted = asyncio.create_task(room.admit(info, len(data)))
@@ -112,7 +111,7 @@ class Admission(worker.ActivityInboundInterceptor):
         self,
         next: worker.ActivityInboundInterceptor,
         results: Results,
-        served: Mapping[str, Served],
+        served: Mapping[str, ServedActivity],
         private: bool,
     ) -> None:
         super().__init__(next)
@@ -120,13 +119,15 @@ class Admission(worker.ActivityInboundInterceptor):
 
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
         result = await self.next.execute_activity(input)
-        if type(result) is not RawValue or len(data := result.payload.data) <= self._results.slight:
+        if type(result) is not RawValue or not self._results.limits.checks_result(
+            len(data := result.payload.data)
+        ):
             return result
         name = activity.info().activity_type
         served = self._served.get(name) or self._served.get(name.removesuffix(BATCH))
         if served is None or await self._results.fits(data):
             return result
-        outcome = served.crowded_out(name, data)
-        if isinstance(outcome, Fault):
+        outcome = served.refuse_result(name, data)
+        if isinstance(outcome, FailureData):
             raise to_error(outcome, private=self._private)
         return wire.raw(outcome)

@@ -11,8 +11,8 @@ import temporalio.worker
 
 from ...codecs import Codec
 from ...dsl import Operation
-from ..kernel.limits import Limits
-from ..kernel.transcript import Recorder
+from ..kernel import Observer
+from ..protocol.limits import Limits
 from .plugin import Plugin
 
 
@@ -43,7 +43,7 @@ class Worker(temporalio.worker.Worker):
         codec: Codec | None = None,
         limits: Limits | None = None,
         sandbox: bool = False,
-        recorder: Callable[[str], Recorder] | None = None,
+        observer: Callable[[str], Observer] | None = None,
         **options: Any,
     ) -> None:
         plugin = Plugin(
@@ -51,7 +51,7 @@ class Worker(temporalio.worker.Worker):
             activities=activities,
             operations=operations,
             sandbox=sandbox,
-            recorder=recorder,
+            observer=observer,
             codec=codec or client.codec,
             limits=limits or client.limits,
         )

@@ -14,7 +14,7 @@ from tests.chaos.ledger import Ledger
 from tests.chaos.saga import order, whole
 from yieldwork.dsl import Failure, ServerUnavailable
 from yieldwork.interpreters.client import Client
-from yieldwork.interpreters.sdk.server import start_server
+from yieldwork.interpreters.sdk.dev_server import start_server
 
 _ROOT = Path(__file__).parents[2]
 _WORKERS = 2

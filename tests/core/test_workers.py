@@ -18,7 +18,7 @@ from tests.corpus.steps import step
 from tests.drivers import eventually
 from yieldwork.dsl import Activity, All, Program, Retry, ServerRefused, workflow
 from yieldwork.interpreters.client import Client
-from yieldwork.interpreters.sdk.server import start_server
+from yieldwork.interpreters.sdk.dev_server import start_server
 from yieldwork.interpreters.workflow import Plugin, Worker
 
 

@@ -227,7 +227,7 @@ def test_nothing_is_written_to_a_file_opened_earlier(tmp_path):
     assert (tmp_path / "audit").read_text() == ""
 
 
-def test_a_library_is_blamed_at_the_users_line(module):
+def test_a_call_in_a_library_is_reported_at_the_users_line(module):
     library = module("import time\ndef sign():\n    return time.time()", "signer", "site-packages")
     shop = module("import signer\ndef helper():\n    signer.sign()\ndef step():\n    helper()")
     with pytest.raises(NonDeterminism) as raised:
@@ -343,7 +343,7 @@ def test_honest_code_gives_its_usual_result(name):
     assert guarded(HONEST[name]) == HONEST[name]()
 
 
-def test_finalizers_of_other_peoples_garbage_are_not_blamed():
+def test_finalizers_of_other_peoples_garbage_are_exempt():
     class Cycle:
         def __init__(self):
             self.me = self
@@ -366,7 +366,7 @@ class Agent:
 
 @pytest.mark.parametrize("first", [True, False])
 @pytest.mark.parametrize("form", [lambda it: it, lambda it: it.__call__, functools.partial])
-def test_other_peoples_collector_callbacks_are_not_blamed(first, form):
+def test_other_peoples_collector_callbacks_are_exempt(first, form):
     guarded(int)
     callback = form(agent := Agent())
     gc.callbacks.insert(0 if first else len(gc.callbacks), callback)
@@ -379,7 +379,7 @@ def test_other_peoples_collector_callbacks_are_not_blamed(first, form):
         gc.callbacks.remove(callback)
 
 
-def test_a_signal_handler_that_interrupts_a_step_is_not_blamed():
+def test_a_signal_handler_that_interrupts_a_step_is_exempt():
     ran = []
     previous = signal.signal(signal.SIGINT, lambda *_: ran.append(time.time()))
     try:

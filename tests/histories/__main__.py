@@ -13,7 +13,7 @@ from tests.corpus import cases
 from tests.drivers import DRIVERS
 from tests.histories import RECORDING, STORE, histories_of
 from yieldwork.interpreters.client import Client
-from yieldwork.interpreters.sdk.server import start_server
+from yieldwork.interpreters.sdk.dev_server import start_server
 
 # The SDK's default identity is the process id and the host's name.
 IDENTITY = "corpus"

@@ -31,7 +31,7 @@ from yieldwork.dsl import (
     workflow,
 )
 from yieldwork.interpreters.client import Limits
-from yieldwork.interpreters.kernel import resident
+from yieldwork.interpreters.local import run as local_run
 from yieldwork.interpreters.workflow import Worker
 from yieldwork.testing import Simulation
 
@@ -180,7 +180,7 @@ def follows_advice(count: int, first: bool) -> Program[int]:
 
 
 def test_the_advice_to_continue_waits_until_the_backlog_has_shrunk(monkeypatch):
-    monkeypatch.setattr(resident, "_ADVISED_EVENTS", 50)
+    monkeypatch.setattr(local_run, "_ADVISED_EVENTS", 50)
     run = Simulation(limits=Limits(payload_bytes=1_000)).start(follows_advice, 0, True)
     for _ in range(40):
         run.send(blobs, "x" * 100)

@@ -3,15 +3,20 @@
 import msgspec
 import pytest
 
-from yieldwork.codecs.faults import Fault
+from yieldwork.codecs.failures import FailureData
 from yieldwork.dsl.workflows import workflow_definition
-from yieldwork.interpreters.kernel import effects
-from yieldwork.interpreters.kernel.carried import Carried, Key, Owed, Unread
-from yieldwork.interpreters.kernel.serving import Unpacked
+from yieldwork.interpreters.protocol import effects
+from yieldwork.interpreters.protocol.batches import BatchOutcome
+from yieldwork.interpreters.protocol.carryover import (
+    CarriedSignal,
+    CarriedUndo,
+    Carryover,
+    MessageKey,
+)
 from yieldwork.interpreters.sdk import wire
 from yieldwork.interpreters.workflow import builtin
 
-FAULT = Fault("Declined", "code=1", '{"code":1}', "shop")
+FAULT = FailureData("Declined", "code=1", '{"code":1}', "shop")
 SETTINGS = effects.Settings(retry=effects.Retries(None, 1.0, 2.0, 9.0, ("E",)), timeout=5.0)
 STORED_FAULT = {"type": "Declined", "message": "code=1", "fields": '{"code":1}', "module": "shop"}
 STORED_SETTINGS = {
@@ -21,15 +26,15 @@ STORED_SETTINGS = {
 
 
 def test_what_a_run_hands_to_the_next():
-    carried = Carried(
-        [Unread("note", (b"1",))],
+    carried = Carryover(
+        [CarriedSignal("note", (b"1",))],
         {"total": b"2"},
         [
-            (Key(False, "note", "a"), None),
-            (Key(True, "add", "b"), b"3"),
-            (Key(True, "add", "c"), FAULT),
+            (MessageKey(False, "note", "a"), None),
+            (MessageKey(True, "add", "b"), b"3"),
+            (MessageKey(True, "add", "c"), FAULT),
         ],
-        [Owed("refund", (b"4",), SETTINGS)],
+        [CarriedUndo("refund", (b"4",), SETTINGS)],
     )
     stored = {
         "messages": [{"name": "note", "args": [b"1"]}],
@@ -43,7 +48,7 @@ def test_what_a_run_hands_to_the_next():
     }
     assert msgspec.msgpack.decode(msgspec.msgpack.encode(carried)) == stored
     later = msgspec.msgpack.encode({**stored, "added by a later release": 1})
-    assert msgspec.msgpack.decode(later, type=Carried) == carried
+    assert msgspec.msgpack.decode(later, type=Carryover) == carried
 
 
 @pytest.mark.parametrize(
@@ -95,7 +100,9 @@ def test_its_answer(stored, outcome):
 
 def test_a_status():
     stored = b'{"workflow":"w","state":"stuck","error":"e"}'
-    assert msgspec.json.decode(stored, type=effects.Standing) == effects.Standing("w", "stuck", "e")
+    assert msgspec.json.decode(stored, type=effects.RunDescription) == effects.RunDescription(
+        "w", "stuck", "e"
+    )
 
 
 def test_keys():
@@ -114,10 +121,10 @@ def test_names():
 
 def test_the_outcomes_of_a_batch():
     stored = b'[{"result":7},{"fault":{"type":"E"}},{"again":true},{"crowded_out":true},{}]'
-    assert msgspec.json.decode(stored, type=list[Unpacked]) == [
-        Unpacked(result=msgspec.Raw(b"7")),
-        Unpacked(fault=Fault("E")),
-        Unpacked(again=True),
-        Unpacked(crowded_out=True),
-        Unpacked(),
+    assert msgspec.json.decode(stored, type=list[BatchOutcome]) == [
+        BatchOutcome(result=msgspec.Raw(b"7")),
+        BatchOutcome(fault=FailureData("E")),
+        BatchOutcome(again=True),
+        BatchOutcome(crowded_out=True),
+        BatchOutcome(),
     ]

@@ -34,7 +34,7 @@ from yieldwork.dsl import (
     workflow,
     workflow_id,
 )
-from yieldwork.interpreters.kernel.commands import runs
+from yieldwork.interpreters.kernel.commands import children
 from yieldwork.interpreters.workflow import Worker, builtin
 from yieldwork.testing import Simulation
 
@@ -192,7 +192,7 @@ def leaves_one_behind(id: str) -> Program[None]:
 
 @pytest.mark.parametrize("native", [500, 0], ids=["as a child", "past the cap on children"])
 async def test_a_started_run_outlives_a_cancelled_parent(driver, id, native, monkeypatch):
-    monkeypatch.setattr(runs, "_DETACHED", native)
+    monkeypatch.setattr(children, "_DETACHED", native)
     async with driver(leaves_one_behind, holds) as stage:
         run = await stage.start(leaves_one_behind, id)
         await stage.until(lambda: stage.ledger)

@@ -6,7 +6,7 @@ from tests.cli import shop
 from tests.cli.console import PATIENCE, get
 from tests.drivers import eventually
 from yieldwork.interpreters.client import Client
-from yieldwork.interpreters.sdk.server import start_server
+from yieldwork.interpreters.sdk.dev_server import start_server
 
 ORDER = shop.Order("7", shop.Decimal(1))
 DEV = ("shop", "--dev", "--port", "0", "--ui-port", "0")

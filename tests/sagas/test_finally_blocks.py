@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from yieldwork.interpreters.kernel import frames
+from yieldwork.interpreters.introspection import frames
 
 # `A`, `B` and `C` stand for blocks.
 SHAPES = [
@@ -149,11 +149,11 @@ def test_an_exception_in_finally_escapes_unless_something_further_out_may_catch_
             program, bug = make(), Bug()
             walk = stops(program, throw_at, bug)
             before = list(itertools.islice(walk, throw_at + 1))
-            assert frames.escaping(program) == []
+            assert frames.uncaught_in_finally(program) == []
             if (after := next(walk, None)) is not None:
                 expected = escapes(where[before[-1]], where[after])
                 if expected is not None:
-                    found = frames.escaping(program)
+                    found = frames.uncaught_in_finally(program)
                     assert found == [bug] * expected, f"yield {after} of\n{source}"
                     answers.add(expected)
             frames.close(program)
@@ -173,7 +173,7 @@ def test_an_exception_that_cleanup_has_caught_for_itself_is_not_escaping():
     running = program()
     next(running)
     assert running.throw(KeyError) == 2
-    assert frames.escaping(running) == []
+    assert frames.uncaught_in_finally(running) == []
     frames.close(running)
 
 
@@ -194,7 +194,7 @@ def test_the_clauses_of_a_caller_decide_whether_a_helpers_exception_escapes(thro
     running, error = program(), thrown()
     next(running)
     running.throw(error)
-    assert frames.escaping(running) == [error] * escapes
+    assert frames.uncaught_in_finally(running) == [error] * escapes
     frames.close(running)
 
 

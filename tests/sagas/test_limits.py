@@ -15,7 +15,7 @@ from yieldwork.dsl import (
     workflow,
 )
 from yieldwork.interpreters.client import Client, Limits
-from yieldwork.interpreters.sdk.server import start_server
+from yieldwork.interpreters.sdk.dev_server import start_server
 from yieldwork.testing import Simulation
 
 

@@ -174,7 +174,7 @@ def test_a_bug_is_raised_at_once_with_the_users_frames_and_none_of_the_kernels()
     frames = traceback.extract_tb(raised.tb)
     ours = [frame.name for frame in frames if frame.filename != __file__]
     assert [frame.name for frame in frames[-2:]] == ["divides", "share"]
-    assert ours == ["result", "_conduct"]
+    assert ours == ["result", "_drive_request"]
     assert run.status().state == "stuck"
 
 

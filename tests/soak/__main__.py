@@ -15,7 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from tests.soak.real import Theatre
 from tests.soak.simulated import for_cases, session
 from yieldwork.interpreters.client import Client
-from yieldwork.interpreters.sdk.server import start_server
+from yieldwork.interpreters.sdk.dev_server import start_server
 
 # Hypothesis remembers every example of a session, so the cases come in sessions of this many.
 _SESSION = 2_000

@@ -9,8 +9,8 @@ import attrs
 
 from tests.soak.entity_cases import ENTITY
 from tests.soak.program import Refused
-from yieldwork.interpreters.kernel import effects
-from yieldwork.interpreters.kernel.events import CancelRequested, Done, Message
+from yieldwork.interpreters.protocol import effects
+from yieldwork.interpreters.protocol.events import CancelRequested, Done, Message
 from yieldwork.testing.recordings import differences
 
 # A cancel passes from run to run with no wait but that for the next task, which is far less.

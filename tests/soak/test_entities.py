@@ -22,10 +22,11 @@ from yieldwork.dsl import (
     Update,
     workflow,
 )
-from yieldwork.interpreters.kernel import operations, unwinding
-from yieldwork.interpreters.kernel.commands import batches, continuing, runs
+from yieldwork.interpreters.kernel import root, unwinding
+from yieldwork.interpreters.kernel.admission import Admission
+from yieldwork.interpreters.kernel.commands import batches, children, continue_as_new
 from yieldwork.interpreters.kernel.mailbox import Mailbox
-from yieldwork.interpreters.kernel.run import Run
+from yieldwork.interpreters.protocol import effects, starts
 from yieldwork.testing import Fake, Limits, Simulation
 
 
@@ -39,43 +40,43 @@ def newest_first(mailbox, unread=Mailbox.unread):
 
 def forgetting_a_cancel(run, scope):
     yield from unwinding.await_children(run, scope)
-    scope.pending = False
+    scope.cancel_pending = False
 
 
-def with_early_arguments(run, scope, asked, hand_over=continuing._hand_over):
-    args = continuing._final_arguments(run, asked)
+def with_early_arguments(run, scope, asked, hand_over=continue_as_new.prepare_next_run):
+    args = continue_as_new._final_arguments(run, asked)
     return replace((yield from hand_over(run, scope, asked)), args=args)
 
 
-def not_waiting(run, scope, id, watch, grace, stop=runs._stop_child):
+def not_waiting(run, scope, id, watch, grace, stop=children._stop_child):
     return stop(run, scope, id, watch, 0)
 
 
 def never_stopping(run, scope, id, watch, grace):
-    return watch.waiters.wait(scope, cancellable=False)
+    yield watch.waiters.wait(scope, cancellable=False)
 
 
-def as_if_its_own(codec, plan, starting=runs.exchanges.starting):
+def as_if_its_own(codec, plan, starting=starts.start_or_attach):
     return True, (yield from starting(codec, plan))[1]
 
 
 @pytest.mark.parametrize(
     ("rule", "owner", "name", "broken"),
     [
-        ("a_step_is_kept", continuing, "_undos_to_carry", lambda *_: []),
+        ("a_step_is_kept", continue_as_new, "_undos_to_carry", lambda *_: []),
         ("a_step_is_kept", batches.Batcher, "_abort", lambda s, c: s._end(c, batches.CANCELLED)),
-        ("a_step_is_kept|children", runs, "_stop_child", not_waiting),
-        ("an_update_is_seen|a_signal", continuing, "_recent_keys", lambda run: []),
-        ("a_caller_is_told", Mailbox, "turn_away", lambda *_: None),
-        ("state_holds", continuing, "_hand_over", with_early_arguments),
-        ("serve_keeps", Mailbox, "_passes", lambda *_: True),
+        ("a_step_is_kept|children", children, "_stop_child", not_waiting),
+        ("an_update_is_seen|a_signal", continue_as_new, "_recent_keys", lambda run: []),
+        ("a_caller_is_told", Mailbox, "refuse_waiting_updates", lambda *_: None),
+        ("state_holds", root, "prepare_next_run", with_early_arguments),
+        ("serve_keeps", Mailbox, "_passes_check", lambda *_: True),
         ("a_signal", Mailbox, "unread", newest_first),
-        ("a_cancel_is_never", continuing, "await_children", forgetting_a_cancel),
-        ("children_are", runs, "_stop_child", never_stopping),
-        ("no_other_run", runs.exchanges, "starting", as_if_its_own),
-        ("pending_activities", operations, "_window", lambda effect: None),
-        ("history_stays", operations.Operations, "nearly_full", lambda *_: False),
-        ("every_run_replays", Run, "record", lambda run, key, verdict: verdict),
+        ("a_cancel_is_never", continue_as_new, "await_children", forgetting_a_cancel),
+        ("children_are", children, "_stop_child", never_stopping),
+        ("no_other_run", starts, "start_or_attach", as_if_its_own),
+        ("pending_activities", effects.RunActivity, "quota", lambda effect: None),
+        ("history_stays", Admission, "nearly_full", lambda *_: False),
+        ("every_run_replays", Admission, "_record", lambda run, key, verdict: verdict),
         ("nothing_hangs", unwinding, "discard", lambda *_: None),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 from tests.soak.cases import read
 from tests.soak.real import Theatre
 from tests.soak.simulated import check, for_cases
-from yieldwork.interpreters.kernel import frames, mailbox, unwinding
+from yieldwork.interpreters.kernel import mailbox, scope, unwinding
 from yieldwork.interpreters.kernel.commands import branches
 
 
@@ -14,18 +14,18 @@ def test_generated_programs_keep_every_rule():
     for_cases(800, 0, check)
 
 
-def oldest_first(ledger, scope, take=unwinding.Ledger.take):
-    return take(ledger, scope)[::-1]
+def oldest_first(registry, scope, take=unwinding.UndoRegistry.take):
+    return take(registry, scope)[::-1]
 
 
 @pytest.mark.parametrize(
     ("rule", "owner", "name", "broken"),
     [
         ("work_is_undone", branches, "discard", lambda run, scope: run.cancel(scope)),
-        ("undos_run_newest_first", unwinding.Ledger, "take", oldest_first),
-        ("undos_wait|only_a_bare", unwinding, "await_strays", lambda *_: ()),
+        ("undos_run_newest_first", unwinding.UndoRegistry, "take", oldest_first),
+        ("undos_wait|only_a_bare", unwinding, "await_detached_losers", lambda *_: ()),
         ("a_failed_undo", unwinding, "merge", lambda first, later: first or later),
-        ("cancelled_is_thrown", frames, "in_finally", lambda program: False),
+        ("cancelled_is_thrown", scope, "in_finally", lambda program: False),
         ("each_message|a_message", mailbox.Mailbox, "put_back", lambda *_: None),
     ],
 )

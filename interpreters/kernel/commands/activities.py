@@ -12,18 +12,19 @@ from msgspec.structs import replace
 
 from ....codecs import Codec
 from ....codecs.compiler import Decoder
-from ....codecs.crossings import at, convert, encoders
-from ....codecs.faults import Fault
-from ....dsl import Activity, ActivityFailed, Cancelled, CodecError, Retry, Sleep, UsageError
+from ....codecs.crossings import convert, encoders
+from ....codecs.failures import FailureData
+from ....dsl import Activity, ActivityFailed, Cancelled, Retry, Sleep, UsageError
 from ....dsl.activities import activity_definition
 from ....dsl.options import seconds
 from ....dsl.signatures import Named
-from ..effects import RunActivity, Settings, StartTimer
-from ..events import Outcome
-from ..exchanges import retries, settings, settle
-from ..scope import Bug, Scope, Steps
-from ..serving import result_of
-from ..spelling import span
+from ...introspection.formatting import format_duration
+from ...protocol.activities import result_of
+from ...protocol.effects import RunActivity, Settings, StartTimer
+from ...protocol.events import Outcome
+from ...protocol.options import retries, settings
+from ...protocol.outcomes import decode_or_raise, decode_result
+from ..scope import Routine, Scope
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -42,6 +43,7 @@ class Callee:
         else:
             definition = activity_definition(command.fn)
             self.signature, self.options = definition.signature, definition.options
+        self.crossing = result_of(self.signature.name)
         self.encoders = encoders(codec, self.signature, len(command.args))
 
     @functools.cached_property
@@ -49,8 +51,8 @@ class Callee:
         return self._codec.decoder(self.signature.returns)
 
 
-class Invocation(msgspec.Struct):
-    """A sealed activity, with the settings that it has instead if it runs as an undo."""
+class EncodedActivity(msgspec.Struct):
+    """An activity's effect, with the settings that it has instead if it runs as an undo."""
 
     effect: RunActivity
     as_undo: Settings
@@ -74,7 +76,7 @@ def _settings(*options: tuple[str, Any]) -> tuple[Settings, Settings]:
 _DEFAULTS = _settings()
 
 
-def seal_activity(run: Run, command: Activity[Any]) -> tuple[Invocation, int]:
+def encode_activity(run: Run, command: Activity[Any]) -> tuple[EncodedActivity, int]:
     fn = command.fn
     # Only a function is remembered: a method or a name is a new object at each call.
     key = (fn, len(command.args)) if type(fn) is FunctionType else None
@@ -87,44 +89,44 @@ def seal_activity(run: Run, command: Activity[Any]) -> tuple[Invocation, int]:
     usual, as_undo = _DEFAULTS
     if callee.options or command.options:
         usual, as_undo = _settings(*{**callee.options, **command.options}.items())
-    if run.recorder:
-        run.recorder.callees["activity", signature.name] = fn, signature
+    if run.observer:
+        run.observer.callee_used("activity", fn, signature)
     effect = RunActivity(signature.name, args, usual)
-    return Invocation(effect, as_undo, callee), sum(map(len, args))
+    return EncodedActivity(effect, as_undo, callee), sum(map(len, args))
 
 
-def activity(run: Run, scope: Scope, command: Activity[Any]) -> Steps[Any]:
-    invocation: Invocation = scope.sealed(command)
-    effect = invocation.effect
+def activity(run: Run, scope: Scope, command: Activity[Any]) -> Routine[Any]:
+    encoded: EncodedActivity = scope.encoded_for(command)
+    effect = encoded.effect
     usual = effect.settings
-    if scope.undoing:
-        effect = replace(effect, settings=invocation.as_undo)
+    inherited = scope.inherited
+    if inherited.in_undo:
+        effect = replace(effect, settings=encoded.as_undo)
     outcome: Outcome
-    if scope.batcher and not usual.local and not usual.id:
-        outcome = yield from scope.batcher.perform(scope, effect)
+    if inherited.batcher and not usual.local and not usual.id:
+        outcome = yield from inherited.batcher.perform(scope, effect)
     else:
         outcome = yield run.operations.perform(scope, effect, usual.grace)
     if isinstance(outcome, bytes):
-        try:
-            return invocation.callee and invocation.callee.decoder(outcome)
-        except CodecError as error:
-            raise Bug(at(result_of(effect.name), error)) from None
+        return (callee := encoded.callee) and decode_result(
+            callee.decoder, outcome, callee.crossing
+        )
     if outcome.retryable or outcome.is_a(Cancelled):
         raise ActivityFailed(effect.name, outcome.type, outcome.message, outcome.stack)
-    return settle(run.codec, outcome, None, result_of(effect.name))
+    return decode_or_raise(run.codec, outcome, None, result_of(effect.name))
 
 
-def sleep(run: Run, scope: Scope, command: Sleep) -> Steps[None]:
+def sleep(run: Run, scope: Scope, command: Sleep) -> Routine[None]:
     if command.until is not None:
-        wait = seconds(command.until - run.world.now(), "the wait of Sleep(until=)")
+        wait = seconds(command.until - run.driver.now(), "the wait of Sleep(until=)")
     else:
         wait = seconds(command.duration or 0)
-    yield from pause(run, scope, wait, command.summary or f"Sleep {span(wait)}")
+    yield from wait_on_timer(run, scope, wait, command.summary or f"Sleep {format_duration(wait)}")
 
 
-def pause(run: Run, scope: Scope, wait: float, summary: str) -> Steps[None]:
+def wait_on_timer(run: Run, scope: Scope, wait: float, summary: str) -> Routine[None]:
     """Wait on a timer, unless there is nothing to wait."""
     if wait > 0:
         outcome = yield run.operations.perform(scope, StartTimer(wait, summary))
-        if isinstance(outcome, Fault):
-            settle(run.codec, outcome, None, summary)
+        if isinstance(outcome, FailureData):
+            decode_or_raise(run.codec, outcome, None, summary)

@@ -7,36 +7,45 @@ import inspect
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from ....dsl import (
     All,
     Call,
     Cancelled,
-    Child,
     Command,
-    Nexus,
     Race,
-    Receive,
-    Signal,
     TimedOut,
     Timeout,
     UndoFailed,
     UsageError,
 )
+from ....dsl.failures import merge
+from ....dsl.misuse import check_returned
 from ....dsl.options import seconds
 from ....dsl.signatures import cannot_return
 from ...determinism import guarded
-from ..scope import HARD, Scope, Steps, merge
-from ..slips import returned
-from ..spelling import span
-from ..unwinding import await_scopes, await_strays, bare, bury, discard, holds, put_back, unwind
-from .activities import pause
+from ...introspection.formatting import format_duration
+from ..encoding import text_of
+from ..observer import ScopeKind
+from ..scope import HARD, Routine, Scope
+from ..unwinding import (
+    await_detached_losers,
+    await_scopes,
+    discard,
+    put_back_messages,
+    report_loser,
+    run_undos,
+    specs_in,
+)
+from .activities import wait_on_timer
 from .batches import Batcher
 
 if TYPE_CHECKING:
     from ..run import Run
 
 
-def await_child(run: Run, scope: Scope, child: Scope) -> Steps[None]:
+def await_child(run: Run, scope: Scope, child: Scope) -> Routine[None]:
     """Wait until a scope is done, passing a cancel on to it."""
 
     def done(_: Scope) -> None:
@@ -44,20 +53,20 @@ def await_child(run: Run, scope: Scope, child: Scope) -> Steps[None]:
         run.resume(scope)
 
     child.on_done = done
-    yield run.park(scope, lambda: run.cancel(child, scope.cancelled))
+    yield run.park(scope, lambda: run.cancel(child, scope.cancel_level))
 
 
-def call(run: Run, scope: Scope, command: Call[Any]) -> Steps[Any]:
+def call(run: Run, scope: Scope, command: Call[Any]) -> Routine[Any]:
     # As the whole of a branch it needs no second scope, and `All` can hold back its undos.
     if scope.command is command and scope.program is None:
         return (yield from _enter(command))
-    child = run.fork(scope, "", _enter(command))
+    child = run.fork(scope, "call", "", _enter(command))
     yield from await_child(run, scope, child)
     scope.adopt(child)
     return child.result()
 
 
-def _enter(command: Call[Any]) -> Steps[Any]:
+def _enter(command: Call[Any]) -> Routine[Any]:
     # An activity given here by mistake must not get to take effect inside the workflow.
     plain = cannot_return(command.program, Generator)
     program = None if plain else guarded(command.program, *command.args)
@@ -68,71 +77,74 @@ def _enter(command: Call[Any]) -> Steps[Any]:
         raise UsageError(
             f"Call takes a generator function; for {name}, write Activity({name}, ...)"
         )
-    return returned((yield program))
+    return check_returned((yield program))
 
 
-def race(run: Run, scope: Scope, command: Race[Any]) -> Steps[tuple[int, Any]]:
+def race(run: Run, scope: Scope, command: Race[Any]) -> Routine[tuple[int, Any]]:
     commands = command.commands
     labels = [f"race[{index}]" for index in range(len(commands))]
-    if buffered := _buffered(run, scope, commands, labels):
+    if buffered := _take_buffered(run, scope, "race", commands, labels):
         return buffered
-    branches = [run.fork(scope, label, each) for label, each in zip(labels, commands, strict=True)]
-    winner = yield from _first(run, scope, branches)
+    branches = [run.fork(scope, "race", *each) for each in zip(labels, commands, strict=True)]
+    winner = yield from _first_to_settle(run, scope, branches)
     return branches.index(winner), winner.result()
 
 
-def timeout(run: Run, scope: Scope, command: Timeout[Any]) -> Steps[Any]:
-    if buffered := _buffered(run, scope, [command.command], ["timeout"]):
+def timeout(run: Run, scope: Scope, command: Timeout[Any]) -> Routine[Any]:
+    if buffered := _take_buffered(run, scope, "timeout", [command.command], ["timeout"]):
         return buffered[1]
     wait = seconds(command.duration)
 
-    def count_down() -> Steps[None]:
-        yield from pause(run, clock, wait, f"Timeout {span(wait)}")
+    def count_down() -> Routine[None]:
+        yield from wait_on_timer(run, clock, wait, f"Timeout {format_duration(wait)}")
 
     # The timer comes second, so that a result and the deadline in one batch favour the result.
-    branch = run.fork(scope, "timeout", command.command)
-    clock = run.fork(scope, "timeout", count_down())
-    clock.line = scope.line
+    branch = run.fork(scope, "timeout", "timeout", command.command)
+    clock = run.fork(scope, "timeout", "timeout", count_down())
     try:
-        winner = yield from _first(run, scope, [branch, clock], awaited=branch)
+        winner = yield from _first_to_settle(run, scope, [branch, clock], awaited=branch)
     except Cancelled:
-        bury(run, branch)
+        report_loser(run, branch)
         raise
     if winner is branch:
         return branch.result()
     error = clock.error or TimedOut(wait)
-    if not branch.done and bare(branch) and not holds(branch, Child, Nexus):
-        branch.on_done = functools.partial(bury, run)
+    if not branch.done and not any(spec.cleanup for spec in specs_in(run, branch)):
+        branch.on_done = functools.partial(report_loser, run)
         raise error
     yield from await_scopes(run, scope, [branch])
     if isinstance(branch.error, UndoFailed):
         raise merge(error, branch.error) or error
-    bury(run, branch)
+    report_loser(run, branch)
     raise error
 
 
-def _buffered(
-    run: Run, scope: Scope, commands: Sequence[Command[Any]], labels: Sequence[str]
+def _take_buffered(
+    run: Run, scope: Scope, kind: ScopeKind, commands: Sequence[Command[Any]], labels: list[str]
 ) -> tuple[int, Any] | None:
     """Take the earliest buffered message that a branch asks for, so that no branch need start."""
     found = []
     for index, each in enumerate(commands):
-        if isinstance(each, Signal | Receive) and not run.operations.full:
-            letter = run.mailbox.peek(each.channel if isinstance(each, Signal) else each.update)
-            if letter:
-                found.append((letter.number, index, letter))
+        spec = run.table[type(each)]
+        if spec and spec.awaits == "message" and not run.admission.history_full:
+            buffered = run.mailbox.peek(getattr(each, str(spec.subject)))
+            if buffered:
+                found.append((buffered.number, index, buffered))
     if not found:
         return None
-    _, index, letter = min(found)
-    value = run.mailbox.take(scope, letter)
-    if run.recorder:
-        run.recorder.instant(run, scope, labels[index], commands[index], value)
+    _, index, buffered = min(found)
+    value = run.mailbox.take(scope, buffered)
+    if run.observer:
+        branch, command = Scope(scope, kind, labels[index], caller=scope), commands[index]
+        run.observer.command_started(branch, command, text_of(command, {}))
+        run.observer.command_returned(branch, command, value)
+        run.observer.branch_done(branch)
     return index, value
 
 
-def _first(
+def _first_to_settle(
     run: Run, scope: Scope, branches: list[Scope], awaited: Scope | None = None
-) -> Steps[Scope]:
+) -> Routine[Scope]:
     """Wait for the first branch to settle, and leave the others to unwind as losers.
 
     If the `awaited` branch does not win, the caller accounts for it.
@@ -143,7 +155,7 @@ def _first(
 
     def ended(branch: Scope) -> None:
         nonlocal winner
-        stopped = isinstance(branch.error, Cancelled) and branch.doom is None
+        stopped = isinstance(branch.error, Cancelled) and branch.forced_error is None
         if winner is None and not (asked and stopped):
             winner = branch
             for other in branches:
@@ -157,7 +169,7 @@ def _first(
             scope.take_messages(branch)
             return run.resume(scope)
         if branch is not awaited:
-            bury(run, branch)
+            report_loser(run, branch)
         if winner is None and not left:
             run.resume(scope, error=Cancelled())
 
@@ -165,7 +177,7 @@ def _first(
         nonlocal asked
         asked = True
         for branch in branches:
-            run.cancel(branch, scope.cancelled)
+            run.cancel(branch, scope.cancel_level)
 
     for branch in branches:
         branch.on_end, branch.on_done = ended, done
@@ -175,46 +187,52 @@ def _first(
     return winner
 
 
-def all_of(run: Run, scope: Scope, command: All[Any]) -> Steps[tuple[Any, ...]]:
+def all_of(run: Run, scope: Scope, command: All[Any]) -> Routine[tuple[Any, ...]]:
     if not command.commands:
         return ()
-    gathering = _Gathering(run, scope, command)
-    yield run.park(scope, gathering.stop)
-    held, error = gathering.held, gathering.error
+    branches = _AllBranches(run, scope, command)
+    yield run.park(scope, branches.stop)
+    held, error = branches.held, branches.error
     if error is None:
         scope.adopt(held)
-        return tuple(gathering.results)
+        return tuple(branches.results)
     if held.undos:
-        yield from await_strays(run, scope, gathering.strays)
-    raise (yield from unwind(run, scope, run.ledger.take(held), error))
+        yield from await_detached_losers(run, scope, branches.detached_losers)
+    raise (yield from run_undos(run, scope, run.undos.take(held), error))
 
 
-class _Gathering:
+class _AllBranches:
     """The branches of one `All`, and the work that they have done so far."""
 
     def __init__(self, run: Run, scope: Scope, command: All[Any]) -> None:
         self._run, self._scope, self._commands = run, scope, command.commands
-        self._batcher = Batcher(run, command.batch) if command.batch else scope.batcher
+        self._inherited = scope.inherited
+        if command.batch:
+            self._inherited = replace(scope.inherited, batcher=Batcher(run, command.batch))
         self._running: dict[Scope, int] = {}
         self._started = 0
         self._stopped = False
+        #: The branch that failed first.
         self._first: Scope | None = None
         self.results: list[Any] = [None] * len(command.commands)
-        self.held = Scope(None, "")
-        self.strays: list[Scope] = []
+        #: Keeps the undos and messages of finished branches until all have settled.
+        self.held = Scope(None, "all")
+        self.detached_losers: list[Scope] = []
         self.error: BaseException | None = None
         for _ in range(min(command.limit or len(self.results), len(self.results))):
             self._start_next()
 
     def stop(self) -> None:
         """Pass on a cancel. If every branch succeeds anyway, so does the whole."""
-        if self.error is None and (self._started < len(self.results) or self.held.unseen):
+        if self.error is None and (
+            self._started < len(self.results) or self.held.unconsumed_messages
+        ):
             self.error = Cancelled()
-        self._halt(self._scope.cancelled)
+        self._cancel_running(self._scope.cancel_level)
 
-    def _halt(self, level: int) -> None:
+    def _cancel_running(self, level: int) -> None:
         if self.error is not None or self._first is not None:
-            put_back(self._run, self.held)
+            put_back_messages(self._run, self.held)
         if not self._stopped:
             self._stopped = True
             for branch in self._running:
@@ -222,28 +240,28 @@ class _Gathering:
 
     def _start_next(self) -> None:
         index, self._started = self._started, self._started + 1
-        branch = self._run.fork(self._scope, f"all[{index}]", self._commands[index])
-        branch.holds_undos, branch.batcher = True, self._batcher
+        branch = self._run.fork(self._scope, "all", f"all[{index}]", self._commands[index])
+        branch.inherited = self._inherited
         branch.on_end, branch.on_done = self._ended, self._done
         self._running[branch] = index
 
     def _ended(self, branch: Scope) -> None:
-        if self.error is None and self._first is None and (branch.error or branch.doom):
+        if self.error is None and self._first is None and branch.failing:
             self._first = branch
-            self._halt(HARD)
+            self._cancel_running(HARD)
 
     def _done(self, branch: Scope) -> None:
         self.results[self._running.pop(branch)] = branch.value
-        if branch.undos or branch.unseen or branch.children:
+        if branch.undos or branch.unconsumed_messages or branch.children:
             self.held.adopt(branch)
-            self.strays += branch.children
+            self.detached_losers += branch.children
         if branch.error is not None:
             errors = (
                 (branch.error, self.error) if branch is self._first else (self.error, branch.error)
             )
             self.error = merge(*errors)
         if self.error is not None or self._first is not None:
-            self._halt(HARD)
+            self._cancel_running(HARD)
         elif self._started < len(self.results):
             self._start_next()
         if not self._running:

@@ -6,7 +6,7 @@ import inspect
 from typing import TYPE_CHECKING, Any
 
 from ....codecs.crossings import encode
-from ....codecs.faults import Fault, from_fault, to_fault
+from ....codecs.failures import FailureData, decode_failure, encode_failure
 from ....dsl import (
     Cancelled,
     CodecError,
@@ -24,27 +24,28 @@ from ....dsl import (
     Update,
     UsageError,
 )
+from ....dsl.misuse import check_returned
 from ...determinism import guarded
-from ..effects import Answer
-from ..events import Outcome
-from ..scope import Bug, Scope, Steps
-from ..slips import returned
-from ..spelling import show
+from ...introspection.formatting import format_value
+from ...protocol.effects import Answer
+from ...protocol.events import Outcome
+from ...protocol.outcomes import Bug
+from ..scope import Routine, Scope
+from ..waiters import Waiters
 from .branches import await_child
-from .queues import Waiters
 
 if TYPE_CHECKING:
     from ..run import Run
 
 
-def signal(run: Run, scope: Scope, command: Signal[Any]) -> Steps[Any]:
+def signal(run: Run, scope: Scope, command: Signal[Any]) -> Routine[Any]:
     return (yield from run.mailbox.wait(scope, command.channel))
 
 
 def poll(run: Run, scope: Scope, command: Poll[Any]) -> list[Any]:
     values = []
-    while letter := run.mailbox.peek(command.channel):
-        values.append(run.mailbox.take(scope, letter))
+    while buffered := run.mailbox.peek(command.channel):
+        values.append(run.mailbox.take(scope, buffered))
     return values
 
 
@@ -53,34 +54,34 @@ def _require_listed(run: Run, update: Update[Any, Any]) -> None:
         raise UsageError(f"update {update.name} would never arrive; add it to @workflow(updates=)")
 
 
-def receive(run: Run, scope: Scope, command: Receive[Any, Any]) -> Steps[Any]:
+def receive(run: Run, scope: Scope, command: Receive[Any, Any]) -> Routine[Any]:
     _require_listed(run, command.update)
     return (yield from run.mailbox.wait(scope, command.update))
 
 
-def seal_reply(run: Run, command: Reply) -> tuple[Outcome, int]:
+def encode_reply(run: Run, command: Reply) -> tuple[Outcome, int]:
     update = command.request.update
     if isinstance(command.value, Failure):
-        return to_fault(run.codec, command.value), 0
+        return encode_failure(run.codec, command.value), 0
     return encode(run.codec, command.value, update.reply, f"reply to {update.name}"), 0
 
 
-def reply(run: Run, scope: Scope, command: Reply) -> Steps[None]:
-    yield from _answer(run, scope, command.request, scope.sealed(command))
+def reply(run: Run, scope: Scope, command: Reply) -> Routine[None]:
+    yield from _answer(run, scope, command.request, scope.encoded_for(command))
 
 
-def _answer(run: Run, scope: Scope, request: Request[Any, Any], outcome: Outcome) -> Steps[None]:
-    letter = run.mailbox.requests.pop(request, None)
-    if letter is None:
+def _answer(run: Run, scope: Scope, request: Request[Any, Any], outcome: Outcome) -> Routine[None]:
+    buffered = run.mailbox.requests.pop(request, None)
+    if buffered is None:
         raise UsageError(f"this request of {request.update.name} has been answered already")
-    refusal = yield run.operations.perform(scope, Answer(letter.callers[0], outcome))
-    if isinstance(refusal, Fault):
-        run.mailbox.requests[request] = letter
-        raise from_fault(run.codec, refusal)
-    run.mailbox.settle(letter, outcome, told=1)
+    refusal = yield run.operations.perform(scope, Answer(buffered.callers[0], outcome))
+    if isinstance(refusal, FailureData):
+        run.mailbox.requests[request] = buffered
+        raise decode_failure(run.codec, refusal)
+    run.mailbox.answer(buffered, outcome, skip=1)
 
 
-def serve(run: Run, scope: Scope, command: Serve) -> Steps[None]:
+def serve(run: Run, scope: Scope, command: Serve) -> Routine[None]:
     _require_listed(run, command.update)
     active, count, vacancy = 0, 0, Waiters(run)
 
@@ -91,60 +92,64 @@ def serve(run: Run, scope: Scope, command: Serve) -> Steps[None]:
 
     while True:
         while command.limit is not None and active >= command.limit:
-            yield from vacancy.wait(scope)
+            yield vacancy.wait(scope)
         request = yield from run.mailbox.wait(scope, command.update)
         active, count = active + 1, count + 1
-        branch = run.fork(scope, f"{command.update.name}[{count}]")
-        branch.frames.append(_attend(run, branch, command, request))
-        branch.serving, branch.on_done = True, done
-        branch.unseen, scope.unseen = scope.unseen, []
+        branch = run.fork(scope, "handler", f"{command.update.name}[{count}]")
+        branch.frames.append(_handle_request(run, branch, command, request))
+        branch.on_done = done
+        branch.unconsumed_messages, scope.unconsumed_messages = scope.unconsumed_messages, []
 
 
-def _attend(run: Run, scope: Scope, command: Serve, request: Request[Any, Any]) -> Steps[None]:
+def _handle_request(
+    run: Run, scope: Scope, command: Serve, request: Request[Any, Any]
+) -> Routine[None]:
     """Run the handler in a scope inside this one, so that its undos come before the answer."""
     name = command.update.name
 
-    def handle() -> Steps[tuple[Any, bytes]]:
-        run.mailbox.seen(scope)
-        run.note(scope, f"request {show(request.value)}")
-        run.conditions.stale = True
+    def handle() -> Routine[tuple[Any, bytes]]:
+        run.mailbox.consume(scope)
+        run.note(scope, f"request {format_value(request.value)}")
+        run.tasks.state_changed = True
         value = guarded(command.handler, request.value)
         if inspect.isgenerator(value) or isinstance(value, Command):
             value = yield iter(value)
         if isinstance(value, Failure):
             raise value
         try:
-            outcome = encode(run.codec, returned(value), command.update.reply, f"reply to {name}")
+            outcome = encode(
+                run.codec, check_returned(value), command.update.reply, f"reply to {name}"
+            )
         except CodecError as error:
             raise Bug(error) from None
-        run.operations.require_fit(len(outcome), f"the reply to {name}")
+        run.admission.require_fit(len(outcome), f"the reply to {name}")
         run.mailbox.served += 1
         return value, outcome
 
-    handler = run.fork(scope, "", handle())
+    handler = run.fork(scope, "call", "", handle())
     yield from await_child(run, scope, handler)
-    if scope.unseen:
+    if scope.unconsumed_messages:
         raise Cancelled  # The handler never began, so the request goes back.
-    run.ledger.take(handler)
+    run.undos.take(handler)
     error = Unanswered(name, True) if isinstance(handler.error, Cancelled) else handler.error
-    value, outcome = (error, to_fault(run.codec, error)) if error else handler.value
-    run.note(scope, f"reply {show(value)}")
+    value, outcome = (error, encode_failure(run.codec, error)) if error else handler.value
+    run.note(scope, f"reply {format_value(value)}")
     yield from _answer(run, scope, request, outcome)
 
 
-def seal_publish(run: Run, command: Publish) -> tuple[bytes, int]:
+def encode_publish(run: Run, command: Publish) -> tuple[bytes, int]:
     state = command.state
     return encode(run.codec, command.value, state.type, f"state {state.name}"), 0
 
 
 def publish(run: Run, scope: Scope, command: Publish) -> None:
-    run.mailbox.states[command.state.name] = scope.sealed(command)
+    run.queries.states[command.state.name] = scope.encoded_for(command)
 
 
 def expose(run: Run, scope: Scope, command: Expose) -> None:
     subject = command.subject
     if isinstance(subject, Update):
         _require_listed(run, subject)
-        run.mailbox.checks[subject.name] = command.fn
+        run.queries.update_checks[subject.name] = command.fn
     else:
-        run.mailbox.queries[subject.name] = subject, command.fn
+        run.queries.handlers[subject.name] = subject, command.fn

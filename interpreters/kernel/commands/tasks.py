@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import OrderedDict
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ....dsl import (
@@ -22,22 +20,60 @@ from ....dsl import (
     UsageError,
 )
 from ...determinism import guarded
-from ..scope import Scope, Steps
-from ..unwinding import bury, discard, release
-from . import runs
+from ..scope import Routine, Scope
+from ..unwinding import discard, release_messages, report_loser
+from ..waiters import Waiters
+from . import children, runs
 from .branches import await_child
-from .queues import Waiters
 
 if TYPE_CHECKING:
     from ..run import Run
 
 
 class Tasks:
-    """How many tasks a run has spawned, and the locks that its branches hold."""
+    """What a run's branches share: a count of its tasks, its locks, and what `Until` waits for."""
+
+    def __init__(self, run: Run) -> None:
+        self.spawned = 0
+        self.locks: dict[object, _HeldLock] = {}
+        #: The scopes in `Until`, each with its predicate.
+        self.conditions = Waiters(run)
+        #: Whether program code has run since the predicates were all found false.
+        self.state_changed = False
+
+    def check_conditions(self) -> bool:
+        """Resume the oldest scope whose predicate holds now, and say whether there was one."""
+        if not self.state_changed:
+            return False
+        scope, error = next(iter(self.conditions)), None
+
+        def any_holds() -> bool:  # Under one guard, since setting it costs more than a predicate.
+            nonlocal scope
+            for waiter, predicate in self.conditions.items():
+                scope = waiter
+                if predicate():
+                    return True
+            return False
+
+        try:
+            self.state_changed = guarded(any_holds)
+        except BaseException as raised:
+            error = raised
+        if self.state_changed:
+            self.conditions.wake(scope, error=error)
+        return self.state_changed
+
+
+class Joins:
+    """Keeps track of the messages in tasks' results, which any number of scopes may join."""
 
     def __init__(self) -> None:
-        self.spawned = 0
-        self.locks: dict[object, Holder] = {}
+        #: As an owner: its finished tasks whose results hold unconsumed messages.
+        self.finished_tasks: list[Scope] = []
+        #: As a task: how many joins have passed its result on, but not yet to program code.
+        self.unconsumed = 0
+        #: As a task: whether its messages go back to the mailbox once no such join is left.
+        self.released = False
 
 
 class _Task(Task[Any]):
@@ -51,11 +87,11 @@ class _Task(Task[Any]):
         return self.scope.label
 
 
-def spawn(run: Run, scope: Scope, command: Spawn[Any]) -> Steps[Task[Any]]:
+def spawn(run: Run, scope: Scope, command: Spawn[Any]) -> Routine[Task[Any]]:
     run.tasks.spawned += 1
-    task = _Task(run, run.fork(scope, f"task[{run.tasks.spawned}]", command.command))
+    task = _Task(run, run.fork(scope, "task", f"task[{run.tasks.spawned}]", command.command))
     task.scope.on_done = functools.partial(_task_done, run, task)
-    task.scope.origin = run.place(scope)
+    task.scope.origin, task.scope.joins = scope.place(), Joins()
     run.resume(scope)  # Behind the task, which so gets to its first wait first.
     yield run.park(scope)
     return task
@@ -66,90 +102,56 @@ def _task_done(run: Run, task: _Task, branch: Scope) -> None:
     failed = error is not None and not isinstance(error, Cancelled)
     if owner is None:
         pass  # Its owner gave up waiting for it.
-    elif error is None and not (branch.discarded and owner.closing):
+    elif error is None and not (branch.discarded and not owner.running):
         owner.undos += branch.undos
         branch.undos = []
-        if branch.unseen:
-            owner.keepers.append(branch)
-    elif branch.excused and not (task.joiners and isinstance(error, UndoFailed)):
-        bury(run, branch)
+        if branch.unconsumed_messages:
+            owner.joins = owner.joins or Joins()
+            owner.joins.finished_tasks.append(branch)
+    elif branch.discarded_while == "healthy" and not (
+        task.joiners and isinstance(error, UndoFailed)
+    ):
+        report_loser(run, branch)
     elif error is not None and failed and not task.joiners:
-        run.doom(owner, error)
+        run.fail_scope(owner, error)
     task.joiners.wake_all()
 
 
-def join(run: Run, scope: Scope, command: Join[Any]) -> Steps[Any]:
+def join(run: Run, scope: Scope, command: Join[Any]) -> Routine[Any]:
     target = command.target
     if isinstance(target, Started):
-        return (yield from runs.join(run, scope, target))
+        return (yield from children.join(run, scope, target))
     assert isinstance(target, _Task)
     branch = target.scope
     if not branch.done:
-        yield from target.joiners.wait(scope)
+        yield target.joiners.wait(scope)
     if isinstance(branch.error, Cancelled):
         raise TaskCancelled
-    if branch.unseen:
-        scope.unseen.append(branch)
-        branch.lent += 1
+    if branch.unconsumed_messages and branch.joins:
+        scope.unconsumed_messages.append(branch)
+        branch.joins.unconsumed += 1
     return branch.result()
 
 
-def cancel(run: Run, scope: Scope, command: Cancel) -> Steps[None]:
+def cancel(run: Run, scope: Scope, command: Cancel) -> Routine[None]:
     target = command.target
     if isinstance(target, str):
-        if run.cancel_due(scope):
+        if scope.cancel_due():
             raise Cancelled
         return (yield from runs.cancel(run, scope, target))
     assert isinstance(target, _Task)
     if target.scope.done:
-        release(run, target.scope)
+        release_messages(run, target.scope)
     else:
         discard(run, target.scope)
 
 
-class Conditions:
-    """The predicates that scopes wait for, oldest first."""
-
-    def __init__(self) -> None:
-        self.waiting: OrderedDict[Scope, Callable[[], object]] = OrderedDict()
-        #: Whether program code has run since they were all found false.
-        self.stale = False
-
-    def wake(self, run: Run) -> bool:
-        """Resume the oldest scope whose predicate holds now, and say whether there was one."""
-        if not self.stale:
-            return False
-        scope, error = next(iter(self.waiting)), None
-
-        def any_holds() -> bool:  # Under one guard, since setting it costs more than a predicate.
-            nonlocal scope
-            for waiter, predicate in self.waiting.items():
-                scope = waiter
-                if predicate():
-                    return True
-            return False
-
-        try:
-            self.stale = guarded(any_holds)
-        except BaseException as raised:
-            error = raised
-        if self.stale:
-            del self.waiting[scope]
-            run.resume(scope, error=error)
-        return self.stale
+def until(run: Run, scope: Scope, command: Until) -> Routine[None]:
+    run.tasks.state_changed = True
+    yield run.tasks.conditions.wait(scope, command.predicate)
 
 
-def until(run: Run, scope: Scope, command: Until) -> Steps[None]:
-    def leave() -> None:
-        del run.conditions.waiting[scope]
-        run.resume(scope, error=Cancelled())
-
-    run.conditions.waiting[scope] = command.predicate
-    run.conditions.stale = True
-    yield run.park(scope, leave)
-
-
-def shield(run: Run, scope: Scope, command: Shield[Any]) -> Steps[Any]:
+def shield(run: Run, scope: Scope, command: Shield[Any]) -> Routine[Any]:
     scope.shields += 1
     try:
         return (yield command.command)
@@ -157,7 +159,7 @@ def shield(run: Run, scope: Scope, command: Shield[Any]) -> Steps[Any]:
         scope.shields -= 1
 
 
-class Holder:
+class _HeldLock:
     """Who has a lock, and who is next."""
 
     def __init__(self, run: Run) -> None:
@@ -165,23 +167,23 @@ class Holder:
         self.queue = Waiters(run)
 
 
-def locked(run: Run, scope: Scope, command: Locked[Any]) -> Steps[Any]:
+def locked(run: Run, scope: Scope, command: Locked[Any]) -> Routine[Any]:
     lock = command.lock
-    holder = run.tasks.locks.get(lock)
-    if holder is None:
-        holder = run.tasks.locks[lock] = Holder(run)
+    held = run.tasks.locks.get(lock)
+    if held is None:
+        held = run.tasks.locks[lock] = _HeldLock(run)
     else:
         outer: Scope | None = scope
         while outer is not None:
-            if outer is holder.inside:
+            if outer is held.inside:
                 raise UsageError("Locked inside Locked with the same lock would wait for ever")
             outer = outer.parent
-        yield from holder.queue.wait(scope)
-    inside = holder.inside = run.fork(scope, "", command.command)
+        yield held.queue.wait(scope)
+    inside = held.inside = run.fork(scope, "call", "", command.command)
     try:
         yield from await_child(run, scope, inside)
     finally:
-        if not holder.queue.wake_one():
+        if not held.queue.wake_one():
             del run.tasks.locks[lock]
     for undo in inside.undos:  # Those that are left take the lock again.
         if not isinstance(undo.command, BaseException):

@@ -1,0 +1,175 @@
+"""Exceptions as data, and back. A `Failure` keeps its class and fields; nothing is imported."""
+
+from __future__ import annotations
+
+import dataclasses
+import traceback
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+import msgspec
+
+from ..dsl.failures import (
+    Cancelled,
+    CodecError,
+    Failure,
+    LimitExceeded,
+    UndoFailed,
+    UnknownFailure,
+    UsageError,
+    failure_class,
+)
+from . import Codec
+from .crossings import decode, encode
+
+# Together these keep a fault under Temporal's 2 MiB, and its nesting under any recursion limit.
+_FIELDS_BYTES = 1_000_000
+_ATTACHED_BYTES = 200_000
+_TEXT_LENGTH = 4_000
+_DEPTH = 5
+
+
+class FailureData(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An exception on the wire. `module` is set only if it was a `Failure`; `fields` is JSON."""
+
+    type: str
+    message: str = ""
+    fields: str = "null"
+    module: str | None = None
+    stack: str = ""
+    retryable: bool = False
+    cause: FailureData | None = None
+    others: tuple[FailureData, ...] = ()
+
+    def is_a(self, kind: Any) -> bool:
+        """Whether this was an instance of exactly `kind`."""
+        return bool(self.type == kind.__name__ and self.module == kind.__module__)
+
+
+class _UndoFields(msgspec.Struct):
+    failures: tuple[FailureData, ...]
+    original: FailureData | None
+
+
+CANCELLED = FailureData(Cancelled.__name__, module=Cancelled.__module__)
+
+
+def encode_failure(codec: Codec, error: BaseException, depth: int = _DEPTH) -> FailureData:
+    """`error` as data. A `Failure` whose fields cannot cross becomes the reason why."""
+    if isinstance(error, Cancelled):
+        return CANCELLED
+    name = type(error).__name__
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    fields, module = "null", None
+    if isinstance(error, UnknownFailure):
+        return FailureData(
+            error.name, _text(error.message), msgspec.json.encode(error.details).decode()
+        )
+    if isinstance(error, Failure):
+        try:
+            fields, module = _fields(codec, error, depth).decode(), type(error).__module__
+        except CodecError as problem:
+            return encode_failure(codec, problem, 0)
+        except UsageError as problem:
+            return encode_failure(codec, CodecError(str(problem), "$", f"failure {name}"), 0)
+        if len(fields) > (_FIELDS_BYTES if depth == _DEPTH else _ATTACHED_BYTES // _DEPTH):
+            too_large = LimitExceeded(f"the fields of {name} take {len(fields):,} bytes")
+            return encode_failure(codec, too_large, 0)
+    return FailureData(
+        name,
+        _text(str(error)),
+        fields,
+        module,
+        stack="" if module else _text("".join(traceback.format_tb(error.__traceback__, -20))),
+        retryable=module is None,
+        cause=encode_failure(codec, cause, depth - 1) if cause and depth > 0 else None,
+        others=_attached(codec, vars(error).get("_others", ()), 1) if depth == _DEPTH else (),
+    )
+
+
+def _text(text: str) -> str:
+    return text[:_TEXT_LENGTH].encode(errors="backslashreplace").decode()
+
+
+def _attached(codec: Codec, errors: Iterable[BaseException], depth: int) -> tuple[FailureData, ...]:
+    failures, room = [], _ATTACHED_BYTES
+    remaining = iter(errors)
+    for error in remaining:
+        failures.append(encode_failure(codec, error, depth))
+        room -= len(msgspec.json.encode(failures[-1]))
+        if room < 0 and (left := sum(1 for _ in remaining)):
+            failures.append(
+                encode_failure(codec, LimitExceeded(f"{left} more failures did not fit"))
+            )
+    return tuple(failures)
+
+
+def _is_record(kind: type) -> bool:
+    return attrs.has(kind) or dataclasses.is_dataclass(kind)
+
+
+def _fields(codec: Codec, error: Failure, depth: int) -> bytes:
+    crossing = f"failure {type(error).__name__}"
+    if isinstance(error, UndoFailed):
+        if depth < -_DEPTH:
+            return msgspec.json.encode(_UndoFields((), None))
+        inner = min(depth - 1, 1)
+        original = encode_failure(codec, error.original, inner) if error.original else None
+        return msgspec.json.encode(_UndoFields(_attached(codec, error.failures, inner), original))
+    if _is_record(type(error)):
+        return encode(codec, error, type(error), crossing)
+    own = {name: value for name, value in vars(error).items() if name not in _BOOKKEEPING}
+    return encode(codec, {**own, "args": list(error.args)}, dict[str, Any], crossing)
+
+
+_BOOKKEEPING = ("_others", "__notes__")
+
+
+def decode_failure(codec: Codec, failure: FailureData) -> BaseException:
+    """The exception that `failure` stands for.
+
+    Raises `CodecError` if it was a `Failure` whose class is here but no longer fits its fields.
+    """
+    if failure.is_a(Cancelled):
+        return Cancelled()
+    kind = None if failure.retryable else failure_class(failure.type, failure.module)
+    try:
+        error = _unknown(failure) if kind is None else _rebuild(codec, kind, failure)
+    except CodecError:
+        if failure.module is not None:
+            raise
+        error = _unknown(failure)  # Only a namesake, from code that is not ours.
+    if failure.cause is not None:
+        error.__cause__ = _leniently(codec, failure.cause)
+    if failure.others:
+        error.others.extend(_leniently(codec, each) for each in failure.others)
+    return error
+
+
+def _leniently(codec: Codec, failure: FailureData) -> BaseException:
+    try:
+        return decode_failure(codec, failure)
+    except CodecError:
+        return _unknown(failure)
+
+
+def _unknown(failure: FailureData) -> Failure:
+    return UnknownFailure(failure.type, failure.message, msgspec.json.decode(failure.fields))
+
+
+def _rebuild(codec: Codec, kind: type[Failure], failure: FailureData) -> Failure:
+    data, crossing = failure.fields.encode(), f"failure {failure.type}"
+    if kind is UndoFailed and failure.module is not None:
+        held = msgspec.json.decode(data, type=_UndoFields)
+        original = _leniently(codec, held.original) if held.original else None
+        return UndoFailed([_leniently(codec, each) for each in held.failures], original)
+    if kind in (UndoFailed, UnknownFailure):
+        return _unknown(failure)
+    if _is_record(kind):
+        error: Failure = decode(codec, data, kind, crossing)
+        return error
+    own = decode(codec, data, dict[str, Any], crossing)
+    error = kind.__new__(kind, *own.pop("args", ()))
+    vars(error).update(own)
+    return error

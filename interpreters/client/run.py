@@ -1,0 +1,146 @@
+"""The client interpreter: the kernel in this process, with its work done through a client."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import logging
+import random
+import uuid
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ...codecs.failures import encode_failure
+from ...dsl import UndoFailed
+from ...dsl.workflows import WorkflowDefinition
+from ..local.run import LocalRun, OnOutcome, Stop
+from ..protocol.effects import CancelRun, Effect, RunEffect, StartRun
+from ..protocol.events import Outcome
+from ..protocol.requests import HandleRequests, RunRequest
+from ..sdk.remote import drive
+from ..transcript import Transcript
+from .operations import ClientOperation
+
+if TYPE_CHECKING:
+    from .client import Client
+
+R = TypeVar("R")
+
+_LOG = logging.getLogger("yieldwork")
+# How long a closing run stays to see its last cancels reach the server.
+_SHUTDOWN_WAIT = 5
+
+
+class ClientRun(LocalRun):
+    """A run that lasts as long as this process does."""
+
+    durable = False
+
+    def __init__(self, client: Client, definition: WorkflowDefinition, start: StartRun) -> None:
+        super().__init__(definition, start, client.codec, client.limits)
+        self._client = client
+        self._loop = asyncio.get_running_loop()
+        self._random = random.Random()
+        self._now = datetime.now(UTC)
+        self._woken = asyncio.Event()
+        self._operations: set[ClientOperation] = set()
+        self.begin()
+        self.finished = asyncio.create_task(self._drive(), name=f"yieldwork {start.id}")
+
+    def now(self) -> datetime:
+        return self._now
+
+    def random(self) -> random.Random:
+        return self._random
+
+    def history(self) -> tuple[int, int]:
+        return 0, 0
+
+    def new_run_id(self) -> str:
+        return str(uuid.uuid4())
+
+    def later(self, seconds: float, action: Callable[[], None]) -> Stop:
+        def fire() -> None:
+            action()
+            self.wake()
+
+        return self._loop.call_later(seconds, fire).cancel
+
+    def launch(self, effect: Effect, report: OnOutcome) -> Stop:
+        queue = self.start.settings.task_queue or ""
+        operation = ClientOperation(
+            self._client, queue, self.run_id, effect, report, self._operations.discard
+        )
+        self._operations.add(operation)
+        return operation.stop
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def _drive(self) -> None:
+        while self.outcome is None:
+            try:
+                await self._woken.wait()
+            except asyncio.CancelledError:  # The event loop is closing down.
+                self._cancel()
+            self._woken.clear()
+            self._now = datetime.now(UTC)
+            try:
+                self.turn()
+            except Exception as error:  # Whoever waits for this run must still be answered.
+                self.run.bug = error
+                self._end("failed", encode_failure(self.codec, error))
+        deadline = self._loop.time() + _SHUTDOWN_WAIT
+        while self._operations and (left := deadline - self._loop.time()) > 0:
+            with contextlib.suppress(asyncio.CancelledError):
+                await self._dismiss(left)
+
+    async def _dismiss(self, seconds: float) -> None:
+        """Let the errands of a closed run send their cancels, but not await their outcomes."""
+        for operation in self._operations:
+            operation.abandon()
+        await asyncio.wait([operation.task for operation in self._operations], timeout=seconds)
+
+    def _cancel(self) -> None:
+        self.receive(CancelRun(self.start.id), lambda _: None)
+
+    async def reach(self, effect: RunEffect, *, at_once: bool = False) -> Outcome:
+        """Carry out an operation on this run, after it has handled what it has been sent."""
+        if not at_once:
+            await asyncio.sleep(0)
+        answer: asyncio.Future[Outcome] = self._loop.create_future()
+        self.receive(effect, functools.partial(_settle, answer))
+        self.wake()
+        return await answer
+
+    async def drive(self, request: RunRequest[R]) -> R:
+        return await drive(request, self.limits, self.reach)
+
+    async def result(self, requests: HandleRequests) -> Any:
+        try:
+            await asyncio.shield(self.finished)
+        except asyncio.CancelledError:
+            self._cancel()
+            await asyncio.shield(self.finished)
+            if isinstance(self.run.main.error, UndoFailed):
+                await self._result(requests)  # A failed undo matters more than the interruption.
+            elif self.state == "completed":
+                _LOG.warning("%s completed despite the cancel; its work stands", self.start.id)
+            raise
+        return await self._result(requests)
+
+    async def _result(self, requests: HandleRequests) -> Any:
+        if (bug := self.run.unwound_bug()) is not None:
+            raise bug
+        return await self.drive(requests.result())
+
+    async def transcript(self) -> Transcript:
+        await asyncio.sleep(0)
+        return self.recorder.transcript()
+
+
+def _settle(answer: asyncio.Future[Outcome], outcome: Outcome) -> None:
+    if not answer.done():
+        answer.set_result(outcome)

@@ -1,0 +1,142 @@
+"""The guard's hooks. Each takes a frame and an event, and returns the violation in it, if any."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import time
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
+from typing import Any
+
+from ...introspection.tracing import Frame, Hooks
+from .. import hazards
+from ..defaults import classify_validation
+from ..hazards import Hazard, Violation, classify_name
+
+#: Nobody hands these a clock to call, so their calls without arguments need not stay traced.
+FRAMEWORK_MODULES = frozenset(
+    {
+        *("asyncio", "concurrent.futures", "threading", "_weakrefset"),
+        *("temporalio", "google.protobuf", "yieldwork"),
+    }
+)
+_AUDITED_FAMILIES = ("os.", "socket.", "subprocess.", "shutil.", "tempfile.", "mmap.", "fcntl.")
+_AUDITED_CALLS = ("open", "builtins.input", "time.sleep", "_thread.start_new_thread")
+
+
+def on_audit(frame: Frame, event: str, args: tuple[Any, ...]) -> Violation | None:
+    """What is wrong with an audit event. These are raised in C, before the effect."""
+    if event == "sqlite3.connect":
+        return None if args[0] == ":memory:" else Violation("sqlite3.connect()", Hazard.FILE)
+    # `ZoneInfo` opens its file from C, so it has no frame on the stack that could exempt it.
+    reads_path = event == "open" and args[1] == "r" and isinstance(args[0], str)
+    if reads_path and args[0].startswith(tuple(getattr(sys.modules.get("zoneinfo"), "TZPATH", ()))):
+        return None
+    if event.startswith(_AUDITED_FAMILIES) or event in _AUDITED_CALLS:
+        return classify_name(event.removeprefix("builtins.").removesuffix(".__new__"))
+    return None
+
+
+def on_call(frame: Frame, callee: Any, first: object) -> Violation | None:
+    """What is wrong with the call that `frame` is about to make. `first` is its first argument."""
+    if isinstance(callee, MethodDescriptorType):
+        return hazards.classify_method(first, callee.__name__)
+    if isinstance(callee, FunctionType | MethodType):
+        in_loop = callee.__module__ in EVENT_LOOP_FUNCTIONS
+        return EVENT_LOOP_VIOLATIONS[callee.__qualname__] if in_loop else None
+    violation = hazards.classify_builtin(callee)
+    if not violation and isinstance(callee, BuiltinFunctionType) and callee.__self__ is time:
+        return hazards.classify_argument_count(callee, frame.argument_count())
+    return violation
+
+
+def _refuse(module: str, *functions: str) -> dict[str, Callable[[Frame], Violation | None]]:
+    """Hooks that refuse functions, named as members of the public `module`."""
+    return dict.fromkeys(functions, lambda frame: classify_name(f"{module}.{frame.qualname}"))
+
+
+def _on_seed(frame: Frame) -> Violation | None:
+    if frame.locals["a"] is not None:
+        return None
+    # Copying a seeded generator makes an unseeded one, then overwrites its state.
+    copying = [each.module for each in itertools.islice(frame.stack(), 2, 3)] == ["copy"]
+    return None if copying else hazards.UNSEEDED
+
+
+def _after_model_init(frame: Frame, result: object) -> Violation | None:
+    arguments = frame.locals
+    model = arguments["self"]
+    return classify_validation(type(model), model, arguments.get("root", arguments.get("data")))
+
+
+def _after_dataclass_init(frame: Frame, result: object) -> Violation | None:
+    arguments = frame.locals
+    if (value := arguments.get("__dataclass_self__")) is None:
+        return None
+    by_position = zip(getattr(value, "__match_args__", ()), arguments["args"], strict=False)
+    data = dict(by_position, **arguments["kwargs"])
+    is_whole = len(data) == len(arguments["args"]) + len(arguments["kwargs"])
+    return classify_validation(type(value), value, data) if is_whole else None
+
+
+def _after_validate(frame: Frame, result: object) -> Violation | None:
+    return classify_validation(frame.argument(0), result, frame.argument(1))
+
+
+#: Python functions whose result shows what C code did inside them.
+ON_RETURN: Hooks = {
+    "pydantic.main": {
+        "BaseModel.__init__": _after_model_init,
+        **{f"BaseModel.model_validate{way}": _after_validate for way in ("", "_json", "_strings")},
+    },
+    "pydantic._internal._dataclasses": {
+        "complete_dataclass.<locals>.__init__": _after_dataclass_init
+    },
+    "pydantic.root_model": {"RootModel.__init__": _after_model_init},
+    "pydantic.type_adapter": {
+        f"TypeAdapter.validate_{way}": _after_validate for way in ("python", "json", "strings")
+    },
+}
+
+_SELECTS = [f"{kind}Selector.select" for kind in ("Select", "_PollLike", "Epoll", "Kqueue")]
+#: What an event loop runs on every iteration, by module. From 3.12, tracing the calls that these
+#: make would slow the whole process, so calls to the ones that would not replay are traced instead.
+EVENT_LOOP_FUNCTIONS = {
+    "asyncio.base_events": ["BaseEventLoop._run_once", "BaseEventLoop.time"],
+    "asyncio.selector_events": [
+        "BaseSelectorEventLoop._read_from_self",
+        "BaseSelectorEventLoop._write_to_self",
+    ],
+    "selectors": _SELECTS,
+}
+EVENT_LOOP_VIOLATIONS = {
+    "BaseEventLoop.time": Violation("loop.time()", Hazard.CLOCK),
+    **dict.fromkeys(_SELECTS, Violation("selector.select()", Hazard.NETWORK)),
+}
+
+#: Python functions to stop on entry, by module and qualified name: those that reach no watched C
+#: function, or that would change something before they did.
+ON_ENTRY: Hooks = {
+    "os": {
+        f"_Environ.__{name}__": lambda frame: hazards.ENVIRON
+        for name in ("getitem", "setitem", "delitem", "iter", "len")
+    },
+    "random": {"Random.seed": _on_seed},
+    "uuid": _refuse("uuid", "uuid1", "getnode"),
+    "platform": _refuse("platform", "uname", "platform", "python_version"),
+    "tempfile": _refuse("tempfile", "gettempdir"),
+    "threading": _refuse(
+        "threading", "Thread.start", "Thread.join", "Condition.wait", "Event.wait", "current_thread"
+    ),
+    "concurrent.futures.thread": _refuse("concurrent.futures", "ThreadPoolExecutor.submit"),
+    "concurrent.futures.process": _refuse("concurrent.futures", "ProcessPoolExecutor.submit"),
+    "asyncio.runners": _refuse("asyncio", "run"),
+    "asyncio.events": _refuse("asyncio", "new_event_loop"),
+    "asyncio.tasks": _refuse("asyncio", "ensure_future", "gather", "run_coroutine_threadsafe"),
+    "asyncio.base_events": _refuse(
+        "asyncio",
+        *("BaseEventLoop.create_task", "BaseEventLoop.run_until_complete"),
+        "BaseEventLoop.call_soon_threadsafe",
+    ),
+}

@@ -1,0 +1,170 @@
+"""Runs a step of workflow code under the guard.
+
+An audit hook stops effects on files, sockets and processes, whoever calls them. Clocks and
+randomness raise no audit event, so calls are traced as well. Both are installed at the first step
+and cannot be removed; outside a step they only return.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, TypeVarTuple
+
+from ....dsl.failures import NonDeterminism
+from ...introspection.tracing import CallTracer, Frame, calling_frame
+from ..hazards import BUILTIN_NAMES, METHOD_NAMES, Violation, classify_builtin, is_under
+from . import hooks
+from .attribution import attribute_to_user
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+# Audit events that are common and always harmless.
+_FREQUENT = frozenset({"object.__getattr__", "sys._getframe", "builtins.id"})
+
+
+@dataclass(slots=True)
+class _ThreadState:
+    """What one thread's guard is doing."""
+
+    watching: bool = False
+    was_watching_before_gc: bool = False
+    keep_profiling: bool = False
+    error: NonDeterminism | None = None
+
+
+class _Thread(threading.local):
+    state: _ThreadState | None = None
+
+
+_thread = _Thread()
+_installing = threading.Lock()
+_installed = False
+_profiling = True
+
+
+def guarded(fn: Callable[[*Ts], T], *args: *Ts) -> T:
+    """Calls `fn(*args)` with the guard active on this thread, and returns its result.
+
+    Raises `NonDeterminism`, with the user's line and the command to use, in place of any call that
+    would not replay. It is raised from here even if `fn` catches it.
+    """
+    state = _thread.state or _init_thread()
+    if state.watching:
+        return fn(*args)
+    profiler = sys.getprofile() if _profiling else None
+    # A profiler written in C, such as cProfile, could not be put back once it had been replaced.
+    replace = _profiling and (profiler is None or callable(profiler))
+    try:
+        if replace:
+            _set_profile(_profile if profiler is None else functools.partial(_chained, profiler))
+        state.watching = True
+        return fn(*args)
+    finally:
+        state.watching = False
+        if replace:
+            _set_profile(profiler)
+        if state.error is not None:
+            error, state.error, state.keep_profiling = state.error, None, False
+            raise error
+
+
+def _set_profile(profiler: Any) -> None:
+    while True:
+        try:
+            return sys.setprofile(profiler)
+        except RuntimeError as error:
+            # Python 3.11 refuses while any other thread is in the audit hook for its own call.
+            if "being installed" not in str(error):
+                raise
+
+
+def watched(fn: Callable[..., T], what: str) -> Callable[..., T]:
+    """`fn` under the guard, for `Codec.watched`: each replay decodes its payloads again."""
+    violation = classify_builtin(fn)
+
+    def call(*args: Any, **keywords: Any) -> T:
+        try:
+            if violation:
+                raise NonDeterminism(str(violation))
+            return guarded(functools.partial(fn, **keywords) if keywords else fn, *args)
+        except NonDeterminism as error:
+            # In place, since a step around this one raises the same exception again.
+            error.args = (f"decoding ran {what}: {error}",)
+            raise
+
+    return call
+
+
+def _init_thread() -> _ThreadState:
+    global _installed, _profiling
+    with _installing:
+        if not _installed:
+            sys.addaudithook(_audit)
+            gc.callbacks.append(_on_gc)
+            _profiling = not _tracer.start_monitoring()
+            _installed = True
+    _thread.state = _ThreadState()
+    return _thread.state
+
+
+def _enforce(hook: Callable[..., Violation | None], frame: Frame, *details: object) -> None:
+    """Raises if this thread is in a step, and `hook` finds a violation that the workflow caused."""
+    state = _thread.state
+    if state is None or not state.watching:
+        return
+    state.watching = False
+    try:
+        violation = hook(frame, *details)
+        message = violation and attribute_to_user(violation, frame, guarded)
+    finally:
+        state.watching = True
+    if message:
+        state.error = state.error or NonDeterminism(message)
+        state.keep_profiling |= _profiling and hook is not hooks.on_audit
+        raise state.error
+
+
+def _on_gc(phase: str, info: dict[str, int]) -> None:
+    """Finalizers belong to whoever left the garbage, not to the step that the collector paused."""
+    if state := _thread.state:
+        if phase == "start":
+            state.was_watching_before_gc, state.watching = state.watching, False
+        else:
+            state.watching = state.was_watching_before_gc
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if event in _FREQUENT or (state := _thread.state) is None or not state.watching:
+        return
+    if state.keep_profiling and state.error and event == "sys.setprofile":
+        # Python drops a profile function that raises. Refusing that keeps the rest of the step
+        # guarded, should the workflow catch the error.
+        state.keep_profiling = False
+        raise state.error
+    _enforce(hooks.on_audit, calling_frame(), event, args)
+
+
+def _chained(profiler: Callable[..., object], *event: Any) -> None:
+    _profile(*event)
+    profiler(*event)
+
+
+_tracer = CallTracer(
+    report=_enforce,
+    is_active=lambda: (state := _thread.state) is not None and state.watching,
+    entry_hooks=hooks.ON_ENTRY,
+    return_hooks=hooks.ON_RETURN,
+    call_hook=hooks.on_call,
+    builtin_names=BUILTIN_NAMES,
+    method_names=METHOD_NAMES,
+    function_names=hooks.EVENT_LOOP_VIOLATIONS,
+    untraced=hooks.EVENT_LOOP_FUNCTIONS,
+    is_trusted=lambda module: is_under(module, hooks.FRAMEWORK_MODULES),
+)
+_profile = _tracer.profile_function()

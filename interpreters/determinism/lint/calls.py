@@ -1,0 +1,200 @@
+"""Finds calls that do not belong in a workflow, and commands that are never yielded."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import os
+import random
+import types
+from collections.abc import Collection
+
+from .... import dsl
+from .. import hazards
+from ..defaults import classify_defaults
+from ..hazards import Violation
+from .reachability import Visit, callbacks
+from .source import is_generator
+from .values import Method, Nested, Shared, Value, class_of, object_of
+
+_COMMAND_FOR_SDK_CALL = {
+    name: command
+    for command, names in {
+        "Now()": "now time time_ns",
+        "Random()": "random new_random random_seed",
+        "NewId()": "uuid4 uuid7",
+        "Sleep(...)": "sleep",
+        "Until(...)": "wait_condition",
+        "Info()": "info",
+        "Version(...)": "patched deprecate_patch",
+        "Upsert(...)": "upsert_memo upsert_search_attributes",
+        "ContinueAsNew(...)": "continue_as_new",
+        "Child(...)": "execute_child_workflow start_child_workflow",
+        "Send(...)": "get_external_workflow_handle get_external_workflow_handle_for",
+        "Nexus(...)": "create_nexus_client",
+        "Race(...)": "wait as_completed",
+        "Signal(...)": "set_signal_handler set_dynamic_signal_handler",
+        "Serve(...)": "set_update_handler set_dynamic_update_handler",
+        "Expose(...)": "set_query_handler set_dynamic_query_handler",
+        "Activity(...)": " ".join(
+            f"{verb}{where}_activity{what}"
+            for verb in ("start", "execute")
+            for where in ("", "_local")
+            for what in ("", "_method", "_class")
+        ),
+    }.items()
+    for name in names.split()
+}
+_CLIENT_MODULES = ("temporalio.client", "yieldwork.interpreters.client")
+_ACTIVITY_ATTRS = {"__yieldwork_activity__", "__temporal_activity_definition"}
+
+
+def hazardous_call(visit: Visit) -> str | None:
+    """Refuses the calls that the guard would stop, and those that C code would hide from it."""
+    resolver, node = visit.resolver, visit.node
+    if visit.optional:
+        return None
+    if not isinstance(node, ast.Call):
+        value = resolver.value(node) if isinstance(node, ast.Name | ast.Attribute) else None
+        return str(hazards.ENVIRON) if object_of(value) is os.environ else None
+    later = node.args[:1] if object_of(visit.callee) is functools.partial else callbacks(visit)
+    violations = [
+        _classify_arguments(object_of(visit.callee), node),
+        *map(_classify_value, (visit.callee, *map(resolver.value, later))),
+    ]
+    return next((str(violation) for violation in violations if violation), None)
+
+
+def _classify_value(callee: Value) -> Violation | None:
+    if isinstance(callee, Method):
+        owner, name = callee.owner, callee.function.__name__
+        if isinstance(owner, Shared) and (violation := hazards.classify_method(owner.obj, name)):
+            return violation
+    return hazards.classify_callable(object_of(callee))
+
+
+def _classify_arguments(target: object, call: ast.Call) -> Violation | None:
+    if any(isinstance(each, ast.Starred) for each in call.args):
+        return None
+    count = len(call.args) + len(call.keywords)
+    if target is random.Random and not count:
+        return hazards.UNSEEDED
+    if isinstance(target, types.BuiltinFunctionType):
+        return hazards.classify_argument_count(target, count)
+    if isinstance(target, type) and all(each.arg for each in call.keywords):
+        positional = getattr(target, "__match_args__", ())[: len(call.args)]
+        return classify_defaults(target, [*positional, *(each.arg for each in call.keywords)])
+    return None
+
+
+def temporal_call(visit: Visit) -> str | None:
+    """Refuses a client, and the SDK's workflow functions that have a command here."""
+    resolver, node = visit.resolver, visit.node
+    if not isinstance(node, ast.Call):
+        return None
+    target = object_of(visit.callee)
+    in_sdk = inspect.isfunction(target) and str(target.__module__).startswith("temporalio.workflow")
+    if in_sdk and (command := _COMMAND_FOR_SDK_CALL.get(target.__qualname__)):
+        return f"workflow.{target.__name__}() bypasses the interpreter; use `yield from {command}`"
+    owner = resolver.value(node.func.value) if isinstance(node.func, ast.Attribute) else None
+    if any(map(_is_client, (target, object_of(owner), class_of(owner)))):
+        return (
+            f"`{ast.unparse(node.func)}` uses a client, and would do so again on every replay; "
+            "yield `Start`, `Child`, `Send`, `Ask`, `Read` or `Cancel`, or use an `Activity`"
+        )
+    return None
+
+
+def _is_client(cls: object) -> bool:
+    return isinstance(cls, type) and any(
+        each.__module__.startswith(_CLIENT_MODULES) and each.__name__.endswith(("Client", "Handle"))
+        for each in cls.__mro__
+    )
+
+
+def is_activity(callee: Value, activities: Collection[object] = ()) -> bool:
+    """Whether a callable is declared or listed as an activity, or could only run as one."""
+    function = object_of(callee)
+    if type(function) is types.MethodType:
+        function = function.__func__
+    if type(function) is not types.FunctionType:
+        return False
+    listed = function in activities or is_declared_activity(function)
+    return listed or inspect.iscoroutinefunction(function)
+
+
+def is_declared_activity(function: object) -> bool:
+    """Whether this is a function under our `@activity` or the SDK's."""
+    return type(function) is types.FunctionType and bool(_ACTIVITY_ATTRS & vars(function).keys())
+
+
+def direct_activity(visit: Visit, activities: Collection[object]) -> str | None:
+    """Refuses an activity that is called where it should be yielded."""
+    node = visit.node
+    if not isinstance(node, ast.Call) or not is_activity(visit.callee, activities):
+        return None
+    name = ast.unparse(node.func)
+    spelled = ", ".join([name, *map(ast.unparse, node.args)])
+    return (
+        f"`{name}` is an activity, and called directly it would run again on every replay; "
+        f"use `yield from Activity({spelled})`"
+    )
+
+
+def missing_yield(visit: Visit) -> str | None:
+    """Refuses a command or sub-program that is built and then never run."""
+    resolver, node, parent = visit.resolver, visit.node, visit.parent
+    if not isinstance(node, ast.Call) or not isinstance(parent, ast.Expr | ast.Return | ast.Yield):
+        return None
+    call = f"{ast.unparse(node.func)}(...)"
+    # A plain function may return either for its caller to yield.
+    returned = isinstance(parent, ast.Return) and visit.in_program and is_generator(resolver.node)
+    if isinstance(parent, ast.Expr) and issubclass(class_of(resolver.value(node)), dsl.Command):
+        return f"`{call}` does nothing until it is yielded; write `yield from {call}`"
+    command = resolver.command_name(node)
+    if returned and command and not _annotated_to_return(resolver.node, "Command", command):
+        return f"this returns a command without running it; write `return (yield from {call})`"
+    nested = isinstance(visit.callee, Nested) and is_generator(visit.callee.node)
+    if not nested and not inspect.isgeneratorfunction(object_of(visit.callee)):
+        return None
+    if isinstance(parent, ast.Expr):
+        return f"`{call}` does nothing until it is yielded from; write `yield from {call}`"
+    if isinstance(parent, ast.Yield) and visit.in_program:
+        return f"`{call}` is a sub-program, not a command; write `yield from {call}`"
+    if returned and not _annotated_to_return(resolver.node, "Iterator", "Iterable"):
+        return f"this returns a sub-program without running it; write `return (yield from {call})`"
+    return None
+
+
+def command_as_value(visit: Visit) -> str | None:
+    """Refuses a command that is never used, or only used as a value, as in `if Now() > due`."""
+    resolver, node, parent = visit.resolver, visit.node, visit.parent
+    if not isinstance(node, ast.Call) or not resolver.command(node):
+        return None
+    uses: list[ast.AST] = [node]
+    if isinstance(parent, ast.Assign) and isinstance(target := parent.targets[0], ast.Name):
+        inside = list(ast.walk(resolver.node))
+        shared = (each.names for each in inside if isinstance(each, ast.Global | ast.Nonlocal))
+        if len(parent.targets) > 1 or any(target.id in each for each in shared):
+            return None
+        names = (each for each in inside if isinstance(each, ast.Name) and each.id == target.id)
+        uses = [each for each in names if isinstance(each.ctx, ast.Load)]
+    if not all(_as_a_value(use, resolver.source.parent[use]) for use in uses):
+        return None
+    call = f"{ast.unparse(node.func)}(...)"
+    return f"`{call}` has no answer until it is yielded; write `yield from {call}`"
+
+
+def _as_a_value(use: ast.AST, parent: ast.AST) -> bool:
+    if isinstance(parent, ast.If | ast.IfExp | ast.While | ast.Assert):
+        return use is parent.test
+    if isinstance(parent, ast.Compare):
+        return not any(isinstance(each, ast.Is | ast.IsNot) for each in parent.ops)
+    return isinstance(parent, ast.FormattedValue | ast.BinOp | ast.UnaryOp)
+
+
+def _annotated_to_return(function: ast.AST, *words: str) -> bool:
+    """Whether a function's return annotation says that it means to return such a thing."""
+    annotation = getattr(function, "returns", None)
+    return annotation is not None and any(word in ast.unparse(annotation) for word in words)

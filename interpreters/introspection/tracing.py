@@ -1,0 +1,197 @@
+"""Reports chosen calls as they are made, each with the frame that makes it.
+
+Python 3.11 needs a profile function. From 3.12, where setting one rewrites the bytecode of every
+running function, `sys.monitoring` is used instead.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import opcode
+import sys
+import types
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+from .functions import module_of, unwrap_partial
+
+#: A hook for each function, by module and qualified name.
+Hooks = Mapping[str, Mapping[str, Callable[..., object]]]
+
+_monitoring: Any = getattr(sys, "monitoring", None)
+_LOAD_GLOBAL = opcode.opmap["LOAD_GLOBAL"]
+_FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType)
+# Their methods are called too often to report, and several share a name with a file's.
+_CORE_TYPES = frozenset({str, bytes, list, set, dict, types.GeneratorType})
+
+
+class Frame:
+    """A running call of a Python function."""
+
+    def __init__(self, frame: FrameType) -> None:
+        self._frame, self._code = frame, frame.f_code
+        self.module, self.file = module_of(frame.f_globals), self._code.co_filename
+        self.name, self.qualname = self._code.co_name, self._code.co_qualname
+
+    @property
+    def line(self) -> int:
+        return self._frame.f_lineno
+
+    @property
+    def locals(self) -> Mapping[str, Any]:
+        return self._frame.f_locals
+
+    def argument(self, position: int) -> Any:
+        return self.locals[self._code.co_varnames[position]]
+
+    def stack(self) -> Iterator[Frame]:
+        """This frame and its callers, innermost first."""
+        frame: FrameType | None = self._frame
+        while frame is not None:
+            yield Frame(frame)
+            frame = frame.f_back
+
+    def runs(self, target: object) -> bool:
+        """Whether this is a call of `target`: a function, a partial or a callable object."""
+        target = unwrap_partial(target)
+        code = getattr(target, "__code__", None) or getattr(type(target).__call__, "__code__", None)
+        return code is self._code
+
+    def argument_count(self) -> int | None:
+        """How many arguments the call that this frame is about to make has, if that is fixed."""
+        instruction, count = self._code.co_code[self._frame.f_lasti : self._frame.f_lasti + 2]
+        return count if opcode.opname[instruction] in ("CALL", "PRECALL") else None
+
+
+def calling_frame() -> Frame:
+    """The frame that called the function which asks."""
+    return Frame(sys._getframe(2))
+
+
+@dataclass(kw_only=True)
+class CallTracer:
+    """Calls `report(hook, frame, *details)` for each event that has a hook.
+
+    Call `start_monitoring` once. If that fails, give `profile_function()` to `sys.setprofile`.
+    """
+
+    report: Callable[..., None]
+    #: Whether this thread wants reports now. Monitoring is on for all threads at all times.
+    is_active: Callable[[], bool]
+    entry_hooks: Hooks
+    #: The detail is the function's result.
+    return_hooks: Hooks
+    #: For calls of C functions by name, and under monitoring also of unbound C methods, Python
+    #: functions and any partial. The details are the callee and its first argument.
+    call_hook: Callable[..., object]
+    builtin_names: Collection[str]
+    method_names: Collection[str]
+    function_names: Collection[str]
+    #: Functions, by module, whose own calls monitoring does not report.
+    untraced: Mapping[str, Collection[str]]
+    #: Whether a module's calls without arguments may be judged by their first callee alone.
+    is_trusted: Callable[[str], bool]
+
+    def __post_init__(self) -> None:
+        self._untraced_names = frozenset[str]().union(*self.untraced.values())
+        self._variable_calls: set[tuple[str, int]] = set()
+
+    def profile_function(self) -> Callable[[FrameType, str, Any], None]:
+        """A closure, which is cheaper than a method: it runs at every call and every return."""
+        modules, names = {*self.entry_hooks, *self.return_hooks}, self.builtin_names
+        awaited: set[FrameType] = set()  # The running frames that have a return hook.
+
+        def profile(frame: FrameType, event: str, subject: Any) -> None:
+            if event == "call":
+                # Reading `f_code` is audited, so the module is the cheaper first question.
+                if (module := frame.f_globals.get("__name__")) in modules:
+                    if frame.f_code.co_qualname in self.return_hooks.get(module, ()):
+                        awaited.add(frame)
+                    elif module in self.entry_hooks:
+                        self._dispatch(self.entry_hooks, frame)
+            elif event == "c_call":
+                if subject.__name__ in names and type(subject.__self__) not in _CORE_TYPES:
+                    self.report(self.call_hook, Frame(frame), subject, None)
+            elif awaited and event == "return" and frame in awaited:
+                awaited.remove(frame)
+                self._dispatch(self.return_hooks, frame, subject)
+
+        return profile
+
+    def _dispatch(self, hooks: Hooks, frame: FrameType, *details: object) -> None:
+        if hook := hooks.get(module_of(frame.f_globals), {}).get(frame.f_code.co_qualname):
+            self.report(hook, Frame(frame), *details)
+
+    def start_monitoring(self) -> bool:
+        """Starts for good, unless this Python has no `sys.monitoring` or no tool id is free."""
+        # The other ids are set aside for debuggers, coverage, profilers and optimizers.
+        tool = _monitoring and next((n for n in (4, 3) if _monitoring.get_tool(n) is None), None)
+        if tool is None:
+            return False
+        events = _monitoring.events
+        _monitoring.use_tool_id(tool, "yieldwork")
+        _monitoring.register_callback(tool, events.PY_START, self._callback(self.entry_hooks))
+        _monitoring.register_callback(tool, events.CALL, self._on_call)
+        _monitoring.register_callback(tool, events.PY_RETURN, self._callback(self.return_hooks))
+        _monitoring.set_events(tool, events.PY_START | events.PY_RETURN | events.CALL)
+        # Module globals are cleared at exit, while finalizers still make calls.
+        atexit.register(_monitoring.set_events, tool, 0)
+        return True
+
+    def _callback(self, hooks: Hooks) -> Callable[..., object]:
+        names, disable = frozenset[str]().union(*hooks.values()), _monitoring.DISABLE
+
+        def callback(code: CodeType, offset: int, *details: object) -> object:
+            if code.co_qualname not in names:
+                return disable
+            if self.is_active():
+                self._dispatch(hooks, sys._getframe(1), *details)
+            return None
+
+        return callback
+
+    def _on_call(self, code: CodeType, offset: int, callee: Any, first: object) -> object:
+        """Switches itself off at each call that proves of no interest, so hot loops run freely.
+
+        That lasts, and holds for every thread, so it cannot depend on `is_active`.
+        """
+        kind, name = type(callee), code.co_qualname
+        if kind is types.BuiltinFunctionType:
+            hit = callee.__name__ in self.builtin_names and type(callee.__self__) not in _CORE_TYPES
+        elif kind is types.FunctionType or kind is types.MethodType:
+            hit = getattr(callee, "__qualname__", None) in self.function_names
+        elif kind is types.MethodDescriptorType:
+            hit = callee.__name__ in self.method_names and type(first) not in _CORE_TYPES
+        else:
+            hit = kind is functools.partial
+        if not hit:
+            # Reading the bytecode costs more than the callback, so each call is read once. The
+            # same offset in another function of the same name then stays on too, which is safe.
+            if first is _monitoring.MISSING and (name, offset) in self._variable_calls:
+                return None
+            if first is not _monitoring.MISSING or self._is_fixed(sys._getframe(1), offset, callee):
+                return _monitoring.DISABLE
+            self._variable_calls.add((name, offset))
+        elif name in self._untraced_names and name in self.untraced.get(calling_frame().module, ()):
+            return _monitoring.DISABLE
+        elif self.is_active():
+            self.report(self.call_hook, calling_frame(), callee, first)
+        return None
+
+    def _is_fixed(self, frame: FrameType, offset: int, callee: object) -> bool:
+        """Whether a call with no arguments keeps its callee. `Order()` does; `self.f()` may not."""
+        code = frame.f_code
+        # Each dataclass has an `__init__` of its own, made for its own factories.
+        generated = code.co_qualname.startswith("__create_fn__")
+        if callee is super or generated or self.is_trusted(module_of(frame.f_globals)):
+            return True
+
+        named = type(callee) in _FUNCTION_TYPES or isinstance(callee, type)
+        if not named or (name := getattr(callee, "__name__", "")) not in code.co_names:
+            return False
+        # From 3.12, the low bit means that the global is loaded to be called. 4 caches follow it.
+        load = bytes([_LOAD_GLOBAL, (code.co_names.index(name) << 1 | 1) & 0xFF]) + bytes(8)
+        return code.co_code.endswith(load, 0, offset)

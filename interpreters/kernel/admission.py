@@ -1,0 +1,178 @@
+"""Keeping a run within Temporal's limits: each operation is issued, held back or refused.
+
+Sizes and `Limits` may differ when a run is replayed. So a decision that rests on them is recorded
+as a patch marker, and replay follows the marker. The usual decision, to go ahead, records nothing.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from ...codecs.failures import encode_failure
+from ...dsl import LimitExceeded
+from ..protocol.effects import Quota
+from ..protocol.limits import Limits, no_room, payload_of
+from .operations import PendingOperation
+from .scope import Scope
+
+if TYPE_CHECKING:
+    from .run import Run
+
+# What an activity adds to history when it has a workflow task to itself, rounded up.
+_EVENTS_EACH = 7
+_BYTES_EACH = 400
+# After this many refusals for want of history, the program is taken to be swallowing them.
+_REFUSALS = 100
+# Stored in markers: too large a payload; history is full from here on; too many pending; too many
+# bytes in this workflow task; no room in history even for an undo of this size.
+_VERDICTS = ("size", "history", "count", "bytes", "room")
+
+
+class Admission:
+    """Counts what a run has used of each limit, and keeps the operations that must wait."""
+
+    def __init__(self, run: Run, limits: Limits) -> None:
+        self._run, self.limits = run, limits
+        self.replaying = False
+        self.history_full = False
+        self.in_use: dict[Quota | None, int] = defaultdict(int)
+        self.held: dict[Quota | None, deque[PendingOperation]] = {}
+        # A quota's size is fixed when it first fills. Local activities that overlap are not
+        # grouped on replay as they were live, so they go one at a time.
+        self._capacity: dict[Quota | None, int] = {"local": 1}
+        self._decisions = self._size_checks = self._refusals = 0
+        #: While the present workflow task has no room for more bytes: what waits for the next.
+        self._next_task: deque[PendingOperation] | None = None
+        self._task = self._task_bytes = 0
+
+    def decide(self, key: str, judge: Callable[[], str | None], *verdicts: str) -> str | None:
+        """Record what `judge` says; on replay, answer the one of `verdicts` that was recorded."""
+        return self._recall(key, verdicts) if self.replaying else self._record(key, judge())
+
+    def _record(self, key: object, verdict: str | None) -> str | None:
+        patched = self._run.patched
+        recorded = verdict and patched(f"yw.{key}") and patched(f"yw.{key}.{verdict}")
+        return verdict if recorded else None
+
+    def _recall(self, key: object, verdicts: Sequence[str]) -> str | None:
+        patched = self._run.patched
+        if not patched(f"yw.{key}"):
+            return None
+        return next((each for each in verdicts if patched(f"yw.{key}.{each}")), None)
+
+    def exceeds(self, size: int) -> bool:
+        """Whether `size` bytes are too many for one payload."""
+        # Counted apart, so that a deploy can add an undo without renaming every later decision.
+        self._size_checks += 1
+        verdict = "size" if size > self.limits.payload_bytes else None
+        return bool(self.decide(f"{self._decisions}s{self._size_checks}", lambda: verdict, "size"))
+
+    def require_fit(self, size: int, what: str) -> None:
+        """Refuse a payload that is too large."""
+        if self.exceeds(size):
+            raise self.limits.oversize(size, what) or LimitExceeded(f"{what} is too large")
+
+    def nearly_full(self, size: int = 0, undos: int = 0) -> bool:
+        """Whether history has only just the room to finish what is pending and undo the rest."""
+        run, operations = self._run, self._run.operations
+        events, used = run.driver.history()
+        if events != self._task:
+            self._task, self._task_bytes = events, 0
+        owed = run.undos.owed + operations.possible_undos + undos + len(operations.pending) + 1
+        used += self._task_bytes + size + run.undos.owed_bytes + owed * _BYTES_EACH
+        too_long = events + owed * _EVENTS_EACH > self.limits.history_events
+        return bool(events) and (too_long or used > self.limits.history_bytes)
+
+    def refuse_new_work(self, scope: Scope | None) -> LimitExceeded | None:
+        """The refusal of a scope's work once history is full. Undos and cleanup still go on."""
+        while scope is not None:
+            if scope.in_undo or scope.shields or (scope.running and scope.protected()):
+                return None
+            scope = scope.parent
+        refusal = LimitExceeded(
+            "the run's history is nearly at Temporal's limit; "
+            "use ContinueAsNew when Info().should_continue is true"
+        )
+        self._refusals += 1
+        if self._refusals == _REFUSALS:
+            self._run.fail_scope(self._run.root, refusal)
+        return refusal
+
+    def admit_held(self) -> bool:
+        """Let in what was held, as far as there is room, and say whether there was any.
+
+        It comes after the program has seen an outcome, which may cancel what is held.
+        """
+        moved = False
+        for quota, held in list(self.held.items()):
+            while held and self.in_use[quota] < self._capacity[quota] and self._next_task is None:
+                self.admit(held.popleft(), was_held=True)
+                moved = True
+            if not held:
+                del self.held[quota]
+        return moved
+
+    def admit(self, operation: PendingOperation, was_held: bool = False) -> None:
+        """Issue an operation, hold it back, or end it with `LimitExceeded`."""
+        quota, effect = operation.quota, operation.effect
+        if operation.over:
+            return
+        new_work = self.history_full and not operation.essential
+        if new_work and (refusal := self.refuse_new_work(operation.scope)):
+            return self._refuse(operation, refusal)
+        if self._next_task is not None:
+            return self._next_task.append(operation)
+        if quota in self._capacity:
+            behind = not was_held and self.held.get(quota)
+            if behind or self.in_use[quota] >= self._capacity[quota]:
+                return self.held.setdefault(quota, deque()).append(operation)
+        self._decisions, self._size_checks = self._decisions + 1, 0
+        if self.replaying:
+            verdict = self._recall(self._decisions, _VERDICTS)
+        else:
+            verdict = self._record(self._decisions, self._judge(operation))
+        if verdict is None:
+            return self._run.operations.issue(operation)
+        if verdict == "size":
+            refusal = self.limits.refusal(effect) or LimitExceeded("over a size limit")
+            return self._refuse(operation, refusal)
+        if verdict == "room":
+            return self._refuse(operation, no_room(payload_of(effect)))
+        if verdict == "history":
+            self.history_full = True
+        elif verdict == "count":
+            self._capacity[quota] = self.in_use[quota]
+        else:
+            self._next_task = deque()
+            self._run.operations.start_timer(0.001, self._on_next_task, "waiting for the next task")
+        self.admit(operation, was_held)
+
+    def _refuse(self, operation: PendingOperation, refusal: LimitExceeded) -> None:
+        self._run.operations.deliver(operation, encode_failure(self._run.codec, refusal))
+
+    def _judge(self, operation: PendingOperation) -> str | None:
+        limits, quota = self.limits, operation.quota
+        if limits.refusal(operation.effect):
+            return "size"
+        size = operation.effect.size() + _BYTES_EACH
+        if self.nearly_full(size, len(operation.steps)):
+            if not self.history_full:
+                return "history"
+            # Undos made from large results can outgrow the room kept. Small ones must still run.
+            used = self._run.driver.history()[1] + self._task_bytes
+            if size > max(limits.room_for_undos(used), limits.small_result_bytes + _BYTES_EACH):
+                return "room"
+        most = limits.pending_operations if quota == "nexus" else limits.pending
+        if quota and quota not in self._capacity and self.in_use[quota] >= most:
+            return "count"
+        if self._task_bytes and self._task_bytes + size > limits.task_bytes:
+            return "bytes"
+        self._task_bytes += size
+        return None
+
+    def _on_next_task(self) -> None:
+        waiting, self._next_task, self._task_bytes = self._next_task, None, 0
+        for operation in waiting or ():
+            self.admit(operation)

@@ -1,0 +1,189 @@
+"""`Child`, `Start`, and `Join` of a run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from ....codecs.failures import FailureData
+from ....dsl import (
+    AlreadyStarted,
+    Cancelled,
+    Child,
+    RunCancelled,
+    Start,
+    Started,
+    TimedOut,
+)
+from ....dsl.failures import merge
+from ....dsl.runs import StartCommand
+from ....dsl.signatures import Named
+from ...protocol import requests, starts
+from ...protocol.effects import (
+    AskUpdate,
+    CancelRun,
+    WatchRun,
+)
+from ...protocol.events import Outcome
+from ...protocol.outcomes import decode_or_raise
+from ...protocol.starts import StartPlan
+from ..scope import Routine, Scope
+from ..waiters import Waiters
+from .activities import wait_on_timer
+from .context import fresh_id
+from .runs import new_key, perform_request, with_key
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+# A started run counts against the server's cap on children for as long as it lives, so past this
+# many they are started as independent runs instead.
+_DETACHED = 500
+_ATTACHED = "attached to the run that has this id, whatever its arguments"
+
+
+class _ResultWatch:
+    """The one wait for a run's result, however many scopes join it and leave again."""
+
+    outcome: Outcome | None = None
+
+    def __init__(self, run: Run, scope: Scope, id: str, child: str | None) -> None:
+        self._run, self._child = run, child
+        self.waiters = Waiters(run)
+        effect = WatchRun(id, bool(child))
+        steps = [step] if (step := scope.inherited.step) and child != "detached" else []
+        run.operations.start(effect, None if child else scope, self._ended, steps=steps)
+
+    def _ended(self, outcome: Outcome) -> None:
+        if self._child == "awaited":
+            self._run.admission.in_use["child"] -= 1
+        elif self._child == "detached":
+            self._run.children.detached -= 1
+        self.outcome = outcome
+        self.waiters.wake_all()
+
+    def wait(self, scope: Scope) -> Routine[Outcome]:
+        if self.outcome is None:
+            yield self.waiters.wait(scope)
+        assert self.outcome is not None
+        return self.outcome
+
+
+class Children:
+    """The runs that this one may wait for."""
+
+    def __init__(self) -> None:
+        self.watches: dict[str, _ResultWatch] = {}
+        self.detached = 0
+        self.keys_made = 0
+
+
+def encode_start(run: Run, command: StartCommand[Any]) -> tuple[StartPlan, int]:
+    plan = starts.plan(run.codec, command.workflow, command.args, command.options)
+    if run.observer:
+        run.observer.callee_used("workflow", command.workflow, plan.signature)
+    return plan, plan.start.size()
+
+
+def _placed(run: Run, plan: StartPlan) -> StartPlan:
+    """A start with its id and its task queue settled."""
+    # Under any other policy, a retried request would mistake its own run for an earlier one.
+    token = None if plan.if_running == plan.if_closed == "attach" else new_key(run)
+    return plan.with_defaults(lambda: fresh_id(run), run.driver.info().task_queue, token=token)
+
+
+def _watch(run: Run, scope: Scope, id: str, child: str | None) -> _ResultWatch:
+    """The watch on a run that has just been started as a child, or else attached to."""
+    watch = run.children.watches.get(id)
+    if child or watch is None or watch.outcome is not None:
+        watch = run.children.watches[id] = _ResultWatch(run, scope, id, child)
+    return watch
+
+
+def start(run: Run, scope: Scope, command: Start[Any]) -> Routine[Started[Any]]:
+    plan = _placed(run, scope.encoded_for(command))
+    id, message = plan.start.id, plan.start.message
+    # A child can be neither delayed nor started together with a message.
+    native = not message and not plan.start.settings.delay and run.children.detached < _DETACHED
+    plan = plan.under(id, child="detached" if native else None)
+    if message and (isinstance(message, AskUpdate) or not isinstance(command.workflow, Named)):
+        plan = plan.under(id, message=with_key(run, plan.start.message))
+    created = False
+    run.children.detached += native
+    try:
+        starting = starts.start_or_attach(run.codec, plan)
+        created, reply = yield from perform_request(run, scope, starting, plan.start.settings.grace)
+    finally:
+        run.children.detached -= native and not created
+    if not created:
+        run.note(scope, _ATTACHED)
+    if native and created:
+        _watch(run, scope, id, "detached")
+    elif earlier := run.children.watches.get(id):
+        replaced = created and plan.start.token is not None
+        if replaced or earlier.outcome is not None:
+            del run.children.watches[id]
+    return Started(id, reply, plan.signature.returns)
+
+
+def join(run: Run, scope: Scope, started: Started[Any]) -> Routine[Any]:
+    watch = run.children.watches.get(started.id) or _watch(run, scope, started.id, None)
+    outcome = yield from watch.wait(scope)
+    return decode_or_raise(run.codec, outcome, started.returns, f"result of run {started.id}")
+
+
+def child(run: Run, scope: Scope, command: Child[Any]) -> Routine[Any]:
+    plan = _placed(run, scope.encoded_for(command))
+    id, settings, message = plan.start.id, plan.start.settings, plan.start.message
+    if id == run.driver.info().id:  # It would attach to this run, and wait for ever.
+        raise AlreadyStarted(id)
+    yield from wait_on_timer(run, scope, settings.delay or 0, f"delay before {plan.start.name}")
+    plain = plan.under(id, child="awaited", message=None, settings=replace(settings, delay=None))
+    created, _ = yield from perform_request(run, scope, starts.start_or_attach(run.codec, plain))
+    if not created:
+        run.note(scope, _ATTACHED)
+    watch = _watch(run, scope, id, "awaited" if created else None)
+    try:
+        if isinstance(message, AskUpdate):
+            asking = requests.send_update(run.codec, with_key(run, message), plan.reply)
+            yield from perform_request(run, scope, asking, 0)
+        elif message:
+            yield from perform_request(run, scope, requests.send_signal(run.codec, message))
+        outcome = yield from watch.wait(scope)
+    except run.expected as error:
+        if not created:  # Only the parent that started a run cancels it.
+            raise
+        ended = yield from _stop_child(run, scope, id, watch, settings.grace)
+        if ended is None and not isinstance(error, Cancelled):
+            # The child may yet complete, so the message's failure must not pass for a clear "no".
+            raise merge(TimedOut(settings.grace or 0), error) or error from None
+        if ended is None or (isinstance(ended, FailureData) and ended.is_a(RunCancelled)):
+            raise
+        # It came to an end of its own, which the program must learn of to keep or undo its work.
+        if not isinstance(error, Cancelled):
+            run.warn(scope, f"the message that {id} started with failed: {type(error).__name__}")
+        outcome = ended
+    finally:
+        if watch.outcome is not None and run.children.watches.get(id) is watch:
+            del run.children.watches[id]
+    return decode_or_raise(
+        run.codec, outcome, plan.signature.returns, f"result of {plan.start.name}"
+    )
+
+
+def _stop_child(
+    run: Run, scope: Scope, id: str, watch: _ResultWatch, grace: float | None
+) -> Routine[Outcome | None]:
+    """Cancel a child and wait for its outcome, or for `grace` if that is shorter."""
+    if watch.outcome is None:
+        run.operations.start(CancelRun(id), None, lambda _: None)
+    if watch.outcome is not None or grace == 0:
+        return watch.outcome
+    timer = None
+    if grace is not None:
+        timer = run.operations.start_timer(grace, lambda: watch.waiters.wake(scope))
+    yield watch.waiters.wait(scope, cancellable=False)
+    if timer:
+        run.operations.drop(timer)
+    return watch.outcome

@@ -1,0 +1,171 @@
+"""`ContinueAsNew`, and what one run hands to the next."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NoReturn
+
+import msgspec
+
+from ....codecs.crossings import encode_arguments
+from ....codecs.failures import encode_failure
+from ....dsl import (
+    Activity,
+    Cancelled,
+    ContinueAsNew,
+    Failure,
+    Locked,
+    Unanswered,
+    UsageError,
+)
+from ...determinism import guarded
+from ...introspection.formatting import format_call
+from ...introspection.frames import Place
+from ...protocol.carryover import CarriedSignal, CarriedUndo, Carryover, MessageKey
+from ...protocol.effects import Barrier, Continue, RunActivity
+from ...protocol.events import Message, Outcome
+from ...protocol.outcomes import Bug
+from ..encoding import Encoded, identity
+from ..mailbox import BufferedMessage
+from ..scope import Routine, Scope
+from ..unwinding import await_children
+from .activities import EncodedActivity
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+# How many senders' keys go on to the next run, and how many bytes of them and of their replies.
+_KEYS = 1_000
+_KEY_BYTES = _REPLY_BYTES = 200_000
+
+
+class Continuing(BaseException):
+    """Ends the program's generator, running its `finally` blocks, on the way to the next run."""
+
+    def __init__(
+        self, command: ContinueAsNew, payloads: tuple[bytes, ...], served: int, place: Place | None
+    ) -> None:
+        self.command, self.payloads, self.served, self.place = command, payloads, served, place
+
+
+def encode_args(run: Run, command: ContinueAsNew) -> tuple[tuple[bytes, ...], int]:
+    if command.late:
+        return (), 0
+    return encode_arguments(run.codec, run.definition.signature, command.args), 0
+
+
+def request(run: Run, scope: Scope, command: ContinueAsNew) -> Routine[NoReturn]:
+    if scope is not run.root:
+        raise UsageError("ContinueAsNew works only in the run's own scope, not in a Call or branch")
+    payloads = scope.encoded_for(command)
+    run.admission.require_fit(sum(map(len, payloads)), "the arguments of ContinueAsNew")
+    _undos_to_carry(scope, command.undos)
+    yield from ()
+    raise Continuing(command, payloads, run.mailbox.served, scope.place())
+
+
+def prepare_next_run(run: Run, scope: Scope, continuing: Continuing) -> Routine[Continue]:
+    """Wind the program down, and gather what the next run needs."""
+    scope.state = "draining"
+    if scope.children:
+        yield from await_children(run, scope)
+    if run.message_turn:
+        # A cancel may have come in the same task as the message that led here.
+        run.operations.start(Barrier(), None, lambda _: run.resume(scope))
+        yield run.park(scope)
+    if scope.cancel_pending or scope.forced_error:
+        raise Cancelled
+    while scope.joins and scope.joins.finished_tasks:
+        run.mailbox.put_back(scope.joins.finished_tasks.pop(0))
+    payloads = _final_arguments(run, continuing)
+    undos = _undos_to_carry(scope, continuing.command.undos)
+    if continuing.command.undos == "commit":
+        run.undos.take(scope)
+    mailbox = run.mailbox
+    mailbox.abandon_requests()
+    messages = [CarriedSignal(message.name, message.args) for message in mailbox.unread()]
+    carryover = Carryover(messages, run.queries.states, _recent_keys(run), undos)
+    return Continue(payloads, msgspec.msgpack.encode(carryover))
+
+
+def _final_arguments(run: Run, continuing: Continuing) -> tuple[bytes, ...]:
+    """The next run's arguments, which must not be older than any reply that a caller has had."""
+    late, where = continuing.command.late, f"{continuing.place}: ContinueAsNew"
+    if late is None:
+        if continuing.payloads and run.mailbox.served != continuing.served:
+            raise UsageError(
+                f"{where} took its arguments before Serve had finished a request, whose work the "
+                "next run might lose; write ContinueAsNew(lambda: (state,)) to take them afterwards"
+            )
+        return continuing.payloads
+    args = guarded(late)
+    if type(args) is not tuple:
+        raise UsageError(f"{where} needs a tuple of arguments from its function: lambda: (state,)")
+    try:
+        payloads = encode_arguments(run.codec, run.definition.signature, args)
+        run.admission.require_fit(sum(map(len, payloads)), "the arguments of ContinueAsNew")
+    except Failure as error:  # The program has ended, so it cannot catch this.
+        raise Bug(error) from None
+    return payloads
+
+
+def restart_in_place(run: Run, scope: Scope) -> object:
+    """Ready this run for the program's next start. The answer changes if it waits or reads."""
+    mailbox = run.mailbox
+    scope.state = "running"
+    run.queries.handlers.clear()
+    run.queries.update_checks.clear()
+    mailbox.overflow = mailbox.backlog()
+    return mailbox.overflow, mailbox.arrived, run.operations.issued
+
+
+def _undos_to_carry(scope: Scope, choice: str | None) -> list[CarriedUndo]:
+    if scope.undos and choice is None:
+        raise UsageError(
+            'ContinueAsNew with undos pending: say undos="carry" to hand them to the next run, '
+            'or undos="commit" to keep the work'
+        )
+    carryover = []
+    for undo in sorted(scope.undos, key=lambda each: each.number) if choice == "carry" else ():
+        command = undo.command
+        while isinstance(command, Locked):  # No branch of the next run shares this run's lock.
+            command = command.command
+        if not isinstance(command, Activity):
+            raise UsageError(f"only Activity undos can be carried, not {type(command).__name__}")
+        invocation: EncodedActivity = undo.encoded[identity(command)].value
+        carryover.append(
+            CarriedUndo(invocation.effect.name, invocation.effect.args, invocation.as_undo)
+        )
+    return carryover
+
+
+def _recent_keys(run: Run) -> list[tuple[MessageKey, Outcome | None]]:
+    kept: list[tuple[MessageKey, Outcome | None]] = []
+    keys = replies = 0
+    for key, reply in reversed(run.mailbox.keys.items()):
+        if isinstance(reply, BufferedMessage):
+            continue  # Never received, so the next run must take it.
+        keys += len(msgspec.msgpack.encode(key))
+        if len(kept) == _KEYS or keys > _KEY_BYTES:
+            break
+        size = len(msgspec.msgpack.encode(reply))
+        if reply is not None and replies + size > _REPLY_BYTES:
+            kept.append((key, encode_failure(run.codec, Unanswered(key.name, True))))
+        else:
+            kept.append((key, reply))
+            replies += size
+    return kept[::-1]
+
+
+def apply_carryover(run: Run, scope: Scope, carryover: Carryover) -> None:
+    run.queries.states = carryover.states
+    run.mailbox.keys = dict(carryover.keys)
+    for message in carryover.messages:
+        run.mailbox.accept(Message(message.name, message.args))
+    for name, args, settings in map(msgspec.structs.astuple, carryover.undos):
+        command = Activity.named(name, returns=None)
+        text = (
+            format_call("Activity", [name, *map(msgspec.json.decode, args)]) if run.observer else ""
+        )
+        effect = RunActivity(name, args, settings)
+        sealed = Encoded(EncodedActivity(effect, settings, None), effect.size(), text)
+        run.undos.register(scope, command, {identity(command): sealed})

@@ -1,0 +1,79 @@
+"""A handle on a run, for callers that block: the simulation's and the blocking client's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, overload
+
+from ...dsl import Channel, Query, RunStatus, State, Update
+from ..protocol.requests import HandleRequests, RunRequest
+from ..transcript import Transcript
+
+A = TypeVar("A")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+class BlockingHandle(Generic[T]):
+    """A run. Each method does what the command of the same meaning does.
+
+    `reply` answers the update that the start carried, if it carried one.
+    """
+
+    def __init__(
+        self,
+        requests: HandleRequests,
+        drive: Callable[[RunRequest[Any]], Any],
+        transcript: Callable[[], Transcript],
+        reply: Any = None,
+        result: Callable[[], Any] | None = None,
+    ) -> None:
+        self.id, self.reply = requests.id, reply
+        self._requests, self._drive_request, self._transcript = requests, drive, transcript
+        self._result = result
+
+    def result(self) -> T:
+        """Wait for the run's result, or raise its failure."""
+        result: T = self._result() if self._result else self._drive_request(self._requests.result())
+        return result
+
+    @overload
+    def send(self, channel: Channel[None], *, key: str | None = None) -> None: ...
+    @overload
+    def send(self, channel: Channel[A], value: A, *, key: str | None = None) -> None: ...
+    def send(self, channel: Any, value: Any = None, *, key: str | None = None) -> None:
+        """Send a message. Of messages with one `key`, the run takes only the first."""
+        self._drive_request(self._requests.send(channel, value, key))
+
+    @overload
+    def ask(self, update: Update[None, R], *, key: str | None = None) -> R: ...
+    @overload
+    def ask(self, update: Update[A, R], value: A, *, key: str | None = None) -> R: ...
+    def ask(self, update: Any, value: Any = None, *, key: str | None = None) -> Any:
+        """Send an update and wait for the reply. Updates with one `key` apply once."""
+        return self._drive_request(self._requests.ask(update, value, key))
+
+    @overload
+    def read(self, subject: State[R] | Query[None, R]) -> R: ...
+    @overload
+    def read(self, subject: Query[A, R], argument: A) -> R: ...
+    def read(self, subject: Any, argument: Any = None) -> Any:
+        """The run's published state, or its answer to a query."""
+        return self._drive_request(self._requests.read(subject, argument))
+
+    def cancel(self) -> None:
+        """Ask the run to stop and undo its work."""
+        self._drive_request(self._requests.cancel())
+
+    def terminate(self) -> None:
+        """End the run at once, with no undos."""
+        self._drive_request(self._requests.terminate())
+
+    def status(self) -> RunStatus:
+        """Where the run stands."""
+        status: RunStatus = self._drive_request(self._requests.status())
+        return status
+
+    def transcript(self) -> Transcript:
+        """The command stream so far."""
+        return self._transcript()

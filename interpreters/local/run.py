@@ -1,0 +1,288 @@
+"""A run that lives in this process, with the part that Temporal's server would play for it.
+
+The client interpreter and the simulation differ only in their clock and in who does the work.
+"""
+
+from __future__ import annotations
+
+import abc
+import functools
+import logging
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, TypeAlias
+
+import msgspec
+
+from ...codecs import Codec
+from ...codecs.failures import CANCELLED, FailureData, encode_failure
+from ...dsl import (
+    Failure,
+    RunCancelled,
+    RunInfo,
+    RunNotFound,
+    RunTerminated,
+    RunTimedOut,
+    Unanswered,
+)
+from ...dsl.workflows import WorkflowDefinition
+from ..kernel import Run
+from ..protocol import effects
+from ..protocol.effects import Effect, RunEffect, StartRun
+from ..protocol.events import NOTHING, CancelRequested, Done, Event, Message, Outcome
+from ..protocol.limits import Limits
+from ..transcript import Recorder
+
+OnOutcome: TypeAlias = Callable[[Outcome], None]
+Stop: TypeAlias = Callable[[], None]
+
+_LOG = logging.getLogger("yieldwork")
+_ADVISED_EVENTS, _ADVISED_BYTES = 4_096, 4 << 20
+
+
+def should_continue(events: int, size: int) -> bool:
+    """Whether the server advises a run with such a history to continue as new."""
+    return events >= _ADVISED_EVENTS or size >= _ADVISED_BYTES
+
+
+class LocalRun(abc.ABC):
+    """One workflow id's run, with those that continue or retry it. It is the kernel's `Driver`."""
+
+    #: Whether a bug suspends the run, or unwinds it.
+    durable: bool
+    run: Run
+    _cancelled: bool
+    versions: Mapping[str, str] | None = None
+    parent: str | None = None
+
+    def __init__(
+        self, definition: WorkflowDefinition, start: StartRun, codec: Codec, limits: Limits
+    ) -> None:
+        self.definition, self.start, self.codec, self.limits = definition, start, codec, limits
+        self.recorder = Recorder()
+        self.state = "running"
+        self.outcome: Outcome | None = None
+        self.attempt = 1
+        self._watchers: list[OnOutcome] = []
+        self._callers: dict[object, tuple[str, OnOutcome]] = {}
+        self._stops: dict[int, Stop] = {}
+        self._children: dict[str, None] = {}
+        self._timers: list[Stop] = []
+        self._held: Stop | None = None
+
+    @abc.abstractmethod
+    def now(self) -> datetime: ...
+
+    @abc.abstractmethod
+    def random(self) -> Any: ...
+
+    @abc.abstractmethod
+    def history(self) -> tuple[int, int]: ...
+
+    @abc.abstractmethod
+    def new_run_id(self) -> str:
+        """Name the next run, which is about to begin."""
+
+    @abc.abstractmethod
+    def later(self, seconds: float, action: Callable[[], None]) -> Stop:
+        """Call `action` after a while."""
+
+    @abc.abstractmethod
+    def launch(self, effect: Effect, report: OnOutcome) -> Stop:
+        """Begin an operation, and report its outcome later, never from inside this call."""
+
+    @abc.abstractmethod
+    def wake(self) -> None:
+        """See that `turn` is called soon."""
+
+    def replaying(self) -> bool:
+        return False
+
+    def patched(self, name: str) -> bool:
+        return True
+
+    def deprecate_patch(self, name: str) -> None:
+        self.patched(name)
+
+    def info(self) -> RunInfo:
+        events, size = self.history()
+        return RunInfo(
+            self.start.id,
+            self.run_id,
+            self.definition.name,
+            self.start.settings.task_queue or "",
+            self._started,
+            self.attempt,
+            self.parent,
+            events,
+            size,
+            should_continue=should_continue(events, size),
+        )
+
+    def begin(self) -> None:
+        """Start the first run."""
+        settings = self.start.settings
+        if settings.timeout:
+            self._timers.append(
+                self.later((settings.delay or 0) + settings.timeout, self._time_out)
+            )
+        self._next_run(self.start.args, None, settings.delay)
+
+    def push(self, event: Event) -> None:
+        """Give the present run an event."""
+        self.run.push(event)
+        self.wake()
+
+    def turn(self) -> None:
+        """Let the run handle the events that it has been given, as one batch."""
+        run = self.run
+        while run.busy() and not self._held:
+            for number, effect in run.advance():
+                self.perform(number, effect)
+
+    def receive(self, effect: RunEffect, report: OnOutcome) -> None:
+        """Carry out an operation on this run. Only a reply or a result is reported later."""
+        closed = self.outcome is not None
+        match effect:
+            case effects.WatchRun():
+                return (
+                    self._watchers.append(report) if self.outcome is None else report(self.outcome)
+                )
+            case effects.GetStatus():
+                description = effects.RunDescription(self.definition.name, self.state)
+                return report(msgspec.json.encode(description))
+            case effects.ReadValue():
+                return report(self.run.queries.answer(effect.name, effect.args))
+            case effects.AskUpdate() if reply := self.run.mailbox.earlier_reply(
+                effect.name, effect.key
+            ):
+                return report(reply)
+            case _ if closed:
+                return report(self._failure(RunNotFound(effect.id)))
+            case effects.AskUpdate():
+                if refusal := self.run.queries.validate_update(
+                    effect.name, effect.args, effect.key
+                ):
+                    return report(refusal)
+                caller = object()
+                self._callers[caller] = effect.name, report
+                return self.push(Message(effect.name, effect.args, effect.key, caller))
+            case effects.SendMessage():
+                self.push(Message(effect.name, effect.args, effect.key))
+            case effects.CancelRun():
+                if not self._cancelled:
+                    self._cancelled = True
+                    self.push(CancelRequested())
+            case effects.TerminateRun():
+                self._end("terminated", self._failure(RunTerminated(effect.id)))
+        report(NOTHING)
+
+    def perform(self, number: int, effect: Effect) -> None:
+        """Do what the kernel asks."""
+        report = functools.partial(self._report, self.run, number, effect)
+        match effect:
+            case effects.RunActivity() | effects.CallNexus() | RunEffect():
+                self._stops[number] = self.launch(effect, report)
+            case effects.StartTimer():
+                self._stops[number] = self.later(effect.seconds, lambda: report(NOTHING))
+            case effects.Abort():
+                if stop := self._stops.pop(number, None):
+                    stop()
+            case effects.Barrier():
+                report(NOTHING)
+            case effects.Answer():
+                self._callers.pop(effect.caller)[1](effect.outcome)
+            case effects.WriteLog():
+                _LOG.log(effect.level, "%s", effect.text, extra={"workflow_id": self.start.id})
+            case effects.Continue():
+                self._leave()
+                self.attempt = 1
+                self._next_run(effect.args, effect.carried, None)
+            case effects.Close(outcome=FailureData() as failure) if failure == CANCELLED:
+                state = "cancelled" if self._cancelled else "failed"
+                self._end(state, self._failure(RunCancelled(self.start.id)))
+            case effects.Close(outcome=FailureData() as failure):
+                if not (failure.retryable and self._retry(failure.type)):
+                    self._end("failed", failure)
+            case effects.Close():
+                self._end("completed", effect.outcome)
+            case effects.SetProperties():
+                pass  # There is no visibility store here.
+
+    def _failure(self, failure: Failure) -> FailureData:
+        return encode_failure(self.codec, failure)
+
+    def _report(self, run: Run, number: int, effect: Effect, outcome: Outcome) -> None:
+        if isinstance(effect, StartRun) and effect.child == "awaited" and outcome == NOTHING:
+            self._children[effect.id] = None
+            if run.closed:
+                self._cancel_child(effect.id)
+        elif isinstance(effect, effects.WatchRun):
+            self._children.pop(effect.id, None)
+        if not run.closed:
+            self._stops.pop(number, None)
+            self.push(Done(number, outcome))
+
+    def _cancel_child(self, id: str) -> None:
+        del self._children[id]
+        self.launch(effects.CancelRun(id), lambda _: None)
+
+    def _next_run(
+        self, args: tuple[bytes, ...], carried: bytes | None, delay: float | None
+    ) -> None:
+        self._input, self._cancelled = (args, carried), False
+        self.run_id, self._started = self.new_run_id(), self.now()
+        self.run = Run(
+            self.definition,
+            args,
+            self,
+            codec=self.codec,
+            limits=self.limits,
+            carryover=carried,
+            observer=self.recorder,
+            versions=self.versions,
+            durable=self.durable,
+        )
+        if limit := self.start.settings.run_timeout:
+            self._stops[0] = self.later(
+                (delay or 0) + limit, lambda: None if self._retry("Timeout") else self._time_out()
+            )
+        self._held = self.later(delay, self._release) if delay else None
+        self.wake()
+
+    def _release(self) -> None:
+        self._held = None
+        self.wake()
+
+    def _retry(self, error: str) -> bool:
+        policy = self.start.settings.retry
+        wait = policy.wait_after(self.attempt, error) if policy and not self._cancelled else None
+        if wait is not None:
+            self._leave()
+            self.attempt += 1
+            self._next_run(*self._input, wait)
+        return wait is not None
+
+    def _time_out(self) -> None:
+        self._end("timed_out", self._failure(RunTimedOut(self.start.id)))
+
+    def _leave(self) -> None:
+        """Let go of everything that the present run has pending."""
+        self.run.close()
+        stops, self._stops = self._stops, {}
+        for stop in filter(None, (*stops.values(), self._held)):
+            stop()
+        for id in list(self._children):
+            self._cancel_child(id)
+        callers, self._callers = self._callers, {}
+        for name, report in callers.values():
+            report(self._failure(Unanswered(name, True)))
+
+    def _end(self, state: str, outcome: Outcome) -> None:
+        self.state, self.outcome = state, outcome
+        self._leave()
+        for stop in self._timers:
+            stop()
+        watchers, self._watchers = self._watchers, []
+        for report in watchers:
+            report(outcome)

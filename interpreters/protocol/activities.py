@@ -1,0 +1,80 @@
+"""The activity's side of a call: arguments in, outcome out, alone or in a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from ...codecs import Codec
+from ...codecs.crossings import check_signature, decode_arguments, encode
+from ...codecs.failures import FailureData, encode_failure
+from ...dsl import UsageError
+from ...dsl.activities import activity_definition
+from ...dsl.signatures import Signature
+from .batches import without_results
+from .events import Outcome
+from .limits import Limits, no_room
+
+
+def result_of(name: str) -> str:
+    """What a refusal calls the crossing of an activity's result."""
+    return f"result of {name}"
+
+
+class ServedActivity:
+    """An activity's function with the codec at both its ends."""
+
+    def __init__(
+        self, fn: Callable[..., Any], signature: Signature, codec: Codec, limits: Limits
+    ) -> None:
+        self.fn, self.signature, self.codec, self.limits = fn, signature, codec, limits
+        self._crossing = result_of(signature.name)
+
+    def arguments(self, args: Sequence[bytes]) -> Sequence[Any]:
+        """The values to call the function with."""
+        return decode_arguments(self.codec, self.signature, args)
+
+    def result(self, value: object) -> bytes:
+        """What the function returned, encoded. Both refusals are `Failure`s, so it is not rerun."""
+        data = encode(self.codec, value, self.signature.returns, self._crossing)
+        if refusal := self.limits.oversize(len(data), f"the {self._crossing}"):
+            raise refusal
+        return data
+
+    def refuse_result(self, name: str, data: bytes) -> Outcome:
+        """What stands for the result of the activity `name` when history has no room for it."""
+        if name == self.signature.name:
+            return self.failure(no_room(f"the {self._crossing}"))
+        return without_results(data)
+
+    def failure(self, error: Exception) -> FailureData:
+        """What the function raised. The SDK's `ApplicationError` keeps its type and its verdict."""
+        failure = encode_failure(self.codec, error)
+        if failure.module is not None or not hasattr(error, "non_retryable"):
+            return failure
+        details = list(getattr(error, "details", ())) or [None]
+        return replace(
+            failure,
+            type=getattr(error, "type", None) or failure.type,
+            message=getattr(error, "message", failure.message),
+            fields=msgspec.json.encode(
+                details[0] if len(details) == 1 else details, enc_hook=repr
+            ).decode(),
+            retryable=not error.non_retryable,
+        )
+
+
+def serve(
+    activities: Iterable[Callable[..., Any]], codec: Codec, limits: Limits
+) -> dict[str, ServedActivity]:
+    """Activities by name, with their annotations checked."""
+    served: dict[str, ServedActivity] = {}
+    for fn in activities:
+        signature = activity_definition(fn).signature
+        check_signature(codec, signature)
+        if served.setdefault(signature.name, ServedActivity(fn, signature, codec, limits)).fn != fn:
+            raise UsageError(f"two activities are named {signature.name}; use @activity(name=...)")
+    return served

@@ -1,0 +1,285 @@
+"""What the kernel asks a driver to do.
+
+An operation is answered by one `Done` event with its number. A notice has no answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import ClassVar, Literal, TypeAlias
+
+import msgspec
+
+from .events import Outcome
+
+Quota: TypeAlias = Literal["activity", "local", "child", "nexus", "message"]
+
+
+class Effect(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
+    """An operation or a notice."""
+
+    #: Whether it only waits or reads, so that a cancel need not wait for its outcome.
+    read_only: ClassVar[bool] = False
+    #: Whether it is a `Notice`. `isinstance` is slow on structs.
+    notice: ClassVar[bool] = False
+
+    def quota(self) -> Quota | None:
+        """The server's cap on pending work that it counts against."""
+        return None
+
+    def size(self) -> int:
+        """The bytes of its payloads."""
+        return sum(map(len, getattr(self, "args", ())))
+
+    def ids(self) -> tuple[str | None, ...]:
+        """Its names and ids, whose length the server limits."""
+        return ()
+
+
+class Retries(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A retry policy in seconds. `attempts=None` is unlimited."""
+
+    attempts: int | None
+    first: float
+    factor: float
+    cap: float
+    never: tuple[str, ...] = ()
+
+    def wait_after(self, attempt: int, error: str) -> float | None:
+        """Seconds from the failure of `attempt` to the next, or `None` if there is no next."""
+        if error in self.never or (self.attempts is not None and attempt >= self.attempts):
+            return None
+        try:
+            return min(self.first * self.factor ** (attempt - 1), self.cap)
+        except OverflowError:
+            return self.cap
+
+
+class Settings(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """The plain options of an activity or a start, with durations in seconds."""
+
+    id: str | None = None
+    task_queue: str | None = None
+    retry: Retries | None = None
+    timeout: float | None = None
+    total_timeout: float | None = None
+    queue_timeout: float | None = None
+    heartbeat: float | None = None
+    run_timeout: float | None = None
+    task_timeout: float | None = None
+    delay: float | None = None
+    grace: float | None = None
+    local: bool = False
+    summary: str | None = None
+    details: str | None = None
+    priority: int | None = None
+    fairness_key: str | None = None
+    fairness_weight: float | None = None
+
+
+class RunActivity(Effect, frozen=True):
+    """Run an activity, with retries. Aborting asks it to stop, and it may succeed all the same."""
+
+    name: str
+    args: tuple[bytes, ...]
+    settings: Settings
+
+    def quota(self) -> Quota | None:
+        return "local" if self.settings.local else "activity"
+
+    def ids(self) -> tuple[str | None, ...]:
+        return self.name, self.settings.id, self.settings.task_queue
+
+
+class StartTimer(Effect, frozen=True):
+    """Wait."""
+
+    read_only: ClassVar[bool] = True
+
+    seconds: float
+    summary: str
+
+
+class CallNexus(Effect, frozen=True):
+    """Call a Nexus operation. Aborting asks it to stop."""
+
+    endpoint: str
+    service: str
+    operation: str
+    args: tuple[bytes, ...]
+    settings: Settings
+
+    def quota(self) -> Quota | None:
+        return "nexus"
+
+    def ids(self) -> tuple[str | None, ...]:
+        return self.endpoint, self.service, self.operation
+
+
+class Barrier(Effect, frozen=True):
+    """End only after every event that arrived in the present task has been reported."""
+
+
+class RunEffect(Effect, frozen=True):
+    """An operation on the run with this id. One that is unknown fails with `RunNotFound`.
+
+    These are stored, as requests to the built-in activity: no class or field may be renamed.
+    """
+
+    id: str
+
+    def relayed(self) -> bool:
+        """Whether a workflow cannot do it itself, so that the built-in activity does."""
+        return not (getattr(self, "child", None) or type(self) in (SendMessage, CancelRun))
+
+    def quota(self) -> Quota | None:
+        if self.relayed():
+            return "activity"
+        child = getattr(self, "child", None)
+        return "message" if child is None else "child" if child == "awaited" else None
+
+    def ids(self) -> tuple[str | None, ...]:
+        return self.id, getattr(self, "name", None), getattr(self, "key", None)
+
+
+class SendMessage(RunEffect, frozen=True):
+    """Signal a run."""
+
+    name: str
+    args: tuple[bytes, ...]
+    key: str | None = None
+
+
+class AskUpdate(RunEffect, frozen=True):
+    """Send an update and wait for the reply."""
+
+    name: str
+    args: tuple[bytes, ...]
+    key: str | None = None
+
+
+class ReadValue(RunEffect, frozen=True):
+    """Query a run."""
+
+    read_only: ClassVar[bool] = True
+
+    name: str
+    args: tuple[bytes, ...]
+
+
+class RunDescription(msgspec.Struct):
+    """The result of `GetStatus`."""
+
+    workflow: str
+    state: str
+    error: str | None = None
+
+
+class GetStatus(RunEffect, frozen=True):
+    """Describe a run."""
+
+    read_only: ClassVar[bool] = True
+
+
+class CancelRun(RunEffect, frozen=True):
+    """Ask a run to stop."""
+
+
+class TerminateRun(RunEffect, frozen=True):
+    """End a run at once."""
+
+
+class WatchRun(RunEffect, frozen=True):
+    """Wait for a run's result. `child` says that this run has just started it as a child."""
+
+    read_only: ClassVar[bool] = True
+
+    child: bool = False
+
+
+class Properties(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Search attributes as (name, kind, JSON), and memo fields as (name, JSON)."""
+
+    attributes: tuple[tuple[str, str, bytes], ...] = ()
+    memo: tuple[tuple[str, bytes], ...] = ()
+
+    def size(self) -> int:
+        """The bytes of its payloads."""
+        return sum(len(each[-1]) for each in (*self.attributes, *self.memo))
+
+
+class StartRun(RunEffect, frozen=True):
+    """Start a run, or fail with `AlreadyStarted`.
+
+    An `awaited` child is cancelled when its parent closes, and a `detached` one is not. A start
+    that is no child may carry a message, which goes to the running run if there is one; the
+    result is then the update's reply. Starts with one `token` are one start, however repeated.
+    """
+
+    name: str
+    args: tuple[bytes, ...]
+    settings: Settings
+    properties: Properties = Properties()
+    rerun: Literal["never", "always", "if_failed"] = "never"
+    child: Literal["awaited", "detached"] | None = None
+    message: SendMessage | AskUpdate | None = None
+    token: str | None = None
+
+    def size(self) -> int:
+        carried = self.message.size() if self.message else 0
+        return sum(map(len, self.args)) + self.properties.size() + carried
+
+    def ids(self) -> tuple[str | None, ...]:
+        return self.id, self.name, self.settings.task_queue
+
+
+class Notice(Effect, frozen=True):
+    """An effect that the driver does not answer."""
+
+    notice: ClassVar[bool] = True
+
+
+class Abort(Notice, frozen=True):
+    """Ask the operation of this number to stop. Unless it is harmless, its `Done` must follow."""
+
+
+class Answer(Notice, frozen=True):
+    """Answer an update's caller."""
+
+    caller: Hashable
+    outcome: Outcome
+
+    def size(self) -> int:
+        return len(self.outcome if isinstance(self.outcome, bytes) else self.outcome.fields)
+
+
+class SetProperties(Notice, frozen=True):
+    """Upsert search attributes and memo."""
+
+    properties: Properties
+
+    def size(self) -> int:
+        return self.properties.size()
+
+
+class WriteLog(Notice, frozen=True):
+    """Log a line."""
+
+    level: int
+    text: str
+
+
+class Close(Notice, frozen=True):
+    """End the run: completed, failed, or cancelled if the fault is `CANCELLED`."""
+
+    outcome: Outcome
+
+
+class Continue(Notice, frozen=True):
+    """End the run and start the next, handing it `carried`."""
+
+    args: tuple[bytes, ...]
+    carried: bytes | None
+
+    def size(self) -> int:
+        return sum(map(len, self.args)) + len(self.carried or b"")

@@ -1,0 +1,61 @@
+"""What a driver tells the kernel."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Hashable
+from datetime import datetime
+from typing import Protocol, TypeAlias
+
+import msgspec
+
+from ...codecs.failures import FailureData
+from ...dsl import RunInfo
+
+#: How an operation ended: its result as JSON, or what went wrong.
+Outcome: TypeAlias = bytes | FailureData
+NOTHING = b"null"
+
+
+class Done(msgspec.Struct):
+    """The operation of this number has ended."""
+
+    number: int
+    outcome: Outcome
+
+
+class Message(msgspec.Struct):
+    """A signal has arrived; or, if it has a `caller` to answer, an update that was validated."""
+
+    name: str
+    args: tuple[bytes, ...]
+    key: str | None = None
+    caller: Hashable | None = None
+
+
+class CancelRequested(msgspec.Struct):
+    """The run has been asked to stop."""
+
+
+Event: TypeAlias = Done | Message | CancelRequested
+
+
+class Driver(Protocol):
+    """What the kernel may ask while it runs. Each answer must be the same on replay."""
+
+    def now(self) -> datetime: ...
+
+    def random(self) -> random.Random: ...
+
+    def info(self) -> RunInfo: ...
+
+    def history(self) -> tuple[int, int]:
+        """The events and bytes in the run's history when the present task began."""
+
+    def replaying(self) -> bool: ...
+
+    def patched(self, name: str) -> bool:
+        """Record `name` in history and say so; on replay, say whether it was recorded here."""
+
+    def deprecate_patch(self, name: str) -> None:
+        """Record `name` so that later code may ignore it; on replay, accept it if it is there."""

@@ -1,0 +1,168 @@
+"""Requests to other runs, written once for commands, clients and the simulation.
+
+A `RunRequest` is a generator that yields effects and is sent their outcomes. Whoever holds one
+performs the effects in its own way: as operations of a scope, through a client, or on a clock.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import Any, TypeAlias, TypeVar
+
+import msgspec
+
+from ...codecs import Codec
+from ...codecs.crossings import encode_message
+from ...codecs.failures import FailureData, decode_failure
+from ...dsl import (
+    Ask,
+    Channel,
+    Query,
+    Read,
+    RunNotFound,
+    RunStatus,
+    Send,
+    Update,
+)
+from ...dsl.failures import Continued
+from .effects import (
+    AskUpdate,
+    CancelRun,
+    GetStatus,
+    ReadValue,
+    RunDescription,
+    RunEffect,
+    SendMessage,
+    TerminateRun,
+    WatchRun,
+)
+from .events import Outcome
+from .limits import Limits
+from .outcomes import Bug, decode_or_raise, failed_with
+
+T = TypeVar("T")
+RunRequest: TypeAlias = Generator[RunEffect, Outcome, T]
+
+
+def delegate(
+    request: RunRequest[T], perform: Callable[[RunEffect], Generator[Any, Any, Outcome]]
+) -> Generator[Any, Any, T]:
+    """A request with each of its effects handed to a generator, which answers the outcome."""
+    outcome: Any = None
+    while True:
+        try:
+            effect = request.send(outcome)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        outcome = yield from perform(effect)
+
+
+def for_client(request: RunRequest[T], limits: Limits) -> RunRequest[T]:
+    """A request as a client makes it: checked against the limits, and never raising `Bug`."""
+
+    def within_limits(effect: RunEffect) -> RunRequest[Outcome]:
+        if refusal := limits.refusal(effect):
+            raise refusal
+        return (yield effect)
+
+    try:
+        return (yield from delegate(request, within_limits))
+    except Bug as bug:
+        raise bug.error from None
+
+
+def signal_effect(codec: Codec, command: Send) -> SendMessage:
+    """The effect of a `Send`."""
+    name = command.channel.name
+    args = encode_message(codec, command.value, command.channel.type, f"signal {name}")
+    return SendMessage(command.to, name, args, command.key)
+
+
+def update_effect(codec: Codec, command: Ask[Any]) -> AskUpdate:
+    """The effect of an `Ask`."""
+    name = command.update.name
+    args = encode_message(codec, command.value, command.update.request, f"update {name}")
+    return AskUpdate(command.to, name, args, command.key)
+
+
+def query_effect(codec: Codec, command: Read[Any]) -> ReadValue:
+    """The effect of a `Read`."""
+    subject = command.subject
+    kind = subject.argument if isinstance(subject, Query) else None
+    args = encode_message(codec, command.argument, kind, f"query {subject.name}")
+    return ReadValue(command.of, subject.name, args)
+
+
+def send_signal(codec: Codec, effect: SendMessage) -> RunRequest[None]:
+    """Send a message."""
+    decode_or_raise(codec, (yield effect), None, f"signal {effect.name}")
+
+
+def send_update(codec: Codec, effect: AskUpdate, reply: Any) -> RunRequest[Any]:
+    """Ask an update, again of each next run until one receives it."""
+    while failed_with(outcome := (yield effect), Continued):
+        pass
+    return decode_or_raise(codec, outcome, reply, f"reply to {effect.name}")
+
+
+def send_query(codec: Codec, effect: ReadValue, command: Read[Any]) -> RunRequest[Any]:
+    """Read a state or a query."""
+    subject = command.subject
+    kind = subject.result if isinstance(subject, Query) else subject.type
+    return decode_or_raise(codec, (yield effect), kind, f"answer to {effect.name}")
+
+
+def describe_run(codec: Codec, id: str) -> RunRequest[RunDescription]:
+    outcome = yield GetStatus(id)
+    if isinstance(outcome, FailureData):
+        raise decode_failure(codec, outcome)
+    return msgspec.json.decode(outcome, type=RunDescription)
+
+
+def get_status(codec: Codec, id: str) -> RunRequest[RunStatus]:
+    """Find where a run stands."""
+    description: Any = yield from describe_run(codec, id)
+    return RunStatus(description.state, description.error)
+
+
+def stop_run(codec: Codec, effect: CancelRun | TerminateRun) -> RunRequest[None]:
+    """Cancel or terminate a run, which may be unknown or closed."""
+    if not failed_with(outcome := (yield effect), RunNotFound):
+        decode_or_raise(codec, outcome, None, "stopping a run")
+
+
+def await_result(codec: Codec, id: str, returns: Any) -> RunRequest[Any]:
+    """Wait for a run's result."""
+    return decode_or_raise(codec, (yield WatchRun(id)), returns, f"result of run {id}")
+
+
+class HandleRequests:
+    """The request behind each method of a handle."""
+
+    def __init__(self, codec: Codec, id: str, returns: Any) -> None:
+        self.codec, self.id, self.returns = codec, id, returns
+
+    def result(self) -> RunRequest[Any]:
+        return await_result(self.codec, self.id, self.returns)
+
+    def send(self, channel: Channel[Any], value: Any, key: str | None) -> RunRequest[None]:
+        effect = signal_effect(self.codec, Send(channel, value, to=self.id, key=key))
+        return send_signal(self.codec, effect)
+
+    def ask(self, update: Update[Any, Any], value: Any, key: str | None) -> RunRequest[Any]:
+        effect = update_effect(self.codec, Ask(update, value, to=self.id, key=key))
+        return send_update(self.codec, effect, update.reply)
+
+    def read(self, subject: Any, argument: Any) -> RunRequest[Any]:
+        command = Read(subject, argument, of=self.id)
+        return send_query(self.codec, query_effect(self.codec, command), command)
+
+    def cancel(self) -> RunRequest[None]:
+        return stop_run(self.codec, CancelRun(self.id))
+
+    def terminate(self) -> RunRequest[None]:
+        return stop_run(self.codec, TerminateRun(self.id))
+
+    def status(self) -> RunRequest[RunStatus]:
+        return get_status(self.codec, self.id)
