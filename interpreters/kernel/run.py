@@ -17,12 +17,12 @@ from ...dsl.workflows import WorkflowDefinition
 from ..determinism import watched
 from ..introspection import frames
 from ..introspection.formatting import format_command
+from ..protocol.activities import Callee
 from ..protocol.effects import Effect, WriteLog
 from ..protocol.events import CancelRequested, Done, Driver, Event, Message
 from ..protocol.limits import Limits
 from ..protocol.outcomes import Bug
 from .admission import Admission
-from .commands.activities import Callee
 from .commands.batches import Batcher
 from .commands.children import Children
 from .commands.continue_as_new import Continuing

@@ -1,19 +1,21 @@
-"""The activity's side of a call: arguments in, outcome out, alone or in a batch."""
+"""The codec at both ends of an activity's call."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from ...codecs import Codec
-from ...codecs.crossings import check_signature, decode_arguments, encode
+from ...codecs.compiler import Decoder
+from ...codecs.crossings import check_signature, decode_arguments, encode, encoders
 from ...codecs.failures import FailureData, encode_failure
-from ...dsl import UsageError
+from ...dsl import Activity, UsageError
 from ...dsl.activities import activity_definition
-from ...dsl.signatures import Signature
+from ...dsl.signatures import Named, Signature
 from .batches import without_results
 from .events import Outcome
 from .limits import Limits, no_room
@@ -22,6 +24,25 @@ from .limits import Limits, no_room
 def result_of(name: str) -> str:
     """What a refusal calls the crossing of an activity's result."""
     return f"result of {name}"
+
+
+class Callee:
+    """The caller's side of an activity: what is the same for every call with so many arguments."""
+
+    def __init__(self, codec: Codec, command: Activity[Any]) -> None:
+        self._codec = codec
+        self.options: Mapping[str, Any] = {}
+        if isinstance(command.fn, Named):
+            self.signature = command.fn.signature(command.args)
+        else:
+            definition = activity_definition(command.fn)
+            self.signature, self.options = definition.signature, definition.options
+        self.crossing = result_of(self.signature.name)
+        self.encoders = encoders(codec, self.signature, len(command.args))
+
+    @functools.cached_property
+    def decoder(self) -> Decoder:
+        return self._codec.decoder(self.signature.returns)
 
 
 class ServedActivity:

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...codecs import Codec
 from ...codecs.crossings import encode
 from ...dsl import (
@@ -21,6 +23,7 @@ from .effects import (
     Settings,
 )
 
+_TIMEOUT = 300.0
 _DURATIONS = {
     "heartbeat",
     "delay",
@@ -60,3 +63,17 @@ def properties(
         attributes.append((name, each.attribute.kind, data))
     fields = [(k, encode(codec, v, type_of(v), f"memo {k}")) for k, v in (memo or {}).items()]
     return Properties(tuple(attributes), tuple(fields))
+
+
+@functools.lru_cache(maxsize=1024)
+def activity_settings(*options: tuple[str, Any]) -> tuple[Settings, Settings]:
+    """An activity's settings with the defaults filled in: as a step, and as an undo."""
+    given = settings(dict(options))
+    if given.local and (given.heartbeat or given.task_queue):
+        raise UsageError("a local activity takes neither heartbeat= nor task_queue=")
+    given = replace(given, timeout=given.timeout or given.total_timeout or _TIMEOUT)
+    summary = f"undo: {given.summary}" if given.summary else "undo"
+    return (
+        replace(given, retry=given.retry or retries(Retry())),
+        replace(given, retry=given.retry or retries(Retry(attempts=None)), summary=summary),
+    )

@@ -121,9 +121,8 @@ def test_each_package_says_what_it_may_import():
 
 def test_only_introspection_reads_frames_and_bytecode():
     # `dsl` and `codecs` come before it, and read no more than a function's first line or its names.
-    elsewhere = (
-        path for name, path in FILES.items() if not re.search("introspection|\\.dsl|codecs", name)
-    )
+    exempt = re.compile(r"\.(introspection|dsl|codecs)\b")
+    elsewhere = (path for name, path in FILES.items() if not exempt.search(name))
     assert [path for path in elsewhere if CPYTHON.search(path.read_text())] == []
 
 

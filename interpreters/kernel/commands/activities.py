@@ -2,53 +2,26 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
 
-from ....codecs import Codec
-from ....codecs.compiler import Decoder
-from ....codecs.crossings import convert, encoders
+from ....codecs.crossings import convert
 from ....codecs.failures import FailureData
-from ....dsl import Activity, ActivityFailed, Cancelled, Retry, Sleep, UsageError
-from ....dsl.activities import activity_definition
+from ....dsl import Activity, ActivityFailed, Cancelled, Sleep
 from ....dsl.options import seconds
-from ....dsl.signatures import Named
 from ...introspection.formatting import format_duration
-from ...protocol.activities import result_of
+from ...protocol.activities import Callee, result_of
 from ...protocol.effects import RunActivity, Settings, StartTimer
 from ...protocol.events import Outcome
-from ...protocol.options import retries, settings
+from ...protocol.options import activity_settings
 from ...protocol.outcomes import decode_or_raise, decode_result
 from ..scope import Routine, Scope
 
 if TYPE_CHECKING:
     from ..run import Run
-
-_TIMEOUT = 300.0
-
-
-class Callee:
-    """What is the same each time that a run calls one activity with so many arguments."""
-
-    def __init__(self, codec: Codec, command: Activity[Any]) -> None:
-        self._codec = codec
-        self.options: Mapping[str, Any] = {}
-        if isinstance(command.fn, Named):
-            self.signature = command.fn.signature(command.args)
-        else:
-            definition = activity_definition(command.fn)
-            self.signature, self.options = definition.signature, definition.options
-        self.crossing = result_of(self.signature.name)
-        self.encoders = encoders(codec, self.signature, len(command.args))
-
-    @functools.cached_property
-    def decoder(self) -> Decoder:
-        return self._codec.decoder(self.signature.returns)
 
 
 class EncodedActivity(msgspec.Struct):
@@ -60,20 +33,7 @@ class EncodedActivity(msgspec.Struct):
     callee: Callee | None
 
 
-@functools.lru_cache(maxsize=1024)
-def _settings(*options: tuple[str, Any]) -> tuple[Settings, Settings]:
-    given = settings(dict(options))
-    if given.local and (given.heartbeat or given.task_queue):
-        raise UsageError("a local activity takes neither heartbeat= nor task_queue=")
-    given = replace(given, timeout=given.timeout or given.total_timeout or _TIMEOUT)
-    summary = f"undo: {given.summary}" if given.summary else "undo"
-    return (
-        replace(given, retry=given.retry or retries(Retry())),
-        replace(given, retry=given.retry or retries(Retry(attempts=None)), summary=summary),
-    )
-
-
-_DEFAULTS = _settings()
+_DEFAULTS = activity_settings()
 
 
 def encode_activity(run: Run, command: Activity[Any]) -> tuple[EncodedActivity, int]:
@@ -88,7 +48,7 @@ def encode_activity(run: Run, command: Activity[Any]) -> tuple[EncodedActivity, 
     args = convert(signature, callee.encoders, command.args)
     usual, as_undo = _DEFAULTS
     if callee.options or command.options:
-        usual, as_undo = _settings(*{**callee.options, **command.options}.items())
+        usual, as_undo = activity_settings(*{**callee.options, **command.options}.items())
     if run.observer:
         run.observer.callee_used("activity", fn, signature)
     effect = RunActivity(signature.name, args, usual)

@@ -9,17 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from ....dsl import (
-    All,
-    Call,
-    Cancelled,
-    Command,
-    Race,
-    TimedOut,
-    Timeout,
-    UndoFailed,
-    UsageError,
-)
+from .... import dsl
+from ....dsl import Cancelled, Command, TimedOut, UndoFailed, UsageError
 from ....dsl.failures import merge
 from ....dsl.misuse import check_returned
 from ....dsl.options import seconds
@@ -56,7 +47,7 @@ def await_child(run: Run, scope: Scope, child: Scope) -> Routine[None]:
     yield run.park(scope, lambda: run.cancel(child, scope.cancel_level))
 
 
-def call(run: Run, scope: Scope, command: Call[Any]) -> Routine[Any]:
+def call(run: Run, scope: Scope, command: dsl.Call[Any]) -> Routine[Any]:
     # As the whole of a branch it needs no second scope, and `All` can hold back its undos.
     if scope.command is command and scope.program is None:
         return (yield from _enter(command))
@@ -66,7 +57,7 @@ def call(run: Run, scope: Scope, command: Call[Any]) -> Routine[Any]:
     return child.result()
 
 
-def _enter(command: Call[Any]) -> Routine[Any]:
+def _enter(command: dsl.Call[Any]) -> Routine[Any]:
     # An activity given here by mistake must not get to take effect inside the workflow.
     plain = cannot_return(command.program, Generator)
     program = None if plain else guarded(command.program, *command.args)
@@ -80,7 +71,7 @@ def _enter(command: Call[Any]) -> Routine[Any]:
     return check_returned((yield program))
 
 
-def race(run: Run, scope: Scope, command: Race[Any]) -> Routine[tuple[int, Any]]:
+def race(run: Run, scope: Scope, command: dsl.Race[Any]) -> Routine[tuple[int, Any]]:
     commands = command.commands
     labels = [f"race[{index}]" for index in range(len(commands))]
     if buffered := _take_buffered(run, scope, "race", commands, labels):
@@ -90,7 +81,7 @@ def race(run: Run, scope: Scope, command: Race[Any]) -> Routine[tuple[int, Any]]
     return branches.index(winner), winner.result()
 
 
-def timeout(run: Run, scope: Scope, command: Timeout[Any]) -> Routine[Any]:
+def timeout(run: Run, scope: Scope, command: dsl.Timeout[Any]) -> Routine[Any]:
     if buffered := _take_buffered(run, scope, "timeout", [command.command], ["timeout"]):
         return buffered[1]
     wait = seconds(command.duration)
@@ -187,7 +178,7 @@ def _first_to_settle(
     return winner
 
 
-def all_of(run: Run, scope: Scope, command: All[Any]) -> Routine[tuple[Any, ...]]:
+def all_of(run: Run, scope: Scope, command: dsl.All[Any]) -> Routine[tuple[Any, ...]]:
     if not command.commands:
         return ()
     branches = _AllBranches(run, scope, command)
@@ -204,7 +195,7 @@ def all_of(run: Run, scope: Scope, command: All[Any]) -> Routine[tuple[Any, ...]
 class _AllBranches:
     """The branches of one `All`, and the work that they have done so far."""
 
-    def __init__(self, run: Run, scope: Scope, command: All[Any]) -> None:
+    def __init__(self, run: Run, scope: Scope, command: dsl.All[Any]) -> None:
         self._run, self._scope, self._commands = run, scope, command.commands
         self._inherited = scope.inherited
         if command.batch:

@@ -6,16 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from .... import dsl
 from ....codecs.failures import FailureData
-from ....dsl import (
-    AlreadyStarted,
-    Cancelled,
-    Child,
-    RunCancelled,
-    Start,
-    Started,
-    TimedOut,
-)
+from ....dsl import AlreadyStarted, Cancelled, RunCancelled, Started, TimedOut
 from ....dsl.failures import merge
 from ....dsl.runs import StartCommand
 from ....dsl.signatures import Named
@@ -101,7 +94,7 @@ def _watch(run: Run, scope: Scope, id: str, child: str | None) -> _ResultWatch:
     return watch
 
 
-def start(run: Run, scope: Scope, command: Start[Any]) -> Routine[Started[Any]]:
+def start(run: Run, scope: Scope, command: dsl.Start[Any]) -> Routine[Started[Any]]:
     plan = _placed(run, scope.encoded_for(command))
     id, message = plan.start.id, plan.start.message
     # A child can be neither delayed nor started together with a message.
@@ -133,7 +126,7 @@ def join(run: Run, scope: Scope, started: Started[Any]) -> Routine[Any]:
     return decode_or_raise(run.codec, outcome, started.returns, f"result of run {started.id}")
 
 
-def child(run: Run, scope: Scope, command: Child[Any]) -> Routine[Any]:
+def child(run: Run, scope: Scope, command: dsl.Child[Any]) -> Routine[Any]:
     plan = _placed(run, scope.encoded_for(command))
     id, settings, message = plan.start.id, plan.start.settings, plan.start.message
     if id == run.driver.info().id:  # It would attach to this run, and wait for ever.

@@ -7,22 +7,13 @@ from typing import TYPE_CHECKING, NoReturn
 import msgspec
 
 from ....codecs.crossings import encode_arguments
-from ....codecs.failures import encode_failure
-from ....dsl import (
-    Activity,
-    Cancelled,
-    ContinueAsNew,
-    Failure,
-    Locked,
-    Unanswered,
-    UsageError,
-)
+from ....dsl import Activity, Cancelled, ContinueAsNew, Failure, Locked, UsageError
 from ...determinism import guarded
 from ...introspection.formatting import format_call
 from ...introspection.frames import Place
-from ...protocol.carryover import CarriedSignal, CarriedUndo, Carryover, MessageKey
+from ...protocol.carryover import CarriedSignal, CarriedUndo, Carryover, recent_keys
 from ...protocol.effects import Barrier, Continue, RunActivity
-from ...protocol.events import Message, Outcome
+from ...protocol.events import Message
 from ...protocol.outcomes import Bug
 from ..encoding import Encoded, identity
 from ..mailbox import BufferedMessage
@@ -32,10 +23,6 @@ from .activities import EncodedActivity
 
 if TYPE_CHECKING:
     from ..run import Run
-
-# How many senders' keys go on to the next run, and how many bytes of them and of their replies.
-_KEYS = 1_000
-_KEY_BYTES = _REPLY_BYTES = 200_000
 
 
 class Continuing(BaseException):
@@ -83,7 +70,11 @@ def prepare_next_run(run: Run, scope: Scope, continuing: Continuing) -> Routine[
     mailbox = run.mailbox
     mailbox.abandon_requests()
     messages = [CarriedSignal(message.name, message.args) for message in mailbox.unread()]
-    carryover = Carryover(messages, run.queries.states, _recent_keys(run), undos)
+    # An update that was never received has no outcome, and the next run must accept its key.
+    keys = [
+        (key, seen) for key, seen in mailbox.keys.items() if not isinstance(seen, BufferedMessage)
+    ]
+    carryover = Carryover(messages, run.queries.states, recent_keys(run.codec, keys), undos)
     return Continue(payloads, msgspec.msgpack.encode(carryover))
 
 
@@ -136,24 +127,6 @@ def _undos_to_carry(scope: Scope, choice: str | None) -> list[CarriedUndo]:
             CarriedUndo(invocation.effect.name, invocation.effect.args, invocation.as_undo)
         )
     return carryover
-
-
-def _recent_keys(run: Run) -> list[tuple[MessageKey, Outcome | None]]:
-    kept: list[tuple[MessageKey, Outcome | None]] = []
-    keys = replies = 0
-    for key, reply in reversed(run.mailbox.keys.items()):
-        if isinstance(reply, BufferedMessage):
-            continue  # Never received, so the next run must take it.
-        keys += len(msgspec.msgpack.encode(key))
-        if len(kept) == _KEYS or keys > _KEY_BYTES:
-            break
-        size = len(msgspec.msgpack.encode(reply))
-        if reply is not None and replies + size > _REPLY_BYTES:
-            kept.append((key, encode_failure(run.codec, Unanswered(key.name, True))))
-        else:
-            kept.append((key, reply))
-            replies += size
-    return kept[::-1]
 
 
 def apply_carryover(run: Run, scope: Scope, carryover: Carryover) -> None:

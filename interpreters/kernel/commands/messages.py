@@ -5,25 +5,10 @@ from __future__ import annotations
 import inspect
 from typing import TYPE_CHECKING, Any
 
+from .... import dsl
 from ....codecs.crossings import encode
 from ....codecs.failures import FailureData, decode_failure, encode_failure
-from ....dsl import (
-    Cancelled,
-    CodecError,
-    Command,
-    Expose,
-    Failure,
-    Poll,
-    Publish,
-    Receive,
-    Reply,
-    Request,
-    Serve,
-    Signal,
-    Unanswered,
-    Update,
-    UsageError,
-)
+from ....dsl import Cancelled, CodecError, Command, Failure, Request, Unanswered, Update, UsageError
 from ....dsl.misuse import check_returned
 from ...determinism import guarded
 from ...introspection.formatting import format_value
@@ -38,11 +23,11 @@ if TYPE_CHECKING:
     from ..run import Run
 
 
-def signal(run: Run, scope: Scope, command: Signal[Any]) -> Routine[Any]:
+def signal(run: Run, scope: Scope, command: dsl.Signal[Any]) -> Routine[Any]:
     return (yield from run.mailbox.wait(scope, command.channel))
 
 
-def poll(run: Run, scope: Scope, command: Poll[Any]) -> list[Any]:
+def poll(run: Run, scope: Scope, command: dsl.Poll[Any]) -> list[Any]:
     values = []
     while buffered := run.mailbox.peek(command.channel):
         values.append(run.mailbox.take(scope, buffered))
@@ -54,19 +39,19 @@ def _require_listed(run: Run, update: Update[Any, Any]) -> None:
         raise UsageError(f"update {update.name} would never arrive; add it to @workflow(updates=)")
 
 
-def receive(run: Run, scope: Scope, command: Receive[Any, Any]) -> Routine[Any]:
+def receive(run: Run, scope: Scope, command: dsl.Receive[Any, Any]) -> Routine[Any]:
     _require_listed(run, command.update)
     return (yield from run.mailbox.wait(scope, command.update))
 
 
-def encode_reply(run: Run, command: Reply) -> tuple[Outcome, int]:
+def encode_reply(run: Run, command: dsl.Reply) -> tuple[Outcome, int]:
     update = command.request.update
     if isinstance(command.value, Failure):
         return encode_failure(run.codec, command.value), 0
     return encode(run.codec, command.value, update.reply, f"reply to {update.name}"), 0
 
 
-def reply(run: Run, scope: Scope, command: Reply) -> Routine[None]:
+def reply(run: Run, scope: Scope, command: dsl.Reply) -> Routine[None]:
     yield from _answer(run, scope, command.request, scope.encoded_for(command))
 
 
@@ -81,7 +66,7 @@ def _answer(run: Run, scope: Scope, request: Request[Any, Any], outcome: Outcome
     run.mailbox.answer(buffered, outcome, skip=1)
 
 
-def serve(run: Run, scope: Scope, command: Serve) -> Routine[None]:
+def serve(run: Run, scope: Scope, command: dsl.Serve) -> Routine[None]:
     _require_listed(run, command.update)
     active, count, vacancy = 0, 0, Waiters(run)
 
@@ -102,7 +87,7 @@ def serve(run: Run, scope: Scope, command: Serve) -> Routine[None]:
 
 
 def _handle_request(
-    run: Run, scope: Scope, command: Serve, request: Request[Any, Any]
+    run: Run, scope: Scope, command: dsl.Serve, request: Request[Any, Any]
 ) -> Routine[None]:
     """Run the handler in a scope inside this one, so that its undos come before the answer."""
     name = command.update.name
@@ -137,16 +122,16 @@ def _handle_request(
     yield from _answer(run, scope, request, outcome)
 
 
-def encode_publish(run: Run, command: Publish) -> tuple[bytes, int]:
+def encode_publish(run: Run, command: dsl.Publish) -> tuple[bytes, int]:
     state = command.state
     return encode(run.codec, command.value, state.type, f"state {state.name}"), 0
 
 
-def publish(run: Run, scope: Scope, command: Publish) -> None:
+def publish(run: Run, scope: Scope, command: dsl.Publish) -> None:
     run.queries.states[command.state.name] = scope.encoded_for(command)
 
 
-def expose(run: Run, scope: Scope, command: Expose) -> None:
+def expose(run: Run, scope: Scope, command: dsl.Expose) -> None:
     subject = command.subject
     if isinstance(subject, Update):
         _require_listed(run, subject)

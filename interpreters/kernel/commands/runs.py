@@ -6,20 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from .... import dsl
 from ....codecs.crossings import encode
 from ....codecs.failures import FailureData
-from ....dsl import (
-    Ask,
-    Cancelled,
-    Nexus,
-    Read,
-    RunCancelled,
-    RunStatus,
-    Send,
-    Status,
-    Terminate,
-    UsageError,
-)
+from ....dsl import Cancelled, RunCancelled, RunStatus, UsageError
 from ....dsl.signatures import Signature
 from ...protocol import options, requests
 from ...protocol.effects import (
@@ -62,40 +52,40 @@ def new_key(run: Run) -> str:
     return f"{run.driver.info().run_id}.{run.children.keys_made}"
 
 
-def encode_send(run: Run, command: Send) -> tuple[SendMessage, int]:
+def encode_send(run: Run, command: dsl.Send) -> tuple[SendMessage, int]:
     effect = requests.signal_effect(run.codec, command)
     return effect, effect.size()
 
 
-def send(run: Run, scope: Scope, command: Send) -> Routine[None]:
+def send(run: Run, scope: Scope, command: dsl.Send) -> Routine[None]:
     effect = scope.encoded_for(command)
     if effect.id == run.driver.info().id:  # Temporal refuses a run's signal to itself.
         return run.mailbox.accept(Message(effect.name, effect.args, effect.key))
     yield from perform_request(run, scope, requests.send_signal(run.codec, effect))
 
 
-def encode_ask(run: Run, command: Ask[Any]) -> tuple[AskUpdate, int]:
+def encode_ask(run: Run, command: dsl.Ask[Any]) -> tuple[AskUpdate, int]:
     effect = requests.update_effect(run.codec, command)
     return effect, effect.size()
 
 
-def ask(run: Run, scope: Scope, command: Ask[Any]) -> Routine[Any]:
+def ask(run: Run, scope: Scope, command: dsl.Ask[Any]) -> Routine[Any]:
     effect = with_key(run, scope.encoded_for(command))
     asking = requests.send_update(run.codec, effect, command.update.reply)
     return (yield from perform_request(run, scope, asking, command.grace))
 
 
-def encode_read(run: Run, command: Read[Any]) -> tuple[ReadValue, int]:
+def encode_read(run: Run, command: dsl.Read[Any]) -> tuple[ReadValue, int]:
     effect = requests.query_effect(run.codec, command)
     return effect, effect.size()
 
 
-def read(run: Run, scope: Scope, command: Read[Any]) -> Routine[Any]:
+def read(run: Run, scope: Scope, command: dsl.Read[Any]) -> Routine[Any]:
     reading = requests.send_query(run.codec, scope.encoded_for(command), command)
     return (yield from perform_request(run, scope, reading))
 
 
-def status(run: Run, scope: Scope, command: Status) -> Routine[RunStatus]:
+def status(run: Run, scope: Scope, command: dsl.Status) -> Routine[RunStatus]:
     return (yield from perform_request(run, scope, requests.get_status(run.codec, command.run)))
 
 
@@ -105,11 +95,11 @@ def cancel(run: Run, scope: Scope, id: str) -> Routine[None]:
     yield from perform_request(run, scope, requests.stop_run(run.codec, CancelRun(id)))
 
 
-def terminate(run: Run, scope: Scope, command: Terminate) -> Routine[None]:
+def terminate(run: Run, scope: Scope, command: dsl.Terminate) -> Routine[None]:
     yield from perform_request(run, scope, requests.stop_run(run.codec, TerminateRun(command.run)))
 
 
-def encode_nexus(run: Run, command: Nexus[Any]) -> tuple[CallNexus, int]:
+def encode_nexus(run: Run, command: dsl.Nexus[Any]) -> tuple[CallNexus, int]:
     operation = command.operation
     data = encode(run.codec, command.input, operation.input, f"input of {operation.name}")
     settings = options.settings(command.options)
@@ -121,7 +111,7 @@ def encode_nexus(run: Run, command: Nexus[Any]) -> tuple[CallNexus, int]:
     return effect, len(data)
 
 
-def nexus(run: Run, scope: Scope, command: Nexus[Any]) -> Routine[Any]:
+def nexus(run: Run, scope: Scope, command: dsl.Nexus[Any]) -> Routine[Any]:
     effect, operation = scope.encoded_for(command), command.operation
     outcome = yield run.operations.perform(scope, effect, effect.settings.grace)
     if isinstance(outcome, FailureData) and outcome.is_a(Cancelled):

@@ -5,20 +5,8 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
-from ....dsl import (
-    Cancel,
-    Cancelled,
-    Join,
-    Locked,
-    Shield,
-    Spawn,
-    Started,
-    Task,
-    TaskCancelled,
-    UndoFailed,
-    Until,
-    UsageError,
-)
+from .... import dsl
+from ....dsl import Cancelled, Locked, Started, Task, TaskCancelled, UndoFailed, UsageError
 from ...determinism import guarded
 from ..scope import Routine, Scope
 from ..unwinding import discard, release_messages, report_loser
@@ -87,7 +75,7 @@ class _Task(Task[Any]):
         return self.scope.label
 
 
-def spawn(run: Run, scope: Scope, command: Spawn[Any]) -> Routine[Task[Any]]:
+def spawn(run: Run, scope: Scope, command: dsl.Spawn[Any]) -> Routine[Task[Any]]:
     run.tasks.spawned += 1
     task = _Task(run, run.fork(scope, "task", f"task[{run.tasks.spawned}]", command.command))
     task.scope.on_done = functools.partial(_task_done, run, task)
@@ -117,7 +105,7 @@ def _task_done(run: Run, task: _Task, branch: Scope) -> None:
     task.joiners.wake_all()
 
 
-def join(run: Run, scope: Scope, command: Join[Any]) -> Routine[Any]:
+def join(run: Run, scope: Scope, command: dsl.Join[Any]) -> Routine[Any]:
     target = command.target
     if isinstance(target, Started):
         return (yield from children.join(run, scope, target))
@@ -133,7 +121,7 @@ def join(run: Run, scope: Scope, command: Join[Any]) -> Routine[Any]:
     return branch.result()
 
 
-def cancel(run: Run, scope: Scope, command: Cancel) -> Routine[None]:
+def cancel(run: Run, scope: Scope, command: dsl.Cancel) -> Routine[None]:
     target = command.target
     if isinstance(target, str):
         if scope.cancel_due():
@@ -146,12 +134,12 @@ def cancel(run: Run, scope: Scope, command: Cancel) -> Routine[None]:
         discard(run, target.scope)
 
 
-def until(run: Run, scope: Scope, command: Until) -> Routine[None]:
+def until(run: Run, scope: Scope, command: dsl.Until) -> Routine[None]:
     run.tasks.state_changed = True
     yield run.tasks.conditions.wait(scope, command.predicate)
 
 
-def shield(run: Run, scope: Scope, command: Shield[Any]) -> Routine[Any]:
+def shield(run: Run, scope: Scope, command: dsl.Shield[Any]) -> Routine[Any]:
     scope.shields += 1
     try:
         return (yield command.command)

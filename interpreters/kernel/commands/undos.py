@@ -7,16 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from ....dsl import (
-    Activity,
-    CodecError,
-    Command,
-    Commit,
-    Compensate,
-    Failure,
-    LimitExceeded,
-    UsageError,
-)
+from .... import dsl
+from ....dsl import Activity, CodecError, Command, Failure, LimitExceeded, UsageError
 from ....dsl.command import require_commands, walk
 from ....dsl.signatures import cannot_return
 from ...determinism import guarded
@@ -45,7 +37,7 @@ class CompensatedStep:
             step.progress, step = progress, step.outer
 
 
-def compensate(run: Run, scope: Scope, command: Compensate[Any]) -> Routine[Any]:
+def compensate(run: Run, scope: Scope, command: dsl.Compensate[Any]) -> Routine[Any]:
     encoded, undo, result = scope.encoded, command.undo, None
     if not isinstance(undo, Command) and cannot_return(undo, Command):
         name = getattr(undo, "__name__", "undo")
@@ -115,7 +107,7 @@ def _require_fit(run: Run, own: EncodedParts) -> None:
 
 
 def _register(
-    run: Run, scope: Scope, command: Compensate[Any], undo: Command[Any], encoded: EncodedParts
+    run: Run, scope: Scope, command: dsl.Compensate[Any], undo: Command[Any], encoded: EncodedParts
 ) -> None:
     own, origin = _parts_of(undo, encoded), None
     if run.observer:
@@ -124,5 +116,5 @@ def _register(
     run.undos.register(scope, undo, own, origin)
 
 
-def commit(run: Run, scope: Scope, command: Commit) -> None:
+def commit(run: Run, scope: Scope, command: dsl.Commit) -> None:
     run.undos.take(scope)

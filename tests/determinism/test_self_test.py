@@ -1,0 +1,18 @@
+import pytest
+
+from yieldwork.dsl import Program, Sleep, UsageError, workflow
+from yieldwork.interpreters.introspection import frames, self_test
+from yieldwork.testing import Simulation
+
+
+@workflow
+def naps() -> Program[None]:
+    yield Sleep(1)
+
+
+@pytest.mark.parametrize("misread", [lambda code: {}, lambda code: 1 / 0])
+def test_a_python_whose_bytecode_is_misread_is_refused(monkeypatch, misread):
+    self_test.require_readable_bytecode.cache_clear()
+    monkeypatch.setattr(frames, "yield_sites", misread)
+    with pytest.raises(UsageError, match="misreads the bytecode of CPython 3"):
+        Simulation().start(naps)
