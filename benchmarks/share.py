@@ -16,7 +16,7 @@ from benchmarks.contenders import load
 from benchmarks.replay import FAN_OUT, ROUNDS, WORK, record, samples, seconds
 from benchmarks.report import ratio, show
 from yieldwork.interpreters.sdk import wire
-from yieldwork.interpreters.workflow import collector, host, performer
+from yieldwork.interpreters.workflow import executor, gc_pause, host
 
 _spent: collections.Counter[str] = collections.Counter()
 
@@ -34,22 +34,22 @@ def _timed(owner: Any, name: str, account: str, bind: Callable[[Any], Any] = lam
 
 
 def _ours() -> list[Any]:
-    """Timers round all that the host does. A turn lasts for as long as it holds the collector."""
-    hold, release, began = collector.hold, collector.release, []
+    """Timers round all that the host does. A turn lasts for as long as it pauses the collector."""
+    pause, resume, began = gc_pause.pause, gc_pause.resume, []
 
-    def held(holder: object) -> None:
+    def timed_pause(owner: object) -> None:
         began.append(time.perf_counter())
-        hold(holder)
+        pause(owner)
 
-    def released(holder: object) -> None:
+    def timed_resume(owner: object) -> None:
         if began:
             _spent["host"] += time.perf_counter() - began.pop()
-        release(holder)
+        resume(owner)
 
     return [
-        patch.multiple(collector, hold=held, release=released),
+        patch.multiple(gc_pause, pause=timed_pause, resume=timed_resume),
         _timed(host.Run, "__init__", "host"),
-        _timed(performer.Performer, "busy", "host"),
+        _timed(executor.EffectExecutor, "busy", "host"),
         _timed(wire, "split", "host"),
     ]
 
@@ -58,14 +58,14 @@ def _theirs() -> list[Any]:
     """Timers round the SDK's calls inside a turn, and round ours inside those."""
     return [
         _timed(workflow, "start_activity", "sdk"),
-        _timed(host._SdkDriver, "mark", "sdk", staticmethod),
-        _timed(wire._Prepared, "apply_to_proto", "called back"),
+        _timed(host._SdkDriver, "patched", "sdk", staticmethod),
+        _timed(wire._CachedRetryPolicy, "apply_to_proto", "called back"),
     ]
 
 
 async def _replay(history: WorkflowHistory, times: int, timers: list[Any]) -> dict[str, float]:
     _spent.clear()
-    performer._starting.cache_clear()  # It remembers the SDK's function.
+    executor._activity_starter.cache_clear()  # It remembers the SDK's function.
     with contextlib.ExitStack() as stack:
         for timer in timers:
             stack.enter_context(timer)

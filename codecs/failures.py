@@ -23,7 +23,7 @@ from ..dsl.failures import (
 from . import Codec
 from .crossings import decode, encode
 
-# Together these keep a fault under Temporal's 2 MiB, and its nesting under any recursion limit.
+# Together these keep a failure under Temporal's 2 MiB, and its nesting under any recursion limit.
 _FIELDS_BYTES = 1_000_000
 _ATTACHED_BYTES = 200_000
 _TEXT_LENGTH = 4_000
@@ -56,19 +56,18 @@ CANCELLED = FailureData(Cancelled.__name__, module=Cancelled.__module__)
 
 
 def encode_failure(codec: Codec, error: BaseException, depth: int = _DEPTH) -> FailureData:
-    """`error` as data. A `Failure` whose fields cannot cross becomes the reason why."""
+    """`error` as data. A `Failure` whose fields do not encode is replaced by that error."""
     if isinstance(error, Cancelled):
         return CANCELLED
     name = type(error).__name__
     cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     fields, module = "null", None
     if isinstance(error, UnknownFailure):
-        return FailureData(
-            error.name, _text(error.message), msgspec.json.encode(error.details).decode()
-        )
+        details = msgspec.json.encode(error.details).decode()
+        return FailureData(error.name, _truncate(error.message), details)
     if isinstance(error, Failure):
         try:
-            fields, module = _fields(codec, error, depth).decode(), type(error).__module__
+            fields, module = _encode_fields(codec, error, depth).decode(), type(error).__module__
         except CodecError as problem:
             return encode_failure(codec, problem, 0)
         except UsageError as problem:
@@ -78,30 +77,31 @@ def encode_failure(codec: Codec, error: BaseException, depth: int = _DEPTH) -> F
             return encode_failure(codec, too_large, 0)
     return FailureData(
         name,
-        _text(str(error)),
+        _truncate(str(error)),
         fields,
         module,
-        stack="" if module else _text("".join(traceback.format_tb(error.__traceback__, -20))),
+        stack="" if module else _truncate("".join(traceback.format_tb(error.__traceback__, -20))),
         retryable=module is None,
         cause=encode_failure(codec, cause, depth - 1) if cause and depth > 0 else None,
-        others=_attached(codec, vars(error).get("_others", ()), 1) if depth == _DEPTH else (),
+        others=_encode_all(codec, vars(error).get("_others", ()), 1) if depth == _DEPTH else (),
     )
 
 
-def _text(text: str) -> str:
+def _truncate(text: str) -> str:
     return text[:_TEXT_LENGTH].encode(errors="backslashreplace").decode()
 
 
-def _attached(codec: Codec, errors: Iterable[BaseException], depth: int) -> tuple[FailureData, ...]:
+def _encode_all(
+    codec: Codec, errors: Iterable[BaseException], depth: int
+) -> tuple[FailureData, ...]:
     failures, room = [], _ATTACHED_BYTES
     remaining = iter(errors)
     for error in remaining:
         failures.append(encode_failure(codec, error, depth))
         room -= len(msgspec.json.encode(failures[-1]))
         if room < 0 and (left := sum(1 for _ in remaining)):
-            failures.append(
-                encode_failure(codec, LimitExceeded(f"{left} more failures did not fit"))
-            )
+            omitted = LimitExceeded(f"{left} more failures did not fit")
+            failures.append(encode_failure(codec, omitted))
     return tuple(failures)
 
 
@@ -109,14 +109,14 @@ def _is_record(kind: type) -> bool:
     return attrs.has(kind) or dataclasses.is_dataclass(kind)
 
 
-def _fields(codec: Codec, error: Failure, depth: int) -> bytes:
+def _encode_fields(codec: Codec, error: Failure, depth: int) -> bytes:
     crossing = f"failure {type(error).__name__}"
     if isinstance(error, UndoFailed):
         if depth < -_DEPTH:
             return msgspec.json.encode(_UndoFields((), None))
         inner = min(depth - 1, 1)
         original = encode_failure(codec, error.original, inner) if error.original else None
-        return msgspec.json.encode(_UndoFields(_attached(codec, error.failures, inner), original))
+        return msgspec.json.encode(_UndoFields(_encode_all(codec, error.failures, inner), original))
     if _is_record(type(error)):
         return encode(codec, error, type(error), crossing)
     own = {name: value for name, value in vars(error).items() if name not in _BOOKKEEPING}
@@ -135,19 +135,19 @@ def decode_failure(codec: Codec, failure: FailureData) -> BaseException:
         return Cancelled()
     kind = None if failure.retryable else failure_class(failure.type, failure.module)
     try:
-        error = _unknown(failure) if kind is None else _rebuild(codec, kind, failure)
+        error = _unknown(failure) if kind is None else _decode_fields(codec, kind, failure)
     except CodecError:
         if failure.module is not None:
             raise
-        error = _unknown(failure)  # Only a namesake, from code that is not ours.
+        error = _unknown(failure)  # It came from other code, and only shares the class's name.
     if failure.cause is not None:
-        error.__cause__ = _leniently(codec, failure.cause)
+        error.__cause__ = _decode_or_unknown(codec, failure.cause)
     if failure.others:
-        error.others.extend(_leniently(codec, each) for each in failure.others)
+        error.others.extend(_decode_or_unknown(codec, each) for each in failure.others)
     return error
 
 
-def _leniently(codec: Codec, failure: FailureData) -> BaseException:
+def _decode_or_unknown(codec: Codec, failure: FailureData) -> BaseException:
     try:
         return decode_failure(codec, failure)
     except CodecError:
@@ -158,12 +158,12 @@ def _unknown(failure: FailureData) -> Failure:
     return UnknownFailure(failure.type, failure.message, msgspec.json.decode(failure.fields))
 
 
-def _rebuild(codec: Codec, kind: type[Failure], failure: FailureData) -> Failure:
+def _decode_fields(codec: Codec, kind: type[Failure], failure: FailureData) -> Failure:
     data, crossing = failure.fields.encode(), f"failure {failure.type}"
     if kind is UndoFailed and failure.module is not None:
-        held = msgspec.json.decode(data, type=_UndoFields)
-        original = _leniently(codec, held.original) if held.original else None
-        return UndoFailed([_leniently(codec, each) for each in held.failures], original)
+        undo = msgspec.json.decode(data, type=_UndoFields)
+        original = _decode_or_unknown(codec, undo.original) if undo.original else None
+        return UndoFailed([_decode_or_unknown(codec, each) for each in undo.failures], original)
     if kind in (UndoFailed, UnknownFailure):
         return _unknown(failure)
     if _is_record(kind):

@@ -1,6 +1,6 @@
 """The language of workflows: commands, declarations and failures.
 
-Everything here is data. It imports nothing else of yieldwork, and nothing of Temporal.
+Everything here is data. It may import nothing else of yieldwork, and nothing of Temporal.
 """
 
 from .activities import Activity, activity

@@ -74,15 +74,14 @@ def activity_definition(target: object) -> ActivityDefinition:
     """The definition of a function, a bound method or a `Method`."""
     fn: Any = target
     slot = "__yieldwork_function__"
-    if type(target) is Method or type(target) is MethodType:
-        fn, slot = (
-            target.fn if isinstance(target, Method) else target.__func__,
-            "__yieldwork_method__",
-        )
-    # Kept on the function, to go when it goes. `functools.wraps` copies it, hence the owner.
-    kept: tuple[object, ActivityDefinition] | None = getattr(fn, slot, None)
-    if kept and kept[0] is fn:
-        return kept[1]
+    if type(target) is Method:
+        fn, slot = target.fn, "__yieldwork_method__"
+    elif type(target) is MethodType:
+        fn, slot = target.__func__, "__yieldwork_method__"
+    # Cached on the function, with its owner, because `functools.wraps` copies it to a wrapper.
+    cached: tuple[object, ActivityDefinition] | None = getattr(fn, slot, None)
+    if cached and cached[0] is fn:
+        return cached[1]
     name = activity_name(fn)
     if inspect.isgeneratorfunction(fn):
         raise UsageError(f"{name} is a generator; write Call({name}, ...) or Child({name}, ...)")
@@ -154,5 +153,5 @@ class Activity(Command[T_co]):
     ) -> Activity[R]:
         """Run an activity by name. Arguments are encoded as `types`, or else as their classes."""
         require_name(name, "an activity's name")
-        target: Any = Named(name, returns, None if types is None else tuple(types))
+        target: Any = Named(name, returns, types)
         return Activity(target, *args, **options)

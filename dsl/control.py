@@ -25,7 +25,7 @@ class Task(Generic[T_co]):
 
 
 class Lock:
-    """A lock for `Locked`. It is fair, and each run has its own hold on it."""
+    """A lock for `Locked`. Waiters get it in order. Runs that share one do not block each other."""
 
     __slots__ = ()
 
@@ -85,7 +85,7 @@ class Timeout(_Wrapper[T]):
 
 @attrs.frozen
 class Shield(_Wrapper[T]):
-    """Run a command to its end. A cancel waits for the next command."""
+    """Run a command to its end. A cancel that arrives meanwhile is deferred until after it."""
 
     command: Command[T]
 
@@ -112,7 +112,7 @@ class Join(Command[T]):
     target: Task[T] | Started[T] = attrs.field()
 
     @target.validator
-    def _joinable(self, _: object, target: object) -> None:
+    def _check_target(self, _: object, target: object) -> None:
         if not isinstance(target, Task | Started):
             raise UsageError(f"Join takes what Spawn or Start answered, not {target!r}")
 
@@ -138,7 +138,7 @@ class Until(Command[None]):
     predicate: Callable[[], object] = attrs.field()
 
     @predicate.validator
-    def _deferred(self, _: object, predicate: object) -> None:
+    def _check_predicate(self, _: object, predicate: object) -> None:
         if not callable(predicate):
             raise UsageError("Until takes a function: write Until(lambda: condition)")
 

@@ -39,7 +39,7 @@ class Failure(Exception):
     def __new__(cls, *args: Any, **fields: Any) -> Self:
         # Python and the SDK assign an exception's traceback and cause, which `frozen=True` forbids.
         if "__setattr__" in vars(cls) and hasattr(cls, "__dataclass_params__"):
-            _thaw(cls)
+            _allow_dunder_assignment(cls)
         return super().__new__(cls, *args)
 
     def __str__(self) -> str:
@@ -55,7 +55,7 @@ class Failure(Exception):
         return found
 
 
-def _thaw(cls: Any) -> None:
+def _allow_dunder_assignment(cls: Any) -> None:
     frozen = cls.__setattr__
 
     def assign(self: BaseException, name: str, value: object) -> None:
@@ -68,15 +68,17 @@ def _thaw(cls: Any) -> None:
 def failure_class(name: str, module: str | None) -> type[Failure] | None:
     """The loaded `Failure` class called `name`. The module breaks a tie; nothing is imported."""
     classes = {}
-    for home, latest in list(_CLASSES.get(name, {}).items()):
+    for module_name, latest in list(_CLASSES.get(name, {}).items()):
         # Asking the module first finds the run's own copy of the class inside the SDK's sandbox.
-        found = getattr(sys.modules.get(home), "__dict__", {}).get(name)
+        found = getattr(sys.modules.get(module_name), "__dict__", {}).get(name)
         if not (
-            isinstance(found, type) and issubclass(found, Failure) and found.__module__ == home
+            isinstance(found, type)
+            and issubclass(found, Failure)
+            and found.__module__ == module_name
         ):
             found = latest()
         if found is not None:
-            classes[home] = found
+            classes[module_name] = found
     if module in classes:
         return classes[module]
     if len(classes) > 1:
@@ -101,7 +103,7 @@ class NonDeterminism(BaseException):
 
 
 @attrs.define
-class _Explained(Failure):
+class _WithMessage(Failure):
     message: str
 
     def __str__(self) -> str:
@@ -135,7 +137,7 @@ class CodecError(Failure):
 
 
 @attrs.define
-class LimitExceeded(_Explained):
+class LimitExceeded(_WithMessage):
     """A payload, an id or the history is too large for Temporal."""
 
     conclusive: ClassVar[bool] = False
@@ -157,7 +159,7 @@ class ActivityFailed(Failure):
 
 
 @attrs.define
-class NexusFailed(_Explained):
+class NexusFailed(_WithMessage):
     """A Nexus operation could not be started, or ended without a typed failure."""
 
     conclusive: ClassVar[bool] = False
@@ -195,36 +197,36 @@ class TaskCancelled(Failure):
 
 
 @attrs.define
-class _AboutRun(Failure):
+class _WithRunId(Failure):
     id: str
 
 
 @attrs.define
-class RunCancelled(_AboutRun):
+class RunCancelled(_WithRunId):
     """The run that was waited for closed as Cancelled."""
 
 
 @attrs.define
-class RunTerminated(_AboutRun):
+class RunTerminated(_WithRunId):
     """The run that was waited for was terminated, so its undos did not run."""
 
     conclusive: ClassVar[bool] = False
 
 
 @attrs.define
-class RunTimedOut(_AboutRun):
+class RunTimedOut(_WithRunId):
     """The run that was waited for passed its timeout, so its undos did not run."""
 
     conclusive: ClassVar[bool] = False
 
 
 @attrs.define
-class RunNotFound(_AboutRun):
+class RunNotFound(_WithRunId):
     """No run has this id, or it has closed and takes no more messages."""
 
 
 @attrs.define
-class AlreadyStarted(_AboutRun):
+class AlreadyStarted(_WithRunId):
     """A run has this id, and the start's policy forbids attaching to it."""
 
 
@@ -246,17 +248,17 @@ class Continued(Failure):
 
 
 @attrs.define
-class NotHandled(_Explained):
+class NotHandled(_WithMessage):
     """The run does not accept this update, or could not answer this state or query."""
 
 
 @attrs.define
-class ServerRefused(_Explained):
+class ServerRefused(_WithMessage):
     """The server understood a request and refused it; repeating it will not help."""
 
 
 @attrs.define
-class ServerUnavailable(_Explained):
+class ServerUnavailable(_WithMessage):
     """The server could not be reached in time. The request may have taken effect."""
 
     conclusive: ClassVar[bool] = False

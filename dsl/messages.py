@@ -26,13 +26,13 @@ class HasId(Protocol):
 Address: TypeAlias = str | HasId
 
 
-def _own_name(_: object, __: object, name: str) -> None:
+def _check_name(_: object, __: object, name: str) -> None:
     require_name(name, "a declaration's name")
     if name.startswith("__"):
         raise UsageError(f"names that start with two underscores are Temporal's: {name!r}")
 
 
-def _declared(*kinds: type) -> Callable[[Any, Any, Any], None]:
+def _instance_of(*kinds: type) -> Callable[[Any, Any, Any], None]:
     def check(command: object, _: object, value: object) -> None:
         if not isinstance(value, kinds):
             expected = " or ".join(f"{kind.__name__}(name, ...)" for kind in kinds)
@@ -41,7 +41,7 @@ def _declared(*kinds: type) -> Callable[[Any, Any, Any], None]:
     return check
 
 
-def _a_key(command: object, _: object, key: str | None) -> None:
+def _check_key(command: object, _: object, key: str | None) -> None:
     if key is not None:
         require_name(key, f"{type(command).__name__}(key=)")
 
@@ -57,7 +57,7 @@ def run_id(address: Address) -> str:
 class Channel(Generic[T]):
     """A Temporal signal of this name, buffered first in, first out. Its type may be `None`."""
 
-    name: str = attrs.field(validator=_own_name)
+    name: str = attrs.field(validator=_check_name)
     type: TypeForm[T]
 
 
@@ -65,7 +65,7 @@ class Channel(Generic[T]):
 class Update(Generic[A, R]):
     """A Temporal update. `validate` raises a `Failure` to refuse one before it enters history."""
 
-    name: str = attrs.field(validator=_own_name)
+    name: str = attrs.field(validator=_check_name)
     request: TypeForm[A]
     reply: TypeForm[R]
     validate: Callable[[A], object] | None = attrs.field(default=None, kw_only=True)
@@ -75,7 +75,7 @@ class Update(Generic[A, R]):
 class State(Generic[T]):
     """A Temporal query that answers the value last published."""
 
-    name: str = attrs.field(validator=_own_name)
+    name: str = attrs.field(validator=_check_name)
     type: TypeForm[T]
 
 
@@ -83,7 +83,7 @@ class State(Generic[T]):
 class Query(Generic[A, R]):
     """A Temporal query that answers a function of its argument."""
 
-    name: str = attrs.field(validator=_own_name)
+    name: str = attrs.field(validator=_check_name)
     argument: TypeForm[A]
     result: TypeForm[R]
 
@@ -100,24 +100,24 @@ class Request(Generic[A, R]):
 class Signal(Command[T]):
     """Wait for the channel's next message."""
 
-    channel: Channel[T] = attrs.field(validator=_declared(Channel))
+    channel: Channel[T] = attrs.field(validator=_instance_of(Channel))
 
 
 @attrs.frozen
 class Poll(Command[list[T]]):
     """Take every buffered message of the channel, without waiting."""
 
-    channel: Channel[T] = attrs.field(validator=_declared(Channel))
+    channel: Channel[T] = attrs.field(validator=_instance_of(Channel))
 
 
 @attrs.frozen(init=False)
 class Send(Command[None]):
     """Send a message to a run. Of messages with one `key`, the run takes only the first."""
 
-    channel: Channel[Any] = attrs.field(validator=_declared(Channel))
+    channel: Channel[Any] = attrs.field(validator=_instance_of(Channel))
     value: Any
     to: str = attrs.field(kw_only=True)
-    key: str | None = attrs.field(default=None, kw_only=True, validator=_a_key)
+    key: str | None = attrs.field(default=None, kw_only=True, validator=_check_key)
 
     @overload
     def __init__(self, channel: Channel[None], *, to: Address, key: str | None = None) -> None: ...
@@ -133,7 +133,7 @@ class Send(Command[None]):
 class Receive(Command[Request[A, R]]):
     """Wait for the next request of an update."""
 
-    update: Update[A, R] = attrs.field(validator=_declared(Update))
+    update: Update[A, R] = attrs.field(validator=_instance_of(Update))
 
 
 @attrs.frozen(init=False)
@@ -161,7 +161,7 @@ class Serve(Command[NoReturn]):
     reply, and commits its work; its `Failure` is the reply after its undos have run.
     """
 
-    update: Update[Any, Any] = attrs.field(validator=_declared(Update))
+    update: Update[Any, Any] = attrs.field(validator=_instance_of(Update))
     handler: Callable[[Any], Any]
     limit: int | None = attrs.field(default=None, kw_only=True)
 
@@ -183,10 +183,10 @@ class Ask(Command[T_co]):
     When cancelled it waits for the reply all the same, for at most `grace`.
     """
 
-    update: Update[Any, Any] = attrs.field(validator=_declared(Update))
+    update: Update[Any, Any] = attrs.field(validator=_instance_of(Update))
     value: Any
     to: str = attrs.field(kw_only=True)
-    key: str | None = attrs.field(default=None, kw_only=True, validator=_a_key)
+    key: str | None = attrs.field(default=None, kw_only=True, validator=_check_key)
     grace: float = attrs.field(default=300.0, kw_only=True)
 
     @overload
@@ -218,7 +218,7 @@ class Ask(Command[T_co]):
 class Publish(Command[None]):
     """Set the value that readers of `state` see, even after the run has closed."""
 
-    state: State[Any] = attrs.field(validator=_declared(State))
+    state: State[Any] = attrs.field(validator=_instance_of(State))
     value: Any
 
     def __init__(self, state: State[A], value: A) -> None:
@@ -232,7 +232,7 @@ class Expose(Command[None]):
     `fn` must not change anything. A check refuses a request by raising a `Failure`.
     """
 
-    subject: Query[Any, Any] | Update[Any, Any] = attrs.field(validator=_declared(Query, Update))
+    subject: Query[Any, Any] | Update[Any, Any] = attrs.field(validator=_instance_of(Query, Update))
     fn: Callable[[Any], Any]
 
     @overload
@@ -247,7 +247,7 @@ class Expose(Command[None]):
 class Read(Command[T_co]):
     """Answer a run's published state, or its answer to a query."""
 
-    subject: State[Any] | Query[Any, Any] = attrs.field(validator=_declared(State, Query))
+    subject: State[Any] | Query[Any, Any] = attrs.field(validator=_instance_of(State, Query))
     argument: Any = None
     of: str = attrs.field(kw_only=True)
 

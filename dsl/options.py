@@ -21,7 +21,7 @@ Overlap: TypeAlias = Literal[
 ]
 
 # The server keeps durations as 64-bit nanoseconds, and adds them to the present.
-_LONGEST = timedelta(days=365 * 200).total_seconds()
+_MAX_SECONDS = timedelta(days=365 * 200).total_seconds()
 
 
 def seconds(duration: Duration, name: str = "a duration") -> float:
@@ -30,17 +30,17 @@ def seconds(duration: Duration, name: str = "a duration") -> float:
         duration = duration.total_seconds()
     elif isinstance(duration, bool) or not isinstance(duration, int | float):
         raise UsageError(f"{name} must be a timedelta or a number of seconds, not {duration!r}")
-    if not abs(duration) <= _LONGEST:
+    if not abs(duration) <= _MAX_SECONDS:
         raise UsageError(f"{name} must be finite and under 200 years, not {duration!r} seconds")
     return float(duration)
 
 
-def _span(value: Any, name: str) -> None:
+def _check_duration(value: Any, name: str) -> None:
     if seconds(value, name) < 0:
         raise UsageError(f"{name} must not be negative, and is {value!r}")
 
 
-def _timeout(value: Any, name: str) -> None:
+def _check_timeout(value: Any, name: str) -> None:
     # Temporal reads a zero timeout as no timeout.
     if seconds(value, name) < 0.001:
         raise UsageError(f"{name} must be at least a millisecond, not {value!r}")
@@ -74,13 +74,13 @@ class Retry:
 
     def __attrs_post_init__(self) -> None:
         require_count(self.attempts, "Retry(attempts=)")
-        _timeout(self.first, "Retry(first=)")
-        _timeout(self.cap, "Retry(cap=)")
+        _check_timeout(self.first, "Retry(first=)")
+        _check_timeout(self.cap, "Retry(cap=)")
         if not 1 <= self.factor < 1e6:
             raise UsageError(f"Retry(factor=) must be at least 1, not {self.factor!r}")
 
 
-class _Queued(TypedDict, total=False):
+class _SharedOptions(TypedDict, total=False):
     id: str
     task_queue: str
     retry: Retry
@@ -90,7 +90,7 @@ class _Queued(TypedDict, total=False):
     fairness_weight: float
 
 
-class ActivityOptions(_Queued, total=False):
+class ActivityOptions(_SharedOptions, total=False):
     """`timeout` bounds one attempt, `total_timeout` all, and `queue_timeout` a wait in line."""
 
     timeout: Duration
@@ -101,7 +101,7 @@ class ActivityOptions(_Queued, total=False):
     local: bool
 
 
-class _RunOptions(_Queued, total=False):
+class _RunOptions(_SharedOptions, total=False):
     timeout: Duration
     run_timeout: Duration
     task_timeout: Duration
@@ -153,7 +153,7 @@ class NexusOptions(TypedDict, total=False):
 _Check: TypeAlias = Callable[[Any, str], None]
 
 
-def _where(fits: Callable[[Any], bool], expected: str) -> _Check:
+def _require(fits: Callable[[Any], bool], expected: str) -> _Check:
     def check(value: Any, name: str) -> None:
         if not fits(value):
             raise UsageError(f"{name} must be {expected}, not {value!r}")
@@ -162,35 +162,35 @@ def _where(fits: Callable[[Any], bool], expected: str) -> _Check:
 
 
 def _one_of(*choices: str) -> _Check:
-    return _where(choices.__contains__, " or ".join(map(repr, choices)))
+    return _require(choices.__contains__, " or ".join(map(repr, choices)))
 
 
-_pair = _where(lambda v: type(v) is tuple and len(v) == 2, "a pair (declaration, value)")
-_flag = _where(lambda v: isinstance(v, bool), "True or False")
-_moment = _where(
+_check_pair = _require(lambda v: type(v) is tuple and len(v) == 2, "a pair (declaration, value)")
+_check_bool = _require(lambda v: isinstance(v, bool), "True or False")
+_check_datetime = _require(
     lambda v: isinstance(v, datetime) and v.utcoffset() is not None, "a datetime with a zone"
 )
 _CHECKS: dict[str, _Check] = {
-    **dict.fromkeys(("timeout", "total_timeout", "queue_timeout", "heartbeat"), _timeout),
-    **dict.fromkeys(("run_timeout", "task_timeout", "every", "catch_up"), _timeout),
-    **dict.fromkeys(("grace", "delay", "offset", "jitter"), _span),
+    **dict.fromkeys(("timeout", "total_timeout", "queue_timeout", "heartbeat"), _check_timeout),
+    **dict.fromkeys(("run_timeout", "task_timeout", "every", "catch_up"), _check_timeout),
+    **dict.fromkeys(("grace", "delay", "offset", "jitter"), _check_duration),
     **dict.fromkeys(("id", "task_queue", "summary", "details", "zone"), require_name),
-    "retry": _where(lambda v: isinstance(v, Retry), "a Retry(...)"),
-    **dict.fromkeys(("local", "paused", "pause_on_failure"), _flag),
-    **dict.fromkeys(("starts", "ends"), _moment),
-    "cron": _where(lambda v: isinstance(v, str | list | tuple), "a cron line, or a list of them"),
+    "retry": _require(lambda v: isinstance(v, Retry), "a Retry(...)"),
+    **dict.fromkeys(("local", "paused", "pause_on_failure"), _check_bool),
+    **dict.fromkeys(("starts", "ends"), _check_datetime),
+    "cron": _require(lambda v: isinstance(v, str | list | tuple), "a cron line, or a list of them"),
     "overlap": _one_of(*get_args(Overlap)),
     "priority": require_count,
-    "fairness_key": _where(
+    "fairness_key": _require(
         lambda v: isinstance(v, str) and len(v.encode()) <= 64, "up to 64 bytes"
     ),
-    "fairness_weight": _where(lambda v: isinstance(v, int | float) and v > 0, "above zero"),
-    "memo": _where(lambda v: isinstance(v, Mapping), "a mapping"),
-    "search_attributes": _where(lambda v: isinstance(v, list | tuple), "[attribute.set(value)]"),
+    "fairness_weight": _require(lambda v: isinstance(v, int | float) and v > 0, "above zero"),
+    "memo": _require(lambda v: isinstance(v, Mapping), "a mapping"),
+    "search_attributes": _require(lambda v: isinstance(v, list | tuple), "[attribute.set(value)]"),
     "if_running": _one_of("attach", "fail", "terminate"),
     "if_closed": _one_of("attach", "fail", "rerun", "rerun_if_failed"),
-    "signal": _pair,
-    "update": _pair,
+    "signal": _check_pair,
+    "update": _check_pair,
 }
 
 

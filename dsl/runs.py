@@ -31,7 +31,7 @@ class Started(Generic[T_co]):
 
 @attrs.frozen
 class RunStatus:
-    """Where a run stands. A `stuck` run has a bug: `error` names it, with its line."""
+    """A run's state. A `stuck` run has a bug: `error` names it, with its line."""
 
     state: Literal[
         "running", "stuck", "completed", "failed", "cancelled", "terminated", "timed_out"
@@ -47,14 +47,14 @@ class StartCommand(Command[T_co]):
     args: tuple[Any, ...]
     options: Mapping[str, Any]
 
-    def _fill(self, workflow: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> None:
+    def _init(self, workflow: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> None:
         check_options(type(self).__name__, options, StartOptions)
         self.__attrs_init__(workflow, args, options)
 
 
 def _named(name: str, returns: Any, types: Sequence[Any] | None) -> Any:
     require_name(name, "a workflow's name")
-    return Named(name, returns, None if types is None else tuple(types))
+    return Named(name, returns, types)
 
 
 class Child(StartCommand[T_co]):
@@ -69,7 +69,7 @@ class Child(StartCommand[T_co]):
         *args: *Ts,
         **options: Unpack[StartOptions],
     ) -> None:
-        self._fill(workflow, args, options)
+        self._init(workflow, args, options)
 
     @staticmethod
     def named(
@@ -96,7 +96,7 @@ class Start(StartCommand[Started[T_co]]):
         *args: *Ts,
         **options: Unpack[StartOptions],
     ) -> None:
-        self._fill(workflow, args, options)
+        self._init(workflow, args, options)
 
     @staticmethod
     def named(
@@ -113,7 +113,7 @@ class Start(StartCommand[Started[T_co]]):
 
 @attrs.frozen
 class Status(Command[RunStatus]):
-    """Answer where a run stands."""
+    """Answer a run's `RunStatus`."""
 
     run: str = attrs.field(converter=run_id)
 
@@ -125,7 +125,7 @@ class Terminate(Command[None]):
     run: str = attrs.field(converter=run_id)
 
 
-def _names_it(_: object, field: attrs.Attribute[str], value: str) -> None:
+def _check_name(_: object, field: attrs.Attribute[str], value: str) -> None:
     require_name(value, f"an operation's {field.name}")
 
 
@@ -133,8 +133,8 @@ def _names_it(_: object, field: attrs.Attribute[str], value: str) -> None:
 class Operation(Generic[A, R]):
     """A Nexus operation: the contract between its callers and the workflow that serves it."""
 
-    service: str = attrs.field(validator=_names_it)
-    name: str = attrs.field(validator=_names_it)
+    service: str = attrs.field(validator=_check_name)
+    name: str = attrs.field(validator=_check_name)
     input: TypeForm[A]
     output: TypeForm[R]
 
@@ -170,8 +170,8 @@ class ContinueAsNew(Command[NoReturn]):
     Unread messages and published state go along. With undos pending, `undos` must say whether
     the next run takes them over (`"carry"`) or the work stands (`"commit"`).
 
-    `Serve` first finishes the requests that it has begun. If its handlers wait, and change what the
-    arguments are made of, write `ContinueAsNew(lambda: (state,))` to take them after that.
+    `Serve` first finishes the requests that it has begun. If its handlers may change the state
+    meanwhile, write `ContinueAsNew(lambda: (state,))`: the function is called once they are done.
     """
 
     args: tuple[Any, ...]

@@ -1,4 +1,4 @@
-"""Annotations as the schema of a crossing."""
+"""Reading a function's annotations, which say how its arguments and result are encoded."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import attrs
 
 from .failures import UsageError
 
-_LOOSE = (collections.abc.Iterable, collections.abc.Iterator)
+_ITERABLES = (collections.abc.Iterable, collections.abc.Iterator)
 
 
 @attrs.frozen(eq=False)
@@ -89,8 +89,9 @@ def cannot_return(fn: Callable[..., Any], kind: type) -> bool:
     except NameError:
         return False
     declared = typing.get_origin(hint) or hint
-    definite = isinstance(declared, type) and declared not in (Any, types.UnionType)
-    return definite and kind not in declared.__mro__ and declared not in (*kind.__mro__, *_LOOSE)
+    if not isinstance(declared, type) or declared in (Any, types.UnionType, *_ITERABLES):
+        return False
+    return kind not in declared.__mro__ and declared not in kind.__mro__
 
 
 def type_of(value: object) -> Any:
@@ -104,7 +105,7 @@ class Named:
 
     name: str
     returns: Any
-    types: tuple[Any, ...] | None
+    types: Sequence[Any] | None = attrs.field(converter=attrs.converters.optional(tuple))
 
     def signature(self, args: Sequence[object]) -> Signature:
         """The signature of a call with `args`."""

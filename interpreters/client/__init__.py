@@ -1,6 +1,7 @@
-"""Starting and reaching runs through a Temporal client, and the interpreter that drives one.
+"""The client, which starts and finds runs, and the interpreter that runs a workflow inside it.
 
-It may import the kernel, `sdk` and the workflow interpreter.
+Read `client` and `handle`, then `run` and `operations` for the interpreter. It may import `dsl`,
+`codecs` and every other part of `interpreters`.
 """
 
 from ...dsl.options import ScheduleOptions

@@ -14,7 +14,7 @@ from ...dsl import UsageError
 T = TypeVar("T")
 
 
-class Background:
+class BackgroundLoop:
     """Runs coroutines for any number of threads. Its thread starts with the first of them."""
 
     def __init__(self) -> None:

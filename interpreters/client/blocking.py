@@ -13,8 +13,9 @@ from typing_extensions import TypeForm
 
 from ...dsl import Program, StartOptions
 from ...dsl.options import Overlap, ScheduleOptions
+from ...dsl.signatures import Named
 from ..local.handle import BlockingHandle
-from .background import Background
+from .background import BackgroundLoop
 from .client import Client
 from .handle import Handle
 from .listing import Listed, Listing, Page, RunFilter
@@ -36,7 +37,7 @@ class BlockingClient:
         self._connect = functools.partial(Client.connect, address, **options)
         self._client: Client | None = None
         self._connecting = asyncio.Lock()
-        self._background = Background()
+        self._background = BackgroundLoop()
         atexit.register(self._background.close)
 
     def __enter__(self) -> Self:
@@ -66,13 +67,8 @@ class BlockingClient:
         **options: Unpack[StartOptions],
     ) -> BlockingHandle[T]:
         """Start a workflow by name. Arguments are encoded as `types`, or else as their classes."""
-        return self._blocking(
-            self._call(
-                lambda client: client.start_named(
-                    name, *args, returns=returns, types=types, **options
-                )
-            )
-        )
+        named: Any = Named(name, returns, types)
+        return self.start(named, *args, **options)
 
     def execute(
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
@@ -84,9 +80,8 @@ class BlockingClient:
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
     ) -> BlockingHandle[T]:
         """Run a workflow in this process. It is not durable. Ctrl-C in `result()` undoes it."""
-        return self._blocking(
-            self._call(lambda client: client.interpret(workflow, *args, **options))
-        )
+        handle = self._call(lambda client: client.interpret(workflow, *args, **options))
+        return self._blocking(handle)
 
     @overload
     def handle(self, workflow: Callable[..., Program[T]], id: str) -> BlockingHandle[T]: ...
@@ -99,7 +94,7 @@ class BlockingClient:
     def list(
         self, workflow: Callable[..., Program[Any]] | str | None = None, **where: Unpack[RunFilter]
     ) -> BlockingListing:
-        """The durable runs that fit: iterate over them, or take one `page()` at a time."""
+        """The matching durable runs: iterate over them, or take one `page()` at a time."""
         return BlockingListing(self._connected().list(workflow, **where), self._background)
 
     def count(
@@ -147,9 +142,9 @@ class BlockingClient:
 
 
 class BlockingListing:
-    """The runs that fit a filter, newest first."""
+    """The runs that match a filter, newest first."""
 
-    def __init__(self, listing: Listing, background: Background) -> None:
+    def __init__(self, listing: Listing, background: BackgroundLoop) -> None:
         self._listing, self._call = listing, background.call
 
     def page(self, size: int = 100, *, after: str | None = None) -> Page:
@@ -167,7 +162,7 @@ class BlockingListing:
 class BlockingSchedule:
     """A schedule on the server. Each method does what `Schedule`'s does."""
 
-    def __init__(self, schedule: Schedule, background: Background) -> None:
+    def __init__(self, schedule: Schedule, background: BackgroundLoop) -> None:
         self.id, self._schedule, self._call = schedule.id, schedule, background.call
 
     def trigger(self, *, overlap: Overlap | None = None) -> None:
@@ -193,5 +188,5 @@ class BlockingSchedule:
         self._call(self._schedule.delete)
 
     def status(self) -> ScheduleStatus:
-        """Where the schedule stands."""
+        """Whether the schedule is paused, and its recent and upcoming runs."""
         return self._call(self._schedule.status)

@@ -1,4 +1,4 @@
-"""The way in for a program outside Temporal."""
+"""The client, with which a program outside Temporal starts, finds and schedules runs."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ from ..sdk.errors import builtin_failure, typed_errors
 from .handle import Handle
 from .listing import Listing, RunFilter
 from .run import ClientRun
-from .schedules import Schedule, put
+from .schedules import Schedule, create_or_replace
 from .server_transport import ServerTransport
 
 T = TypeVar("T")
@@ -108,13 +108,10 @@ class Client:
     ) -> Handle[T]:
         """Start a durable run on a worker, or attach to the one that has its id."""
         plan = self.plan(workflow, args, options)
-        reach = ServerTransport(
-            self, None if isinstance(workflow, Named) else workflow, plan.start.id
-        )
-        _, reply = await reach.drive(starts.start_or_attach(self.codec, plan))
-        return Handle(
-            HandleRequests(self.codec, plan.start.id, plan.signature.returns), reach, reply
-        )
+        id = plan.start.id
+        transport = ServerTransport(self, None if isinstance(workflow, Named) else workflow, id)
+        _, reply = await transport.drive(starts.start_or_attach(self.codec, plan))
+        return Handle(HandleRequests(self.codec, id, plan.signature.returns), transport, reply)
 
     async def start_named(
         self,
@@ -126,7 +123,7 @@ class Client:
         **options: Unpack[StartOptions],
     ) -> Handle[T]:
         """Start a workflow by name. Arguments are encoded as `types`, or else as their classes."""
-        named: Any = Named(name, returns, None if types is None else tuple(types))
+        named: Any = Named(name, returns, types)
         return await self.start(named, *args, **options)
 
     async def execute(
@@ -157,13 +154,12 @@ class Client:
                     run.finished.add_done_callback(lambda _: self._forget(id))
                 elif not effect.message:
                     return builtin_failure(AlreadyStarted(id))
-                return await run.reach(effect.message, at_once=True) if effect.message else NOTHING
+                return await run.submit(effect.message, at_once=True) if effect.message else NOTHING
             assert run is not None
-            return await run.reach(effect)
+            return await run.submit(effect)
 
-        _, reply = await remote.drive(
-            starts.start_or_attach(self.codec, plan), self.limits, perform
-        )
+        request = starts.start_or_attach(self.codec, plan)
+        _, reply = await remote.drive(request, self.limits, perform)
         assert run is not None
         return Handle(HandleRequests(self.codec, id, plan.signature.returns), run, reply)
 
@@ -181,7 +177,7 @@ class Client:
     def list(
         self, workflow: Callable[..., Program[Any]] | str | None = None, **where: Unpack[RunFilter]
     ) -> Listing:
-        """The durable runs that fit: iterate with `async for`, or take one `page()` at a time.
+        """The matching durable runs: iterate with `async for`, or take one `page()` at a time.
 
         The server's index lags a moment behind the runs.
         """
@@ -205,23 +201,26 @@ class Client:
 
         One that someone has paused stays paused, unless `paused=` says otherwise.
         """
-        return await put(self, id, workflow, args, options)
+        return await create_or_replace(self, id, workflow, args, options)
 
     def schedule_handle(self, id: str) -> Schedule:
         """A handle on the schedule with this id. Nothing is asked of the server yet."""
         return Schedule(self, id)
 
     def plan(self, workflow: Any, args: Sequence[Any], options: Any) -> StartPlan:
-        """A start, checked and encoded, with its id and its task queue settled."""
+        """A start, checked and encoded, with a default id and task queue filled in."""
         check_options("start", options, StartOptions)
         plan = starts.plan(self.codec, workflow, args, options)
         return plan.with_defaults(lambda: f"{plan.start.name}-{uuid.uuid4()}", self.task_queue)
 
     async def perform(self, effect: RunEffect, task_queue: str | None = None) -> Outcome:
-        """Carry out an operation on a run. `task_queue` is that of an interpreted run that asks."""
+        """Carry out an effect on a run.
+
+        An interpreted run passes its `task_queue`, and can then address other interpreted runs.
+        """
         local = self._interpreted.get(effect.id) if task_queue else None
         if local and not isinstance(effect, StartRun):
-            return await local.reach(effect)
+            return await local.submit(effect)
         return await remote.perform(self.sdk, task_queue or self.task_queue, effect)
 
     def _forget(self, id: str) -> None:

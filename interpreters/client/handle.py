@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Transport(Protocol):
-    """A way to a run: through the server, or within this process."""
+    """How a handle's requests get to its run: through the server, or within this process."""
 
     async def drive(self, request: RunRequest[R]) -> R: ...
 
@@ -24,7 +24,7 @@ class Transport(Protocol):
 
 
 class Handle(Generic[T]):
-    """A run. Each method does what the command of the same meaning does.
+    """A handle on a run. Each method does what the command of the same meaning does.
 
     `reply` answers the update that the start carried, if it carried one.
     """
@@ -74,7 +74,7 @@ class Handle(Generic[T]):
         await self.reach.drive(self.requests.terminate())
 
     async def status(self) -> RunStatus:
-        """Where the run stands."""
+        """Whether the run is running, stuck on a bug or closed, and how it closed."""
         return await self.reach.drive(self.requests.status())
 
     async def transcript(self) -> Transcript:

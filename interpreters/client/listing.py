@@ -1,4 +1,4 @@
-"""Finding runs in the server's index."""
+"""Finding runs in the server's visibility store, which is called the index here."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _STATUSES = {
 
 
 class RunFilter(TypedDict, total=False):
-    """What a run must fit. `query` is in Temporal's list filter language."""
+    """What a run must match. `query` is in Temporal's list filter language."""
 
     state: Literal["running", "completed", "failed", "cancelled", "terminated", "timed_out"]
     search_attributes: Sequence[AttributeValue]
@@ -79,7 +79,7 @@ class Page:
 
 
 class Listing:
-    """The runs that fit a filter, newest first. A run that continued as new counts once."""
+    """The runs that match a filter, newest first. A run that continued as new counts once."""
 
     def __init__(self, client: Client, workflow: Any, where: RunFilter) -> None:
         if unknown := sorted(where.keys() - RunFilter.__optional_keys__):
@@ -87,17 +87,14 @@ class Listing:
         state = where.get("state")
         if state is not None and state not in _STATUSES:
             raise UsageError(f"state= must be one of {', '.join(_STATUSES)}, not {state!r}")
-        terms = [
-            f"ExecutionStatus = '{_STATUSES[state]}'"
-            if state
-            else "ExecutionStatus != 'ContinuedAsNew'"
-        ]
+        status = f"= '{_STATUSES[state]}'" if state else "!= 'ContinuedAsNew'"
+        terms = [f"ExecutionStatus {status}"]
         if workflow is not None:
             name = workflow if isinstance(workflow, str) else workflow_definition(workflow).name
             terms.append(f"WorkflowType = {_literal(name)}")
         wanted = properties(client.codec, where.get("search_attributes", ()), None)
         for key, value in wire.attributes(wanted):
-            terms += [f"`{key.name}` {test}" for test in _tests(value)]
+            terms += [f"`{key.name}` {condition}" for condition in _conditions(value)]
         if query := where.get("query"):
             terms.append(f"({query})")
         self._client, self.query = client, " AND ".join(terms)
@@ -147,7 +144,7 @@ class Listing:
         )
 
 
-def _tests(value: object) -> list[str]:
+def _conditions(value: object) -> list[str]:
     if isinstance(value, datetime):  # The dev server compares times as text, and never finds equal.
         return [f">= {_literal(value)}", f"< {_literal(value + timedelta(milliseconds=1))}"]
     if value is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import uuid
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -20,6 +21,7 @@ from ..local.run import OnOutcome
 from ..protocol import effects
 from ..protocol.effects import CallNexus, Effect, RunActivity, RunEffect
 from ..protocol.events import Outcome
+from ..protocol.outcomes import failed_with
 from ..sdk import wire
 from ..sdk.errors import builtin_failure, failure_of, rpc_failure
 from ..workflow import builtin
@@ -31,7 +33,7 @@ R = TypeVar("R")
 
 
 class ClientOperation:
-    """Sees an effect through to its outcome, even while the event loop cancels every task."""
+    """Carries out one effect. Its task is restarted if cancelled, as at event loop shutdown."""
 
     def __init__(
         self,
@@ -40,20 +42,20 @@ class ClientOperation:
         run_id: str,
         effect: Effect,
         report: OnOutcome,
-        gone: Callable[[ClientOperation], None],
+        on_done: Callable[[ClientOperation], None],
     ) -> None:
         self._client, self._task_queue, self._effect = client, task_queue, effect
         self._id = f"{run_id}/{uuid.uuid4().hex[:12]}"
-        self._report, self._gone = report, gone
+        self._report, self._on_done = report, on_done
         self._stopping = asyncio.Event()
-        self._begun = self._started = self._unwanted = False
-        #: Done once the server has all that it must be told, whatever the outcome turns out to be.
+        self._begun = self._started = self._abandoned = False
+        #: Done once the operation has ended, or the request to cancel it has reached the server.
         self.sent: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.task = self._spawn()
+        self._spawn()
 
     @property
-    def urgent(self) -> bool:
-        """Whether a run that is closing should stay until this has been sent."""
+    def must_be_sent(self) -> bool:
+        """Whether a closing run should wait for `sent` before it drops this operation."""
         return not self._effect.read_only and not isinstance(self._effect, effects.AskUpdate)
 
     def stop(self) -> None:
@@ -63,27 +65,26 @@ class ClientOperation:
             self.abandon()
 
     def abandon(self) -> None:
-        """Stop waiting for the outcome, once the server has been told what it must be."""
-        self._unwanted = True
-        if self.urgent:
+        """Stop waiting for the outcome, though not before `sent` if the operation must be sent."""
+        self._abandoned = True
+        if self.must_be_sent:
             self.sent.add_done_callback(lambda _: self.task.cancel())
         else:
             self.task.cancel()
 
-    def _spawn(self) -> asyncio.Task[None]:
-        task = asyncio.create_task(self._run())
-        task.add_done_callback(self._ended)
-        return task
+    def _spawn(self) -> None:
+        self.task = asyncio.create_task(self._run())
+        self.task.add_done_callback(self._on_task_done)
 
-    def _ended(self, task: asyncio.Task[None]) -> None:
+    def _on_task_done(self, task: asyncio.Task[None]) -> None:
         # A task that is cancelled before its first step gets no chance to catch that itself.
-        if task.cancelled() and not self._unwanted:
-            self.task = self._spawn()
+        if task.cancelled() and not self._abandoned:
+            self._spawn()
         else:
-            self._told()
-            self._gone(self)
+            self._set_sent()
+            self._on_done(self)
 
-    def _told(self) -> None:
+    def _set_sent(self) -> None:
         if not self.sent.done():
             self.sent.set_result(None)
 
@@ -93,26 +94,26 @@ class ClientOperation:
             self._begun = True
             try:
                 outcome = await self._attempt()
+            except RPCError as error:
+                outcome = builtin_failure(rpc_failure(error))
             except Exception as error:
-                failure = rpc_failure(error) if isinstance(error, RPCError) else None
-                outcome = builtin_failure(failure) if failure else failure_of(error)
+                outcome = failure_of(error)
         self._report(outcome)
 
     async def _attempt(self) -> Outcome:
-        effect = self._effect
-        if isinstance(effect, RunActivity):
-            return await self._activity(effect)
-        if isinstance(effect, CallNexus):
-            return await self._nexus(effect)
-        assert isinstance(effect, RunEffect)
-        return await self._remote(effect)
+        if isinstance(self._effect, RunActivity):
+            return await self._activity(self._effect)
+        if isinstance(self._effect, CallNexus):
+            return await self._nexus(self._effect)
+        assert isinstance(self._effect, RunEffect)
+        return await self._run_effect(self._effect)
 
-    async def _remote(self, effect: RunEffect) -> Outcome:
+    async def _run_effect(self, effect: RunEffect) -> Outcome:
         while True:
             outcome = await self._client.perform(effect, self._task_queue)
-            lost = isinstance(outcome, FailureData) and outcome.is_a(ServerUnavailable)
+            unavailable = failed_with(outcome, ServerUnavailable)
             # Any other operation can be repeated safely, but a signal might arrive twice.
-            if not lost or (isinstance(effect, effects.SendMessage) and effect.key is None):
+            if not unavailable or (isinstance(effect, effects.SendMessage) and effect.key is None):
                 return outcome
             await asyncio.sleep(1)
 
@@ -124,48 +125,41 @@ class ClientOperation:
         reuse = ActivityIDReusePolicy
         policy = reuse.ALLOW_DUPLICATE if effect.settings.id else reuse.REJECT_DUPLICATE
         args = wire.raws(effect.args)
+        start = functools.partial(sdk.start_activity, effect.name, args=args, id=id, **options)
         if not self._started:
             with contextlib.suppress(ActivityAlreadyStartedError):
-                await _insist(
-                    lambda: sdk.start_activity(
-                        effect.name, args=args, id=id, id_reuse_policy=policy, **options
-                    )
-                )
+                await _with_retries(lambda: start(id_reuse_policy=policy))
             self._started = True
         handle = sdk.get_activity_handle(id, result_type=RawValue)
 
         async def cancel() -> None:
             with contextlib.suppress(RPCError):  # It has ended, or has been asked already.
-                await _insist(handle.cancel)
+                await _with_retries(handle.cancel)
 
         try:
-            return wire.data_of(await self._stoppable(_insist(handle.result), cancel))
+            return wire.data_of(await self._cancellable(_with_retries(handle.result), cancel))
         except ActivityFailureError as error:
             return failure_of(error)
 
     async def _nexus(self, effect: CallNexus) -> Outcome:
-        words = effect.endpoint, effect.service, effect.operation
+        names = effect.endpoint, effect.service, effect.operation
         timeout = msgspec.json.encode(effect.settings.timeout)
-        args = (*map(msgspec.json.encode, words), *effect.args, timeout)
-        settings = effects.Settings(task_queue=builtin.queue_beside(self._task_queue))
-        started = await self._remote(effects.StartRun(self._id, builtin.RELAY, args, settings))
+        args = (*map(msgspec.json.encode, names), *effect.args, timeout)
+        settings = effects.Settings(task_queue=builtin.task_queue_for(self._task_queue))
+        started = await self._run_effect(effects.StartRun(self._id, builtin.RELAY, args, settings))
         if isinstance(started, FailureData) and not started.is_a(AlreadyStarted):
             return started
-        outcome = await self._stoppable(
-            self._remote(effects.WatchRun(self._id)),
-            lambda: self._remote(effects.CancelRun(self._id)),
+        outcome = await self._cancellable(
+            self._run_effect(effects.WatchRun(self._id)),
+            lambda: self._run_effect(effects.CancelRun(self._id)),
         )
-        return (
-            CANCELLED
-            if isinstance(outcome, FailureData) and outcome.is_a(RunCancelled)
-            else outcome
-        )
+        return CANCELLED if failed_with(outcome, RunCancelled) else outcome
 
-    async def _stoppable(self, result: Awaitable[R], cancel: Callable[[], Awaitable[Any]]) -> R:
+    async def _cancellable(self, result: Awaitable[R], cancel: Callable[[], Awaitable[Any]]) -> R:
         async def cancel_when_asked() -> None:
             await self._stopping.wait()
             await cancel()
-            self._told()
+            self._set_sent()
 
         cancelling = asyncio.create_task(cancel_when_asked())
         try:
@@ -174,8 +168,8 @@ class ClientOperation:
             cancelling.cancel()
 
 
-async def _insist(call: Callable[[], Awaitable[R]]) -> R:
-    """Repeat a call while the server is away: giving up would leave a step's outcome unknown."""
+async def _with_retries(call: Callable[[], Awaitable[R]]) -> R:
+    """Repeat a call until the server answers: giving up would leave a step's outcome unknown."""
     while True:
         try:
             return await call()

@@ -47,7 +47,7 @@ class ClientRun(LocalRun):
         self._woken = asyncio.Event()
         self._operations: set[ClientOperation] = set()
         self.begin()
-        self.finished = asyncio.create_task(self._drive(), name=f"yieldwork {start.id}")
+        self.finished = asyncio.create_task(self._main_loop(), name=f"yieldwork {start.id}")
 
     def now(self) -> datetime:
         return self._now
@@ -70,16 +70,15 @@ class ClientRun(LocalRun):
 
     def launch(self, effect: Effect, report: OnOutcome) -> Stop:
         queue = self.start.settings.task_queue or ""
-        operation = ClientOperation(
-            self._client, queue, self.run_id, effect, report, self._operations.discard
-        )
+        on_done = self._operations.discard
+        operation = ClientOperation(self._client, queue, self.run_id, effect, report, on_done)
         self._operations.add(operation)
         return operation.stop
 
     def wake(self) -> None:
         self._woken.set()
 
-    async def _drive(self) -> None:
+    async def _main_loop(self) -> None:
         while self.outcome is None:
             try:
                 await self._woken.wait()
@@ -94,29 +93,26 @@ class ClientRun(LocalRun):
                 self._end("failed", encode_failure(self.codec, error))
         deadline = self._loop.time() + _SHUTDOWN_WAIT
         while self._operations and (left := deadline - self._loop.time()) > 0:
+            # Operations may still send their cancels, but nobody waits for their outcomes.
+            for operation in self._operations:
+                operation.abandon()
             with contextlib.suppress(asyncio.CancelledError):
-                await self._dismiss(left)
-
-    async def _dismiss(self, seconds: float) -> None:
-        """Let the errands of a closed run send their cancels, but not await their outcomes."""
-        for operation in self._operations:
-            operation.abandon()
-        await asyncio.wait([operation.task for operation in self._operations], timeout=seconds)
+                await asyncio.wait([each.task for each in self._operations], timeout=left)
 
     def _cancel(self) -> None:
         self.receive(CancelRun(self.start.id), lambda _: None)
 
-    async def reach(self, effect: RunEffect, *, at_once: bool = False) -> Outcome:
-        """Carry out an operation on this run, after it has handled what it has been sent."""
+    async def submit(self, effect: RunEffect, *, at_once: bool = False) -> Outcome:
+        """Await an effect on this run. Unless `at_once`, it first handles what it has been sent."""
         if not at_once:
             await asyncio.sleep(0)
         answer: asyncio.Future[Outcome] = self._loop.create_future()
-        self.receive(effect, functools.partial(_settle, answer))
+        self.receive(effect, functools.partial(_set_if_pending, answer))
         self.wake()
         return await answer
 
     async def drive(self, request: RunRequest[R]) -> R:
-        return await drive(request, self.limits, self.reach)
+        return await drive(request, self.limits, self.submit)
 
     async def result(self, requests: HandleRequests) -> Any:
         try:
@@ -141,6 +137,6 @@ class ClientRun(LocalRun):
         return self.recorder.transcript()
 
 
-def _settle(answer: asyncio.Future[Outcome], outcome: Outcome) -> None:
+def _set_if_pending(answer: asyncio.Future[Outcome], outcome: Outcome) -> None:
     if not answer.done():
         answer.set_result(outcome)

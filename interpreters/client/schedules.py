@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @attrs.frozen
 class ScheduleStatus:
-    """Where a schedule stands. `recent` holds the ids of its last few runs, oldest first."""
+    """A schedule's state. `recent` holds the ids of its last few runs, oldest first."""
 
     paused: bool
     note: str | None
@@ -62,10 +62,10 @@ class Schedule:
 
     async def delete(self) -> None:
         """Remove the schedule, if it is there. Its runs go on."""
-        await self._call(self._handle.delete(), needed=False)
+        await self._call(self._handle.delete(), must_exist=False)
 
     async def status(self) -> ScheduleStatus:
-        """Where the schedule stands."""
+        """Whether the schedule is paused, and its recent and upcoming runs."""
         found = await self._call(self._handle.describe())
         state, info = found.schedule.state, found.info
         recent = [each.action.workflow_id for each in info.recent_actions]
@@ -74,20 +74,20 @@ class Schedule:
         )
 
     async def _change(self, request: Awaitable[None]) -> ScheduleStatus:
-        # Of requests that it takes together the server keeps the last; a read makes it take this.
+        # Of changes that arrive together the server keeps only the last. A read applies this one.
         await self._call(request)
         return await self.status()
 
-    async def _call(self, request: Awaitable[Any], *, needed: bool = True) -> Any:
+    async def _call(self, request: Awaitable[Any], *, must_exist: bool = True) -> Any:
         try:
             with typed_errors(self.id):
                 return await request
         except RunNotFound:
-            if needed:
+            if must_exist:
                 raise ServerRefused(f"there is no schedule {self.id!r}") from None
 
 
-async def put(
+async def create_or_replace(
     client: Client, id: str, workflow: Any, args: Sequence[Any], options: ScheduleOptions
 ) -> Schedule:
     """Create a schedule, or replace all of it but whether it is paused."""
@@ -96,7 +96,7 @@ async def put(
     catch_up = options.get("catch_up")
     schedule = sdk.Schedule(
         _action(client, id, workflow, args, options),
-        _times(options),
+        _spec(options),
         sdk.SchedulePolicy(
             _overlap(options.get("overlap")) or sdk.ScheduleOverlapPolicy.SKIP,
             None if catch_up is None else timedelta(seconds=seconds(catch_up)),
@@ -134,7 +134,7 @@ def _action(
     )
 
 
-def _times(options: Any) -> sdk.ScheduleSpec:
+def _spec(options: Any) -> sdk.ScheduleSpec:
     for option, needs in (("offset", "every"), ("zone", "cron")):
         if option in options and needs not in options:
             raise UsageError(f"schedule({option}=) has a meaning only with {needs}=")

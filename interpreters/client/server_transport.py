@@ -1,4 +1,4 @@
-"""Reaching a run that lives on the server."""
+"""The `Transport` of a durable run, and the fetching of its histories."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ R = TypeVar("R")
 
 
 class ServerTransport:
-    """The way to one workflow id through the server."""
+    """Sends a handle's requests to the server, for the latest run with one workflow id."""
 
     def __init__(self, client: Client, workflow: Callable[..., Any] | None, id: str) -> None:
         self._client, self._workflow, self._id = client, workflow, id

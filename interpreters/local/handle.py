@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class BlockingHandle(Generic[T]):
-    """A run. Each method does what the command of the same meaning does.
+    """A handle on a run. Each method does what the command of the same meaning does.
 
     `reply` answers the update that the start carried, if it carried one.
     """
@@ -29,12 +29,12 @@ class BlockingHandle(Generic[T]):
         result: Callable[[], Any] | None = None,
     ) -> None:
         self.id, self.reply = requests.id, reply
-        self._requests, self._drive_request, self._transcript = requests, drive, transcript
+        self._requests, self._drive, self._transcript = requests, drive, transcript
         self._result = result
 
     def result(self) -> T:
         """Wait for the run's result, or raise its failure."""
-        result: T = self._result() if self._result else self._drive_request(self._requests.result())
+        result: T = self._result() if self._result else self._drive(self._requests.result())
         return result
 
     @overload
@@ -43,7 +43,7 @@ class BlockingHandle(Generic[T]):
     def send(self, channel: Channel[A], value: A, *, key: str | None = None) -> None: ...
     def send(self, channel: Any, value: Any = None, *, key: str | None = None) -> None:
         """Send a message. Of messages with one `key`, the run takes only the first."""
-        self._drive_request(self._requests.send(channel, value, key))
+        self._drive(self._requests.send(channel, value, key))
 
     @overload
     def ask(self, update: Update[None, R], *, key: str | None = None) -> R: ...
@@ -51,7 +51,7 @@ class BlockingHandle(Generic[T]):
     def ask(self, update: Update[A, R], value: A, *, key: str | None = None) -> R: ...
     def ask(self, update: Any, value: Any = None, *, key: str | None = None) -> Any:
         """Send an update and wait for the reply. Updates with one `key` apply once."""
-        return self._drive_request(self._requests.ask(update, value, key))
+        return self._drive(self._requests.ask(update, value, key))
 
     @overload
     def read(self, subject: State[R] | Query[None, R]) -> R: ...
@@ -59,19 +59,19 @@ class BlockingHandle(Generic[T]):
     def read(self, subject: Query[A, R], argument: A) -> R: ...
     def read(self, subject: Any, argument: Any = None) -> Any:
         """The run's published state, or its answer to a query."""
-        return self._drive_request(self._requests.read(subject, argument))
+        return self._drive(self._requests.read(subject, argument))
 
     def cancel(self) -> None:
         """Ask the run to stop and undo its work."""
-        self._drive_request(self._requests.cancel())
+        self._drive(self._requests.cancel())
 
     def terminate(self) -> None:
         """End the run at once, with no undos."""
-        self._drive_request(self._requests.terminate())
+        self._drive(self._requests.terminate())
 
     def status(self) -> RunStatus:
-        """Where the run stands."""
-        status: RunStatus = self._drive_request(self._requests.status())
+        """Whether the run is running, stuck on a bug or closed, and how it closed."""
+        status: RunStatus = self._drive(self._requests.status())
         return status
 
     def transcript(self) -> Transcript:

@@ -63,11 +63,12 @@ class LocalRun(abc.ABC):
         self.state = "running"
         self.outcome: Outcome | None = None
         self.attempt = 1
-        self._watchers: list[OnOutcome] = []
+        self._result_waiters: list[OnOutcome] = []
         self._callers: dict[object, tuple[str, OnOutcome]] = {}
         self._stops: dict[int, Stop] = {}
         self._children: dict[str, None] = {}
-        self._timers: list[Stop] = []
+        self._stop_timeout: Stop = lambda: None
+        #: Set while a start delay or a retry's backoff keeps the run from taking turns.
         self._held: Stop | None = None
 
     @abc.abstractmethod
@@ -123,9 +124,8 @@ class LocalRun(abc.ABC):
         """Start the first run."""
         settings = self.start.settings
         if settings.timeout:
-            self._timers.append(
-                self.later((settings.delay or 0) + settings.timeout, self._time_out)
-            )
+            seconds = (settings.delay or 0) + settings.timeout
+            self._stop_timeout = self.later(seconds, self._time_out)
         self._next_run(self.start.args, None, settings.delay)
 
     def push(self, event: Event) -> None:
@@ -141,28 +141,26 @@ class LocalRun(abc.ABC):
                 self.perform(number, effect)
 
     def receive(self, effect: RunEffect, report: OnOutcome) -> None:
-        """Carry out an operation on this run. Only a reply or a result is reported later."""
-        closed = self.outcome is not None
+        """Take a signal, query or the like from outside. Only replies and results come later."""
+        queries = self.run.queries
         match effect:
             case effects.WatchRun():
-                return (
-                    self._watchers.append(report) if self.outcome is None else report(self.outcome)
-                )
+                if self.outcome is None:
+                    return self._result_waiters.append(report)
+                return report(self.outcome)
             case effects.GetStatus():
                 description = effects.RunDescription(self.definition.name, self.state)
                 return report(msgspec.json.encode(description))
             case effects.ReadValue():
-                return report(self.run.queries.answer(effect.name, effect.args))
+                return report(queries.answer(effect.name, effect.args))
             case effects.AskUpdate() if reply := self.run.mailbox.earlier_reply(
                 effect.name, effect.key
             ):
                 return report(reply)
-            case _ if closed:
+            case _ if self.outcome is not None:
                 return report(self._failure(RunNotFound(effect.id)))
             case effects.AskUpdate():
-                if refusal := self.run.queries.validate_update(
-                    effect.name, effect.args, effect.key
-                ):
+                if refusal := queries.validate_update(effect.name, effect.args, effect.key):
                     return report(refusal)
                 caller = object()
                 self._callers[caller] = effect.name, report
@@ -178,7 +176,7 @@ class LocalRun(abc.ABC):
         report(NOTHING)
 
     def perform(self, number: int, effect: Effect) -> None:
-        """Do what the kernel asks."""
+        """Carry out one effect that the kernel has issued."""
         report = functools.partial(self._report, self.run, number, effect)
         match effect:
             case effects.RunActivity() | effects.CallNexus() | RunEffect():
@@ -195,7 +193,7 @@ class LocalRun(abc.ABC):
             case effects.WriteLog():
                 _LOG.log(effect.level, "%s", effect.text, extra={"workflow_id": self.start.id})
             case effects.Continue():
-                self._leave()
+                self._close_run()
                 self.attempt = 1
                 self._next_run(effect.args, effect.carried, None)
             case effects.Close(outcome=FailureData() as failure) if failure == CANCELLED:
@@ -247,10 +245,10 @@ class LocalRun(abc.ABC):
             self._stops[0] = self.later(
                 (delay or 0) + limit, lambda: None if self._retry("Timeout") else self._time_out()
             )
-        self._held = self.later(delay, self._release) if delay else None
+        self._held = self.later(delay, self._end_delay) if delay else None
         self.wake()
 
-    def _release(self) -> None:
+    def _end_delay(self) -> None:
         self._held = None
         self.wake()
 
@@ -258,7 +256,7 @@ class LocalRun(abc.ABC):
         policy = self.start.settings.retry
         wait = policy.wait_after(self.attempt, error) if policy and not self._cancelled else None
         if wait is not None:
-            self._leave()
+            self._close_run()
             self.attempt += 1
             self._next_run(*self._input, wait)
         return wait is not None
@@ -266,8 +264,8 @@ class LocalRun(abc.ABC):
     def _time_out(self) -> None:
         self._end("timed_out", self._failure(RunTimedOut(self.start.id)))
 
-    def _leave(self) -> None:
-        """Let go of everything that the present run has pending."""
+    def _close_run(self) -> None:
+        """Stop the present run's operations, cancel its children and fail its open updates."""
         self.run.close()
         stops, self._stops = self._stops, {}
         for stop in filter(None, (*stops.values(), self._held)):
@@ -280,9 +278,8 @@ class LocalRun(abc.ABC):
 
     def _end(self, state: str, outcome: Outcome) -> None:
         self.state, self.outcome = state, outcome
-        self._leave()
-        for stop in self._timers:
-            stop()
-        watchers, self._watchers = self._watchers, []
-        for report in watchers:
+        self._close_run()
+        self._stop_timeout()
+        waiters, self._result_waiters = self._result_waiters, []
+        for report in waiters:
             report(outcome)

@@ -1,4 +1,6 @@
-"""The kernel's terms in the SDK's, for both interpreters: payloads, options, errors and calls.
+"""The protocol in the terms of Temporal's SDK, shared by the workflow and client interpreters.
 
-It may import the kernel and temporalio, but neither interpreter.
+`wire` converts payloads and options, `errors` converts failures, and `remote` carries out effects
+through an SDK client. It may import `dsl`, `codecs`, `protocol` and temporalio, but neither
+interpreter.
 """

@@ -1,4 +1,4 @@
-"""Faults as Temporal failures, and whatever the SDK raises as faults."""
+"""`FailureData` as a Temporal failure, and whatever the SDK raises as `FailureData`."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from ..protocol.events import NOTHING
 from .wire import raw
 
 _CODEC = Codec()
-_PASSING = {
+_TRANSIENT = {
     RPCStatusCode.ABORTED,
     RPCStatusCode.CANCELLED,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -37,7 +37,7 @@ _PASSING = {
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.UNKNOWN,
 }
-# The server calls these failed preconditions, but they pass when a worker or a fix arrives.
+# The server calls these failed preconditions, but they clear when a worker or a fix arrives.
 _NOT_READY = ("Workflow Task in failed state", "no poller seen")
 
 
@@ -46,7 +46,7 @@ class _Envelope(msgspec.Struct):
 
 
 def builtin_failure(failure: Failure) -> FailureData:
-    """One of the library's failures as a fault."""
+    """One of the library's own failures as data. These need nothing from the user's codec."""
     return encode_failure(_CODEC, failure)
 
 
@@ -57,7 +57,7 @@ def to_error(
     retry_after: timedelta | None = None,
     benign: bool = False,
 ) -> exceptions.ApplicationError:
-    """An ordinary application failure: its first detail is the fields, its second all the rest.
+    """An `ApplicationError` with two details: the failure's fields, and the rest of its data.
 
     Payload codecs do not see a failure's message, so a `private` one holds no more than the type.
     """
@@ -96,7 +96,7 @@ def _application_failure(error: exceptions.ApplicationError) -> FailureData:
 
 
 def failure_of(error: BaseException) -> FailureData:
-    """The fault inside whatever wrappers the SDK has put round it."""
+    """The failure inside whatever wrappers the SDK has put round it."""
     while not isinstance(error, exceptions.ApplicationError):
         if isinstance(error, exceptions.TimeoutError):
             kind = error.type.name.lower().replace("_", " ") if error.type else "unknown"
@@ -147,7 +147,7 @@ def external_failure(error: BaseException, id: str) -> FailureData:
 
 def rpc_failure(error: RPCError, id: str | None = None) -> Failure:
     """An error from the server as one of a few typed ones. `id` is the run that was addressed."""
-    if error.status in _PASSING or any(each in error.message for each in _NOT_READY):
+    if error.status in _TRANSIENT or any(each in error.message for each in _NOT_READY):
         return ServerUnavailable(error.message)
     missing = error.status == RPCStatusCode.NOT_FOUND and not error.message.startswith("Namespace")
     return RunNotFound(id) if missing and id else ServerRefused(error.message)
@@ -155,7 +155,7 @@ def rpc_failure(error: RPCError, id: str | None = None) -> Failure:
 
 @contextlib.contextmanager
 def typed_errors(id: str | None = None) -> Iterator[None]:
-    """Raise what the server answers inside the block as `rpc_failure` gives it."""
+    """Turn an `RPCError` raised in the block into the `Failure` that `rpc_failure` gives."""
     try:
         yield
     except RPCError as error:

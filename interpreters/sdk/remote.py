@@ -31,10 +31,10 @@ from .errors import builtin_failure, failure_of, rpc_failure, run_failure
 
 R = TypeVar("R")
 
-_TOKEN = "yieldwork.start"
+_TOKEN_MEMO = "yieldwork.start"
 _STATES = {"CANCELED": "cancelled", "CONTINUED_AS_NEW": "running", "PAUSED": "running"}
 # A task that fails for one of these reasons is run again, and nothing is wrong with the code.
-_HARMLESS = {
+_HARMLESS_CAUSES = {
     Cause.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND,
     Cause.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW,
     Cause.WORKFLOW_TASK_FAILED_CAUSE_RESET_STICKY_TASK_QUEUE,
@@ -46,7 +46,7 @@ _HARMLESS = {
 async def drive(
     request: RunRequest[R], limits: Limits, perform: Callable[[RunEffect], Awaitable[Outcome]]
 ) -> R:
-    """Carry an exchange through."""
+    """Run a request to its result, with `perform` carrying out each effect that it yields."""
     checked = for_client(request, limits)
     outcome: Any = None
     while True:
@@ -68,12 +68,11 @@ async def perform(client: sdk.Client, task_queue: str, effect: RunEffect) -> Out
             case effects.WatchRun():
                 return wire.data_of(await handle.result())
             case effects.AskUpdate():
-                return await _ask(handle.execute_update, effect)
+                return await _send_update(handle.execute_update, effect)
             case effects.ReadValue():
                 args = wire.raws(effect.args)
-                return wire.data_of(
-                    await handle.query(effect.name, args=args, result_type=RawValue)
-                )
+                answer = await handle.query(effect.name, args=args, result_type=RawValue)
+                return wire.data_of(answer)
             case effects.GetStatus():
                 return msgspec.json.encode(await describe_run(client, handle))
             case effects.SendMessage():
@@ -84,17 +83,14 @@ async def perform(client: sdk.Client, task_queue: str, effect: RunEffect) -> Out
                 await handle.terminate()
         return NOTHING
     except RPCError as error:
-        return builtin_failure(
-            rpc_failure(error, None if isinstance(effect, StartRun) else effect.id)
-        )
+        addressed = None if isinstance(effect, StartRun) else effect.id
+        return builtin_failure(rpc_failure(error, addressed))
     except sdk.WorkflowFailureError as error:
         return run_failure(error, effect.id)
     except sdk.WorkflowQueryFailedError as error:
         return builtin_failure(NotHandled(error.message))
-    except sdk.WorkflowQueryRejectedError:
-        return builtin_failure(
-            RunNotFound(effect.id)
-        )  # The SDK client is set to refuse closed runs.
+    except sdk.WorkflowQueryRejectedError:  # The SDK client is set to refuse closed runs.
+        return builtin_failure(RunNotFound(effect.id))
     except WorkflowAlreadyStartedError as error:
         return failure_of(error)
 
@@ -107,7 +103,7 @@ async def _start(client: sdk.Client, task_queue: str, start: StartRun) -> Outcom
         token = wire.raw(msgspec.json.encode(start.token))
         if await _token_of(client, start.id) == wire.data_of(token):
             return await perform(client, task_queue, message) if message else NOTHING
-        options["memo"] = {**(options["memo"] or {}), _TOKEN: token}
+        options["memo"] = {**(options["memo"] or {}), _TOKEN_MEMO: token}
     if isinstance(message, AskUpdate):
 
         def with_start(name: str, **keywords: Any) -> Awaitable[Any]:
@@ -119,7 +115,7 @@ async def _start(client: sdk.Client, task_queue: str, start: StartRun) -> Outcom
                 name, start_workflow_operation=operation, **keywords
             )
 
-        return await _ask(with_start, message)
+        return await _send_update(with_start, message)
     if message:
         options.update(start_signal=message.name, start_signal_args=wire.signal_args(message))
     await client.start_workflow(start.name, **options)
@@ -134,10 +130,10 @@ async def _token_of(client: sdk.Client, id: str) -> bytes | None:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise
         return None
-    return wire.data_of(await described.memo_value(_TOKEN, None, type_hint=RawValue))
+    return wire.data_of(await described.memo_value(_TOKEN_MEMO, None, type_hint=RawValue))
 
 
-async def _ask(execute: Callable[..., Awaitable[Any]], update: AskUpdate) -> Outcome:
+async def _send_update(execute: Callable[..., Awaitable[Any]], update: AskUpdate) -> Outcome:
     args, id = wire.raws(update.args), wire.update_id(update)
     while True:
         try:
@@ -188,16 +184,13 @@ async def _task_failure(client: sdk.Client, id: str, run_id: str) -> str | None:
             if event.HasField("workflow_task_completed_event_attributes"):
                 return None
             failed = event.workflow_task_failed_event_attributes
-            if failed.cause and failed.cause not in _HARMLESS:
+            if failed.cause and failed.cause not in _HARMLESS_CAUSES:
                 context = WorkflowSerializationContext(namespace=client.namespace, workflow_id=id)
-                error = await client.data_converter.with_context(context).decode_failure(
-                    failed.failure
-                )
-                failure = failure_of(error.__cause__ or error)
-                ours = getattr(error, "type", None) == "WorkflowBug"
-                return (
-                    failure.message if ours else failed.failure.message or Cause.Name(failed.cause)
-                )
+                converter = client.data_converter.with_context(context)
+                error = await converter.decode_failure(failed.failure)
+                if getattr(error, "type", None) == "WorkflowBug":
+                    return failure_of(error.__cause__ or error).message
+                return failed.failure.message or Cause.Name(failed.cause)
         if not page.next_page_token:
             return None
         request.next_page_token = page.next_page_token

@@ -25,9 +25,9 @@ from ...codecs.payloads import from_payload, to_payload
 from ..protocol.effects import AskUpdate, Properties, Retries, SendMessage, Settings, StartRun
 from ..protocol.events import NOTHING
 
-_MARK = "yieldwork"
-_KEY = "key:"
-_RERUN = {
+_INTERNAL_TAG = "yieldwork"
+_KEY_PREFIX = "key:"
+_REUSE_POLICIES = {
     "never": WorkflowIDReusePolicy.REJECT_DUPLICATE,
     "always": WorkflowIDReusePolicy.ALLOW_DUPLICATE,
     "if_failed": WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
@@ -49,21 +49,21 @@ def data_of(value: RawValue | None) -> bytes:
     return NOTHING if value is None else from_payload(value.payload)
 
 
-def marked(data: bytes) -> RawValue:
-    """Bytes of our own, which can follow the user's arguments and be told from them."""
-    return RawValue(Payload(metadata={"encoding": b"binary/plain", _MARK: b"1"}, data=data))
+def internal(data: bytes) -> RawValue:
+    """The library's own bytes, tagged so that `split` can tell them from the user's arguments."""
+    return RawValue(Payload(metadata={"encoding": b"binary/plain", _INTERNAL_TAG: b"1"}, data=data))
 
 
 def split(values: Sequence[RawValue]) -> tuple[tuple[bytes, ...], bytes | None]:
-    """The user's arguments, and the marked bytes that follow them, if any."""
-    if values and _MARK in values[-1].payload.metadata:
+    """The user's arguments, and the `internal` bytes that follow them, if any."""
+    if values and _INTERNAL_TAG in values[-1].payload.metadata:
         return tuple(map(data_of, values[:-1])), values[-1].payload.data
     return tuple(map(data_of, values)), None
 
 
 def signal_args(message: SendMessage) -> list[RawValue]:
     """A signal's arguments, followed by its sender's key if it has one."""
-    return raws(message.args) + ([] if message.key is None else [marked(message.key.encode())])
+    return raws(message.args) + ([] if message.key is None else [internal(message.key.encode())])
 
 
 def update_id(update: AskUpdate) -> str | None:
@@ -73,12 +73,12 @@ def update_id(update: AskUpdate) -> str | None:
     """
     if update.key is None:
         return None
-    return f"{_KEY}{update.name}:{hashlib.sha256(update.key.encode()).hexdigest()[:32]}"
+    return f"{_KEY_PREFIX}{update.name}:{hashlib.sha256(update.key.encode()).hexdigest()[:32]}"
 
 
 def update_key(id: str, name: str) -> str | None:
-    """What stands for the key in an update's id."""
-    prefix = f"{_KEY}{name}:"
+    """The key's digest, if this is an id that `update_id` made."""
+    prefix = f"{_KEY_PREFIX}{name}:"
     return id.removeprefix(prefix) if id.startswith(prefix) else None
 
 
@@ -87,7 +87,7 @@ def duration(seconds: float | None) -> timedelta | None:
     return None if seconds is None else timedelta(seconds=seconds)
 
 
-class _Prepared(RetryPolicy):
+class _CachedRetryPolicy(RetryPolicy):
     """Checked and converted once, where the SDK would do both for each activity."""
 
     @functools.cached_property
@@ -104,10 +104,10 @@ def _retry_policy(retry: Retries | None) -> RetryPolicy | None:
     if retry is None:
         return None
     first, cap = timedelta(seconds=retry.first), timedelta(seconds=retry.cap)
-    return _Prepared(first, retry.factor, cap, retry.attempts or 0, list(retry.never))
+    return _CachedRetryPolicy(first, retry.factor, cap, retry.attempts or 0, list(retry.never))
 
 
-def _queueing(settings: Settings) -> dict[str, Any]:
+def _shared_options(settings: Settings) -> dict[str, Any]:
     options: dict[str, Any] = {"retry_policy": _retry_policy(settings.retry)}
     if settings.task_queue:
         options["task_queue"] = settings.task_queue
@@ -119,9 +119,9 @@ def _queueing(settings: Settings) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=1024)
 def activity_options(settings: Settings) -> dict[str, Any]:
-    """The keywords that a workflow's activities and standalone ones share. Do not change them."""
+    """The keywords that workflow activities and standalone ones share. Cached: do not mutate."""
     options = {
-        **_queueing(settings),
+        **_shared_options(settings),
         "result_type": RawValue,
         "start_to_close_timeout": duration(settings.timeout),
         "schedule_to_close_timeout": duration(settings.total_timeout),
@@ -138,11 +138,11 @@ def start_options(start: StartRun, task_queue: str) -> dict[str, Any]:
     pairs = [SearchAttributePair(k, v) for k, v in attributes(start.properties) if v is not None]
     return {
         "task_queue": task_queue,
-        **_queueing(settings),
+        **_shared_options(settings),
         "args": raws(start.args),
         "id": start.id,
         "result_type": RawValue,
-        "id_reuse_policy": _RERUN[start.rerun],
+        "id_reuse_policy": _REUSE_POLICIES[start.rerun],
         "execution_timeout": duration(settings.timeout),
         "run_timeout": duration(settings.run_timeout),
         "task_timeout": duration(settings.task_timeout),

@@ -1,6 +1,8 @@
 """The durable interpreter: the kernel inside a Temporal workflow class, and the worker around it.
 
-It may import the kernel and `sdk`, but not the client interpreter.
+Read `host`, the workflow class, then `executor`, which turns effects into SDK calls, then `plugin`,
+which installs both in a worker. It may import `dsl`, `codecs`, `introspection`, `protocol`,
+`kernel`, `transcript` and `sdk`, but not `client`.
 """
 
 from ..protocol.limits import Limits

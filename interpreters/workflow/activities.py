@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import dataclasses
 import inspect
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 import msgspec
@@ -17,14 +17,11 @@ from temporalio.common import RawValue
 
 from ..protocol.activities import ServedActivity
 from ..protocol.batches import BATCH, Batch, BatchCall
-from ..protocol.events import Outcome
 from ..sdk import wire
 from ..sdk.errors import to_error
 
 #: The call of a batch that is running here, with its activity's name.
-_CALL: contextvars.ContextVar[tuple[str, BatchCall] | None] = contextvars.ContextVar(
-    "call", default=None
-)
+_BATCH_CALL: ContextVar[tuple[str, BatchCall] | None] = ContextVar("call", default=None)
 
 
 def _payloads(values: Sequence[Any]) -> list[bytes]:
@@ -38,12 +35,12 @@ def _define(run: Any, name: str, count: int, **options: Any) -> Callable[..., An
         [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in names]
     )
     run.__annotations__ = dict.fromkeys([*names, "return"], RawValue)
-    run.__name__, run.heartbeats_itself = name, True
+    run.__name__, run.auto_heartbeat = name, True
     defined: Callable[..., Any] = activity.defn(name=name, **options)(run)
     return defined
 
 
-def single(served: ServedActivity, private: bool) -> Callable[..., Any]:
+def single_activity(served: ServedActivity, private: bool) -> Callable[..., Any]:
     """The SDK activity for one call."""
 
     def failure(error: Exception) -> BaseException:
@@ -75,7 +72,7 @@ def single(served: ServedActivity, private: bool) -> Callable[..., Any]:
     )
 
 
-def batched(served: ServedActivity, executor: Executor | None) -> Callable[..., Any]:
+def batch_activity(served: ServedActivity, executor: Executor | None) -> Callable[..., Any]:
     """The SDK activity for a batch: async calls run side by side, sync ones in turn in one thread.
 
     When cancelled it answers with the calls that have ended, so that they can be undone.
@@ -83,29 +80,26 @@ def batched(served: ServedActivity, executor: Executor | None) -> Callable[..., 
     name = served.signature.name
 
     async def call(batch: Batch, index: int) -> None:
-        _CALL.set((name, batch.calls[index]))
-        outcome: Outcome
+        _BATCH_CALL.set((name, batch.calls[index]))
         try:
-            outcome = served.result(
-                await served.fn(*served.arguments(batch.calls[index].payloads()))
-            )
+            value = await served.fn(*served.arguments(batch.calls[index].payloads()))
+            batch.add(index, served.result(value))
         except Exception as error:
-            outcome = served.failure(error)
-        batch.add(index, outcome)
+            batch.add(index, served.failure(error))
 
-    async def side_by_side(batch: Batch) -> None:
+    async def run_concurrently(batch: Batch) -> None:
         start = 0
         while start < len(batch.calls) and (room := batch.room()):
-            async with asyncio.TaskGroup() as wave:
+            async with asyncio.TaskGroup() as group:
                 for index in range(start, min(start + room, len(batch.calls))):
-                    wave.create_task(call(batch, index))
+                    group.create_task(call(batch, index))
             start += room
 
-    def in_turn(batch: Batch) -> None:
+    def run_sequentially(batch: Batch) -> None:
         for index, packed in enumerate(batch.calls):
             if not batch.room() or activity.is_cancelled():
                 return
-            _CALL.set((name, packed))
+            _BATCH_CALL.set((name, packed))
             try:
                 batch.add(index, served.result(served.fn(*served.arguments(packed.payloads()))))
             except Exception as error:
@@ -115,10 +109,10 @@ def batched(served: ServedActivity, executor: Executor | None) -> Callable[..., 
         batch = Batch(wire.data_of(calls), served.limits)
         work: asyncio.Future[None]
         if inspect.iscoroutinefunction(served.fn):
-            work = waited = asyncio.create_task(side_by_side(batch))
+            work = waited = asyncio.create_task(run_concurrently(batch))
         else:
-            context = contextvars.copy_context()
-            work = asyncio.get_running_loop().run_in_executor(executor, context.run, in_turn, batch)
+            loop = asyncio.get_running_loop()
+            work = loop.run_in_executor(executor, copy_context().run, run_sequentially, batch)
             waited = asyncio.shield(work)  # type: ignore[assignment]
         try:
             await waited
@@ -130,25 +124,26 @@ def batched(served: ServedActivity, executor: Executor | None) -> Callable[..., 
 
 
 class Heartbeats(worker.ActivityInboundInterceptor):
-    """Beats for an activity that has a heartbeat timeout, repeating the details it last gave."""
+    """Sends heartbeats for an activity with a heartbeat timeout, repeating its last details."""
 
     def init(self, outbound: worker.ActivityOutboundInterceptor) -> None:
-        self._outbound = _Outbound(outbound)
+        self._outbound = _HeartbeatOutbound(outbound)
         super().init(self._outbound)
 
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
         timeout = self._outbound.next.info().heartbeat_timeout
-        if not timeout or not hasattr(input.fn, "heartbeats_itself"):
+        if not timeout or not hasattr(input.fn, "auto_heartbeat"):
             return await self.next.execute_activity(input)
         # The SDK holds most of these back, as far as the worker's throttle settings say.
-        beating = asyncio.create_task(self._outbound.beat(min(timeout.total_seconds() / 4, 1)))
+        period = min(timeout.total_seconds() / 4, 1)
+        heartbeats = asyncio.create_task(self._outbound.keep_alive(period))
         try:
             return await self.next.execute_activity(input)
         finally:
-            beating.cancel()
+            heartbeats.cancel()
 
 
-class _Outbound(worker.ActivityOutboundInterceptor):
+class _HeartbeatOutbound(worker.ActivityOutboundInterceptor):
     def __init__(self, next: worker.ActivityOutboundInterceptor) -> None:
         super().__init__(next)
         self._details = next.info().heartbeat_details
@@ -156,7 +151,7 @@ class _Outbound(worker.ActivityOutboundInterceptor):
 
     def info(self) -> activity.Info:
         info = self.next.info()
-        if (running := _CALL.get()) is None:
+        if (running := _BATCH_CALL.get()) is None:
             return info
         # Each call of a batch has an id of its own, since activities use theirs to be idempotent.
         name, call = running
@@ -171,7 +166,7 @@ class _Outbound(worker.ActivityOutboundInterceptor):
         else:
             self._loop.call_soon_threadsafe(self.next.heartbeat, *details)
 
-    async def beat(self, period: float) -> None:
+    async def keep_alive(self, period: float) -> None:
         while True:
             self.next.heartbeat(*self._details)
             await asyncio.sleep(period)

@@ -7,32 +7,56 @@ wait has returned. In any other arrangement the SDK can drop a result that meets
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
+import attrs
 from temporalio import exceptions, workflow
 from temporalio.common import RawValue, VersioningBehavior
 
 from ...codecs import Codec
 from ...codecs.failures import CANCELLED, FailureData
-from ...dsl import Program, RunInfo
+from ...dsl import Program, RunInfo, UsageError
 from ...dsl.workflows import WorkflowDefinition
-from ..kernel import Run, Suspended
+from ..kernel import Observer, Run, Suspended
 from ..protocol.effects import Close, Continue
 from ..protocol.events import CancelRequested, Message, Outcome
+from ..protocol.limits import Limits
 from ..sdk import wire
 from ..sdk.errors import to_error
-from . import collector
-from .deployment import EXTERN, Deployment
-from .performer import Performer
+from . import gc_pause
+from .executor import EffectExecutor
 
-_VERSIONING = {
-    None: workflow.DynamicWorkflowConfig(),
-    "pinned": workflow.DynamicWorkflowConfig(versioning_behavior=VersioningBehavior.PINNED),
-    "auto_upgrade": workflow.DynamicWorkflowConfig(
-        versioning_behavior=VersioningBehavior.AUTO_UPGRADE
-    ),
-}
+#: The name of the extern function that returns the worker's `WorkerState`.
+EXTERN = "yieldwork"
+
+
+@attrs.frozen(eq=False)
+class WorkerState:
+    """One worker's or replayer's workflows, and the runs that it has in memory."""
+
+    workflows: Mapping[str, WorkflowDefinition]
+    codec: Codec
+    limits: Limits
+    #: Whether the client has a payload codec, so that no value may go in a failure's message.
+    private: bool
+    #: Gives the observer for a run id, if runs are observed.
+    observer: Callable[[str], Observer] | None
+    #: Whether the worker is versioned. If not, a task that names a versioning behaviour fails.
+    versioned: bool
+    live: set[Run] = attrs.field(factory=set)
+
+    def find(self, name: str) -> WorkflowDefinition:
+        """The workflow of this name."""
+        if name not in self.workflows:
+            known = ", ".join(sorted(self.workflows))
+            raise UsageError(f"this worker has no workflow {name}; it has: {known}")
+        return self.workflows[name]
+
+    def close(self) -> None:
+        """End every generator still suspended. A worker that shuts down evicts nothing."""
+        while self.live:
+            self.live.pop().close()
 
 
 class WorkflowBug(Exception):
@@ -40,7 +64,7 @@ class WorkflowBug(Exception):
 
 
 class _SdkDriver:
-    """The kernel's questions, put to the SDK."""
+    """The kernel's `Driver`: time, randomness, patches and facts about the run, from the SDK."""
 
     now = staticmethod(workflow.now)
     random = staticmethod(workflow.random)
@@ -71,29 +95,29 @@ class _SdkDriver:
 
 @workflow.defn(dynamic=True, sandboxed=False)
 class Host:
-    """Runs whichever of the deployment's workflows the run names."""
+    """Runs the workflow that the run's workflow type names."""
 
     @workflow.init
     def __init__(self, values: Sequence[RawValue]) -> None:
         info = workflow.info()
-        self._deployment: Deployment = workflow.extern_functions()[EXTERN]()
-        deployment = self._deployment
+        worker: WorkerState = workflow.extern_functions()[EXTERN]()
+        self._worker = worker
         try:
-            definition, codec = self.load(deployment.find(info.workflow_type), deployment.codec)
+            definition, codec = self.load(worker.find(info.workflow_type), worker.codec)
         except Exception as error:  # The SDK cannot evict a run whose constructor has raised.
-            definition, codec = _raising(info.workflow_type, error), deployment.codec
-        args, carried = wire.split(values)
+            definition, codec = _failing_definition(info.workflow_type, error), worker.codec
+        args, carryover = wire.split(values)
         driver: Any = _SdkDriver(info)
         self.kernel = Run(
             definition,
             args,
             driver,
             codec=codec,
-            limits=deployment.limits,
-            carryover=carried,
-            observer=deployment.observer and deployment.observer(info.run_id),
+            limits=worker.limits,
+            carryover=carryover,
+            observer=worker.observer and worker.observer(info.run_id),
         )
-        self._performer = Performer(self.kernel, info)
+        self._executor = EffectExecutor(self.kernel, info)
 
     def load(
         self, definition: WorkflowDefinition, codec: Codec
@@ -103,38 +127,38 @@ class Host:
 
     @workflow.dynamic_config
     def config(self) -> workflow.DynamicWorkflowConfig:
-        return _VERSIONING[
-            self.kernel.definition.versioning if self._deployment.versioned else None
-        ]
+        declared = self.kernel.definition.versioning if self._worker.versioned else None
+        behavior = VersioningBehavior[(declared or "unspecified").upper()]
+        return workflow.DynamicWorkflowConfig(versioning_behavior=behavior)
 
     @workflow.run
     async def run(self, values: Sequence[RawValue]) -> RawValue:
-        kernel, performer = self.kernel, self._performer
-        self._deployment.live.add(kernel)
+        kernel, executor = self.kernel, self._executor
+        self._worker.live.add(kernel)
         try:
             while True:
                 try:
-                    await workflow.wait_condition(performer.busy)
+                    await workflow.wait_condition(executor.busy)
                 except asyncio.CancelledError:
                     # An eviction comes this way too, and then the next wait raises.
                     if workflow.cancellation_reason() is not None:
                         kernel.push(CancelRequested())
                     continue
-                collector.hold(self)
-                for number, effect in performer.collect() + kernel.advance():
+                gc_pause.pause(self)
+                for number, effect in executor.collect() + kernel.advance():
                     if type(effect) is Close:
-                        return self._give(effect.outcome)
+                        return self._return_or_raise(effect.outcome)
                     if type(effect) is Continue:
-                        carried = [] if effect.carried is None else [wire.marked(effect.carried)]
-                        workflow.continue_as_new(args=wire.raws(effect.args) + carried)
-                    if performer.perform(number, effect):
+                        extra = [] if effect.carried is None else [wire.internal(effect.carried)]
+                        workflow.continue_as_new(args=wire.raws(effect.args) + extra)
+                    if executor.perform(number, effect):
                         await asyncio.sleep(0)
-                collector.release(self)
+                gc_pause.resume(self)
         except Suspended:
             self._suspend()
         finally:
-            collector.release(self)
-            self._deployment.live.discard(kernel)
+            gc_pause.resume(self)
+            self._worker.live.discard(kernel)
             kernel.close()
 
     @workflow.signal(dynamic=True)
@@ -146,14 +170,13 @@ class Host:
     async def update(self, name: str, values: Sequence[RawValue]) -> RawValue:
         caller: asyncio.Future[Outcome] = asyncio.Future()
         self.kernel.push(Message(name, wire.split(values)[0], _update_key(name), caller))
-        return self._give(await caller)
+        return self._return_or_raise(await caller)
 
     @update.validator
     def validate(self, name: str, values: Sequence[RawValue]) -> None:
-        if refusal := self.kernel.queries.validate_update(
-            name, wire.split(values)[0], _update_key(name)
-        ):
-            self._give(refusal)
+        args, key = wire.split(values)[0], _update_key(name)
+        if refusal := self.kernel.queries.validate_update(name, args, key):
+            self._return_or_raise(refusal)
 
     @workflow.query(dynamic=True)
     def query(self, name: str, values: Sequence[RawValue]) -> RawValue:
@@ -162,32 +185,31 @@ class Host:
             raise exceptions.ApplicationError(outcome.message, type=outcome.type)
         return wire.raw(outcome)
 
-    def _give(self, outcome: Outcome) -> RawValue:
+    def _return_or_raise(self, outcome: Outcome) -> RawValue:
         if isinstance(outcome, bytes):
             return wire.raw(outcome)
         if outcome == CANCELLED and workflow.cancellation_reason() is not None:
             raise exceptions.CancelledError from None
-        raise to_error(outcome, private=self._deployment.private) from None
+        raise to_error(outcome, private=self._worker.private) from None
 
     def _suspend(self) -> NoReturn:
-        bug, private = self.kernel.bug, self._deployment.private
+        bug, private = self.kernel.bug, self._worker.private
         assert bug is not None
         kind, place = type(bug).__name__, f"at {self.kernel.bug_place}"
         text = f"{kind}: {bug}" + f" {place}" * (str(self.kernel.bug_place) not in str(bug))
         cause = to_error(FailureData(kind, text[:4_000]), private=private)
-        raise WorkflowBug(f"{kind} {place}" if private else text[:4_000]) from cause.with_traceback(
-            bug.__traceback__
-        )
+        cause.__traceback__ = bug.__traceback__
+        raise WorkflowBug(f"{kind} {place}" if private else text[:4_000]) from cause
 
 
-def _raising(name: str, error: Exception) -> WorkflowDefinition:
-    """Stands for a workflow that could not be loaded, and leaves its run stuck with the reason."""
+def _failing_definition(name: str, error: Exception) -> WorkflowDefinition:
+    """A stand-in for a workflow that could not be loaded. It leaves the run stuck with `error`."""
 
-    def absent(*args: Any) -> Program[None]:
+    def fail(*args: Any) -> Program[None]:
         yield from ()
         raise error
 
-    return WorkflowDefinition(absent, name, None, None, {}, (), None)
+    return WorkflowDefinition(fail, name, None, None, {}, (), None)
 
 
 def _update_key(name: str) -> str | None:

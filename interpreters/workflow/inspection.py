@@ -17,7 +17,7 @@ from ..introspection.frames import trim_traceback
 from ..kernel import Run
 from ..transcript import describe_waits, waiting
 
-_SHOWN = 20
+_MAX_SHOWN = 20
 # The UI clips a longer line of the details.
 _WIDTH = 60
 
@@ -41,9 +41,8 @@ class Inspection(worker.WorkflowInboundInterceptor):
         if input.query == "__stack_trace":
             return describe_waits(kernel)
         answer = await self.next.handle_query(input)
-        return (
-            _described(kernel, answer) if input.query == "__temporal_workflow_metadata" else answer
-        )
+        is_metadata = input.query == "__temporal_workflow_metadata"
+        return _with_details(kernel, answer) if is_metadata else answer
 
 
 def _with_stack_of(original: BaseException, error: exceptions.ApplicationError) -> BaseException:
@@ -51,18 +50,19 @@ def _with_stack_of(original: BaseException, error: exceptions.ApplicationError) 
     failure = Failure()
     FailureConverter.default.to_failure(error, PayloadConverter.default, failure)
     trim_traceback(original)
-    failure.stack_trace = "".join(traceback.format_tb(original.__traceback__, -_SHOWN))
+    failure.stack_trace = "".join(traceback.format_tb(original.__traceback__, -_MAX_SHOWN))
     return FailureConverter.default.from_failure(failure, PayloadConverter.default)
 
 
-def _described(kernel: Run, answer: RawValue) -> RawValue:
+def _with_details(kernel: Run, answer: RawValue) -> RawValue:
     metadata = PayloadConverter.default.from_payload(answer.payload, WorkflowMetadata)
     waits = waiting(kernel)
     # Indented lines are a Markdown code block, so whatever they hold stays text.
     wrapper = textwrap.TextWrapper(_WIDTH + 4, " " * 4, " " * 6, max_lines=4, placeholder=" ...")
-    lines = [wrapper.fill(f"{name}: {printable(text[:1_000])}") for name, text, _ in waits[:_SHOWN]]
-    if len(waits) > _SHOWN:
-        lines.append(f"    and {len(waits) - _SHOWN} more")
+    shown = waits[:_MAX_SHOWN]
+    lines = [wrapper.fill(f"{name}: {printable(text[:1_000])}") for name, text, _ in shown]
+    if len(waits) > _MAX_SHOWN:
+        lines.append(f"    and {len(waits) - _MAX_SHOWN} more")
     metadata.current_details = "\n".join(["Waiting for:", "", *lines]) if lines else ""
     definition, mailbox = metadata.definition, kernel.mailbox
     for listed, names in (

@@ -24,7 +24,7 @@ from ..sdk.errors import failure_of, to_error
 from . import builtin
 
 
-def handlers(
+def service_handlers(
     operations: Mapping[Operation[Any, Any], Callable[..., Any]],
     codec: Codec,
     limits: Limits,
@@ -73,7 +73,7 @@ async def _start(
     codec: Codec,
     limits: Limits,
 ) -> nexus.WorkflowHandle[RawValue]:
-    """Start the run whose end is the operation's, and which the caller's cancel goes to."""
+    """Start the run that backs the operation: it gives the result and takes the caller's cancel."""
     task_queue = nexus.info().task_queue
     handles: list[nexus.WorkflowHandle[RawValue]] = []
 
@@ -92,7 +92,7 @@ async def _start(
     plan = starts.plan_operation(codec, workflow, input, own_id)
     await remote.drive(starts.start_or_attach(codec, plan), limits, perform)
     if not handles:
-        beside = {"task_queue": builtin.queue_beside(task_queue)}
-        stand_in = starts.plan(codec, builtin.attach, [plan.start.id], beside).start
-        await perform(replace(stand_in, id=f"{own_id}-attached", rerun="always"))
+        options = {"task_queue": builtin.task_queue_for(task_queue)}
+        attach = starts.plan(codec, builtin.attach, [plan.start.id], options).start
+        await perform(replace(attach, id=f"{own_id}-attached", rerun="always"))
     return handles[0]

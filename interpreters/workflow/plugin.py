@@ -21,39 +21,42 @@ from ..protocol.activities import serve
 from ..protocol.limits import Limits
 from ..protocol.registration import register
 from . import builtin
-from .activities import Heartbeats, batched, single
-from .deployment import EXTERN, Deployment
-from .host import Host
+from .activities import Heartbeats, batch_activity, single_activity
+from .history_room import HistoryRoom, RoomInterceptor
+from .host import EXTERN, Host, WorkerState
 from .inspection import Inspection
-from .nexus import handlers
-from .results import Admission, Results
-from .sandbox import SandboxedHost, admitting, require_importable
+from .nexus import service_handlers
+from .sandbox import SandboxedHost, require_importable, with_passthrough
 
 # The SDK's number of slots for activities, and again for local ones, where none is given.
-_SLOTS = 100
+_DEFAULT_SLOTS = 100
+
+
+def _extend(config: Any, key: str, items: Iterable[Any]) -> None:
+    config[key] = [*config.get(key, ()), *items]
 
 
 class _Interceptor(worker.Interceptor):
-    """Carries one worker's state, and hands the deployment to the workflow class."""
+    """Holds what belongs to one worker, and hands its `WorkerState` to the workflow class."""
 
     #: Set for a worker. A replayer runs no activities.
-    results: Results
+    room: HistoryRoom
 
-    def __init__(self, plugin: Plugin, deployment: Deployment) -> None:
-        self.plugin, self.deployment = plugin, deployment
+    def __init__(self, plugin: Plugin, state: WorkerState) -> None:
+        self.plugin, self.state = plugin, state
         self.threads: ThreadPoolExecutor | None = None
 
     def intercept_activity(
         self, next: worker.ActivityInboundInterceptor
     ) -> worker.ActivityInboundInterceptor:
-        served, private = self.plugin._activities, self.deployment.private
-        return Heartbeats(Admission(next, self.results, served, private))
+        served, private = self.plugin._activities, self.state.private
+        return Heartbeats(RoomInterceptor(next, self.room, served, private))
 
     def workflow_interceptor_class(
         self, input: worker.WorkflowInterceptorClassInput
     ) -> type[worker.WorkflowInboundInterceptor]:
-        if self.deployment.workflows:
-            input.unsafe_extern_functions[EXTERN] = lambda: self.deployment
+        if self.state.workflows:
+            input.unsafe_extern_functions[EXTERN] = lambda: self.state
         return Inspection
 
 
@@ -87,39 +90,35 @@ class Plugin(worker.Plugin):
         if sandbox:
             require_importable(self._workflows.values())
         self._activities = serve(activities, self._codec, self._limits)
-        self._recorder = observer
+        self._observer = observer
 
     def name(self) -> str:
         return "yieldwork"
 
     def configure_worker(self, config: worker.WorkerConfig) -> worker.WorkerConfig:
-        own = self._install(config, config["client"].data_converter)
+        interceptor = self._install(config, config["client"].data_converter)
         if config["client"].data_converter.external_storage is None:
             # Above 1, the SDK makes a task for each payload, even with nowhere to fetch it from.
             config["max_workflow_task_external_storage_concurrency"] = 1
-        private = own.deployment.private
-        own.results = Results(config["client"], self._limits)
+        private = interceptor.state.private
+        interceptor.room = HistoryRoom(config["client"], self._limits)
         served = self._activities.values()
         if any(not inspect.iscoroutinefunction(each.fn) for each in served):
             if config.get("activity_executor") is None:
-                slots = config.get("max_concurrent_activities") or _SLOTS
-                slots += config.get("max_concurrent_local_activities") or _SLOTS
+                slots = config.get("max_concurrent_activities") or _DEFAULT_SLOTS
+                slots += config.get("max_concurrent_local_activities") or _DEFAULT_SLOTS
                 # Threads start on demand, and a tuner has no fixed number of slots.
                 threads = 10_000 if config.get("tuner") else slots
-                config["activity_executor"] = own.threads = ThreadPoolExecutor(threads, "activity")
+                interceptor.threads = ThreadPoolExecutor(threads, "activity")
+                config["activity_executor"] = interceptor.threads
             elif not isinstance(config["activity_executor"], ThreadPoolExecutor):
                 raise UsageError("sync activities need a ThreadPoolExecutor, or no executor at all")
-        config["activities"] = [
-            *config.get("activities", ()),
-            *(single(each, private) for each in served),
-            *(batched(each, config.get("activity_executor")) for each in served),
-        ]
+        _extend(config, "activities", (single_activity(each, private) for each in served))
+        executor = config.get("activity_executor")
+        _extend(config, "activities", (batch_activity(each, executor) for each in served))
         if self._operations:
-            services = handlers(self._operations, self._codec, self._limits, private)
-            config["nexus_service_handlers"] = [
-                *config.get("nexus_service_handlers", ()),
-                *services,
-            ]
+            services = service_handlers(self._operations, self._codec, self._limits, private)
+            _extend(config, "nexus_service_handlers", services)
         return config
 
     def configure_replayer(self, config: worker.ReplayerConfig) -> worker.ReplayerConfig:
@@ -130,18 +129,14 @@ class Plugin(worker.Plugin):
         self, worker: worker.Worker, next: Callable[[worker.Worker], Awaitable[None]]
     ) -> None:
         config = worker.config(active_config=True)
-        own = self._installed(config)
+        interceptor = self._installed(config)
         try:
-            async with (
-                self._builtins(config, own.results)
-                if self._serves_builtins
-                else contextlib.nullcontext()
-            ):
+            async with self._builtin_worker(config, interceptor.room):
                 await next(worker)
         finally:
-            own.deployment.close()
-            if own.threads:
-                own.threads.shutdown(wait=False)
+            interceptor.state.close()
+            if interceptor.threads:
+                interceptor.threads.shutdown(wait=False)
 
     @contextlib.asynccontextmanager
     async def run_replayer(
@@ -154,28 +149,29 @@ class Plugin(worker.Plugin):
             async with next(replayer, histories) as results:
                 yield results
         finally:
-            self._installed(replayer.config(active_config=True)).deployment.close()
+            self._installed(replayer.config(active_config=True)).state.close()
 
     def _install(self, config: Any, converter: DataConverter) -> _Interceptor:
         private = converter.payload_codec is not None
         versioned = getattr(config.get("deployment_config"), "use_worker_versioning", False)
-        deployment = Deployment(
-            self._workflows, self._codec, self._limits, private, self._recorder, versioned
+        state = WorkerState(
+            self._workflows, self._codec, self._limits, private, self._observer, versioned
         )
-        own = _Interceptor(self, deployment)
-        config["interceptors"] = [*config.get("interceptors", ()), own]
+        interceptor = _Interceptor(self, state)
+        _extend(config, "interceptors", [interceptor])
         if self._workflows:
-            host = SandboxedHost if self._sandbox else Host
-            config["workflows"] = [*config.get("workflows", ()), host]
+            _extend(config, "workflows", [SandboxedHost if self._sandbox else Host])
             if self._sandbox:
-                config["workflow_runner"] = admitting(config["workflow_runner"])
-        return own
+                config["workflow_runner"] = with_passthrough(config["workflow_runner"])
+        return interceptor
 
     def _installed(self, config: Any) -> _Interceptor:
         found = (each for each in config["interceptors"] if isinstance(each, _Interceptor))
         return next(each for each in found if each.plugin is self)
 
-    def _builtins(self, config: worker.WorkerConfig, results: Results) -> worker.Worker:
+    def _builtin_worker(self, config: worker.WorkerConfig, room: HistoryRoom) -> Any:
+        if not self._serves_builtins:
+            return contextlib.nullcontext()
         client, task_queue = config["client"], config["task_queue"]
         plugin = Plugin(workflows=builtin.WORKFLOWS, codec=self._codec, limits=self._limits)
         plugin._serves_builtins = False
@@ -183,8 +179,8 @@ class Plugin(worker.Plugin):
         build = WorkerDeploymentVersion("yieldwork", uuid.uuid4().hex)
         return worker.Worker(
             client,
-            task_queue=builtin.queue_beside(task_queue),
-            activities=[builtin.remote_activity(client, task_queue, results)],
+            task_queue=builtin.task_queue_for(task_queue),
+            activities=[builtin.remote_activity(client, task_queue, room)],
             plugins=[plugin],
             deployment_config=worker.WorkerDeploymentConfig(build, use_worker_versioning=False),
             interceptors=[i for i in config["interceptors"] if not isinstance(i, _Interceptor)],

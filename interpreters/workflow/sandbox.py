@@ -1,4 +1,4 @@
-"""`sandbox=True`: the same host inside the SDK's sandbox, with the user's modules new each run."""
+"""`sandbox=True`: the same host inside the SDK's sandbox, which reimports user modules each run."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from ...dsl.workflows import WorkflowDefinition, workflow_definition
 from .host import Host
 
 # The codec must see the same libraries as the classes that it encodes.
-_SHARED = ("attr", "attrs", "cattrs", "msgspec", "typing_extensions")
-_ON_PURPOSE = workflow.SandboxImportNotificationPolicy.SILENT
+_PASSTHROUGH_MODULES = ("attr", "attrs", "cattrs", "msgspec", "typing_extensions")
+_SILENT_IMPORT = workflow.SandboxImportNotificationPolicy.SILENT
 
 
 def require_importable(definitions: Iterable[WorkflowDefinition]) -> None:
@@ -32,7 +32,7 @@ def require_importable(definitions: Iterable[WorkflowDefinition]) -> None:
             )
 
 
-def admitting(runner: Any) -> SandboxedWorkflowRunner:
+def with_passthrough(runner: Any) -> SandboxedWorkflowRunner:
     """A worker's sandbox, with this library passed through."""
     if not isinstance(runner, SandboxedWorkflowRunner):
         raise UsageError("sandbox=True needs workflow_runner= to be a SandboxedWorkflowRunner")
@@ -56,9 +56,9 @@ class SandboxedHost(Host):
         self, definition: WorkflowDefinition, codec: Codec
     ) -> tuple[WorkflowDefinition, Codec]:
         with workflow.unsafe.imports_passed_through():
-            for name in _SHARED:
+            for name in _PASSTHROUGH_MODULES:
                 __import__(name)
-        with workflow.unsafe.sandbox_import_notification_policy(_ON_PURPOSE):
+        with workflow.unsafe.sandbox_import_notification_policy(_SILENT_IMPORT):
             __import__(definition.fn.__module__)
         module = sys.modules[definition.fn.__module__]
         copy = functools.reduce(getattr, definition.fn.__qualname__.split("."), module)

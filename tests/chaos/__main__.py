@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.chaos.storm import Storm
+from tests.chaos.runner import ChaosRunner
 
 
 def main():
@@ -22,14 +22,14 @@ def main():
         parser.error("--kills must be from 1 to --sagas")
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
-        storm = Storm(Path(folder), seed=options.seed, broken=options.broken)
-        report = asyncio.run(storm.run(options.sagas, options.kills, options.patience))
+        runner = ChaosRunner(Path(folder), seed=options.seed, broken=options.broken)
+        report = asyncio.run(runner.run(options.sagas, options.kills, options.patience))
     for name, count in report.figures.items():
         print(f"{count:>6,}  {name}")
-    print(f"{len(report.faults):>6,}  faults, in {time.monotonic() - began:.0f} s")
-    for fault in report.faults[:10]:
-        print(fault)
-    return bool(report.faults)
+    print(f"{len(report.violations):>6,}  violations, in {time.monotonic() - began:.0f} s")
+    for violation in report.violations[:10]:
+        print(violation)
+    return bool(report.violations)
 
 
 if __name__ == "__main__":

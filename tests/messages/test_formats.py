@@ -16,9 +16,9 @@ from yieldwork.interpreters.protocol.carryover import (
 from yieldwork.interpreters.sdk import wire
 from yieldwork.interpreters.workflow import builtin
 
-FAULT = FailureData("Declined", "code=1", '{"code":1}', "shop")
+FAILURE = FailureData("Declined", "code=1", '{"code":1}', "shop")
 SETTINGS = effects.Settings(retry=effects.Retries(None, 1.0, 2.0, 9.0, ("E",)), timeout=5.0)
-STORED_FAULT = {"type": "Declined", "message": "code=1", "fields": '{"code":1}', "module": "shop"}
+STORED_FAILURE = {"type": "Declined", "message": "code=1", "fields": '{"code":1}', "module": "shop"}
 STORED_SETTINGS = {
     "retry": {"attempts": None, "first": 1.0, "factor": 2.0, "cap": 9.0, "never": ["E"]},
     "timeout": 5.0,
@@ -32,7 +32,7 @@ def test_what_a_run_hands_to_the_next():
         [
             (MessageKey(False, "note", "a"), None),
             (MessageKey(True, "add", "b"), b"3"),
-            (MessageKey(True, "add", "c"), FAULT),
+            (MessageKey(True, "add", "c"), FAILURE),
         ],
         [CarriedUndo("refund", (b"4",), SETTINGS)],
     )
@@ -42,7 +42,7 @@ def test_what_a_run_hands_to_the_next():
         "keys": [
             [[False, "note", "a"], None],
             [[True, "add", "b"], b"3"],
-            [[True, "add", "c"], STORED_FAULT],
+            [[True, "add", "c"], STORED_FAILURE],
         ],
         "undos": [{"name": "refund", "args": [b"4"], "settings": STORED_SETTINGS}],
     }
@@ -90,12 +90,15 @@ def test_what_a_run_hands_to_the_next():
     ],
 )
 def test_a_request_to_the_built_in_activity(effect, fields):
-    assert builtin.requested(wire.marked(msgspec.msgpack.encode({"id": "r", **fields}))) == effect
+    assert (
+        builtin.decode_effect(wire.internal(msgspec.msgpack.encode({"id": "r", **fields})))
+        == effect
+    )
 
 
-@pytest.mark.parametrize(("stored", "outcome"), [(b"[1]", b"[1]"), (STORED_FAULT, FAULT)])
+@pytest.mark.parametrize(("stored", "outcome"), [(b"[1]", b"[1]"), (STORED_FAILURE, FAILURE)])
 def test_its_answer(stored, outcome):
-    assert builtin.outcome(wire.marked(msgspec.msgpack.encode(stored))) == outcome
+    assert builtin.decode_outcome(wire.internal(msgspec.msgpack.encode(stored))) == outcome
 
 
 def test_a_status():
@@ -114,7 +117,7 @@ def test_keys():
 
 
 def test_names():
-    assert (builtin.ACTIVITY, builtin.queue_beside("q")) == ("yieldwork.remote", "q.yieldwork")
+    assert (builtin.ACTIVITY, builtin.task_queue_for("q")) == ("yieldwork.remote", "q.yieldwork")
     names = [workflow_definition(each).name for each in builtin.WORKFLOWS]
     assert names == ["yieldwork.nexus", "yieldwork.attach"]
 
@@ -123,7 +126,7 @@ def test_the_outcomes_of_a_batch():
     stored = b'[{"result":7},{"fault":{"type":"E"}},{"again":true},{"crowded_out":true},{}]'
     assert msgspec.json.decode(stored, type=list[BatchOutcome]) == [
         BatchOutcome(result=msgspec.Raw(b"7")),
-        BatchOutcome(fault=FailureData("E")),
+        BatchOutcome(failure=FailureData("E")),
         BatchOutcome(again=True),
         BatchOutcome(crowded_out=True),
         BatchOutcome(),

@@ -1,4 +1,4 @@
-"""Holding off the garbage collector while a run takes a turn.
+"""Pausing the garbage collector while a run takes a turn.
 
 A turn decodes a large result and drops the one before it. Left alone, the collector would start
 many times in between, find nothing, and every so often scan the whole process.
@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import gc
 
-_holders: set[object] = set()
+_paused_by: set[object] = set()
 
 
-def hold(holder: object) -> None:
+def pause(owner: object) -> None:
     """Pause collection, unless the program has switched it off itself."""
-    if _holders or gc.isenabled():
-        _holders.add(holder)
+    if _paused_by or gc.isenabled():
+        _paused_by.add(owner)
         gc.disable()
 
 
-def release(holder: object) -> None:
+def resume(owner: object) -> None:
     """Resume it, even if other turns go on, so that one that hangs cannot stop it for ever."""
-    if holder in _holders:
+    if owner in _paused_by:
         gc.enable()
-        _holders.discard(holder)
+        _paused_by.discard(owner)

@@ -23,24 +23,26 @@ from . import builtin
 _WAIT = ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
 
 
-class Performer:
+class EffectExecutor:
     """Performs one run's effects.
 
-    The order of commands is part of a history. An activity's is issued at once, but most others
-    only when a task next runs, so `perform` says when the caller must let the loop turn first.
+    The order of commands is part of a history. The SDK issues an activity's command at once, but
+    most others only when an asyncio task next runs. So `perform` returns true when its caller must
+    yield to the event loop before the next effect.
     """
 
     def __init__(self, kernel: Run, info: workflow.Info) -> None:
         self._kernel, self._info = kernel, info
         self._finished: list[asyncio.Future[Any]] = []
-        # One of each for every callback, where asyncio would make them for each.
-        self._note, self._context = self._finished.append, contextvars.Context()
+        # All futures share one callback and one context, which saves two allocations for each.
+        self._on_done, self._context = self._finished.append, contextvars.Context()
         self._pending: dict[asyncio.Future[Any], tuple[int, Effect]] = {}
         #: What to cancel to stop each operation.
-        self._stops: dict[int, asyncio.Future[Any] | workflow.NexusOperationHandle[Any]] = {}
-        #: The task in which each operation that cannot be stopped once sent was asked for.
-        self._asked: dict[int, int] = {}
-        self._aborted: set[int] = set()
+        self._cancellables: dict[int, asyncio.Future[Any] | workflow.NexusOperationHandle[Any]] = {}
+        #: For an operation that cannot be stopped once sent, the history's length when it was
+        #: requested. That identifies the workflow task, at whose end it is sent.
+        self._requested_at: dict[int, int] = {}
+        self._abort_when_started: set[int] = set()
         self._children: dict[str, asyncio.Future[Any]] = {}
 
     def busy(self) -> bool:
@@ -52,17 +54,17 @@ class Performer:
         due: list[tuple[int, Effect]] = []
         for future in self._finished:
             number, effect = self._pending.pop(future)
-            self._stops.pop(number, None)
+            self._cancellables.pop(number, None)
             failed = future.cancelled() or future.exception()
             if type(effect) is effects.RunActivity and not failed:
                 self._kernel.push(Done(number, wire.data_of(future.result())))
                 continue
-            self._asked.pop(number, None)
+            self._requested_at.pop(number, None)
             outcome = self._outcome(future, number, effect)
             if outcome is not None:
-                self._aborted.discard(number)
+                self._abort_when_started.discard(number)
                 self._kernel.push(Done(number, outcome))
-            elif number in self._aborted:
+            elif number in self._abort_when_started:
                 due.append((number, effects.Abort()))
         self._finished.clear()
         return sorted(due, key=lambda pair: pair[0]) if due else due
@@ -70,7 +72,7 @@ class Performer:
     def perform(self, number: int, effect: Effect) -> bool:
         """Begin an effect, and say whether its command is yet to be issued."""
         if type(effect) is effects.RunActivity:
-            start, options = _starting(effect.settings)
+            start, options = _activity_starter(effect.settings)
             self._track(number, effect, start(effect.name, args=wire.raws(effect.args), **options))
             return False
         match effect:
@@ -96,7 +98,7 @@ class Performer:
             case effects.CallNexus() | RunEffect():
                 self._track(number, effect, self._request(effect))
                 if not effect.read_only:
-                    self._asked[number] = self._info.get_current_history_length()
+                    self._requested_at[number] = self._info.get_current_history_length()
         return True
 
     def _request(self, effect: effects.CallNexus | RunEffect) -> Awaitable[Any]:
@@ -131,14 +133,14 @@ class Performer:
     def _track(self, number: int, effect: Effect, work: Awaitable[Any]) -> None:
         future = work if isinstance(work, asyncio.Future) else asyncio.ensure_future(work)
         self._pending[future] = number, effect
-        self._stops[number] = future
-        future.add_done_callback(self._note, context=self._context)
+        self._cancellables[number] = future
+        future.add_done_callback(self._on_done, context=self._context)
 
     def _abort(self, number: int) -> bool:
-        sent = self._asked.get(number, 0) not in (0, self._info.get_current_history_length())
-        if sent:  # Cancelling now would lose its outcome; a Nexus call is asked again once started.
-            self._aborted.add(number)
-        elif work := self._stops.pop(number, None):
+        sent = self._requested_at.get(number, 0) not in (0, self._info.get_current_history_length())
+        if sent:  # Cancelling now would lose its outcome. A Nexus call is cancelled once started.
+            self._abort_when_started.add(number)
+        elif work := self._cancellables.pop(number, None):
             work.cancel()
         return True
 
@@ -156,21 +158,19 @@ class Performer:
             return errors.failure_of(error)
         result = future.result()
         match effect:
-            case effects.WatchRun(child=True):
-                return wire.data_of(result)
             case effects.CallNexus() if isinstance(result, workflow.NexusOperationHandle):
-                self._track(number, effect, result)
-                self._stops[number] = result
+                self._track(number, effect, result)  # It has started; now wait for its result.
+                self._cancellables[number] = result
                 return None
-            case effects.CallNexus():
+            case effects.CallNexus() | effects.WatchRun(child=True):
                 return wire.data_of(result)
             case effects.StartRun() if effect.child:
                 self._children[effect.id] = result
                 return NOTHING
-        return NOTHING if result is None else builtin.outcome(result)
+        return NOTHING if result is None else builtin.decode_outcome(result)
 
 
-class _Inherited(Priority):
+class _InheritedPriority(Priority):
     """The run's own priority. Being false, it spares the SDK an empty message for each activity."""
 
     def __bool__(self) -> bool:
@@ -178,9 +178,9 @@ class _Inherited(Priority):
 
 
 @functools.lru_cache(maxsize=1024)
-def _starting(settings: effects.Settings) -> tuple[Callable[..., Any], dict[str, Any]]:
+def _activity_starter(settings: effects.Settings) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The SDK's function for an activity with these settings, and its keywords."""
-    options = {"priority": _Inherited(), **wire.activity_options(settings)}
+    options = {"priority": _InheritedPriority(), **wire.activity_options(settings)}
     options["cancellation_type"] = _WAIT
     if settings.id:
         options["activity_id"] = settings.id
@@ -190,11 +190,7 @@ def _starting(settings: effects.Settings) -> tuple[Callable[..., Any], dict[str,
 
 
 def _upsert(properties: effects.Properties) -> None:
-    if attributes := wire.attributes(properties):
-        workflow.upsert_search_attributes(
-            [
-                key.value_unset() if value is None else key.value_set(value)
-                for key, value in attributes
-            ]
-        )
+    attributes = wire.attributes(properties)
+    if updates := [key.value_unset() if v is None else key.value_set(v) for key, v in attributes]:
+        workflow.upsert_search_attributes(updates)
     workflow.upsert_memo(wire.memo(properties))

@@ -1,4 +1,4 @@
-"""A slip gets an error with the user's line and the right spelling."""
+"""A mistake gets an error with the user's line and the right spelling."""
 
 import inspect
 import math
@@ -37,7 +37,7 @@ def helper() -> Program[str]:
 
 
 # The static check would refuse these outright; passed as data they reach the kernel.
-SLIPS = {
+MISTAKES = {
     "generator": helper,
     "number": lambda: 5,
     "list": lambda: [Sleep(1)],
@@ -46,14 +46,14 @@ SLIPS = {
 
 
 @workflow
-def yields(slip: str) -> Program[None]:
-    yield SLIPS[slip]()  # the slip
+def yields(mistake: str) -> Program[None]:
+    yield MISTAKES[mistake]()  # the mistake
 
 
 @workflow
 def returns() -> Program[str]:
     yield Sleep(0)
-    return SLIPS["generator"]()  # yieldwork: allow
+    return MISTAKES["generator"]()  # yieldwork: allow
 
 
 def line_of(fn, text):
@@ -78,7 +78,7 @@ async def error_of(stage, wf, *args):
 
 
 @pytest.mark.parametrize(
-    ("slip", "fix"),
+    ("mistake", "fix"),
     [
         ("generator", "`yield from helper(...)`"),
         ("number", "yielded int, not a command"),
@@ -86,10 +86,10 @@ async def error_of(stage, wf, *args):
         ("class", "`yield from Sleep(...)`"),
     ],
 )
-async def test_yielding_something_else_names_the_line_and_the_fix(driver, slip, fix):
+async def test_yielding_something_else_names_the_line_and_the_fix(driver, mistake, fix):
     async with driver(yields) as stage:
-        error = await error_of(stage, yields, slip)
-    assert fix in error and line_of(yields, "the slip") in error
+        error = await error_of(stage, yields, mistake)
+    assert fix in error and line_of(yields, "the mistake") in error
 
 
 async def test_returning_a_program_unrun_names_the_fix(driver):
@@ -188,7 +188,7 @@ def test_commands_are_frozen_data():
 
 async def test_our_client_refuses_wrong_input_before_any_call(driver):
     async with driver(yields) as stage:
-        with pytest.raises(CodecError, match="argument slip of yields"):
+        with pytest.raises(CodecError, match="argument mistake of yields"):
             await stage.start(yields, 7)
 
 

@@ -1,4 +1,4 @@
-"""Runs the sagas, does the damage, and audits the ledger afterwards."""
+"""Runs the sagas, kills workers and the server, and audits the ledger afterwards."""
 
 import asyncio
 import collections
@@ -25,17 +25,17 @@ _CANCELLED_SHARE = 0.3
 class Report:
     figures: collections.Counter = attrs.Factory(collections.Counter)
     #: Each way in which the promise was broken.
-    faults: list[str] = attrs.Factory(list)
+    violations: list[str] = attrs.Factory(list)
 
 
-async def _insist(call):
+async def _with_retries(call):
     while True:
         with contextlib.suppress(ServerUnavailable):
             return await call()
         await asyncio.sleep(0.2)
 
 
-class Storm:
+class ChaosRunner:
     def __init__(self, folder, *, seed=0, broken=False):
         self._folder, self._seed, self._broken = folder, seed, broken
         self._chance, self._report = random.Random(seed), Report()
@@ -55,7 +55,7 @@ class Storm:
                     for saga in range(first, end):
                         cancel = saga > first and self._chance.random() < _CANCELLED_SHARE
                         delay = self._chance.uniform(0, 3) if cancel else None
-                        endings[saga] = group.create_task(self._see_through(saga, delay))
+                        endings[saga] = group.create_task(self._run_saga(saga, delay))
                     await self._kill_a_busy_worker(first)
                     if wave == kills // 2:
                         await self._restart_server()
@@ -63,7 +63,7 @@ class Storm:
                     self._replace_workers()
                     await asyncio.wait(endings.values(), timeout=1)
         except TimeoutError:
-            self._report.faults.append(f"the storm had not blown over after {patience} s")
+            self._report.violations.append(f"the sagas had not all ended after {patience} s")
         finally:
             for worker in self._workers.values():
                 self._kill(worker)
@@ -102,29 +102,29 @@ class Storm:
         self._kill(self._workers.pop(self._ledger.last_writer(since)))
         self._report.figures["workers killed"] += 1
 
-    async def _see_through(self, saga, cancel_after):
-        run = await _insist(lambda: self._client.start(order, saga, task_timeout=4))
+    async def _run_saga(self, saga, cancel_after):
+        run = await _with_retries(lambda: self._client.start(order, saga, task_timeout=4))
         if cancel_after is not None:
             await asyncio.sleep(cancel_after)
-            await _insist(run.cancel)
+            await _with_retries(run.cancel)
         try:
-            return await _insist(run.result)
+            return await _with_retries(run.result)
         except Failure as failure:
             return failure
 
     def _audit(self, endings):
-        figures, faults, ledger = self._report.figures, self._report.faults, self._ledger
+        figures, violations, ledger = self._report.figures, self._report.violations, self._ledger
         for saga, task in endings.items():
             if task.cancelled():
-                faults.append(f"order {saga} never ended")
+                violations.append(f"order {saga} never ended")
                 continue
             ending = task.result()
             failed = isinstance(ending, Failure)
             figures[f"undone after {type(ending).__name__}" if failed else "done"] += 1
             if (standing := ledger.standing(saga)) != (set() if failed else whole(ending)):
-                faults.append(f"order {saga} ended with {ending!r}, and has {sorted(standing)}")
+                violations.append(f"order {saga} ended with {ending!r}, and has {sorted(standing)}")
         figures["steps that took effect"] = ledger.count("done")
         figures["of those, run more than once"] = ledger.count("done", "count(*) > 1")
         figures["undos"] = ledger.count("undone")
         if twice := ledger.count("undone", "count(distinct activity) > 1"):
-            faults.append(f"{twice} undos were issued more than once")
+            violations.append(f"{twice} undos were issued more than once")

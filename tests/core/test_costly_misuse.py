@@ -1,4 +1,4 @@
-"""Slips that would otherwise pay out, or leave a payment standing."""
+"""Mistakes that would otherwise pay out, or leave a payment standing."""
 
 import dataclasses
 from decimal import Decimal
