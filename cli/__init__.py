@@ -10,7 +10,7 @@ __all__ = ["main"]
 
 def main() -> int:
     """Carry out the command line, and give the exit status."""
-    # Late, since the embedded server's keeper loads this package and needs no parser.
-    from .app import carry_out
+    # Late, since the embedded server's process loads this package and needs no parser.
+    from .app import run_command
 
-    return carry_out(sys.argv[1:])
+    return run_command(sys.argv[1:])

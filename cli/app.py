@@ -36,7 +36,7 @@ def _version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        terminal.report(f"yieldwork {version('yieldwork')}")
+        terminal.output(f"yieldwork {version('yieldwork')}")
         raise typer.Exit
 
 
@@ -302,7 +302,7 @@ def check(modules: Modules, codec: CodecName = None) -> Status:
     return check(modules, references.codec(codec))
 
 
-def carry_out(arguments: list[str]) -> int:
+def run_command(arguments: list[str]) -> int:
     """Run a subcommand, and turn each way in which it can end into a message and a status."""
     try:
         return int(
@@ -311,14 +311,14 @@ def carry_out(arguments: list[str]) -> int:
     except (KeyboardInterrupt, typer.Abort):
         return Status.INTERRUPTED
     except (ServerUnavailable, ServerRefused) as error:
-        terminal.complain(str(error))
+        terminal.print_error(str(error))
         return Status.NO_SERVER
     except (Misuse, UsageError, Failure) as error:
-        terminal.complain(str(error))
+        terminal.print_error(str(error))
     except Exception as error:
         # The parser's errors are click's or typer's own, depending on the release.
         if not hasattr(error, "format_message"):
-            terminal.complain(f"this is a bug in yieldwork\n{traceback.format_exc()}")
+            terminal.print_error(f"this is a bug in yieldwork\n{traceback.format_exc()}")
             return Status.CRASHED
-        terminal.complain(f"{error.format_message()} (see --help)")
+        terminal.print_error(f"{error.format_message()} (see --help)")
     return Status.MISUSE

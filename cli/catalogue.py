@@ -82,7 +82,7 @@ class Catalogue:
                     found[bound] = None
         return list(found)
 
-    def warn_of_gaps(self, activities: Iterable[Function]) -> None:
+    def warn_of_missing(self, activities: Iterable[Function]) -> None:
         """Point out the commands for this queue that its worker may be unable to serve."""
         served = {(True, activity_name(each)) for each in activities}
         served |= {(False, workflow_definition(each).name) for each in self.workflows}

@@ -13,7 +13,7 @@ from ..interpreters import determinism
 from ..interpreters.protocol.registration import register
 from .catalogue import Catalogue
 from .outcomes import Status
-from .terminal import relative, report, say
+from .terminal import output, relative, say
 
 
 def check(modules: Sequence[str], codec: Codec) -> Status:
@@ -36,6 +36,6 @@ def check(modules: Sequence[str], codec: Codec) -> Status:
         except UsageError as error:
             faults.append(f"{place_of(function)}: {error}")
     for fault in (distinct := dict.fromkeys(faults)):
-        report(relative(fault))
+        output(relative(fault))
     say(f"workflows: {len(catalogue.workflows)}, faults: {len(distinct)}")
     return Status.FAILED if faults else Status.OK

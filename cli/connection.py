@@ -21,10 +21,10 @@ from ..dsl import ServerRefused, ServerUnavailable
 from ..interpreters.client import Client, Limits
 from ..interpreters.client.client import configured
 from .outcomes import Misuse
-from .terminal import conceal
+from .terminal import add_secret
 
 if TYPE_CHECKING:
-    from ..testing.replay import ReplayOptions
+    from ..testing.replay.check import ReplayOptions
 
 _CLIENT_KEYWORDS = {*inspect.signature(temporalio.client.Client.connect).parameters, "limits"}
 _SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
@@ -55,13 +55,13 @@ class Connection:
         #: Whether any setting points to a server, be it only a namespace or a key.
         self.configured = bool(address or profile or _names_a_server(settings))
         self._namespace = settings.get("namespace", "default")
-        conceal(settings.get("api_key") or "")
-        conceal((self.address or "").rpartition("@")[0])
+        add_secret(settings.get("api_key") or "")
+        add_secret((self.address or "").rpartition("@")[0])
         for name, value in settings.get("rpc_metadata", {}).items():
             if _SECRET_HEADER.search(name) and isinstance(value, str):
-                conceal(value)
+                add_secret(value)
 
-    def replaying(self) -> ReplayOptions:
+    def replay_options(self) -> ReplayOptions:
         """The options, as far as replay depends on them."""
         return {
             "codec": self.codec,
@@ -91,7 +91,7 @@ class Connection:
         except (OSError, ValueError, TypeError, AttributeError) as error:
             raise Misuse(f"the Temporal connection settings cannot be used: {error}") from None
         request = DescribeNamespaceRequest(namespace=client.sdk.namespace)
-        with asking(client):
+        with server_errors(client):
             await client.sdk.workflow_service.describe_namespace(
                 request, timeout=timedelta(seconds=10)
             )
@@ -99,7 +99,7 @@ class Connection:
 
 
 @contextlib.contextmanager
-def asking(client: Client) -> Iterator[None]:
+def server_errors(client: Client) -> Iterator[None]:
     """Report the server's refusal of a call made with the SDK."""
     try:
         yield

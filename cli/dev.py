@@ -59,11 +59,11 @@ async def _worker(arguments: Sequence[str], address: str) -> AsyncIterator[None]
         sys.executable, "-P", "-m", __package__, *arguments, env=environment
     )
 
-    async def mourn() -> None:
+    async def report_exit() -> None:
         if await process.wait() not in (Status.OK, Status.INTERRUPTED):
             say("the worker has ended; waiting for a change")
 
-    mourning = asyncio.create_task(mourn())
+    mourning = asyncio.create_task(report_exit())
     try:
         yield
     finally:

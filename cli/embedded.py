@@ -1,4 +1,4 @@
-"""The embedded server, kept by a process in a session of its own.
+"""The embedded server, run by a helper process in a session of its own.
 
 A terminal sends Ctrl-C to its whole process group. A server in ours would stop just when the undos
 need it. The keeper ends when its standard input closes, so it cannot outlive this process.
@@ -49,7 +49,7 @@ async def embedded_server(**options: Any) -> AsyncIterator[str]:
         await keeper.communicate()
 
 
-async def _keep(options: dict[str, Any]) -> None:
+async def _serve(options: dict[str, Any]) -> None:
     from ..interpreters.sdk.dev_server import start_server
 
     try:
@@ -64,4 +64,4 @@ async def _keep(options: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_keep(json.loads(sys.argv[1])))
+    asyncio.run(_serve(json.loads(sys.argv[1])))

@@ -8,14 +8,13 @@ import difflib
 import importlib
 import os
 import sys
-import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ..dsl import UsageError
-from ..interpreters.introspection.functions import is_user_code, module_of
+from ..interpreters.introspection.functions import last_user_line
 from .outcomes import Misuse
 from .terminal import relative
 
@@ -24,17 +23,13 @@ def explain(error: BaseException) -> str:
     """An exception from the user's code in one line, with the place that it came from."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{relative(error.filename)}:{error.lineno}: {type(error).__name__}: {error.msg}"
-    places = [
-        f"{frame.f_code.co_filename}:{line}"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if is_user_code(module_of(frame.f_globals), frame.f_code.co_filename)
-    ]
+    place = last_user_line(error)
     text = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
-    return relative(f"{places[-1]}: {text}" if places and places[-1] not in text else text)
+    return relative(f"{place}: {text}" if place and place not in text else text)
 
 
 @contextlib.contextmanager
-def blaming(doing: str) -> Iterator[None]:
+def as_misuse(doing: str) -> Iterator[None]:
     """Run the user's code, and turn whatever it raises into a `Misuse`."""
     try:
         yield
@@ -62,7 +57,7 @@ def module(spelled: str) -> ModuleType:
     if not all(name.split(".")):
         raise Misuse(f"{spelled!r} is not a module; write it as shop, shop.orders or shop.py")
     found = None
-    with blaming(f"import {spelled}"):
+    with as_misuse(f"import {spelled}"):
         try:
             found = importlib.import_module(name)
         except ModuleNotFoundError as error:
@@ -97,7 +92,7 @@ def member(reference: str, example: str) -> Any:
     return getattr(home, name)
 
 
-def declaring(workflow: str) -> str:
+def module_declaring(workflow: str) -> str:
     """The one file under the current folder that declares this workflow. Nothing is imported."""
     found = []
     for folder, folders, files in os.walk("."):

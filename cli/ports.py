@@ -28,7 +28,7 @@ def address_of(listening: socket.socket) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def vacant(spelled: str, option: str) -> str:
+def free_address(spelled: str, option: str) -> str:
     """The address, once it has proved free, for something that opens its own socket."""
     with listen(spelled, option) as listening:
         return address_of(listening)

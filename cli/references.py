@@ -15,19 +15,19 @@ from .outcomes import Misuse
 
 def codec(reference: str | None) -> Codec:
     """The user's codec, or the standard one."""
-    found: Codec = _made(reference, "--codec", Codec) if reference else Codec()
+    found: Codec = _load(reference, "--codec", Codec) if reference else Codec()
     return found
 
 
 def options(reference: str | None) -> dict[str, Any]:
     """The user's keywords for the client and the worker."""
-    return dict(_made(reference, "--options", Mapping)) if reference else {}
+    return dict(_load(reference, "--options", Mapping)) if reference else {}
 
 
-def _made(reference: str, option: str, kind: type) -> Any:
+def _load(reference: str, option: str, kind: type) -> Any:
     found = loading.member(reference, f"{option} shop:{option.lstrip('-')}")
     if callable(found):
-        with loading.blaming(f"call {reference}"):
+        with loading.as_misuse(f"call {reference}"):
             found = found()
     if not isinstance(found, kind):
         raise Misuse(f"{option} needs a {kind.__name__}, and {reference} is {type(found).__name__}")
@@ -42,13 +42,13 @@ async def activities(references: Sequence[str], stack: contextlib.AsyncExitStack
         if inspect.isclass(found) or (
             inspect.isfunction(found) and not is_declared_activity(found)
         ):
-            with loading.blaming(f"call {reference}"):
-                found = await _opened(found(), stack)
+            with loading.as_misuse(f"call {reference}"):
+                found = await _enter(found(), stack)
         supplied += found if isinstance(found, list | tuple) else [found]
     return supplied
 
 
-async def _opened(made: Any, stack: contextlib.AsyncExitStack) -> Any:
+async def _enter(made: Any, stack: contextlib.AsyncExitStack) -> Any:
     if isinstance(made, contextlib.AbstractAsyncContextManager):
         return await stack.enter_async_context(made) or made
     if isinstance(made, contextlib.AbstractContextManager):

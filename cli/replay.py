@@ -10,11 +10,11 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from ..dsl.workflows import workflow_definition
 from ..testing import replay as check
-from ..testing.sources import files, read
+from ..testing.replay.sources import files, read
 from .catalogue import Function
-from .connection import Connection, asking
+from .connection import Connection, server_errors
 from .outcomes import Misuse, Status
-from .terminal import STDERR, relative, report, say
+from .terminal import STDERR, output, relative, say
 
 
 async def replay(
@@ -28,8 +28,8 @@ async def replay(
     arguments: bool,
 ) -> Status:
     """Replay the files at `paths`, or else the runs that `query` finds, and print the failures."""
-    sources: Iterable[check.Source] | AsyncIterable[check.Source]
-    options, results = connection.replaying(), []
+    sources: Iterable[check.ReplaySource] | AsyncIterable[check.ReplaySource]
+    options, results = connection.replay_options(), []
     options["arguments"] = arguments
     with contextlib.ExitStack() as stack:
         columns = *Progress.get_default_columns(), MofNCompleteColumn()
@@ -42,7 +42,7 @@ async def replay(
             sources, total = map(read, found), len(found)
         else:
             client = await connection.open()
-            stack.enter_context(asking(client))
+            stack.enter_context(server_errors(client))
             chosen = _open_runs(workflows) if query is None else query
             total = (await client.sdk.count_workflows(chosen)).count
             if not total and query is not None:
@@ -59,7 +59,7 @@ async def replay(
         async for verdict in check.verdicts(workflows, sources, **options):
             results.append(verdict)
             progress.advance(bar)
-    report(relative(check.report(results)))
+    output(relative(check.summary(results)))
     return Status.OK if all(each.passed for each in results) else Status.FAILED
 
 

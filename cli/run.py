@@ -34,7 +34,7 @@ from .embedded import embedded_server
 from .outcomes import Misuse, Status
 from .stopping import stop_requests
 from .stream import Stream
-from .terminal import as_json, complain, say
+from .terminal import as_json, print_error, say
 from .worker import serving
 
 _STREAM_SECONDS, _STATUS_SECONDS = 0.05, 0.5
@@ -69,7 +69,7 @@ async def run(
         raise Misuse("--task-queue needs the server that its workers poll; give --address")
     (definition,) = register([workflow], connection.codec).values()
     args = arguments.decode(words, definition.signature, connection.codec)
-    with loading.blaming(f"work out the id of {definition.name}"):
+    with loading.as_misuse(f"work out the id of {definition.name}"):
         id = id or definition.id_for(args) or f"{definition.name}-{uuid.uuid4()}"
     catalogue, stream = Catalogue([module], [workflow]), Stream(id)
     if any(not (each.is_activity or callable(each.target)) for each in catalogue.mentions):
@@ -81,7 +81,7 @@ async def run(
     async with contextlib.AsyncExitStack() as stack:
         if not task_queue:
             activities = catalogue.activities(await references.activities(supplied, stack))
-            catalogue.warn_of_gaps(activities)
+            catalogue.warn_of_missing(activities)
         if not connection.configured:
             connection.embed(await stack.enter_async_context(embedded_server()))
             queues |= catalogue.queues()
@@ -106,7 +106,7 @@ async def run(
             print(as_json(data, results.encoding), file=results, flush=True)
             status = Status.OK
         else:
-            status = _report(id, ending.error, bug=ending.bug, interrupted=stop.is_set())
+            status = _print_failure(id, ending.error, bug=ending.bug, interrupted=stop.is_set())
         if stream.detached:
             say(f"runs begun with Start have no worker once this command ends{resume}", "yellow")
         return status
@@ -158,16 +158,16 @@ async def _follow(
         await asyncio.wait([watching, stopping], return_when=asyncio.FIRST_COMPLETED)
         if not watching.done():
             if not ours:
-                complain(f"stopped waiting for {handle.id}, which goes on")
+                print_error(f"stopped waiting for {handle.id}, which goes on")
                 return Status.INTERRUPTED
             say("cancelling and undoing; Ctrl-C again abandons the run", "yellow")
             try:
                 await handle.cancel()
             except ServerUnavailable:
-                complain(f"the server does not answer, so {handle.id} may go on{resume}")
+                print_error(f"the server does not answer, so {handle.id} may go on{resume}")
                 return Status.NO_SERVER
         if stuck := await watching:
-            complain(stuck + resume)
+            print_error(stuck + resume)
             return Status.STUCK
     finally:
         for task in (result, watching, stopping):
@@ -175,14 +175,14 @@ async def _follow(
     return result.result()
 
 
-def _report(id: str, error: BaseException, *, bug: bool, interrupted: bool) -> Status:
+def _print_failure(id: str, error: BaseException, *, bug: bool, interrupted: bool) -> Status:
     if isinstance(error, RunCancelled) and error.id == id:
-        complain(f"{id} was cancelled")
+        print_error(f"{id} was cancelled")
         return Status.INTERRUPTED if interrupted else Status.FAILED
     if not bug:
-        complain(f"{id} failed: {type(error).__name__}" + (f": {error}" if str(error) else ""))
+        print_error(f"{id} failed: {type(error).__name__}" + (f": {error}" if str(error) else ""))
         return Status.FAILED
-    complain(f"{id} has a bug: {loading.explain(error)}")
+    print_error(f"{id} has a bug: {loading.explain(error)}")
     return Status.STUCK
 
 
@@ -219,7 +219,7 @@ async def _watch(
         if result.done():
             return None
         # An interpreted run that is left would lose its undos, so it waits for Ctrl-C or a fix.
-        for id in () if local else (handle.id, *sorted(stream.faulty - {handle.id})):
+        for id in () if local else (handle.id, *sorted(stream.with_bugs - {handle.id})):
             with contextlib.suppress(ServerUnavailable):
                 status = await client.handle("", id, returns=Any).status()
                 if status.state == "stuck":

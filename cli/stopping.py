@@ -9,7 +9,7 @@ import signal
 from collections.abc import Iterator
 
 from .outcomes import Status
-from .terminal import complain
+from .terminal import print_error
 
 
 @contextlib.contextmanager
@@ -22,7 +22,7 @@ def stop_requests(abandoned: str) -> Iterator[asyncio.Event]:
         nonlocal interrupted
         if number == signal.SIGINT:
             if interrupted:
-                complain(abandoned)
+                print_error(abandoned)
                 os._exit(Status.INTERRUPTED)  # An ordinary exit would wait for activity threads.
             interrupted = True
         loop.call_soon_threadsafe(requested.set)

@@ -16,7 +16,9 @@ from ..interpreters.transcript import Line, Recorder
 from .terminal import show
 
 
-class _Listening(Recorder):
+class _StreamingRecorder(Recorder):
+    """Hands each line to `listen`, and keeps none."""
+
     def __init__(self, listen: Callable[[Line], None]) -> None:
         super().__init__()
         self._listen = listen
@@ -36,7 +38,7 @@ class Stream:
         #: Whether any run has been started that may outlive its starter.
         self.detached = False
         #: The ids of the runs whose code has raised an unexpected error.
-        self.faulty: set[str] = set()
+        self.with_bugs: set[str] = set()
 
     def recorder(self, run_id: str) -> Recorder:
         """The recorder for a run that the worker is loading."""
@@ -51,11 +53,11 @@ class Stream:
                 timed = line._replace(seconds=line.seconds + offset)
                 self._loop.call_soon_threadsafe(self.show, timed, id)
 
-        return _Listening(listen)
+        return _StreamingRecorder(listen)
 
     def show(self, line: Line, id: str) -> None:
         """Show a line of the run with this id."""
         self.detached |= line.command is not None and spec_of(line.command).detaches
         if line.text.startswith("bug:"):
-            self.faulty.add(id)
+            self.with_bugs.add(id)
         show(line, "" if id == self._id else f"[{id}]")

@@ -18,7 +18,7 @@ from ..interpreters.transcript import Line
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Go on in silence: whoever was reading has left, but a run may be half done."""
+        """Ignore a closed pipe: the reader has gone, but a run may be half done."""
         self.quiet = True
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
@@ -29,7 +29,7 @@ _REPORTED = re.compile("WorkflowBug|gRPC call .* retried")
 _STYLES = {"-> raised": "red", "bug:": "bold red", "warning:": "yellow", "->": "green"}
 
 
-def conceal(secret: str) -> None:
+def add_secret(secret: str) -> None:
     """Keep `secret` out of every message from now on."""
     if secret.strip():
         _SECRETS.add(secret.strip())
@@ -53,12 +53,12 @@ def say(text: str, style: str = "") -> None:
     STDERR.print(Text(clean(text), style))
 
 
-def complain(text: str) -> None:
+def print_error(text: str) -> None:
     """Report an error. Its later lines are indented, so that none passes for a message of ours."""
     say("yieldwork: " + relative(text).replace("\n", "\n  "), "red")
 
 
-def report(text: str) -> None:
+def output(text: str) -> None:
     """Write what the command was asked for, on standard output."""
     print(clean(text), flush=True)
 

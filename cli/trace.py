@@ -14,13 +14,13 @@ from ..interpreters.client.server_transport import has_begun, histories
 from ..interpreters.introspection.formatting import printable
 from ..interpreters.introspection.frames import Place
 from ..interpreters.transcript import waiting
-from ..testing.replay import Source, verdicts
+from ..testing.replay import ReplaySource, verdicts
 from . import loading
 from .catalogue import Catalogue
-from .connection import Connection, asking, target
+from .connection import Connection, server_errors, target
 from .diagnosis import delays
 from .outcomes import Misuse, Status
-from .terminal import quoted, relative, report
+from .terminal import output, quoted, relative
 
 
 async def trace(id: str, modules: Sequence[str], connection: Connection) -> Status:
@@ -33,41 +33,41 @@ async def trace(id: str, modules: Sequence[str], connection: Connection) -> Stat
         raise Misuse(f"there is no run {id} in {where}") from None
     status = await client.handle("", id, returns=Any).status()
     name = chain[-1].events[0].workflow_execution_started_event_attributes.workflow_type.name
-    workflows = Catalogue.of(modules or [loading.declaring(name)]).workflows
-    waits, options = _Waits(chain[-1]), connection.replaying()
+    workflows = Catalogue.of(modules or [loading.module_declaring(name)]).workflows
+    waits, options = _WaitsInterceptor(chain[-1]), connection.replay_options()
     options["interceptors"] = [waits]
-    sources = [Source(each.run_id, each) for each in chain]
+    sources = [ReplaySource(each.run_id, each) for each in chain]
     results = [each async for each in verdicts(workflows, sources, **options)]
 
     starts = [each.events[0].event_time.ToDatetime() for each in chain]
     for start, verdict in zip(starts, results, strict=True):
         for line in verdict.transcript.lines:
             timed = line._replace(seconds=line.seconds + (start - starts[0]).total_seconds())
-            report(f"{timed}  {relative(line.place)}" if line.place else str(timed))
-    report(f"\n{printable(id)}: {status.state}")
+            output(f"{timed}  {relative(line.place)}" if line.place else str(timed))
+    output(f"\n{printable(id)}: {status.state}")
     if status.state == "running" and not has_begun(chain[-1]):
-        report("no worker has begun it yet; these are the commands that it will begin with")
+        output("no worker has begun it yet; these are the commands that it will begin with")
     if status.error:
-        report(f"its worker reports: {printable(relative(status.error))}")
+        output(f"its worker reports: {printable(relative(status.error))}")
     differences = [each for verdict in results for each in verdict.differences]
     if differences:
-        report("replayed with the code here:")
+        output("replayed with the code here:")
         for each in differences:
-            report(relative(each) + (f"\n  {quoted(each.place)}" if each.place else ""))
+            output(relative(each) + (f"\n  {quoted(each.place)}" if each.place else ""))
     elif status.error:
-        report("the code here replays it, so a worker with this code will resume it")
+        output("the code here replays it, so a worker with this code will resume it")
     if status.state == "running" and all(each.kind == "arguments" for each in differences):
         for branch, command, places in waits.found:
-            report(f"{branch} waits for {printable(command)}")
+            output(f"{branch} waits for {printable(command)}")
             for place in places:
-                report(f"  {quoted(place)}")
-        with asking(client):
+                output(f"  {quoted(place)}")
+        with server_errors(client):
             async for delay in delays(client, id):
-                report(printable(delay))
+                output(printable(delay))
     return Status.STUCK if status.error else Status.FAILED if differences else Status.OK
 
 
-class _Waits(worker.Interceptor):
+class _WaitsInterceptor(worker.Interceptor):
     """Notes where the branches wait as a replay ends, before the run is evicted."""
 
     def __init__(self, history: WorkflowHistory) -> None:

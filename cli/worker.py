@@ -45,7 +45,7 @@ async def serving(
     """Poll each queue for the length of the block, and then drain them all together."""
     for name in sorted(options.keys() - _KEYWORDS - {"observer"}):
         raise Misuse(f"--options cannot set {name}{loading.suggestion(name, _KEYWORDS)}")
-    with loading.blaming("start a worker"):
+    with loading.as_misuse("start a worker"):
         workers = [
             Worker(
                 client,
@@ -90,9 +90,9 @@ async def work(
         activities = catalogue.activities(await references.activities(supplied, stack))
         if not activities and not catalogue.workflows:
             raise Misuse("there is no @workflow or @activity to serve in those modules")
-        catalogue.warn_of_gaps(activities)
+        catalogue.warn_of_missing(activities)
         probed = stack.enter_context(ports.listen(ready, "--ready")) if ready else None
-        metrics = metrics and ports.vacant(metrics, "--metrics")
+        metrics = metrics and ports.free_address(metrics, "--metrics")
         client = await connection.open(metrics=metrics)
         options = {"graceful_shutdown_timeout": timedelta(seconds=drain)}
         stop = stack.enter_context(stop_requests("stopped without draining"))

@@ -1,19 +1,24 @@
 """Testing workflows: a simulation on a virtual clock, and a real server when one is wanted.
 
-It may import anything but `cli`. The simulation loads neither temporalio nor pytest.
+`simulation` runs workflows, `replay` checks new code against old runs, and `exploration` injects
+faults. It may import anything but `cli`.
+The simulation loads neither temporalio nor pytest.
 """
 
 from typing import TYPE_CHECKING
 
 from ..interpreters.protocol.limits import Limits
 from ..interpreters.transcript import Transcript
-from .comparison import Difference
-from .exploration import BudgetSpent, Path, Report, explore
-from .fakes import Fake
-from .faults import Faults, Injection
-from .recordings import Recording
-from .replay import Verdict, check_replay, check_replay_on_server, save_histories, verdicts
-from .simulation import Simulation
+from .exploration import BudgetSpent, Faults, Injection, Path, Report, explore
+from .replay import (
+    Difference,
+    Verdict,
+    check_replay,
+    check_replay_on_server,
+    save_histories,
+    verdicts,
+)
+from .simulation import Fake, Recording, Simulation
 
 if TYPE_CHECKING:
     from ..interpreters.sdk.dev_server import start_server

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import traceback
 from collections.abc import Mapping
 from types import FunctionType
 from typing import Any
@@ -26,6 +27,14 @@ def is_user_code(module: str, file: str, root_module: str = "") -> bool:
     if any(folder in file for folder in _INSTALLED):
         return package == root_module.partition(".")[0]
     return not file.startswith(_STANDARD)
+
+
+def last_user_line(error: BaseException) -> str | None:
+    """The innermost `file:line` of an exception's traceback that is in the user's code."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if is_user_code(module_of(frame.f_globals), frame.f_code.co_filename):
+            return f"{frame.f_code.co_filename}:{line}"
+    return None
 
 
 def unwrap_partial(target: Any) -> Any:

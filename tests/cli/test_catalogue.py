@@ -148,7 +148,7 @@ def test_a_name_that_nothing_here_has_is_pointed_out_unless_it_goes_elsewhere(ca
         yield Activity.named("absent", returns=None)
         yield Activity.named("foreign", returns=None, task_queue="go")
 
-    Catalogue([], [workflow(program)]).warn_of_gaps([first])
+    Catalogue([], [workflow(program)]).warn_of_missing([first])
     (warning,) = capsys.readouterr().err.splitlines()
     assert "nothing here is named absent" in warning
 
@@ -158,6 +158,6 @@ def test_what_cannot_be_told_is_pointed_out_and_served_if_marked(capsys):
         yield Activity(getattr(sys.modules[__name__], name))
 
     catalogue = Catalogue([sys.modules[__name__]], [workflow(program)])
-    catalogue.warn_of_gaps([])
+    catalogue.warn_of_missing([])
     assert f":{program.__code__.co_firstlineno + 1}: cannot tell" in capsys.readouterr().err
     assert catalogue.activities([]) == [marked]

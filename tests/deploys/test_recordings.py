@@ -28,8 +28,8 @@ from yieldwork.dsl import (
     workflow,
 )
 from yieldwork.testing import Simulation
-from yieldwork.testing.recordings import differences
 from yieldwork.testing.replay import check_replay
+from yieldwork.testing.replay.recording_replay import differences
 
 
 def simulated(workflow, *args, **options):

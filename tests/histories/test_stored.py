@@ -9,7 +9,7 @@ from temporalio.client import WorkflowHistory
 from tests.conftest import ROOT
 from tests.corpus import cases
 from tests.histories import RECORDING, STORE, histories_of
-from yieldwork.testing.replay import Source, load, report, verdicts
+from yieldwork.testing.replay import ReplaySource, load, summary, verdicts
 
 REPLAY_ALL = """
 from tests.corpus import cases
@@ -42,7 +42,7 @@ def test_every_stored_run_replays_to_the_same_stream_under_two_hash_seeds():
 @pytest.mark.parametrize("name", sorted(folder.name for folder in STORE.iterdir()))
 async def test_a_run_replays_from_each_point_at_which_it_was_in_flight(name):
     sources = [
-        Source(
+        ReplaySource(
             f"{source} before event {event.event_id}",
             WorkflowHistory(whole.workflow_id, whole.events[:end]),
         )
@@ -51,7 +51,7 @@ async def test_a_run_replays_from_each_point_at_which_it_was_in_flight(name):
         if event.HasField("workflow_task_started_event_attributes")
     ]
     results = [each async for each in verdicts(cases()[name].workflows, sources)]
-    assert results and all(each.passed for each in results), report(results)
+    assert results and all(each.passed for each in results), summary(results)
 
 
 def test_no_stored_run_names_the_machine_that_made_it():

@@ -24,7 +24,8 @@ from yieldwork.dsl import (
     Until,
     workflow,
 )
-from yieldwork.testing import Simulation, simulation, spinning
+from yieldwork.testing import Simulation
+from yieldwork.testing.simulation import api, busy_loops
 
 go = Channel("go", None)
 stop = Channel("stop", None)
@@ -76,7 +77,7 @@ def polls() -> Program[None]:
 
 
 def test_a_loop_that_never_waits_is_stopped_at_its_line(monkeypatch):
-    monkeypatch.setattr(spinning, "_MOST_LINES", 500)
+    monkeypatch.setattr(busy_loops, "_MOST_LINES", 500)
     with pytest.raises(Blocked, match="polls loops without ever waiting") as blocked:
         Simulation().start(polls)
     assert __file__ in blocked.value.__notes__[0]
@@ -89,7 +90,7 @@ def ticks(left: int) -> Program[None]:
 
 
 def test_a_long_run_that_waits_is_not_taken_for_such_a_loop(monkeypatch):
-    monkeypatch.setattr(spinning, "_MOST_LINES", 50)
+    monkeypatch.setattr(busy_loops, "_MOST_LINES", 50)
     assert Simulation().execute(ticks, 200) is None
 
 
@@ -101,13 +102,13 @@ def for_ever(wait: int) -> Program[None]:
 
 @pytest.mark.parametrize("wait", [0, 1])
 def test_waiting_for_a_run_that_continues_for_ever_ends_in_an_error(wait, monkeypatch):
-    monkeypatch.setattr(simulation, "_MOST_ROUNDS", 100)
+    monkeypatch.setattr(api, "_MOST_ROUNDS", 100)
     with pytest.raises(Blocked, match="no end after 100 steps"):
         Simulation().execute(for_ever, wait)
 
 
 def test_such_a_run_can_be_advanced_as_far_as_is_wanted(monkeypatch):
-    monkeypatch.setattr(simulation, "_MOST_ROUNDS", 100)
+    monkeypatch.setattr(api, "_MOST_ROUNDS", 100)
     sim = Simulation()
     run = sim.start(for_ever, 1)
     sim.advance(300)

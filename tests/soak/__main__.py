@@ -12,7 +12,7 @@ import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
-from tests.soak.real import Theatre
+from tests.soak.real import CaseWorker
 from tests.soak.simulated import for_cases, session
 from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.sdk.dev_server import start_server
@@ -48,17 +48,17 @@ async def compare(cases):
     paces, room = collections.Counter(), asyncio.Semaphore(_AT_ONCE)
     faults = []
     async with await start_server() as server:
-        theatre = Theatre(Client(server.client))
+        case_worker = CaseWorker(Client(server.client))
 
         async def one(case, driver):
             async with room:
                 try:
-                    paces[driver, await theatre.agrees(case, driver)] += 1
+                    paces[driver, await case_worker.agrees(case, driver)] += 1
                 except Exception:
                     faults.append(case)
                     traceback.print_exc()
 
-        async with theatre.worker, asyncio.TaskGroup() as group:
+        async with case_worker.worker, asyncio.TaskGroup() as group:
             for case in cases:
                 for driver in ("workflow", "client"):
                     group.create_task(one(case, driver))

@@ -32,7 +32,7 @@ class Node:
 
 
 @attrs.frozen
-class Fate:
+class ActivityPlan:
     """How an activity goes: `ok`, `refused` with no effect, or `lost` after taking effect."""
 
     takes: float
@@ -43,7 +43,7 @@ class Fate:
 class Case:
     program: Node
     #: By activity name: `do3`, `undo3`.
-    fates: dict[str, Fate]
+    fates: dict[str, ActivityPlan]
     #: When the run is sent a message on a channel, or "cancel".
     events: tuple[tuple[float, str], ...]
 
@@ -53,7 +53,7 @@ class Case:
 
 
 @attrs.frozen
-class _Where:
+class _Allowed:
     """What may be written at a place without the program's waiting for ever."""
 
     depth: int = 0
@@ -105,7 +105,7 @@ _MIXES = (
 )
 
 
-class _Reader:
+class _CaseReader:
     """Reads a case from bytes. Zeros give the plainest, so shrinking the bytes shrinks the case."""
 
     def __init__(self, data):
@@ -119,7 +119,7 @@ class _Reader:
         moments = (0, 0, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 9)
         events = [(self.pick(moments), "cancel")] * self.pick((0, 1))
         events += [(self.pick(moments), self.pick(CHANNELS)) for _ in range(self.pick(range(8)))]
-        program = Node("call", self._id(), 0, self._block(_Where(), (1, 2, 3, 3, 4, 5)))
+        program = Node("call", self._id(), 0, self._block(_Allowed(), (1, 2, 3, 3, 4, 5)))
         return Case(program, self._fates, tuple(events[:: self.pick((1, -1))]))
 
     def _id(self):
@@ -148,7 +148,7 @@ class _Reader:
         id = self._id()
         match kind:
             case "early":
-                self._fate(f"undo{id}", "refused")
+                self._activity_plan(f"undo{id}", "refused")
             case "cancel":
                 return Node(kind, id, self.pick(where.tasks))
             case "poll":
@@ -169,9 +169,9 @@ class _Reader:
             kind = "step"
         match kind:
             case "step" | "plain":
-                self._fate(f"do{id}", "refused", "lost")
+                self._activity_plan(f"do{id}", "refused", "lost")
                 if kind == "step":
-                    self._fate(f"undo{id}", "refused")
+                    self._activity_plan(f"undo{id}", "refused")
                 return Node(kind, id, self.pick((0, 0, 1)))  # Whether it hears a cancel.
             case "signal" | "poll":
                 return Node(kind, id, self.pick((1, 0, 0)) if where.solo else 1)
@@ -193,14 +193,14 @@ class _Reader:
                 return Node(kind, id, 0, (self._command(where.inner(solo=False)),))
         return Node(kind, id, 0, (self._command(where.inner(locked=True)),))
 
-    def _fate(self, name, *mishaps):
+    def _activity_plan(self, name, *mishaps):
         ends = ("ok",) * self._mix.luck + mishaps
-        self._fates[name] = Fate(self.pick((1, 0, 1, 2, 3)), self.pick(ends))
+        self._fates[name] = ActivityPlan(self.pick((1, 0, 1, 2, 3)), self.pick(ends))
 
 
 def read(data):
     """The case that some bytes spell."""
-    return _Reader(data).case()
+    return _CaseReader(data).case()
 
 
 #: One draw for a whole case keeps Hypothesis's own cost below that of playing it.

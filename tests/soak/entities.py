@@ -12,8 +12,8 @@ import time
 from hypothesis import strategies as st
 
 from tests.soak.entity_cases import SIZE, read
-from tests.soak.entity_program import Past, actor
-from tests.soak.entity_rules import Ledger, Trace, judge
+from tests.soak.entity_program import CarriedState, actor
+from tests.soak.entity_rules import ExternalSystem, Trace, check_rules
 from tests.soak.simulated import for_cases
 from yieldwork.codecs import Codec
 from yieldwork.dsl import Failure
@@ -28,7 +28,7 @@ _LONG_ENOUGH = 280
 
 def simulate(case):
     """Play a case, and return its ledger and the trace of each run."""
-    ledger = Ledger()
+    ledger = ExternalSystem()
     fakes = {f"do{takes}": Fake(ledger.do, takes=takes) for takes in range(3)}
     fakes["undo"] = Fake(ledger.undo, takes=1)
     sim = Simulation(fakes=fakes, codec=_CODEC, limits=case.bounds())
@@ -41,7 +41,7 @@ def simulate(case):
         sim.handle(actor, id).cancel()
 
     for id, (at, program) in case.runs.items():
-        sim.after(at, functools.partial(sim.start, actor, program, Past(), id=id))
+        sim.after(at, functools.partial(sim.start, actor, program, CarriedState(), id=id))
     for at, place in case.cancels:
         sim.after(at, functools.partial(cancel, place))
     sim.advance(_LONG_ENOUGH)
@@ -57,7 +57,7 @@ def simulate(case):
 
 def check(case):
     """Play a case and judge it."""
-    judge(case, *simulate(case))
+    check_rules(case, *simulate(case))
 
 
 def session(seed, count):

@@ -64,7 +64,7 @@ _CALLING = ("ask ask send send", "ask " * 6, "send " * 6)
 
 
 @attrs.frozen
-class _Where:
+class _Allowed:
     leaves: tuple[str, ...]
     depth: int = 0
     #: Whether the ordered channel may be read here: by one branch of the entity's own program.
@@ -75,7 +75,7 @@ class _Where:
         return attrs.evolve(self, depth=self.depth + 1, **changes)
 
 
-class _Reader:
+class _CaseReader:
     """Reads a case from bytes. Zeros give the plainest, and no program can wait for ever."""
 
     def __init__(self, data):
@@ -101,8 +101,8 @@ class _Reader:
         starts = {id: 0 if id == ENTITY else self.pick((0, 0, 1, 2, 4)) for id in ids}
         victims = [self.pick((0, 0, 0, 1, 2, 3, -1, -2)) for _ in range(self.pick((0, 1, 1, 2, 3)))]
         cancels = tuple((self.pick(moments), victim) for victim in victims)
-        hearing = _Where((*self._work, *self.pick(_HEARING).split() * 2), solo=True)
-        calling = _Where((*self.pick(_CALLING).split() * 2, *self._work))
+        hearing = _Allowed((*self._work, *self.pick(_HEARING).split() * 2), solo=True)
+        calling = _Allowed((*self.pick(_CALLING).split() * 2, *self._work))
         runs = {ENTITY: (0, self._run(hearing, (1, 2, 2, 3), serves=True))}
         for id in ids[1:]:
             self._spent = _BUDGET // 2
@@ -123,7 +123,7 @@ class _Reader:
         return self.part("run", 0, parts)
 
     def _serve(self):
-        handler = self._block(_Where(self._work, 1), (1, 1, 2, 0))
+        handler = self._block(_Allowed(self._work, 1), (1, 1, 2, 0))
         return self.part("serve", self.pick((0, 1, 2)), handler)
 
     def _block(self, where, lengths=(1, 2)):
@@ -165,7 +165,7 @@ class _Reader:
                 leaves = tuple(
                     each for each in where.leaves if each in (*self._work, "ask", "send")
                 )
-                program = self._run(_Where(leaves, where.depth + 2), (1, 1, 2))
+                program = self._run(_Allowed(leaves, where.depth + 2), (1, 1, 2))
                 words = ("", "", "grace", "bare") if kind == "child" else ("", "join")
                 message = self.pick(("", "", "", "", "signal", "update")) * (kind == "child")
                 return self.part(kind, self.pick((0, 1)), [program], self.pick(words), message)
@@ -218,4 +218,4 @@ class _Reader:
 
 def read(data):
     """The case that some bytes spell."""
-    return _Reader(data).case()
+    return _CaseReader(data).case()

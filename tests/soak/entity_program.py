@@ -24,8 +24,8 @@ class Mail:
 
 
 @attrs.frozen
-class Past:
-    """What one life hands to the next."""
+class CarriedState:
+    """What one run hands to the next."""
 
     life: int = 0
     held: tuple[str, ...] = ()
@@ -58,8 +58,8 @@ def _padding(node):
     return "x" * PADDING * ("padded" in node.words)
 
 
-class Life:
-    """What the scopes of one life share."""
+class RunState:
+    """What the scopes of one run share."""
 
     def __init__(self, applied):
         self.applied, self.guarded = list(applied), False
@@ -73,7 +73,7 @@ class Life:
         yield note("seen", mail.token, mail.key, mail.words)
         yield note("busy", serve, node.n, 1)
         try:
-            held = yield from Player(self, f"{mail.token}>").block(node.parts)
+            held = yield from ProgramBuilder(self, f"{mail.token}>").block(node.parts)
         except Unanswered:
             raise Refused("child") from None  # Passed on, it would seem to be about this request.
         finally:
@@ -89,8 +89,8 @@ class Life:
         yield note("applied", mail.token, mail.key)
 
 
-class Player:
-    """Makes the commands of one life or one request, whose tokens begin with `prefix`."""
+class ProgramBuilder:
+    """Makes the commands of one run or one request, whose tokens begin with `prefix`."""
 
     def __init__(self, life, prefix):
         self.life, self.prefix = life, prefix
@@ -186,7 +186,7 @@ class Player:
                 return Call(self.start, node, node.parts[0], token)
         if "join" in words:
             return Call(self.start, node, _SHARED, SHARED)
-        return dsl.Child(actor, _SHARED, Past(), id=SHARED)
+        return dsl.Child(actor, _SHARED, CarriedState(), id=SHARED)
 
     def step(self, node):
         token, end = self.token(node), node.words[0]
@@ -206,14 +206,14 @@ class Player:
             options["signal"] = anyone, Mail(token)
         if "update" in words:
             options["update"] = served, Mail(token, ("vetoed",) * (node.id % 2))
-        child = dsl.Child(actor, node.parts[0], Past(), id=token, **options)
+        child = dsl.Child(actor, node.parts[0], CarriedState(), id=token, **options)
         if "bare" in words:
             return child
         unsure = "grace" in words
         return Compensate(child, undo=_undo(token), if_unknown=_undo(token) if unsure else None)
 
     def start(self, node, program, id):
-        run = yield dsl.Start(actor, program, Past(), id=id)
+        run = yield dsl.Start(actor, program, CarriedState(), id=id)
         if "join" in node.words:
             yield dsl.Join(run)
 
@@ -247,14 +247,17 @@ def _leaves(node, value):
 
 
 @workflow(updates=[served, received])
-def actor(program: Part, past: Past) -> Program[Ending]:
-    life, node = Life(past.applied), program.parts[past.life]
+def actor(program: Part, past: CarriedState) -> Program[Ending]:
+    life, node = RunState(past.applied), program.parts[past.life]
     id = (yield from dsl.Info()).id
     yield note("enter", past.life, past.applied)
     yield note("kept", past.committed)
     yield dsl.Expose(served, life.check)
     try:
-        held = [*past.held, *(yield from Player(life, f"{id}/").block(node.parts, top=True))]
+        held = [
+            *past.held,
+            *(yield from ProgramBuilder(life, f"{id}/").block(node.parts, top=True)),
+        ]
     finally:
         yield note("ended")
     if past.life + 1 == len(program.parts):
@@ -262,5 +265,5 @@ def actor(program: Part, past: Past) -> Program[Ending]:
     (undos,) = node.words
     split = (tuple(held), ()) if undos == "carry" else ((), tuple(held))
     yield dsl.ContinueAsNew(
-        lambda: (program, Past(past.life + 1, *split, tuple(life.applied))), undos=undos
+        lambda: (program, CarriedState(past.life + 1, *split, tuple(life.applied))), undos=undos
     )

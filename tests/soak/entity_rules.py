@@ -11,7 +11,7 @@ from tests.soak.entity_cases import ENTITY
 from tests.soak.program import Refused
 from yieldwork.interpreters.protocol import effects
 from yieldwork.interpreters.protocol.events import CancelRequested, Done, Message
-from yieldwork.testing.recordings import differences
+from yieldwork.testing.replay.recording_replay import differences
 
 # A cancel passes from run to run with no wait but that for the next task, which is far less.
 _PROMPTLY = 0.25
@@ -20,7 +20,7 @@ _SLACK, _MESSAGE_EVENTS = 20, 5
 
 
 @attrs.define
-class Ledger:
+class ExternalSystem:
     """The other system: what took effect there, and what was undone."""
 
     entries: list[tuple[str, str]] = attrs.Factory(list)
@@ -49,14 +49,16 @@ class Trace:
 
     def __init__(self, simulated, ending):
         self.simulated, self.ending = simulated, ending
-        self.turns = [turn for journal in simulated.journals for turn in journal.turns]
-        self.events, self.deeds, self.notes = [], [], []
+        self.turns = [turn for log in simulated.logs for turn in log.turns]
+        self.events, self.effects, self.notes = [], [], []
         for task, turn in enumerate(self.turns):
             self.events += [(task, event) for event in turn.events]
-            self.deeds += [(task, deed[1]) for deed in turn.deeds if not isinstance(deed, str)]
-        for task, deed in self.deeds:
-            if isinstance(deed, effects.WriteLog) and deed.level == logging.DEBUG:
-                self.notes.append((task, *json.loads(deed.text)))
+            self.effects += [
+                (task, effect[1]) for effect in turn.effects if not isinstance(effect, str)
+            ]
+        for task, effect in self.effects:
+            if isinstance(effect, effects.WriteLog) and effect.level == logging.DEBUG:
+                self.notes.append((task, *json.loads(effect.text)))
         self.cancelled = next((t for t, e in self.events if isinstance(e, CancelRequested)), None)
         self.closed = self.time(-1)
 
@@ -67,7 +69,7 @@ class Trace:
         return [note[2:] for note in self.notes if note[1] == kind]
 
 
-class _Judge:
+class _RuleChecker:
     def __init__(self, case, ledger, traces):
         self.case, self.ledger, self.traces, self.entity = case, ledger, traces, traces[ENTITY]
         self.nodes = {node.id: node for _, run in case.runs.values() for node in run.walk()}
@@ -138,7 +140,7 @@ class _Judge:
         heard = [token for (token,) in self.entity.noted("heard")]
         assert len(set(heard)) == len(heard), heard
         assert set(heard) <= {token for _, token in arrived.values()}, heard
-        logged = " ".join(d.text for _, d in self.entity.deeds if isinstance(d, effects.WriteLog))
+        logged = " ".join(d.text for _, d in self.entity.effects if isinstance(d, effects.WriteLog))
         unread = {name: int(n) for n, name in re.findall(r"(\d+) unread \w+ on (\w+)", logged)}
         for channel in ("solo", "anyone"):
             sent = [token for name, token in arrived.values() if name == channel]
@@ -174,27 +176,31 @@ class _Judge:
 
     def no_other_run_is_cancelled(self):
         for id, trace in self.traces.items():
-            for _, deed in trace.deeds:
-                if isinstance(deed, effects.CancelRun):
-                    assert self.traces[deed.id].simulated.parent == id, f"{id} cancelled {deed.id}"
+            for _, effect in trace.effects:
+                if isinstance(effect, effects.CancelRun):
+                    assert self.traces[effect.id].simulated.parent == id, (
+                        f"{id} cancelled {effect.id}"
+                    )
             awaited = trace.simulated.start.child == "awaited"
             assert awaited or trace.cancelled is None or id in self.ledger.cancelled, id
 
     def pending_activities_stay_within_their_limit(self):
         most = self.case.bounds().pending
         for id, trace in self.traces.items():
-            for journal in trace.simulated.journals:
+            for log in trace.simulated.logs:
                 pending = set()
-                for turn in journal.turns:
+                for turn in log.turns:
                     pending -= {event.number for event in turn.events if isinstance(event, Done)}
-                    deeds = (deed for deed in turn.deeds if not isinstance(deed, str))
-                    pending |= {n for n, deed in deeds if isinstance(deed, effects.RunActivity)}
+                    emitted = (effect for effect in turn.effects if not isinstance(effect, str))
+                    pending |= {
+                        n for n, effect in emitted if isinstance(effect, effects.RunActivity)
+                    }
                     assert len(pending) <= most, id
 
     def history_stays_within_its_limit(self):
         most = self.case.bounds().history_events + _SLACK
         for id, trace in self.traces.items():
-            for turns in filter(None, (journal.turns for journal in trace.simulated.journals)):
+            for turns in filter(None, (log.turns for log in trace.simulated.logs)):
                 unasked = sum(not isinstance(e, Done) for turn in turns for e in turn.events)
                 assert turns[-1].history[0] <= most + unasked * _MESSAGE_EVENTS, id
 
@@ -204,12 +210,12 @@ class _Judge:
             assert not found, f"{id}: {found}"
 
 
-_RULES = [rule for name, rule in vars(_Judge).items() if name[0] != "_" and name != "noted"]
+_RULES = [rule for name, rule in vars(_RuleChecker).items() if name[0] != "_" and name != "noted"]
 
 
-def judge(case, ledger, traces):
+def check_rules(case, ledger, traces):
     """Raise `AssertionError`, naming the rule, if the runs broke one."""
-    bench = _Judge(case, ledger, traces)
+    bench = _RuleChecker(case, ledger, traces)
     for rule in _RULES:
         try:
             rule(bench)

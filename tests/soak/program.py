@@ -41,7 +41,7 @@ def failed_undos(error):
     return found
 
 
-class Player:
+class ProgramBuilder:
     """One scope's program. Its undos are `sure`, or `maybe` if they are an unjoined task's."""
 
     def __init__(self, key, log, node, tasks):
@@ -170,7 +170,7 @@ class Player:
             case "join":
                 return dsl.Join(self.tasks[int(node.n)][0])
             case "call":
-                return dsl.Call(Player(self.key, self.log, node, self.tasks).play)
+                return dsl.Call(ProgramBuilder(self.key, self.log, node, self.tasks).play)
         parts = [self.command(part) for part in node.parts]
         match node.kind:
             case "race":
@@ -188,4 +188,4 @@ class Player:
 def generated(key: str, program: Node) -> Program[tuple[list[int], list[int]]]:
     log = []
     yield dsl.Expose(notes, lambda _: log)
-    return (yield from Player(key, log, program, {}).play())
+    return (yield from ProgramBuilder(key, log, program, {}).play())

@@ -7,9 +7,9 @@ import uuid
 
 import attrs
 
-from tests.soak.cases import CHANNELS, Case, Fate
+from tests.soak.cases import CHANNELS, ActivityPlan, Case
 from tests.soak.program import channels, generated, notes
-from tests.soak.rules import Record, judge
+from tests.soak.rules import Record, check_rules
 from tests.soak.simulated import START, simulate
 from yieldwork.dsl import Failure, RunNotFound, activity
 from yieldwork.interpreters.workflow import Worker
@@ -32,7 +32,10 @@ def _retimed(case, duration, events):
             n = 0  # A cancel travels on a heartbeat, at a moment that cannot be chosen.
         return attrs.evolve(node, n=n, parts=tuple(map(rebuild, node.parts)))
 
-    fates = {name: Fate(duration(name, fate.takes), fate.end) for name, fate in case.fates.items()}
+    fates = {
+        name: ActivityPlan(duration(name, fate.takes), fate.end)
+        for name, fate in case.fates.items()
+    }
     return Case(rebuild(case.program), fates, tuple(events))
 
 
@@ -65,7 +68,7 @@ def paced(case, pace):
 
 
 @attrs.define
-class _Performance:
+class _CaseRun:
     record: Record
     #: When each activity is to end, in seconds from the start.
     ends: dict[str, float]
@@ -75,7 +78,7 @@ class _Performance:
         await asyncio.sleep(self.began + at - asyncio.get_running_loop().time())
 
 
-class Theatre:
+class CaseWorker:
     """A worker whose activities do what each case says."""
 
     def __init__(self, client, **options):
@@ -101,7 +104,7 @@ class Theatre:
             real = await self._play(timed, key, expected, driver)
             if "type='Timeout'" in real.transcript:
                 continue  # A task was lost on the way to the worker, and a case allows no retries.
-            judge(real)
+            check_rules(real)
             if _story(real) == _story(expected):
                 return pace
         raise AssertionError(
@@ -112,7 +115,7 @@ class Theatre:
     async def _play(self, case, key, expected, driver):
         record = Record(case)
         ends = {name: at - START for name, at in expected.ledger}
-        performance = self._performances[key] = _Performance(record, ends)
+        performance = self._performances[key] = _CaseRun(record, ends)
         performance.began = asyncio.get_running_loop().time()
         start = self._client.interpret if driver == "client" else self._client.start
         run = await start(generated, key, case.program)

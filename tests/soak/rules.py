@@ -42,7 +42,7 @@ class Record:
         return [note for note in self.notes if note.kind in kinds]
 
 
-class _Judge:
+class _RuleChecker:
     def __init__(self, record):
         self.record, self.fates = record, record.case.fates
         self.nodes = {node.id: node for node in record.case.program.walk()}
@@ -182,27 +182,27 @@ class _Judge:
 
 
 _RULES = (
-    _Judge.nothing_runs_twice,
-    _Judge.work_is_undone_unless_it_is_kept,
-    _Judge.undos_run_newest_first,
-    _Judge.undos_wait_until_their_scope_is_still,
-    _Judge.a_failed_undo_is_never_hidden,
-    _Judge.cancelled_is_thrown_once_and_never_into_cleanup,
-    _Judge.every_program_that_begins_ends,
-    _Judge.the_outcome_is_the_programs,
-    _Judge.each_message_is_seen_once_or_reported_unread,
+    _RuleChecker.nothing_runs_twice,
+    _RuleChecker.work_is_undone_unless_it_is_kept,
+    _RuleChecker.undos_run_newest_first,
+    _RuleChecker.undos_wait_until_their_scope_is_still,
+    _RuleChecker.a_failed_undo_is_never_hidden,
+    _RuleChecker.cancelled_is_thrown_once_and_never_into_cleanup,
+    _RuleChecker.every_program_that_begins_ends,
+    _RuleChecker.the_outcome_is_the_programs,
+    _RuleChecker.each_message_is_seen_once_or_reported_unread,
 )
 _TIMED_RULES = (
-    _Judge.a_message_not_seen_is_back_before_the_program_resumes,
-    _Judge.nothing_new_begins_after_a_cancel,
-    _Judge.a_timeout_raises_after_its_branch_has_unwound,
-    _Judge.only_a_bare_command_outlasts_a_run_and_only_a_successful_one,
+    _RuleChecker.a_message_not_seen_is_back_before_the_program_resumes,
+    _RuleChecker.nothing_new_begins_after_a_cancel,
+    _RuleChecker.a_timeout_raises_after_its_branch_has_unwound,
+    _RuleChecker.only_a_bare_command_outlasts_a_run_and_only_a_successful_one,
 )
 
 
-def judge(record):
+def check_rules(record):
     """Raise `AssertionError`, naming the rule, if the run broke one."""
-    bench = _Judge(record)
+    bench = _RuleChecker(record)
     for rule in _RULES + _TIMED_RULES * (record.closed is not None):
         try:
             rule(bench)

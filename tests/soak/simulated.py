@@ -9,7 +9,7 @@ import hypothesis
 
 from tests.soak.cases import CHANNELS, cases
 from tests.soak.program import channels, generated, notes
-from tests.soak.rules import Record, judge
+from tests.soak.rules import Record, check_rules
 from yieldwork.codecs import Codec
 from yieldwork.dsl import Failure, RunNotFound
 from yieldwork.testing import Fake, Simulation
@@ -83,7 +83,7 @@ def for_cases(count, seed, action, cases=cases):
 
 def check(case):
     """Play a case and judge it."""
-    judge(simulate(case))
+    check_rules(simulate(case))
 
 
 def session(seed, count):

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from tests.soak.cases import read
-from tests.soak.real import Theatre
+from tests.soak.real import CaseWorker
 from tests.soak.simulated import check, for_cases
 from yieldwork.interpreters.kernel import mailbox, scope, unwinding
 from yieldwork.interpreters.kernel.commands import branches
@@ -39,7 +39,7 @@ def test_a_rule_broken_on_purpose_is_noticed(monkeypatch, rule, owner, name, bro
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("driver", ["workflow", "client"])
 async def test_a_real_server_agrees_with_the_simulation(temporal_client, driver):
-    theatre = Theatre(temporal_client)
+    case_worker = CaseWorker(temporal_client)
     sample = [read(random.Random(seed).randbytes(200)) for seed in range(6)]
-    async with theatre.worker:
-        assert all(await asyncio.gather(*(theatre.agrees(case, driver) for case in sample)))
+    async with case_worker.worker:
+        assert all(await asyncio.gather(*(case_worker.agrees(case, driver) for case in sample)))

@@ -9,8 +9,8 @@ from collections.abc import Collection
 import msgspec
 from msgspec.structs import replace
 
-from ..interpreters.introspection.formatting import printable
-from ..interpreters.introspection.frames import Place
+from ...interpreters.introspection.formatting import printable
+from ...interpreters.introspection.frames import Place
 
 CANCELLED = "cancelled"
 
@@ -63,39 +63,39 @@ class Chart:
         """Note what a node was called this time, and its line in the transcript."""
         self._names.setdefault(node, {})[name, line] = None
 
-    def link(self, tail: Node, head: Node, mishap: str) -> None:
-        """Note that `head` came after `tail`, because of `mishap` if that is not empty."""
-        self._edges.setdefault((tail, head), {})[mishap] = None
+    def link(self, tail: Node, head: Node, reason: str) -> None:
+        """Note that `head` came after `tail`, because of `reason` if that is not empty."""
+        self._edges.setdefault((tail, head), {})[reason] = None
 
     def mermaid(self) -> str:
         """The flowchart's source."""
         nodes = list(dict.fromkeys(node for edge in self._edges for node in edge))
         ids = {node: f"n{count}" for count, node in enumerate(nodes)}
-        namesakes = Counter(replace(node, place=None) for node in nodes)
+        name_counts = Counter(replace(node, place=None) for node in nodes)
         lines = []
         for node in nodes:
-            label = _text(self._label(node, namesakes[replace(node, place=None)] > 1))
+            label = _text(self._label(node, name_counts[replace(node, place=None)] > 1))
             style = f":::{node.shape}" * (node.shape in _STYLES)
             lines.append(f"{ids[node]}{_SHAPES[node.shape].format(label)}{style}")
-        for (tail, head), mishaps in self._edges.items():
-            lines.append(f"{ids[tail]} {_arrow(tail, head, mishaps)} {ids[head]}")
+        for (tail, head), reasons in self._edges.items():
+            lines.append(f"{ids[tail]} {_arrow(tail, head, reasons)} {ids[head]}")
         used = {node.shape for node in nodes}
         lines += [f"classDef {name} {style}" for name, style in _STYLES.items() if name in used]
         return "\n  ".join(["flowchart TD", *lines])
 
-    def _label(self, node: Node, has_namesake: bool) -> str:
+    def _label(self, node: Node, ambiguous: bool) -> str:
         """A node's name, with its duration or arguments if those were the same on every path."""
         seen = self._names.get(node, {(node.name, ""): None})
         names, lines = {name for name, _ in seen}, {line for _, line in seen}
         label = names.pop() if len(names) == 1 else node.name
-        if has_namesake and len(lines) == 1:
+        if ambiguous and len(lines) == 1:
             _, found, arguments = lines.pop().partition(f"({label.rpartition(' ')[2]}, ")
             label += f"({arguments}" if found else ""
         return f"undo {label}" if node.shape == "undo" else label
 
 
-def _arrow(tail: Node, head: Node, mishaps: Collection[str]) -> str:
-    label = ", ".join(sorted(filter(None, mishaps), key=lambda each: each == CANCELLED))
+def _arrow(tail: Node, head: Node, reasons: Collection[str]) -> str:
+    label = ", ".join(sorted(filter(None, reasons), key=lambda each: each == CANCELLED))
     unwinding = head.shape in ("undo", "failed") or tail.shape == "undo"
-    line = "-.->" if unwinding or "" not in mishaps else "-->"
+    line = "-.->" if unwinding or "" not in reasons else "-->"
     return f"{line}|{_text(label)}|" if label and line == "-.->" else line

@@ -11,15 +11,15 @@ from urllib.parse import quote
 
 import msgspec
 
-from ..dsl import UsageError
+from ...dsl import UsageError
+from ..simulation.recordings import FORMAT_KEY, Recording
 from .comparison import Difference
-from .recordings import FORMAT_KEY, Recording
 
 if TYPE_CHECKING:
     import temporalio.client
     from temporalio.client import WorkflowHistory
 
-    from ..interpreters.client import Client
+    from ...interpreters.client import Client
 
     AnyClient: TypeAlias = Client | temporalio.client.Client
 
@@ -27,7 +27,7 @@ _NAME_LENGTH = 120
 _EXPORT = "export it with `temporal workflow show --output json`, or from the UI as encoded"
 
 
-class Source(NamedTuple):
+class ReplaySource(NamedTuple):
     """A file or a run on a server, with what it holds, or else why it cannot be read."""
 
     name: str
@@ -50,25 +50,25 @@ def files(*paths: str | os.PathLike[str]) -> list[Path]:
     return list(found)
 
 
-def load(*paths: str | os.PathLike[str]) -> list[Source]:
+def load(*paths: str | os.PathLike[str]) -> list[ReplaySource]:
     """The histories and recordings in files and folders."""
     return [read(file) for file in files(*paths)]
 
 
-def read(file: Path) -> Source:
+def read(file: Path) -> ReplaySource:
     """The history or the recording in a file."""
     try:
         data = file.read_bytes()
         text = data.decode(json.detect_encoding(data))
         document = json.loads(text)
         if isinstance(document, dict) and FORMAT_KEY in document:
-            return Source(str(file), Recording.parse(text))
-        return Source(str(file), _history(document, file.stem))
+            return ReplaySource(str(file), Recording.parse(text))
+        return ReplaySource(str(file), _history(document, file.stem))
     except json.JSONDecodeError as error:
         problem = f"it is not JSON: {error}"
     except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
         problem = str(error)
-    return Source(str(file), Difference("unreadable", f"the file cannot be read: {problem}"))
+    return ReplaySource(str(file), Difference("unreadable", f"the file cannot be read: {problem}"))
 
 
 def _history(document: Any, name: str) -> WorkflowHistory:
@@ -93,7 +93,7 @@ def _history(document: Any, name: str) -> WorkflowHistory:
 
 def sdk_client(client: AnyClient) -> temporalio.client.Client:
     """The SDK's client, or the one inside ours."""
-    from ..interpreters.client import Client
+    from ...interpreters.client import Client
 
     return client.sdk if isinstance(client, Client) else client
 
@@ -114,10 +114,12 @@ async def _histories(
             yield run.run_id, history
 
 
-async def fetch(client: AnyClient, query: str, limit: int | None = None) -> AsyncIterator[Source]:
+async def fetch(
+    client: AnyClient, query: str, limit: int | None = None
+) -> AsyncIterator[ReplaySource]:
     """The histories of the runs that a visibility query finds."""
     async for run_id, history in _histories(client, query, limit):
-        yield Source(f"run {run_id}", history)
+        yield ReplaySource(f"run {run_id}", history)
 
 
 async def save_histories(

@@ -7,11 +7,11 @@ from typing import Any
 
 import attrs
 
-from ..dsl import Activity, Duration, Operation, Program, Retry, UsageError
-from ..dsl.activities import Method, activity_name
-from ..dsl.options import seconds
-from ..dsl.signatures import Named, Signature
-from ..dsl.workflows import WorkflowDefinition
+from ...dsl import Activity, Duration, Operation, Program, Retry, UsageError
+from ...dsl.activities import Method, activity_name
+from ...dsl.options import seconds
+from ...dsl.signatures import Named, Signature
+from ...dsl.workflows import WorkflowDefinition
 
 # Longer than any simulation, for the timeouts of the activity inside a faked workflow.
 _FOR_EVER = 100 * 365 * 86_400
@@ -46,7 +46,7 @@ def name_of(faked: Any) -> str:
     return faked if isinstance(faked, str) else activity_name(faked)
 
 
-def stand_in(signature: Signature) -> WorkflowDefinition:
+def fake_workflow(signature: Signature) -> WorkflowDefinition:
     """A workflow that does nothing but call the fake of its own name, and hears a cancel."""
 
     def program(*args: Any) -> Program[Any]:

@@ -5,80 +5,80 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 
-from ..interpreters.kernel import Run
-from ..interpreters.protocol import effects
+from ...interpreters.kernel import Run
+from ...interpreters.protocol import effects
+from ..simulation.steps import LoggedStep, StepLog
 from .comparison import Difference, compare
-from .histories import Past
-from .steps import StepLog, Taken
-from .witness import Deed
+from .effect_log import LoggedEffect
+from .histories import ParsedHistory
 
 # These reach history when they end, or when the SDK gets to them, not when they are asked for.
-_FLOATING = ("LocalActivity", "Reply", "Abort")
+_UNORDERED = ("LocalActivity", "Reply", "Abort")
 
 
 def compare_with_history(
-    run: Run, deeds: Sequence[Deed], past: Past, stopped: int | None
+    run: Run, emitted: Sequence[LoggedEffect], parsed: ParsedHistory, stopped: int | None
 ) -> list[Difference]:
     """How what the code has just done differs from what the history holds.
 
     If the SDK refused the history, `stopped` is the last task that it gave the code.
     """
-    recorded = past.log.taken
+    recorded = parsed.log.taken
     # Replay runs together the tasks that a local activity spanned.
     timed = not any(taken.step.kind == "LocalActivity" for taken in recorded)
     aborts = {taken.step.name for taken in recorded if taken.step.kind == "Abort"}
 
-    def left_out(taken: Taken) -> bool:
+    def left_out(taken: LoggedStep) -> bool:
         """Whether this is an abort that the SDK had no need to send."""
         name = taken.step.name or ""
         if taken.step.kind != "Abort" or name in aborts:
             return False
-        over = name in past.ended and (past.ended[name] < taken.task or not timed)
+        over = name in parsed.ended and (parsed.ended[name] < taken.task or not timed)
         # A Nexus call is asked to stop only once it has started, which it may never do.
         return over or name.startswith("Nexus(")
 
-    yielded = [taken for taken in _sent(deeds) if not left_out(taken)]
+    yielded = [taken for taken in _sent(emitted) if not left_out(taken)]
     started = [taken for taken in yielded if taken.step.kind == "LocalActivity"]
-    if past.busy and len(started) > sum(each.step.kind == "LocalActivity" for each in recorded):
+    if parsed.busy and len(started) > sum(each.step.kind == "LocalActivity" for each in recorded):
         yielded = [taken for taken in yielded if taken is not started[-1]]
         timed = False
-    recorded = _floated(recorded, yielded)
+    recorded = _reordered(recorded, yielded)
     if stopped is not None:  # The code had no chance to take the steps of later tasks.
         recorded[len(yielded) :] = [t for t in recorded[len(yielded) :] if t.task <= stopped]
-    return compare(run, recorded, yielded, past.settled, timed=timed)
+    return compare(run, recorded, yielded, parsed.last_completed, timed=timed)
 
 
-def _sent(deeds: Sequence[Deed]) -> list[Taken]:
+def _sent(emitted: Sequence[LoggedEffect]) -> list[LoggedStep]:
     """The steps that reach the server. One that is aborted in its own task never does."""
-    aborted = {(d.number, d.task) for d in deeds if isinstance(d.what, effects.Abort)}
+    aborted = {(d.number, d.task) for d in emitted if isinstance(d.effect, effects.Abort)}
     log, stoppable = StepLog(), set()
-    for deed in deeds:
-        match deed.what:
-            case effects.Abort() if deed.number not in stoppable:
+    for logged in emitted:
+        match logged.effect:
+            case effects.Abort() if logged.number not in stoppable:
                 continue
             case effects.WatchRun(child=True):
                 continue
             case effects.Abort() | effects.CancelRun() | str():
                 pass
-            case _ if (deed.number, deed.task) in aborted:
+            case _ if (logged.number, logged.task) in aborted:
                 continue
             case effects.SendMessage() | effects.StartRun(child="awaited" | "detached"):
                 pass
             case _:
-                stoppable.add(deed.number)
-        deed.add_to(log)
+                stoppable.add(logged.number)
+        log.add(*logged)
     return log.taken
 
 
-def _floated(recorded: Sequence[Taken], yielded: Sequence[Taken]) -> list[Taken]:
-    """The recorded steps, with each floating one moved to where the code takes it."""
+def _reordered(recorded: Sequence[LoggedStep], yielded: Sequence[LoggedStep]) -> list[LoggedStep]:
+    """The recorded steps, with each unordered one moved to where the code takes it."""
 
-    def key(taken: Taken) -> tuple[str, str | None]:
+    def key(taken: LoggedStep) -> tuple[str, str | None]:
         return taken.step.kind, taken.step.name if taken.step.kind == "Abort" else None
 
     waiting: dict[tuple[str, str | None], deque[int]] = {}
     for index, taken in enumerate(recorded):
-        if taken.step.kind in _FLOATING:
+        if taken.step.kind in _UNORDERED:
             waiting.setdefault(key(taken), deque()).append(index)
     moves = {}
     for position, taken in enumerate(yielded):

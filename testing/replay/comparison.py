@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
 import attrs
 
-from ..dsl import CodecError
-from ..interpreters.introspection.formatting import printable
-from ..interpreters.introspection.frames import Place
-from ..interpreters.kernel import Run
-from ..interpreters.transcript import Recorder
+from ...dsl import CodecError
+from ...interpreters.introspection.formatting import printable
+from ...interpreters.introspection.frames import Place, defined_at
+from ...interpreters.kernel import Run
+from ...interpreters.transcript import Recorder
+from ..simulation.steps import LoggedStep
 from .arguments import changes
-from .steps import Taken
 
 Cause: TypeAlias = Literal["step", "arguments", "decode", "bug", "workflow", "unreadable"]
 
@@ -42,12 +41,17 @@ class Difference:
 
 
 def compare(
-    run: Run, recorded: Sequence[Taken], yielded: Sequence[Taken], settled: int, *, timed: bool
+    run: Run,
+    recorded: Sequence[LoggedStep],
+    yielded: Sequence[LoggedStep],
+    last_completed: int,
+    *,
+    timed: bool,
 ) -> list[Difference]:
     """Changed arguments up to the first step that differs, and then that step or the code's bug.
 
-    What the code does after the task `settled` is new work. If `timed`, a step must also not be
-    taken before the task that recorded it.
+    What the code does after the task `last_completed` is new work. If `timed`, a step must also
+    not be taken before the task that recorded it.
     """
     found: list[Difference] = []
     for index, (old, new) in enumerate(zip(recorded, yielded, strict=False)):
@@ -59,7 +63,7 @@ def compare(
                 return [*found, _other_step(run, _name(index, old), str(old.step), new)]
             found += _other_values(run, _name(index, old), old, new)
     index = min(len(recorded), len(yielded))
-    if index < len(yielded) and yielded[index].task <= settled:
+    if index < len(yielded) and yielded[index].task <= last_completed:
         new = yielded[index]
         found.append(_other_step(run, _name(index, new), "nothing; the run waited", new))
     elif run.bug is not None:
@@ -76,26 +80,21 @@ def last_command(run: Run) -> tuple[str, Place]:
     for line in reversed(run.observer.lines if isinstance(run.observer, Recorder) else ()):
         if line.place:
             return f"nothing more, after {line.text}", line.place
-    return "nothing more", _home(run)
+    return "nothing more", defined_at(run.definition.fn)
 
 
-def _name(index: int, taken: Taken) -> str:
+def _name(index: int, taken: LoggedStep) -> str:
     return f"step {index + 1}" + f" (event {taken.event})" * bool(taken.event)
 
 
-def _other_step(run: Run, name: str, recorded: str, new: Taken) -> Difference:
+def _other_step(run: Run, name: str, recorded: str, new: LoggedStep) -> Difference:
     return Difference("step", f"{name} differs", recorded, str(new.step), _place(run, new))
 
 
-def _other_values(run: Run, name: str, old: Taken, new: Taken) -> Iterator[Difference]:
+def _other_values(run: Run, name: str, old: LoggedStep, new: LoggedStep) -> Iterator[Difference]:
     for decodes, problem in changes(run, old.step, new):
-        yield Difference(
-            "arguments" if decodes else "decode",
-            f"{name}: {problem}",
-            str(old.step),
-            str(new.step),
-            _place(run, new),
-        )
+        kind: Cause = "arguments" if decodes else "decode"
+        yield Difference(kind, f"{name}: {problem}", str(old.step), str(new.step), _place(run, new))
 
 
 def _bug(run: Run, bug: BaseException) -> Difference:
@@ -104,10 +103,5 @@ def _bug(run: Run, bug: BaseException) -> Difference:
     return Difference("bug", f"the code raises {type(bug).__name__}: {bug}", place=run.bug_place)
 
 
-def _place(run: Run, taken: Taken) -> Place:
-    return (taken.line and taken.line.place) or _home(run)
-
-
-def _home(run: Run) -> Place:
-    code = inspect.unwrap(run.definition.fn).__code__
-    return Place(code.co_filename, code.co_firstlineno, code.co_name)
+def _place(run: Run, taken: LoggedStep) -> Place:
+    return (taken.line and taken.line.place) or defined_at(run.definition.fn)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import math
 
-from ..codecs.failures import CANCELLED, FailureData
-from ..dsl import Blocked
-from ..interpreters.local.run import OnOutcome, Stop
-from ..interpreters.protocol.effects import RunActivity
-from ..interpreters.protocol.events import Outcome
-from .timeline import TICK, Timeline
-from .work import Work
+from ...codecs.failures import CANCELLED, FailureData
+from ...dsl import Blocked
+from ...interpreters.local.run import OnOutcome, Stop
+from ...interpreters.protocol.events import Outcome
+from .activity_call import ActivityCall
+from .clock import TICK
 
 # An undo retries without limit, so a fake that always fails would keep a test running for ever.
 _MOST_ATTEMPTS = 10_000
@@ -27,68 +26,61 @@ START_TO_CLOSE = _timeout("start to close")
 class Attempts:
     """Does what Temporal does with one activity."""
 
-    def __init__(
-        self,
-        timeline: Timeline,
-        effect: RunActivity,
-        takes: float,
-        work: Work,
-        report: OnOutcome,
-        queued: float = 0,
-    ) -> None:
-        self._timeline, self._effect, self._takes, self._work = timeline, effect, takes, work
-        self._report: OnOutcome | None = report
+    def __init__(self, work: ActivityCall, on_outcome: OnOutcome, queued: float = 0) -> None:
+        clock, effect = work.caller.server.clock, work.effect
+        self._clock, self._effect, self._work = clock, effect, work
+        self._on_outcome: OnOutcome | None = on_outcome
         self._attempt = 0
         self._running = self._aborted = False
-        #: What withdraws the present attempt's work, and what withdraws the server's timers.
+        #: These cancel the present attempt's work, and the server's timers.
         self._working: Stop | None = None
         self._timers: list[Stop] = []
-        self._hears = bool(effect.settings.heartbeat)
-        self._scheduled = timeline.tick
-        self._next = timeline.later(queued, self._begin)
+        self._cancellable = bool(effect.settings.heartbeat)
+        self._scheduled = clock.tick
+        self._next = clock.later(queued, self._begin)
         if total := effect.settings.total_timeout:
-            self._timers.append(timeline.later(total, lambda: self._expire("schedule to close")))
+            self._timers.append(clock.later(total, lambda: self._expire("schedule to close")))
 
     def abort(self) -> None:
         """Queued or between attempts, it stops. Running, it stops only if it heartbeats."""
         self._aborted = True
-        if not self._running or self._hears:
+        if not self._running or self._cancellable:
             self._interrupt()
             self._next()
-            self._next = self._timeline.later(0, lambda: self._end(CANCELLED))
+            self._next = self._clock.later(0, lambda: self._end(CANCELLED))
 
     def _begin(self) -> None:
         self._attempt += 1
         self._running = True
         finish = functools.partial(self._finish, self._attempt)
-        if not self._takes:
+        if not self._work.takes:
             return finish()
-        self._working = self._timeline.later(self._takes, finish)
-        if (timeout := self._effect.settings.timeout or 0) < self._takes:
-            self._next = self._timeline.later(timeout, lambda: self._expire("start to close"))
+        self._working = self._clock.later(self._work.takes, finish)
+        if (timeout := self._effect.settings.timeout or 0) < self._work.takes:
+            self._next = self._clock.later(timeout, lambda: self._expire("start to close"))
 
     def _finish(self, attempt: int) -> None:
         outcome = self._work(attempt)  # An attempt that has timed out still takes effect.
         if attempt == self._attempt and self._running:
-            self._settle(outcome)
+            self._retry_or_end(outcome)
 
     def _time_left(self) -> float:
-        spent = (self._timeline.tick - self._scheduled) * TICK
+        spent = (self._clock.tick - self._scheduled) * TICK
         return (self._effect.settings.total_timeout or math.inf) - spent
 
     def _interrupt(self) -> None:
         self._running = False
-        if self._working and self._hears:
+        if self._working and self._cancellable:
             self._working()
 
     def _expire(self, kind: str) -> None:
         self._interrupt()
         if kind == "start to close":
-            self._settle(_timeout(kind))
+            self._retry_or_end(_timeout(kind))
         else:
             self._end(_timeout(kind))
 
-    def _settle(self, outcome: Outcome) -> None:
+    def _retry_or_end(self, outcome: Outcome) -> None:
         self._running = False
         retry = self._effect.settings.retry
         if isinstance(outcome, bytes) or not outcome.retryable or self._aborted or not retry:
@@ -103,11 +95,11 @@ class Attempts:
                 f"{self._effect.name} has failed {_MOST_ATTEMPTS:,} times and would be retried "
                 f"for ever: {outcome.type}: {outcome.message}"
             )
-        self._next = self._timeline.later(wait, self._begin)
+        self._next = self._clock.later(wait, self._begin)
 
     def _end(self, outcome: Outcome) -> None:
         for stop in (self._next, *self._timers):
             stop()
-        report, self._report = self._report, None
-        if report:
-            report(outcome)
+        on_outcome, self._on_outcome = self._on_outcome, None
+        if on_outcome:
+            on_outcome(outcome)

@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from ..dsl import Failure, UsageError
-from ..dsl.options import require_count
+from ...dsl import Failure, UsageError
+from ...dsl.options import require_count
+from ..simulation.fakes import name_of
 from .chart import Chart
-from .fakes import name_of
-from .faults import KINDS, Faults, Injection, Kind
+from .faults import KINDS, FaultKind, Faults, Injection
+from .injector import FaultInjector
 from .passes import Pass, Unreplayable
 
 _YOUNG_OBJECTS = 5_000
@@ -41,7 +42,7 @@ class Report:
     _chart: Chart = attrs.field(eq=False)
 
     def mermaid(self) -> str:
-        """A flowchart of the paths. Mishaps are dotted; races, undos and endings are coloured."""
+        """A flowchart of the paths. Failures are dotted; races, undos and endings are coloured."""
         return self._chart.mermaid()
 
     def __repr__(self) -> str:
@@ -64,15 +65,15 @@ class _Plan(NamedTuple):
     steps: Sequence[str] = ()
 
     def was_followed(self, faults: Faults) -> bool:
-        struck = len(faults.injected) == len(self.keys)
-        return struck and faults.steps[: len(self.steps)] == self.steps
+        all_injected = len(faults.injected) == len(self.keys)
+        return all_injected and faults.steps[: len(self.steps)] == self.steps
 
 
 def explore(
     scenario: Callable[[Faults], object],
     depth: int = 2,
     *,
-    kinds: Iterable[Kind] = KINDS,
+    kinds: Iterable[FaultKind] = KINDS,
     failures: Mapping[Any, Failure | Sequence[Failure]] | None = None,
     spare: Iterable[Any] = (),
     budget: int = 20_000,
@@ -85,7 +86,7 @@ def explore(
     raised as an `AssertionError`. With plans left after `budget` paths, `BudgetSpent` is raised.
 
     `kinds` narrows the faults. `failures` maps an activity to `Failure`s that "fail" also has it
-    raise. `spare` lists activities to leave whole and workflows never to cancel. `plan` runs just
+    raise. `spare` lists activities never to fail and workflows never to cancel. `plan` runs just
     one plan, spelled as a failure's last line has it.
     """
     __tracebackhide__ = True
@@ -97,7 +98,7 @@ def explore(
     if plan is not None:
         search.only(tuple(_listed(plan)))
     else:
-        with _in_bulk():
+        with _quiet_and_fast():
             search.all(depth, wanted, budget)
     return search.report()
 
@@ -106,7 +107,7 @@ def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
-def _kinds(kinds: Iterable[Kind]) -> set[Kind]:
+def _kinds(kinds: Iterable[FaultKind]) -> set[FaultKind]:
     wanted = _listed(kinds)
     if not wanted or any(kind not in KINDS for kind in wanted):
         raise UsageError(f"explore(kinds=) takes some of {KINDS}, not {wanted!r}")
@@ -122,7 +123,7 @@ def _failures(given: Mapping[Any, Any]) -> dict[str, list[Failure]]:
 
 
 @contextlib.contextmanager
-def _in_bulk() -> Iterator[None]:
+def _quiet_and_fast() -> Iterator[None]:
     """Keep thousands of passes out of the log, since their transcripts have the warnings.
 
     The collector is also called less often, so that it finds passes dead and does not keep them.
@@ -142,17 +143,14 @@ def _in_bulk() -> Iterator[None]:
         log.removeFilter(drop)
 
 
+@attrs.define
 class _Search:
-    def __init__(
-        self,
-        scenario: Callable[[Faults], object],
-        failures: Mapping[str, Sequence[Failure]],
-        spared: set[str],
-    ) -> None:
-        self._scenario, self._failures, self._spared = scenario, failures, spared
-        self._chart = Chart()
-        self._replayed: set[int] = set()
-        self._paths: list[Path] = []
+    _scenario: Callable[[Faults], object]
+    _failures: Mapping[str, Sequence[Failure]]
+    _spared: set[str]
+    _chart: Chart = attrs.Factory(Chart)
+    _replayed: set[int] = attrs.Factory(set)
+    _paths: list[Path] = attrs.Factory(list)
 
     def report(self) -> Report:
         return Report(tuple(self._paths), self._chart)
@@ -164,11 +162,11 @@ class _Search:
         if missed := set(keys).difference(each.key for each in done.faults.injected):
             raise UsageError(f"the scenario never came to {sorted(missed)} of explore(plan=)")
 
-    def all(self, depth: int, kinds: set[Kind], budget: int) -> None:
+    def all(self, depth: int, kinds: set[FaultKind], budget: int) -> None:
         __tracebackhide__ = True
-        unharmed = self._pass(())
-        if unharmed.error:
-            self._accept(unharmed)
+        baseline = self._pass(())
+        if baseline.error:
+            self._accept(baseline)
         level = [_Plan(())]
         for size in range(depth + 1):
             following: list[_Plan] = []
@@ -177,12 +175,14 @@ class _Search:
                     raise BudgetSpent(_coverage(budget, size, tried, len(level)), self.report())
                 done = self._pass(plan.keys, size < depth)
                 if size == 0:
-                    _require_same(unharmed, done)
+                    _require_same(baseline, done)
                 elif not plan.was_followed(done.faults):
-                    _require_same(unharmed, self._pass(()))
-                    raise _unsteady(f"on the way to {list(plan.keys)} it took another course")
+                    _require_same(baseline, self._pass(()))
+                    raise _nondeterministic(
+                        f"on the way to {list(plan.keys)} it took another course"
+                    )
                 if isinstance(done.error, Exception) and not isinstance(done.error, Unreplayable):
-                    _require_same(unharmed, self._pass(()))
+                    _require_same(baseline, self._pass(()))
                     _require_same(done, self._pass(plan.keys))
                 self._accept(done)
                 if size < depth:
@@ -194,7 +194,7 @@ class _Search:
 
     def _pass(self, keys: tuple[str, ...], extended: bool = False) -> Pass:
         __tracebackhide__ = True
-        faults = Faults(keys, self._failures, self._spared, self._chart, extended=extended)
+        faults = Faults(keys, self._failures, self._spared, self._chart, FaultInjector, extended)
         done = Pass(self._scenario, faults, self._replayed)
         if inspect.iscoroutine(done.returned) or inspect.isgenerator(done.returned):
             done.returned.close()
@@ -211,7 +211,7 @@ class _Search:
     def _accept(self, done: Pass) -> None:
         __tracebackhide__ = True
         if done.error is not None:
-            raise AssertionError(done.account(self._rerun(done.faults))) from done.error
+            raise AssertionError(done.failure_message(self._rerun(done.faults))) from done.error
         self._paths.append(Path(tuple(done.faults.injected), done.endings))
 
     def _rerun(self, faults: Faults) -> str:
@@ -224,7 +224,7 @@ class _Search:
         return f"explore({', '.join(words)})"
 
 
-def _extensions(plan: _Plan, done: Pass, kinds: set[Kind]) -> Iterator[_Plan]:
+def _extensions(plan: _Plan, done: Pass, kinds: set[FaultKind]) -> Iterator[_Plan]:
     faults = done.faults
     for choice in faults.choices[faults.decided :]:
         if choice.matters is None or choice.matters():
@@ -248,13 +248,13 @@ def _require_same(first: Pass, second: Pass) -> None:
     plan = f"under the plan {list(first.faults.plan)}" if first.faults.plan else "with no faults"
     for was, now in itertools.zip_longest(first.lines(), second.lines(), fillvalue="(nothing)"):
         if was != now:
-            raise _unsteady(f"{plan}, one pass had\n  {was}\nwhere another had\n  {now}\n")
+            raise _nondeterministic(f"{plan}, one pass had\n  {was}\nwhere another had\n  {now}\n")
     if type(first.error) is not type(second.error):
         error = first.error or second.error
-        raise _unsteady(f"{plan}, one pass raised {error!r} and another did not") from error
+        raise _nondeterministic(f"{plan}, one pass raised {error!r} and another did not") from error
 
 
-def _unsteady(how: str) -> UsageError:
+def _nondeterministic(how: str) -> UsageError:
     stop = "" if how.endswith("\n") else ". "
     return UsageError(
         f"the scenario is not deterministic: {how}{stop}Make all its state inside the scenario, "

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
-from ..interpreters.local.run import Stop
+from ...interpreters.local.run import Stop
 
 _MICROSECOND = timedelta(microseconds=1)
 #: The shortest time that the clock can tell, in seconds.
 TICK = _MICROSECOND.total_seconds()
 
 
-class Timeline:
+class VirtualClock:
     """Actions in order of time, and then of when they were asked for."""
 
     def __init__(self, start: datetime) -> None:

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import attrs
 
-from ..codecs.failures import FailureData
-from ..interpreters.local.run import OnOutcome
-from ..interpreters.protocol.effects import Retries, RunActivity, Settings
-from .attempts import START_TO_CLOSE, Attempts
-from .timeline import TICK, Timeline
-from .work import Work
+from ...codecs.failures import FailureData
+from ...interpreters.local.run import OnOutcome
+from ...interpreters.protocol.effects import Retries, Settings
+from ..simulation.activity_call import ActivityCall
+from ..simulation.attempts import START_TO_CLOSE, Attempts
+from ..simulation.clock import TICK
 
-BROKEN = FailureData("InjectedFault", "explore made this attempt fail", retryable=True)
+INJECTED_FAILURE = FailureData("InjectedFault", "explore made this attempt fail", retryable=True)
 
 
 def gives_up(settings: Settings, error: str) -> bool:
@@ -24,91 +24,85 @@ def gives_up(settings: Settings, error: str) -> bool:
 
 
 @attrs.define
-class Trouble:
+class ActivityFault:
     """What is to go wrong with one activity."""
 
     #: It is still in the queue when a cancel that is on its way arrives.
     queued: bool = False
     #: Called once it is running. It then finishes without hearing a cancel.
-    meanwhile: Callable[[], None] | None = None
+    on_start: Callable[[], None] | None = None
     #: What it ends with, having done nothing.
-    fault: FailureData | None = None
+    failure: FailureData | None = None
     lost: bool = False
     repeated: bool = False
-    #: Given the end of an attempt; says whether it has kept that for later.
-    keep: Callable[[Callable[[], None]], bool] | None = None
+    #: Is given the function that ends an attempt, and says whether it will call that later.
+    delay: Callable[[Callable[[], None]], bool] | None = None
 
 
-class TroubledAttempts(Attempts):
+class FaultyAttempts(Attempts):
     """`Attempts` under `explore`."""
 
-    def __init__(
-        self,
-        timeline: Timeline,
-        effect: RunActivity,
-        takes: float,
-        work: Work,
-        report: OnOutcome,
-        trouble: Trouble,
-    ) -> None:
-        self._trouble = trouble
-        takes = max(takes, TICK) if trouble.meanwhile else takes
-        super().__init__(timeline, effect, takes, work, report, TICK if trouble.queued else 0)
+    def __init__(self, work: ActivityCall, on_outcome: OnOutcome, fault: ActivityFault) -> None:
+        self._fault = fault
+        if fault.on_start:
+            work.takes = max(work.takes, TICK)
+        super().__init__(work, on_outcome, TICK if fault.queued else 0)
 
     def _begin(self) -> None:
-        if self._trouble.meanwhile and not self._attempt:
-            self._hears = False
-            self._trouble.meanwhile()
+        if self._fault.on_start and not self._attempt:
+            self._cancellable = False
+            self._fault.on_start()
         super()._begin()
 
     def _finish(self, attempt: int) -> None:
-        trouble, settings = self._trouble, self._effect.settings
+        fault, settings = self._fault, self._effect.settings
         if attempt != self._attempt or not self._running:
             return super()._finish(attempt)
-        if trouble.keep and trouble.keep(functools.partial(self._finish_late, attempt)):
-            return self._linger(attempt)
-        fault, trouble.fault = trouble.fault, None
-        if fault:
-            return self._keep_failing(fault, 0)
-        if trouble.lost:
-            trouble.lost = self._hears = False
+        if fault.delay and fault.delay(functools.partial(self._finish_late, attempt)):
+            return self._stay_queued(attempt)
+        failure, fault.failure = fault.failure, None
+        if failure:
+            return self._keep_failing(failure, 0)
+        if fault.lost:
+            fault.lost = self._cancellable = False
             self._work(attempt)
             timeout = settings.timeout or 0
             expire = functools.partial(self._keep_failing, START_TO_CLOSE, timeout)
-            self._next = self._timeline.later(max(timeout - self._takes, 0), expire)
+            self._next = self._clock.later(max(timeout - self._work.takes, 0), expire)
             return
-        if trouble.repeated:
+        if fault.repeated:
             # No time passes, so that a cancel cannot fall between the two and make this "lost".
-            trouble.repeated = False
+            fault.repeated = False
             self._work(attempt)
             self._attempt += 1
         super()._finish(self._attempt)
 
-    def _linger(self, attempt: int) -> None:
+    def _stay_queued(self, attempt: int) -> None:
         """Be slow by waiting in the queue, which no attempt's timeout counts, and then running."""
         settings = self._effect.settings
-        self._hears = False
+        self._cancellable = False
         if settings.local or settings.queue_timeout:
-            longest = (settings.queue_timeout or 0) + (settings.timeout or 0) - self._takes
+            longest = (settings.queue_timeout or 0) + (settings.timeout or 0) - self._work.takes
             finish = functools.partial(self._finish_late, attempt)
-            self._next = self._timeline.later(max(longest - TICK, 0), finish)
+            self._next = self._clock.later(max(longest - TICK, 0), finish)
 
     def _finish_late(self, attempt: int) -> None:
-        if self._trouble.keep:
-            self._trouble.keep = None
+        if self._fault.delay:
+            self._fault.delay = None
             self._next()
             self._finish(attempt)
 
-    def _keep_failing(self, fault: FailureData, each_takes: float) -> None:
-        """End this attempt with `fault`, and the later ones too if the policy has a last one."""
+    def _keep_failing(self, failure: FailureData, each_takes: float) -> None:
+        """End this attempt with `failure`, and the later ones too if the policy has a last one."""
         settings = self._effect.settings
-        final = self._aborted or not fault.retryable or not settings.retry
-        if final or not gives_up(settings, fault.type):
-            return self._settle(fault)
+        final = self._aborted or not failure.retryable or not settings.retry
+        if final or not gives_up(settings, failure.type):
+            return self._retry_or_end(failure)
         assert settings.retry is not None
         self._running = False
-        wait = _until_last(settings.retry, self._attempt, fault.type, each_takes, self._time_left())
-        self._next = self._timeline.later(wait, lambda: self._end(fault))
+        left = self._time_left()
+        wait = _until_last(settings.retry, self._attempt, failure.type, each_takes, left)
+        self._next = self._clock.later(wait, lambda: self._end(failure))
 
 
 def _until_last(retry: Retries, attempt: int, error: str, each_takes: float, left: float) -> float:

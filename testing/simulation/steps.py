@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple, TypeAlias
 import msgspec
 from msgspec import Raw
 
-from ..codecs.failures import CANCELLED
-from ..interpreters.introspection.formatting import format_duration, printable
-from ..interpreters.protocol import effects
-from ..interpreters.protocol.effects import Effect
-from ..interpreters.transcript import Line
+from ...codecs.failures import CANCELLED
+from ...interpreters.introspection.formatting import format_duration, printable
+from ...interpreters.protocol import effects
+from ...interpreters.protocol.effects import Effect
+from ...interpreters.transcript import Line
 
-Kind: TypeAlias = Literal[
+StepKind: TypeAlias = Literal[
     "Activity",
     "LocalActivity",
     "Sleep",
@@ -38,7 +38,7 @@ Kind: TypeAlias = Literal[
 ]
 
 _SHOWN = 200
-_ON_RUNS: dict[type, Kind] = {
+_ON_RUNS: dict[type, StepKind] = {
     effects.SendMessage: "Send",
     effects.AskUpdate: "Ask",
     effects.ReadValue: "Read",
@@ -52,7 +52,7 @@ _ON_RUNS: dict[type, Kind] = {
 class Step(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """One thing asked of Temporal. It is stored in recordings. `None` is for what was not kept."""
 
-    kind: Kind
+    kind: StepKind
     name: str | None = ""
     id: str | None = ""
     args: tuple[Raw, ...] | None = ()
@@ -74,7 +74,7 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
         return f"a cancel of {inside}" if self.kind == "Abort" else f"{self.kind}({inside})"
 
 
-class Taken(NamedTuple):
+class LoggedStep(NamedTuple):
     """A step and its workflow task, with the line that asks for it now or its event in history."""
 
     step: Step
@@ -106,14 +106,14 @@ def steps_of(effect: Effect) -> tuple[Step, ...]:
     args = tuple(map(Raw, getattr(effect, "args", ())))
     match effect:
         case effects.RunActivity(settings=settings):
-            kind: Kind = "LocalActivity" if settings.local else "Activity"
+            kind: StepKind = "LocalActivity" if settings.local else "Activity"
             return (Step(kind, effect.name, settings.id or "", args),)
         case effects.StartTimer():
             return (timer(effect.seconds),)
         case effects.Close(outcome=bytes() as result):
             return (Step("Return", args=(Raw(result),)),)
-        case effects.Close(outcome=fault) if not isinstance(fault, bytes):
-            return (raising(fault.type),)
+        case effects.Close(outcome=failure) if not isinstance(failure, bytes):
+            return (raising(failure.type),)
         case effects.Continue():
             return (Step("ContinueAsNew", args=args),)
         case effects.StartRun():
@@ -146,21 +146,23 @@ class StepLog:
     """The steps of one run, in order."""
 
     def __init__(self) -> None:
-        self.taken: list[Taken] = []
+        self.taken: list[LoggedStep] = []
         #: For each operation's number, the index of its step.
         self.index: dict[int, int] = {}
         self._counts: dict[tuple[str, str | None], int] = {}
         self._ordinals: dict[int, int] = {}
 
-    def add(self, number: int, effect: Effect, task: int, line: Line | None = None) -> None:
-        """Note an effect."""
-        if type(effect) is effects.Abort:
+    def add(self, number: int, effect: Effect | str, task: int, line: Line | None = None) -> None:
+        """Note an effect, or the name of a patch marker that later code must ask for."""
+        if isinstance(effect, str):
+            self.taken.append(LoggedStep(Step("Version", effect), task, line))
+        elif type(effect) is effects.Abort:
             self.abort(number, task)
         else:
             for step in steps_of(effect):
-                self.take(number, Taken(step, task, line))
+                self.take(number, LoggedStep(step, task, line))
 
-    def take(self, number: int, taken: Taken) -> None:
+    def take(self, number: int, taken: LoggedStep) -> None:
         """Note a step of the operation with this number, or with 0 of none."""
         if number and number not in self.index:
             self.index[number] = len(self.taken)
@@ -171,9 +173,9 @@ class StepLog:
     def abort(self, number: int, task: int, event: int = 0) -> None:
         """Note that an operation was asked to stop."""
         if number in self.index:
-            self.taken.append(Taken(self.abort_of(number), task, self.of(number).line, event))
+            self.taken.append(LoggedStep(self.abort_of(number), task, self.of(number).line, event))
 
-    def of(self, number: int) -> Taken:
+    def of(self, number: int) -> LoggedStep:
         """The step of an operation."""
         return self.taken[self.index[number]]
 
@@ -181,7 +183,3 @@ class StepLog:
         """The step that asks an operation to stop."""
         step = self.of(number).step
         return Step("Abort", f"{step.kind}({step.name or ''}) #{self._ordinals[number]}")
-
-    def patched(self, name: str, task: int, line: Line | None = None) -> None:
-        """Note a mark that later code must ask for."""
-        self.taken.append(Taken(Step("Version", name), task, line))

@@ -5,51 +5,31 @@ temporalio is loaded only when there is a history to replay.
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import os
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterable,
-    AsyncIterator,
-    Callable,
-    Iterable,
-    Sequence,
-)
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
 import attrs
 
-from ..codecs import Codec
-from ..dsl import UsageError
-from ..interpreters.introspection.formatting import printable
-from ..interpreters.protocol.limits import Limits
-from ..interpreters.protocol.registration import register
-from ..interpreters.transcript import Transcript
+from ...codecs import Codec
+from ...dsl import UsageError
+from ...interpreters.introspection.formatting import printable
+from ...interpreters.protocol.limits import Limits
+from ...interpreters.protocol.registration import register
+from ...interpreters.transcript import Transcript
+from ..simulation.activity_call import await_in_thread
+from ..simulation.recordings import Recording
 from .comparison import Difference
-from .recordings import Recording, replay
-from .sources import Source, fetch, files, load, read, save_histories, sdk_client
-from .witness import Witness
+from .effect_log import EffectLog
+from .recording_replay import replay
+from .sources import ReplaySource, fetch, files, read, sdk_client
 
 if TYPE_CHECKING:
     from temporalio.client import WorkflowHistory
 
-    from .replayer import HistoryReplayer
+    from .history_replay import HistoryReplayer
     from .sources import AnyClient
-
-__all__ = [
-    "Difference",
-    "Source",
-    "Verdict",
-    "check_replay",
-    "check_replay_on_server",
-    "fetch",
-    "load",
-    "report",
-    "save_histories",
-    "verdicts",
-]
 
 Workflows: TypeAlias = Iterable[Callable[..., Any]]
 
@@ -95,14 +75,14 @@ class Verdict:
         return "\n".join([printable(name) + (": replays" if self.passed else ":"), *lines])
 
 
-def report(results: Iterable[Verdict]) -> str:
+def summary(results: Iterable[Verdict]) -> str:
     """A count, and every failing run."""
     results = list(results)
     failed = [str(each) for each in results if not each.passed]
     runs = f"{len(results)} run{'s' * (len(results) != 1)}"
-    return "\n\n".join(
-        [f"{len(failed)} of {runs} failed to replay", *failed] if failed else [f"{runs} replayed"]
-    )
+    if not failed:
+        return f"{runs} replayed"
+    return "\n\n".join([f"{len(failed)} of {runs} failed to replay", *failed])
 
 
 def check_replay(
@@ -114,9 +94,7 @@ def check_replay(
     """
     __tracebackhide__ = True
     results = verdicts(workflows, map(read, files(*paths)), **options)
-    # The caller may be inside an event loop already.
-    with ThreadPoolExecutor(1) as thread:
-        return _require_passed(thread.submit(asyncio.run, _gathered(results)).result())
+    return _require_passed(await_in_thread(_gathered(results)))
 
 
 async def check_replay_on_server(
@@ -137,9 +115,8 @@ async def check_replay_on_server(
         "data_converter": sdk.data_converter,
         "namespace": sdk.namespace,
     }
-    results = await _gathered(
-        verdicts(workflows, fetch(client, query, limit), **(inherited | options))
-    )
+    sources = fetch(client, query, limit)
+    results = await _gathered(verdicts(workflows, sources, **(inherited | options)))
     if not results:
         raise UsageError(f"the query {query!r} finds no runs in the namespace {sdk.namespace}")
     return _require_passed(results)
@@ -147,20 +124,19 @@ async def check_replay_on_server(
 
 async def verdicts(
     workflows: Workflows,
-    sources: Iterable[Source] | AsyncIterable[Source],
+    sources: Iterable[ReplaySource] | AsyncIterable[ReplaySource],
     /,
     **options: Unpack[ReplayOptions],
 ) -> AsyncGenerator[Verdict, None]:
     """A verdict for each source, from `load` or `fetch`, as soon as it is ready."""
     async with contextlib.AsyncExitStack() as stack:
-        judge = _Judge(workflows, options, stack)
-        async for source in sources if isinstance(sources, AsyncIterable) else _each(sources):
-            yield await judge.verdict(source)
-
-
-async def _each(sources: Iterable[Source]) -> AsyncIterator[Source]:
-    for source in sources:
-        yield source
+        checker = _Checker(workflows, options, stack)
+        if isinstance(sources, AsyncIterable):
+            async for source in sources:
+                yield await checker.verdict(source)
+        else:
+            for source in sources:
+                yield await checker.verdict(source)
 
 
 async def _gathered(results: AsyncIterable[Verdict]) -> list[Verdict]:
@@ -170,11 +146,11 @@ async def _gathered(results: AsyncIterable[Verdict]) -> list[Verdict]:
 def _require_passed(results: list[Verdict]) -> list[Verdict]:
     __tracebackhide__ = True
     if not all(each.passed for each in results):
-        raise AssertionError(report(results))
+        raise AssertionError(summary(results))
     return results
 
 
-class _Judge:
+class _Checker:
     """Sends each source to its kind of replay."""
 
     def __init__(
@@ -192,23 +168,23 @@ class _Judge:
         self._definitions = register(self._workflows, self._codec)
         self._replayer: HistoryReplayer | None = None
 
-    async def verdict(self, source: Source) -> Verdict:
-        content, witness = source.content, Witness()
+    async def verdict(self, source: ReplaySource) -> Verdict:
+        content, effect_log = source.content, EffectLog()
         if isinstance(content, Difference):
             name, id, found = "", "", [content]
         elif isinstance(content, Recording):
             name, id = content.workflow, content.id
-            found = self._gone(name) or self._recording(content, witness)
+            found = self._missing_workflow(name) or self._recording(content, effect_log)
         else:
             started = content.events[0].workflow_execution_started_event_attributes
             name, id = started.workflow_type.name, content.workflow_id
-            found = [] if name.startswith("yieldwork.") else self._gone(name)
-            found = found or await self._history(content, witness)
+            found = [] if name.startswith("yieldwork.") else self._missing_workflow(name)
+            found = found or await self._history(content, effect_log)
         if not self._options.get("arguments", True):
             found = [each for each in found if each.kind != "arguments"]
-        return Verdict(source.name, name, id, tuple(found), witness.transcript())
+        return Verdict(source.name, name, id, tuple(found), effect_log.transcript())
 
-    def _gone(self, name: str) -> list[Difference]:
+    def _missing_workflow(self, name: str) -> list[Difference]:
         if name in self._definitions:
             return []
         known = ", ".join(sorted(self._definitions)) or "none"
@@ -218,28 +194,20 @@ class _Judge:
         )
         return [Difference("workflow", problem)]
 
-    def _recording(self, recording: Recording, witness: Witness) -> list[Difference]:
-        given = self._definitions[recording.workflow], self._codec, self._limits, witness
+    def _recording(self, recording: Recording, effect_log: EffectLog) -> list[Difference]:
+        given = self._definitions[recording.workflow], self._codec, self._limits, effect_log
         found = []
         for count, run in enumerate(recording.runs, 1):
             prefix = f"run {count} of {len(recording.runs)}, " * (len(recording.runs) > 1)
             for each in replay(recording, run, *given):
                 found.append(attrs.evolve(each, problem=prefix + each.problem))
-            witness.deeds.clear()
+            effect_log.effects.clear()
         return found
 
-    async def _history(self, history: WorkflowHistory, witness: Witness) -> list[Difference]:
+    async def _history(self, history: WorkflowHistory, effect_log: EffectLog) -> list[Difference]:
         if self._replayer is None:
-            from .replayer import HistoryReplayer
+            from .history_replay import HistoryReplayer
 
-            options = self._options
-            self._replayer = HistoryReplayer(
-                self._workflows,
-                self._codec,
-                self._limits,
-                options.get("data_converter"),
-                options.get("interceptors", ()),
-                options.get("namespace", "default"),
-            )
-            await self._replayer.start(self._stack)
-        return await self._replayer.differences(history, witness)
+            self._replayer = HistoryReplayer(self._options | {"codec": self._codec})
+            await self._replayer.start(self._workflows, self._stack)
+        return await self._replayer.differences(history, effect_log)

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar, TypeVarTuple, Unpack
 
-from ..codecs import Codec
-from ..dsl import Blocked, Duration, Operation, Program, RunNotFound, StartOptions, UsageError
-from ..dsl.options import check_options, seconds
-from ..dsl.workflows import workflow_definition
-from ..interpreters.introspection.frames import trim_traceback
-from ..interpreters.local.handle import BlockingHandle
-from ..interpreters.protocol import requests, starts
-from ..interpreters.protocol.events import Outcome
-from ..interpreters.protocol.limits import Limits
-from ..interpreters.protocol.requests import HandleRequests, RunRequest
-from ..interpreters.transcript import Transcript, describe_waits
+from ...codecs import Codec
+from ...dsl import Blocked, Duration, Operation, Program, RunNotFound, StartOptions, UsageError
+from ...dsl.options import check_options, seconds
+from ...dsl.workflows import workflow_definition
+from ...interpreters.introspection.frames import trim_traceback
+from ...interpreters.local.handle import BlockingHandle
+from ...interpreters.protocol import requests, starts
+from ...interpreters.protocol.events import Outcome
+from ...interpreters.protocol.limits import Limits
+from ...interpreters.protocol.requests import HandleRequests, RunRequest
+from ...interpreters.transcript import Transcript, describe_waits
 from .fakes import Fake
-from .faults import Faults
+from .injection import FaultPlan
 from .recordings import Recording, record
+from .run import SimulatedRun
 from .server import Server
-from .simulated import SimulatedRun
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -56,9 +55,9 @@ class Simulation:
         limits: Limits = _LIMITS,
         start: datetime = _START,
         seed: int = 0,
-        faults: Faults | None = None,
+        faults: FaultPlan | None = None,
     ) -> None:
-        if faults is not None and not isinstance(faults, Faults):
+        if faults is not None and not isinstance(faults, FaultPlan):
             raise UsageError("Simulation(faults=) takes what `explore` hands to its scenario")
         if start.utcoffset() is None:
             raise UsageError("Simulation(start=) takes a datetime with a zone")
@@ -75,21 +74,18 @@ class Simulation:
         )
         if workflows:
             self._server.add(workflows)
-        self._faults = faults
-        if faults:
-            faults.closers.append(functools.partial(_close, self._server))
 
     def __del__(self) -> None:
         # Left to the collector, a suspended generator would run its `finally` at some later time.
         # `weakref.finalize` would keep for ever a simulation that one of its own fakes refers to.
         # `vars` would make a new dict, which the collector takes for the simulation's revival.
         if server := getattr(self, "_server", None):
-            _close(server)
+            server.close()
 
     @property
     def now(self) -> datetime:
         """The time on the virtual clock."""
-        return self._server.timeline.now
+        return self._server.clock.now
 
     def start(
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
@@ -115,31 +111,27 @@ class Simulation:
 
     def advance(self, duration: Duration) -> None:
         """Move the clock on, doing all that falls due on the way."""
-        if seconds(duration) < 0:
-            raise UsageError("the clock cannot go back")
-        timeline = self._server.timeline
-        end = timeline.tick_after(seconds(duration))
+        clock = self._server.clock
+        end = clock.tick_after(_forward(duration))
         self._run(end, lambda: False)
-        timeline.move_to(end)
+        clock.move_to(end)
 
     def after(self, duration: Duration, action: Callable[[], object]) -> None:
         """Call `action`, such as `run.cancel`, once `duration` has passed on the clock.
 
         What it sends reaches a run in one batch with whatever else falls due at that moment.
         """
-        faults = self._faults
+        injector = self._server.injector
 
         def act() -> None:
             try:
                 action()
             except RunNotFound:
                 # A fault has closed the run early, and the scenario is not there to catch this.
-                if not (faults and faults.injected):
+                if not injector.has_injected():
                     raise
 
-        if seconds(duration) < 0:
-            raise UsageError("the clock cannot go back")
-        self._server.timeline.later(seconds(duration), act)
+        self._server.clock.later(_forward(duration), act)
 
     def record(self, run: BlockingHandle[Any]) -> Recording:
         """What a run has been given and done so far, for `check_replay` to try on later code."""
@@ -174,11 +166,11 @@ class Simulation:
             if not outcomes:
                 raise Blocked(f"nothing more can happen, and runs are waiting:\n{self._waits()}")
             if not server.running:
-                self._run(server.timeline.tick, lambda: False)
+                self._run(server.clock.tick, lambda: False)
 
     def _run(self, end: int | None, finished: Callable[[], bool]) -> None:
         """Take rounds up to the tick `end`. A round is what is due, then a task for each run."""
-        server, timeline, saboteur = self._server, self._server.timeline, self._server.saboteur
+        server, clock, injector = self._server, self._server.clock, self._server.injector
         if server.running:
             raise UsageError("a fake or an `after` action cannot wait for a run or move the clock")
         server.running = True
@@ -186,32 +178,30 @@ class Simulation:
             rounds = 0
             while not finished():
                 if not server.woken:
-                    tick = timeline.next_tick()
-                    if tick is None and end is None and saboteur and saboteur.idle():
+                    tick = clock.next_tick()
+                    if tick is None and end is None and injector.idle():
                         continue
                     if tick is None or (end is not None and tick > end):
                         return
-                    if end is not None and tick > timeline.tick:
+                    if end is not None and tick > clock.tick:
                         rounds = 0  # The clock is getting there.
-                    timeline.move_to(tick)
-                    timeline.run_due()
+                    clock.move_to(tick)
+                    clock.run_due()
                 for run in list(server.woken):
                     del server.woken[run]
                     run.turn()
-                    if saboteur:
-                        saboteur.turned(run)
+                    injector.task_ended(run)
                 if (rounds := rounds + 1) == _MOST_ROUNDS:
                     raise Blocked(
                         f"no end after {rounds:,} steps; the runs are at:\n{self._waits()}"
                     )
         except BaseException as error:
-            if isinstance(error, UsageError) or any(
-                r.run.bug is error for r in server.runs.values()
-            ):
+            is_bug = any(each.run.bug is error for each in server.runs.values())
+            if is_bug or isinstance(error, UsageError):
                 trim_traceback(error)
             # A scenario that catches broadly must not hide a bug from `explore`.
-            if self._faults and not isinstance(error, Blocked):
-                self._faults.error = self._faults.error or error
+            if not isinstance(error, Blocked):
+                injector.raised(error)
             raise
         finally:
             server.running = False
@@ -224,6 +214,7 @@ class Simulation:
         )
 
 
-def _close(server: Server) -> None:
-    for run in server.runs.values():
-        run.run.close()
+def _forward(duration: Duration) -> float:
+    if seconds(duration) < 0:
+        raise UsageError("the clock cannot go back")
+    return seconds(duration)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from ..codecs.failures import FailureData
-from ..dsl import Blocked, RunNotFound, UndoFailed
-from ..interpreters.introspection.formatting import printable
+from ...codecs.failures import FailureData
+from ...dsl import Blocked, RunNotFound, UndoFailed
+from ...interpreters.introspection.formatting import printable
+from ..replay.recording_replay import differences
+from ..simulation.run import SimulatedRun
 from .faults import Faults
-from .recordings import differences
-from .simulated import SimulatedRun
-from .trail import Trail
+from .path_recorder import PathRecorder
 
 _MOST_RUNS_SHOWN = 10
 # pytest's ways out of a test that are not failures. It cannot be imported from here.
@@ -25,7 +25,7 @@ class Unreplayable(AssertionError):
 
 
 class Pass:
-    """Calls the scenario. `error` is then what it raised, or a bug or replay fault that it hid."""
+    """Calls the scenario. `error` is then what it raised, or a bug or replay error that it hid."""
 
     def __init__(
         self, scenario: Callable[[Faults], object], faults: Faults, replayed: set[int]
@@ -40,10 +40,10 @@ class Pass:
             finally:
                 self.endings = tuple((run.start.id, _ending(run)) for run in faults.runs)
                 for run, (_, ending) in zip(faults.runs, self.endings, strict=True):
-                    if isinstance(run.recorder, Trail):
+                    if isinstance(run.recorder, PathRecorder):
                         run.recorder.finish(run.run, ending)
-                for close in faults.closers:
-                    close()
+                for server in faults.servers:
+                    server.close()
             if faults.error:
                 raise faults.error
             for run in faults.runs:
@@ -59,7 +59,7 @@ class Pass:
         """The transcripts of its runs, one after another."""
         return [f"{run.start.id} {line}" for run in self.faults.runs for line in run.recorder.lines]
 
-    def account(self, rerun: str) -> str:
+    def failure_message(self, rerun: str) -> str:
         """The plan in plain words, the error, the transcripts, and how to see it again."""
         injected, runs = self.faults.injected, self.faults.runs
         count = f"{len(injected)} fault{'s' * (len(injected) > 1)}"
@@ -100,9 +100,9 @@ def _ending(run: SimulatedRun) -> str:
 
 def _require_replay(run: SimulatedRun, replayed: set[int]) -> None:
     # A run with the very events and commands of one that has replayed is itself a replay of it.
-    journal = hash(msgspec.msgpack.encode(run.journals, enc_hook=lambda _: None))
-    if journal in replayed:
+    run_log = hash(msgspec.msgpack.encode(run.logs, enc_hook=lambda _: None))
+    if run_log in replayed:
         return
     if found := differences(run):
         raise Unreplayable(f"{run.start.id} does not replay:\n" + "\n".join(map(str, found)))
-    replayed.add(journal)
+    replayed.add(run_log)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..dsl import Blocked
-from ..interpreters.kernel import Branch, Run
-from ..interpreters.transcript import Recorder
+from ...dsl import Blocked
+from ...interpreters.kernel import Branch, Run
+from ...interpreters.transcript import Recorder
 
 # A worker would need several times the detector's two seconds for this many in one turn.
 _MOST_LINES = 250_000

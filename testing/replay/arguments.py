@@ -9,14 +9,14 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from ..codecs import Codec
-from ..dsl import Ask, CodecError, Query, Read, Send
-from ..dsl.runs import StartCommand
-from ..dsl.signatures import Signature
-from ..interpreters.kernel import Run
-from ..interpreters.protocol.batches import BATCH, BatchCall
-from ..interpreters.transcript import Recorder
-from .steps import Step, Taken, brief
+from ...codecs import Codec
+from ...dsl import Ask, CodecError, Query, Read, Send
+from ...dsl.runs import StartCommand
+from ...dsl.signatures import Signature
+from ...interpreters.kernel import Run
+from ...interpreters.protocol.batches import BATCH, BatchCall
+from ...interpreters.transcript import Recorder
+from ..simulation.steps import LoggedStep, Step, brief
 
 _CALLEES = {
     "Activity": "activity",
@@ -30,7 +30,7 @@ _TIMER_ERROR, _LONGEST_TIMER = 0.001, 100 * 365 * 86_400
 _ABSENT: Any = object()
 
 
-def changes(run: Run, old: Step, new: Taken) -> Iterator[tuple[bool, str]]:
+def changes(run: Run, old: Step, new: LoggedStep) -> Iterator[tuple[bool, str]]:
     """For each argument that differs: whether the recorded one still decodes, and what is wrong."""
     before, after = old.args, new.step.args
     if before is None or after is None or before == after:
@@ -52,7 +52,7 @@ def changes(run: Run, old: Step, new: Taken) -> Iterator[tuple[bool, str]]:
 
 
 def _call(
-    run: Run, old: Step, new: Taken, before: Sequence[Raw], after: Sequence[Raw]
+    run: Run, old: Step, new: LoggedStep, before: Sequence[Raw], after: Sequence[Raw]
 ) -> Iterator[tuple[bool, str]]:
     if len(before) != len(after):
         if old.kind == "Reply":
@@ -99,7 +99,7 @@ def _first_change(old: Any, new: Any, path: str) -> str | None:
     return next(filter(None, itertools.starmap(_first_change, parts)), None)
 
 
-def _parameters(run: Run, old: Step, new: Taken, count: int) -> Sequence[tuple[str, Any]]:
+def _parameters(run: Run, old: Step, new: LoggedStep, count: int) -> Sequence[tuple[str, Any]]:
     """The name and present type of each argument, as far as they are known."""
     definition, name = run.definition, old.name or ""
     signature: Signature | None = None

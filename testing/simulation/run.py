@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ..dsl.workflows import WorkflowDefinition
-from ..interpreters.kernel import Suspended
-from ..interpreters.local.run import LocalRun, OnOutcome, Stop
-from ..interpreters.protocol import effects
-from ..interpreters.protocol.effects import Effect, StartRun
-from ..interpreters.protocol.events import Done, Event, Message
+from ...dsl.workflows import WorkflowDefinition
+from ...interpreters.kernel import Suspended
+from ...interpreters.local.run import LocalRun, OnOutcome, Stop
+from ...interpreters.protocol import effects
+from ...interpreters.protocol.effects import Effect, StartRun
+from ...interpreters.protocol.events import Done, Event, Message
+from .busy_loops import BoundedRecorder
 
 if TYPE_CHECKING:
     from .server import Server
@@ -26,17 +27,17 @@ _EVENT_BYTES = 120
 
 
 class Turn(msgspec.Struct):
-    """One workflow task: the events that it was given, and its effects and marks in order."""
+    """One workflow task: the events that it was given, then its effects and patch markers."""
 
     time: datetime
     history: tuple[int, int]
     events: list[Event]
-    deeds: list[tuple[int, Effect] | str] = []
-    retired: list[str] = []
+    effects: list[tuple[int, Effect] | str] = []
+    deprecated: list[str] = []
     stuck: bool = False
 
 
-class Journal(msgspec.Struct):
+class RunLog(msgspec.Struct):
     """What one run was given and did, from which a recording is made."""
 
     run_id: str
@@ -48,7 +49,7 @@ class Journal(msgspec.Struct):
     turns: list[Turn] = []
     #: The events since the last turn.
     waiting: list[Event] = []
-    marks: set[str] = set()
+    markers: set[str] = set()
 
 
 class SimulatedRun(LocalRun):
@@ -61,19 +62,20 @@ class SimulatedRun(LocalRun):
         self, server: Server, definition: WorkflowDefinition, start: StartRun, parent: str | None
     ) -> None:
         super().__init__(definition, start, server.codec, server.limits)
-        self._server, self.parent, self.versions = server, parent, server.versions
+        self.server, self.parent, self.versions = server, parent, server.versions
+        self.recorder = BoundedRecorder()
         #: One for each run under this id, oldest first.
-        self.journals: list[Journal] = []
+        self.logs: list[RunLog] = []
         self._turn: Turn | None = None
         self._barrier = False
-        self._late: list[tuple[Journal, Event]] = []
+        self._late: list[tuple[RunLog, Event]] = []
 
     def now(self) -> datetime:
-        return self._server.timeline.now
+        return self.server.clock.now
 
     def random(self) -> random.Random:
         if self._random is None:
-            self._random = random.Random(self.journals[-1].seed)
+            self._random = random.Random(self.logs[-1].seed)
         return self._random
 
     def history(self) -> tuple[int, int]:
@@ -83,26 +85,26 @@ class SimulatedRun(LocalRun):
         self._random = None
         self._events, self._bytes = 1, 0
         self._seen = 1, 0
-        self._server.started += 1
-        run_id = str(uuid.UUID(int=self._server.started, version=4))
-        seed = f"{self._server.seed}/{run_id}"
-        self.journals.append(Journal(run_id, self.now(), self.attempt, seed, *self._input))
+        self.server.started += 1
+        run_id = str(uuid.UUID(int=self.server.started, version=4))
+        seed = f"{self.server.seed}/{run_id}"
+        self.logs.append(RunLog(run_id, self.now(), self.attempt, seed, *self._input))
         return run_id
 
     def patched(self, name: str) -> bool:
         if self._turn and self._first_time(name):
-            self._turn.deeds.append(name)
+            self._turn.effects.append(name)
         return True
 
     def deprecate_patch(self, name: str) -> None:
         if self._turn and self._first_time(name):
-            self._turn.retired.append(name)
+            self._turn.deprecated.append(name)
 
     def later(self, seconds: float, action: Callable[[], None]) -> Stop:
-        return self._server.timeline.later(seconds, action)
+        return self.server.clock.later(seconds, action)
 
-    def launch(self, effect: Effect, report: OnOutcome) -> Stop:
-        return self._server.launch(self, effect, report)
+    def launch(self, effect: Effect, on_outcome: OnOutcome) -> Stop:
+        return self.server.launch(self, effect, on_outcome)
 
     def has_room_for(self, result: bytes, local: bool = False) -> bool:
         """Whether a worker would let an activity's result into this history."""
@@ -110,13 +112,13 @@ class SimulatedRun(LocalRun):
         return not checked or len(result) <= self.limits.room_for_results(self._bytes)
 
     def wake(self) -> None:
-        self._server.woken[self] = None
+        self.server.woken[self] = None
 
     def push(self, event: Event) -> None:
         if not self._barrier:
             if self._turn:  # As on a server, what comes during a task waits for the next.
-                return self._late.append((self.journals[-1], event))
-            self.journals[-1].waiting.append(event)
+                return self._late.append((self.logs[-1], event))
+            self.logs[-1].waiting.append(event)
         if isinstance(event, Done):
             self._grow(1, len(event.outcome) if isinstance(event.outcome, bytes) else 0)
         else:
@@ -127,7 +129,7 @@ class SimulatedRun(LocalRun):
         if not isinstance(effect, (effects.WriteLog, effects.Barrier)):
             self._grow(2 if isinstance(effect, effects.RunActivity) else 1, effect.size())
         if self._turn:
-            self._turn.deeds.append((number, effect))
+            self._turn.effects.append((number, effect))
         self._barrier = type(effect) is effects.Barrier
         super().perform(number, effect)
         self._barrier = False
@@ -137,10 +139,10 @@ class SimulatedRun(LocalRun):
         self._seen = self._events, self._bytes
         if self._held or not self.run.busy():
             return
-        journal = self.journals[-1]
-        turn = self._turn = Turn(self.now(), self._seen, journal.waiting)
-        journal.turns.append(turn)
-        journal.waiting = []
+        run_log = self.logs[-1]
+        turn = self._turn = Turn(self.now(), self._seen, run_log.waiting)
+        run_log.turns.append(turn)
+        run_log.waiting = []
         try:
             super().turn()
         except Suspended:
@@ -152,14 +154,14 @@ class SimulatedRun(LocalRun):
             assert self.run.bug is not None
             raise self.run.bug
         late, self._late = self._late, []
-        for addressee, event in late:
-            if addressee is self.journals[-1]:
+        for recipient, event in late:
+            if recipient is self.logs[-1]:
                 self.push(event)
 
     def _first_time(self, patched: str) -> bool:
-        marks = self.journals[-1].marks
-        first = patched not in marks
-        marks.add(patched)
+        markers = self.logs[-1].markers
+        first = patched not in markers
+        markers.add(patched)
         return first
 
     def _grow(self, events: int, size: int) -> None:

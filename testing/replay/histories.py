@@ -23,11 +23,11 @@ from temporalio.converter import (
     WorkflowSerializationContext,
 )
 
-from ..codecs.failures import CANCELLED
-from ..interpreters.protocol.effects import RunEffect
-from ..interpreters.sdk import wire
-from ..interpreters.workflow import builtin
-from .steps import Step, StepLog, Taken, raising, steps_of, timer
+from ...codecs.failures import CANCELLED
+from ...interpreters.protocol.effects import RunEffect
+from ...interpreters.sdk import wire
+from ...interpreters.workflow import builtin
+from ..simulation.steps import LoggedStep, Step, StepLog, raising, steps_of, timer
 
 _CLOSED_BY_CODE = {
     "workflow_execution_completed",
@@ -74,9 +74,8 @@ def as_a_worker_sees(history: WorkflowHistory) -> WorkflowHistory:
         return history
     if kinds[-1] in _CLOSED_BY_SERVER:
         # What follows a completed task at once are the events of its commands.
-        end = max(
-            (at for at, kind in enumerate(kinds) if kind == "workflow_task_completed"), default=0
-        )
+        completed = (at for at, kind in enumerate(kinds) if kind == "workflow_task_completed")
+        end = max(completed, default=0)
         while _from_a_command(events[end + 1]):
             end += 1
         return WorkflowHistory(history.workflow_id, events[: end + 1])
@@ -84,11 +83,8 @@ def as_a_worker_sees(history: WorkflowHistory) -> WorkflowHistory:
     last = kind_of(tasks[-1]) if tasks else ""
 
     def append(kind: Any) -> HistoryEvent:
-        events.append(
-            HistoryEvent(
-                event_id=len(events) + 1, event_time=events[-1].event_time, event_type=kind
-            )
-        )
+        time = events[-1].event_time
+        events.append(HistoryEvent(event_id=len(events) + 1, event_time=time, event_type=kind))
         return events[-1]
 
     if last == "workflow_task_started":
@@ -106,7 +102,7 @@ def _from_a_command(event: HistoryEvent) -> bool:
     return update or hasattr(_attributes(event), "workflow_task_completed_event_id")
 
 
-class Past:
+class ParsedHistory:
     """What a history says that its run did. An operation's number is the id of its event."""
 
     def __init__(self, history: WorkflowHistory, converter: DataConverter, namespace: str) -> None:
@@ -115,7 +111,7 @@ class Past:
         self._own = WorkflowSerializationContext(namespace, history.workflow_id)
         self.log = StepLog()
         #: The id of the event that started the last completed workflow task.
-        self.settled = 0
+        self.last_completed = 0
         #: For the step that would abort an operation, the event at which that became too late.
         self.ended: dict[str | None, int] = {}
         self._task_due = self._retrying = False
@@ -133,23 +129,24 @@ class Past:
         for event in self._history.events:
             kind, about = kind_of(event), _attributes(event)
             if kind == "workflow_task_completed":
-                self.settled, self._task_due = about.started_event_id, False
+                self.last_completed, self._task_due = about.started_event_id, False
             elif kind == "workflow_task_scheduled":
                 self._task_due = True
             elif kind == "workflow_execution_update_accepted":
                 request = about.accepted_request
                 self._updates[about.protocol_instance_id] = request.input.name
             elif kind == "timer_canceled":
-                log.abort(about.started_event_id, self.settled, event.event_id)
+                log.abort(about.started_event_id, self.last_completed, event.event_id)
             elif kind in ("activity_task_cancel_requested", "nexus_operation_cancel_requested"):
-                log.abort(about.scheduled_event_id, self.settled, event.event_id)
+                log.abort(about.scheduled_event_id, self.last_completed, event.event_id)
             elif kind == "timer_fired" or kind in _ACTIVITY_ENDS:
                 number = getattr(about, "scheduled_event_id", about.started_event_id)
                 if number in log.index:
                     self.ended[log.abort_of(number).name] = event.event_id
             else:
                 for step in await self._steps(kind, about, event):
-                    log.take(event.event_id, Taken(step, self.settled, None, event.event_id))
+                    logged = LoggedStep(step, self.last_completed, event=event.event_id)
+                    log.take(event.event_id, logged)
 
     async def _steps(self, kind: str, about: Any, event: HistoryEvent) -> Sequence[Step]:
         match kind:
@@ -175,7 +172,7 @@ class Past:
                 args = await self._args([about.input] * about.HasField("input"), context)
                 return [Step("Nexus", f"{about.service}/{about.operation}", args=args)]
             case "upsert_workflow_search_attributes":
-                # The SDK follows each mark with one of its own.
+                # The SDK follows each patch marker with one of its own.
                 if set(about.search_attributes.indexed_fields) != {"TemporalChangeVersion"}:
                     return [Step("Upsert", "search attributes", args=None)]
             case "workflow_properties_modified":

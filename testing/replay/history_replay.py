@@ -1,4 +1,4 @@
-"""Histories through the SDK's own replayer, which has the last word, while a witness looks on."""
+"""Replaying histories with the SDK's own replayer, while an observer notes what the code does."""
 
 from __future__ import annotations
 
@@ -6,58 +6,56 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING
 
 from temporalio import worker, workflow
 from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
 from temporalio.runtime import Runtime, TelemetryConfig
 
-from ..codecs import Codec
-from ..interpreters.kernel import Run
-from ..interpreters.protocol.effects import Effect
-from ..interpreters.protocol.limits import Limits
-from ..interpreters.transcript import Line
-from ..interpreters.workflow import Plugin, builtin
+from ...codecs import Codec
+from ...interpreters.kernel import Run
+from ...interpreters.protocol.limits import Limits
+from ...interpreters.transcript import Line
+from ...interpreters.workflow import Plugin, builtin
 from .alignment import compare_with_history
 from .comparison import Difference, last_command
-from .histories import Past, as_a_worker_sees
-from .witness import Witness
+from .effect_log import EffectLog
+from .histories import ParsedHistory, as_a_worker_sees
+
+if TYPE_CHECKING:
+    from .check import ReplayOptions, Workflows
 
 _MESSAGE_LENGTH = 300
 
 
-class _Case(Witness):
+class _HistoryObserver(EffectLog):
     """Watches the history that is being replayed."""
 
     run: Run | None = None
-    #: The latest workflow task that the code has been given.
-    task = 0
 
-    def __init__(self, history: WorkflowHistory, past: Past, lines: list[Line]) -> None:
+    def __init__(self, history: WorkflowHistory, parsed: ParsedHistory, lines: list[Line]) -> None:
         super().__init__()
         self.history, self.lines = history, lines
-        self._unclaimed = {each.step.name for each in past.log.taken if each.step.kind == "Version"}
+        self._unused_markers = {
+            each.step.name for each in parsed.log.taken if each.step.kind == "Version"
+        }
 
     def turn_started(self, run: Run) -> None:
         super().turn_started(run)
         self.run, self.task = run, run.driver.history()[0]
 
-    def turn_ended(self, effects: Sequence[tuple[int, Effect]]) -> None:
-        for number, effect in effects:
-            self.performed(number, effect, self.task)
-
     def patch_checked(self, name: str) -> None:
         # The SDK remembers its first answer for a name, so asking again does nothing more.
-        if self.run and name in self._unclaimed and self.run.driver.patched(name):
-            self._unclaimed.remove(name)
-            self.claimed(name, self.task)
+        if self.run and name in self._unused_markers and self.run.driver.patched(name):
+            self._unused_markers.remove(name)
+            self.marker_used(name)
 
 
-class _Watching(worker.Interceptor):
-    def __init__(self, current: Callable[[], _Case]) -> None:
+class _OriginalTaskQueue(worker.Interceptor):
+    def __init__(self, current: Callable[[], _HistoryObserver]) -> None:
         self._current = current
 
     def workflow_interceptor_class(
@@ -84,7 +82,7 @@ def _quiet_runtime() -> Runtime:
     return Runtime(telemetry=TelemetryConfig(logging=None))
 
 
-def _gist(failure: Exception | None) -> str:
+def _sdk_message(failure: Exception | None) -> str:
     """The message in one of the SDK's failures, less the dump of its core's structures."""
     found = re.search(r'message: "((?:[^"\\]|\\.)*)"', str(failure))
     return (found[1] if found else str(failure))[:_MESSAGE_LENGTH]
@@ -93,32 +91,26 @@ def _gist(failure: Exception | None) -> str:
 class HistoryReplayer:
     """One SDK replayer for any number of histories, one at a time."""
 
-    _case: _Case
+    _observer: _HistoryObserver
 
-    def __init__(
-        self,
-        workflows: Sequence[Callable[..., Any]],
-        codec: Codec,
-        limits: Limits,
-        converter: DataConverter | None,
-        interceptors: Sequence[worker.Interceptor],
-        namespace: str,
-    ) -> None:
-        self._converter, self._namespace = converter or DataConverter.default, namespace
-        self._interceptors = [*interceptors, _Watching(lambda: self._case)]
-        self._plugin = Plugin(
-            workflows=[*workflows, *builtin.WORKFLOWS],
-            codec=codec,
-            limits=limits,
-            observer=lambda _: self._case,
-        )
+    def __init__(self, options: ReplayOptions) -> None:
+        self._options = options
+        self._converter = options.get("data_converter") or DataConverter.default
+        self._namespace = options.get("namespace", "default")
 
-    async def start(self, stack: contextlib.AsyncExitStack) -> None:
+    async def start(self, workflows: Workflows, stack: contextlib.AsyncExitStack) -> None:
         """Start the replayer, until `stack` closes."""
+        plugin = Plugin(
+            workflows=[*workflows, *builtin.WORKFLOWS],
+            codec=self._options.get("codec") or Codec(),
+            limits=self._options.get("limits") or Limits(),
+            observer=lambda _: self._observer,
+        )
+        task_queue = _OriginalTaskQueue(lambda: self._observer)
         replayer = worker.Replayer(
             workflows=[],
-            plugins=[self._plugin],
-            interceptors=self._interceptors,
+            plugins=[plugin],
+            interceptors=[*self._options.get("interceptors", ()), task_queue],
             data_converter=self._converter,
             namespace=self._namespace,
             runtime=_quiet_runtime(),
@@ -127,28 +119,31 @@ class HistoryReplayer:
 
         async def histories() -> AsyncIterator[WorkflowHistory]:
             while True:
-                yield self._case.history
+                yield self._observer.history
 
-        self._results = await stack.enter_async_context(
-            replayer.workflow_replay_iterator(histories())
-        )
+        results = replayer.workflow_replay_iterator(histories())
+        self._results = await stack.enter_async_context(results)
 
-    async def differences(self, history: WorkflowHistory, witness: Witness) -> list[Difference]:
+    async def differences(
+        self, history: WorkflowHistory, effect_log: EffectLog
+    ) -> list[Difference]:
         """How the code no longer fits a history."""
-        past = Past(history, self._converter, self._namespace)
+        parsed = ParsedHistory(history, self._converter, self._namespace)
         try:
-            await past.read()
+            await parsed.read()
         except Exception as error:
             return [Difference("unreadable", f"its events cannot be read: {error!r}")]
         history = as_a_worker_sees(history)
         if len(history.events) == 1:
             return []  # It was closed before any code ran.
-        case = self._case = _Case(history, past, witness.lines)
+        observer = self._observer = _HistoryObserver(history, parsed, effect_log.lines)
         failure = (await anext(self._results)).replay_failure
-        if case.run is None:
-            return [Difference("unreadable", f"the SDK cannot start it: {_gist(failure)}")]
-        found = compare_with_history(case.run, case.deeds, past, case.task if failure else None)
+        if observer.run is None:
+            return [Difference("unreadable", f"the SDK cannot start it: {_sdk_message(failure)}")]
+        stopped = observer.task if failure else None
+        found = compare_with_history(observer.run, observer.effects, parsed, stopped)
         if failure and not any(each.kind != "arguments" for each in found):
-            place = last_command(case.run)[1]
-            found.append(Difference("step", f"the SDK refuses it: {_gist(failure)}", place=place))
+            place = last_command(observer.run)[1]
+            problem = f"the SDK refuses it: {_sdk_message(failure)}"
+            found.append(Difference("step", problem, place=place))
         return found

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from ..codecs import Codec
-from ..codecs.failures import CANCELLED, FailureData, encode_failure
-from ..dsl import (
+from ...codecs import Codec
+from ...codecs.failures import CANCELLED, FailureData, encode_failure
+from ...dsl import (
     AlreadyStarted,
     CodecError,
     NexusFailed,
@@ -20,28 +20,24 @@ from ..dsl import (
     RunTimedOut,
     UsageError,
 )
-from ..dsl.options import seconds
-from ..dsl.signatures import Named, Signature
-from ..dsl.workflows import WorkflowDefinition
-from ..interpreters.local.run import OnOutcome, Stop
-from ..interpreters.protocol import effects
-from ..interpreters.protocol.activities import ServedActivity, serve
-from ..interpreters.protocol.batches import BATCH, Batch
-from ..interpreters.protocol.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
-from ..interpreters.protocol.events import NOTHING, Outcome
-from ..interpreters.protocol.limits import Limits, no_room_for_answer
-from ..interpreters.protocol.registration import register
-from ..interpreters.protocol.starts import check_operation, plan_operation
+from ...dsl.signatures import Named, Signature
+from ...dsl.workflows import WorkflowDefinition
+from ...interpreters.local.run import OnOutcome, Stop
+from ...interpreters.protocol import effects
+from ...interpreters.protocol.activities import ServedActivity, serve
+from ...interpreters.protocol.batches import BATCH
+from ...interpreters.protocol.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
+from ...interpreters.protocol.events import NOTHING, Outcome
+from ...interpreters.protocol.limits import Limits, no_room_for_answer
+from ...interpreters.protocol.outcomes import failed_with
+from ...interpreters.protocol.registration import register
+from ...interpreters.protocol.starts import check_operation, plan_operation
 from . import fakes
-from .attempts import Attempts
+from .activity_call import ActivityCall
+from .clock import VirtualClock
 from .fakes import Fake
-from .faults import Faults
-from .saboteur import Saboteur
-from .simulated import SimulatedRun
-from .spinning import BoundedRecorder
-from .timeline import Timeline
-from .troubles import TroubledAttempts
-from .work import Work
+from .injection import FaultPlan, Injector
+from .run import SimulatedRun
 
 
 class Server:
@@ -57,10 +53,10 @@ class Server:
         versions: Mapping[str, str],
         start: datetime,
         seed: int,
-        faults: Faults | None,
+        faults: FaultPlan | None,
     ) -> None:
         self.codec, self.limits, self.versions, self.seed = codec, limits, versions, seed
-        self.timeline = Timeline(start)
+        self.clock = VirtualClock(start)
         self.runs: dict[str, SimulatedRun] = {}
         self.woken: dict[SimulatedRun, None] = {}
         self.started = 0
@@ -75,26 +71,31 @@ class Server:
         self._operations = {fakes.name_of(key): each for key, each in operations.items()}
         self._workflows: dict[str, WorkflowDefinition] = {}
         self._calls = 0
-        self._stand_ins: set[WorkflowDefinition] = set()
-        self.saboteur = Saboteur(self, faults) if faults else None
+        self._fake_workflows: set[WorkflowDefinition] = set()
+        self.injector = faults.attach(self) if faults else Injector()
         #: Whether the clock is being run, so that a caller from outside cannot wait.
         self.running = False
 
-    def stands_in(self, run: SimulatedRun) -> bool:
+    def close(self) -> None:
+        """End the generators of every run."""
+        for run in self.runs.values():
+            run.run.close()
+
+    def is_fake(self, run: SimulatedRun) -> bool:
         """Whether a run is the fake of a workflow or of a Nexus operation."""
-        return run.definition in self._stand_ins
+        return run.definition in self._fake_workflows
 
     def add(self, workflows: Iterable[Callable[..., Any]]) -> None:
         """Register workflows, as a worker would."""
         known = [each for each in self._known if not hasattr(each, "__yieldwork_workflow__")]
         self._workflows.update(register(workflows, self.codec, known))
 
-    def launch(self, caller: SimulatedRun, effect: Effect, report: OnOutcome) -> Stop:
+    def launch(self, caller: SimulatedRun, effect: Effect, on_outcome: OnOutcome) -> Stop:
         """Begin one of a run's operations."""
         if isinstance(effect, RunActivity):
-            return self._activity(caller, effect, report)
-        if self.saboteur and isinstance(effect, effects.AskUpdate):
-            report = self.saboteur.answering(caller, effect, report)
+            return self._activity(caller, effect, on_outcome)
+        if isinstance(effect, effects.AskUpdate):
+            on_outcome = self.injector.wrap_reply(caller, effect, on_outcome)
         begun = False
         stop: Stop | None = None
 
@@ -102,44 +103,42 @@ class Server:
             nonlocal begun, stop
             begun = True
             if isinstance(effect, CallNexus):
-                stop = self._nexus(caller, effect, report)
+                stop = self._nexus(caller, effect, on_outcome)
             elif isinstance(effect, RunEffect):
                 self.perform(effect, functools.partial(answered, effect), caller)
 
         def answered(asked: RunEffect, outcome: Outcome) -> None:
             if isinstance(outcome, bytes) and asked.relayed() and not caller.has_room_for(outcome):
                 outcome = self._failure(no_room_for_answer(asked.id))
-            report(outcome)
+            on_outcome(outcome)
 
         def abort() -> None:
             if stop:
                 stop()
             elif not begun and not isinstance(effect, effects.CancelRun):
                 withdraw()
-                self.timeline.later(0, lambda: report(CANCELLED))
+                self.clock.later(0, lambda: on_outcome(CANCELLED))
 
-        withdraw = self.timeline.later(0, begin)
+        withdraw = self.clock.later(0, begin)
         return abort
 
     def perform(
         self,
         effect: RunEffect,
-        report: OnOutcome,
+        on_outcome: OnOutcome,
         caller: SimulatedRun | None = None,
         call: CallNexus | None = None,
     ) -> None:
         """Carry out an operation on a run, now. A start may be on behalf of a Nexus `call`."""
         run = self.runs.get(effect.id)
-        if run and self.saboteur and isinstance(effect, effects.SendMessage | effects.AskUpdate):
+        if run and isinstance(effect, effects.SendMessage | effects.AskUpdate):
             waits = caller is not None or not self.running
-            if self.saboteur.holds_up(run, effect, report, waits):
+            if self.injector.delays_message(run, effect, on_outcome, waits):
                 return None
         if not isinstance(effect, StartRun):
-            return (
-                run.receive(effect, report)
-                if run
-                else report(self._failure(RunNotFound(effect.id)))
-            )
+            if run is None:
+                return on_outcome(self._failure(RunNotFound(effect.id)))
+            return run.receive(effect, on_outcome)
         state = run.state if run else None
         if state in ("running", "stuck"):
             allowed = effect.message is not None
@@ -150,15 +149,11 @@ class Server:
                 parent = caller.start.id if caller and effect.child else None
                 run = SimulatedRun(self, self._workflow(effect.name, caller), effect, parent)
                 self.runs[effect.id] = run
-                if self.saboteur:
-                    cause = effect if effect.child == "awaited" else call
-                    self.saboteur.started(run, caller, cause)
-                else:
-                    run.recorder = BoundedRecorder()
+                self.injector.started(run, caller, effect if effect.child == "awaited" else call)
                 run.begin()
         if not allowed or run is None:
-            return report(self._failure(AlreadyStarted(effect.id)))
-        return run.receive(effect.message, report) if effect.message else report(NOTHING)
+            return on_outcome(self._failure(AlreadyStarted(effect.id)))
+        return run.receive(effect.message, on_outcome) if effect.message else on_outcome(NOTHING)
 
     def _failure(self, failure: Exception) -> FailureData:
         return encode_failure(self.codec, failure)
@@ -167,12 +162,11 @@ class Server:
         if caller is None:
             return self._workflows[name]
         callees = caller.recorder.callees
-        target, signature = (
-            callees.get(("workflow", name)) or callees.get(("operation", name)) or (None, None)
-        )
+        callee = callees.get(("workflow", name)) or callees.get(("operation", name))
+        target, signature = callee or (None, None)
         if signature and name in self._fakes:
-            definition = fakes.stand_in(signature)
-            self._stand_ins.add(definition)
+            definition = fakes.fake_workflow(signature)
+            self._fake_workflows.add(definition)
             return definition
         if name not in self._workflows:
             if isinstance(target, Named | Operation):
@@ -182,7 +176,7 @@ class Server:
             self.add([target] if target else [])
         return self._workflows[name]
 
-    def _activity(self, caller: SimulatedRun, effect: RunActivity, report: OnOutcome) -> Stop:
+    def _activity(self, caller: SimulatedRun, effect: RunActivity, on_outcome: OnOutcome) -> Stop:
         name, callees = effect.name, caller.recorder.callees
         batched = ("activity", name) not in callees and name.endswith(BATCH)
         name = name.removesuffix(BATCH) if batched else name
@@ -199,19 +193,10 @@ class Server:
             )
         self._calls += 1
         id = effect.settings.id or str(self._calls)
-        work = Work(served, effect, caller, id, fake=fake is not None)
-        takes, saboteur = seconds(fake.takes) if fake else 0, self.saboteur
-        if saboteur:
-            calls = None
-            if batched:
-                calls = Batch(effect.args[0], self.limits).calls
-                fault = functools.partial(saboteur.call_fault, caller, name, effect.settings)
-                work.intercept = fault
-            if trouble := saboteur.trouble(caller, effect, name, calls):
-                return TroubledAttempts(self.timeline, effect, takes, work, report, trouble).abort
-        return Attempts(self.timeline, effect, takes, work, report).abort
+        work = ActivityCall(served, effect, caller, id, fake)
+        return self.injector.attempts(work, on_outcome).abort
 
-    def _nexus(self, caller: SimulatedRun, effect: CallNexus, report: OnOutcome) -> Stop | None:
+    def _nexus(self, caller: SimulatedRun, effect: CallNexus, on_outcome: OnOutcome) -> Stop | None:
         name, id = f"{effect.service}/{effect.operation}", f"nexus-{self.started}"
         start = StartRun(id, name, effect.args, effects.Settings())
         if name in self._operations and name not in self._fakes:
@@ -219,27 +204,26 @@ class Server:
             try:
                 start = plan_operation(self.codec, self._operations[name], effect.args[0], id).start
             except CodecError as error:
-                report(self._failure(error))
+                on_outcome(self._failure(error))
                 return None
         started: list[Outcome] = []
         self.perform(start, started.append, caller, effect)
         if self.runs[start.id].start.name != start.name:
-            report(started[0])  # A worker does not attach to another workflow that has the id.
+            on_outcome(started[0])  # A worker does not attach to another workflow that has the id.
             return None
 
         def ended(outcome: Outcome) -> None:
             expire()
-            if isinstance(outcome, FailureData) and outcome.is_a(RunCancelled):
+            if failed_with(outcome, RunCancelled):
                 outcome = CANCELLED
-            elif isinstance(outcome, FailureData) and any(
-                map(outcome.is_a, (RunTerminated, RunTimedOut))
-            ):
+            elif failed_with(outcome, RunTerminated, RunTimedOut):
+                assert isinstance(outcome, FailureData)
                 outcome = self._failure(NexusFailed(f"{outcome.type}: {outcome.message}"))
-            report(outcome)
+            on_outcome(outcome)
 
         late = self._failure(NexusFailed("Timeout: the schedule to close timeout passed"))
         timeout = effect.settings.timeout
-        expire = self.timeline.later(timeout, lambda: report(late)) if timeout else lambda: None
+        expire = self.clock.later(timeout, lambda: on_outcome(late)) if timeout else lambda: None
         self.perform(effects.WatchRun(start.id), ended)
         if started == [NOTHING]:
             return lambda: self.perform(effects.CancelRun(start.id), lambda _: None)

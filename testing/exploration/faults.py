@@ -1,26 +1,29 @@
-"""One pass's plan of faults, and the places where that pass could have had more."""
+"""The faults to inject in one pass, and the points at which that pass could have had more.
+
+A pass is one call of the scenario, and a plan is the list of faults for it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
 import msgspec
 
-from ..dsl import Failure
+from ...dsl import Failure
+from ..simulation.injection import FaultPlan, Injector
+from ..simulation.run import SimulatedRun
+from ..simulation.server import Server
+from .chart import Chart
 
-if TYPE_CHECKING:
-    from .chart import Chart
-    from .simulated import SimulatedRun
-
-Kind: TypeAlias = Literal["fail", "lost", "repeat", "cancel", "race"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+FaultKind: TypeAlias = Literal["fail", "lost", "repeat", "cancel", "race"]
+KINDS: tuple[FaultKind, ...] = get_args(FaultKind)
 
 
 class Injection(msgspec.Struct, frozen=True):
     """One fault: its kind, its spelling in `explore(plan=)`, and what happens in plain words."""
 
-    kind: Kind
+    kind: FaultKind
     key: str
     words: str
 
@@ -37,10 +40,10 @@ class Choice(msgspec.Struct):
     steps: int
 
 
-class Faults:
+class Faults(FaultPlan):
     """What `explore` hands a scenario, to pass on as `Simulation(faults=faults)`.
 
-    `injected` lists the faults that have struck so far, for an invariant that depends on them.
+    `injected` lists the faults so far, for an invariant that depends on them.
     """
 
     def __init__(
@@ -49,18 +52,19 @@ class Faults:
         failures: Mapping[str, Sequence[Failure]],
         spared: Collection[str],
         chart: Chart,
-        *,
+        injector: Callable[[Server, Faults], Injector],
         extended: bool,
     ) -> None:
         self.injected: list[Injection] = []
         self.plan, self.failures, self.spared, self.chart = plan, failures, spared, chart
         self.runs: list[SimulatedRun] = []
-        #: What ends each simulation of the pass, and the first error that came out of one.
-        self.closers: list[Callable[[], object]] = []
+        self._injector = injector
+        #: The simulations of the pass, and the first error that came out of one.
+        self.servers: list[Server] = []
         self.error: BaseException | None = None
         self.steps: list[str] = []
         self.choices: list[Choice] = []
-        #: How many choices had been met when the last fault struck.
+        #: How many choices had been met when the last fault was injected.
         self.decided = 0
         self._extended, self._text = extended, "".join(f"{key}:" for key in plan)
         self._counts: dict[str, int] = {}
@@ -68,24 +72,28 @@ class Faults:
     def __repr__(self) -> str:
         return f"<Faults {list(self.plan)}>"
 
-    def spent(self) -> bool:
-        """Whether the whole plan has struck, and no longer one will be made from this pass."""
+    def attach(self, server: Server) -> Injector:
+        self.servers.append(server)
+        return self._injector(server, self)
+
+    def exhausted(self) -> bool:
+        """Whether every planned fault is injected, and the search needs no further choices."""
         return not self._extended and len(self.injected) == len(self.plan)
 
-    def site(self, name: str) -> str:
+    def unique_name(self, name: str) -> str:
         """`name` for the first step of that name in the pass, then `name#2` and so on."""
         count = self._counts[name] = self._counts.get(name, 0) + 1
         return name if count == 1 else f"{name}#{count}"
 
     def step(self, name: str) -> str | None:
-        """Note that an activity begins, and answer its site unless no choice there can count."""
-        self.steps.append(site := self.site(name))
-        return site if self._extended or f":{site}:" in self._text else None
+        """Note that an activity begins, and return its unique name if a fault there is of use."""
+        self.steps.append(step_id := self.unique_name(name))
+        return step_id if self._extended or f":{step_id}:" in self._text else None
 
     def choose(
         self, options: Sequence[Injection], matters: Callable[[], bool] | None = None
     ) -> int | None:
-        """Note what could go wrong here, and answer which of it does."""
+        """Note the faults that are possible here, and return the index of the planned one."""
         self.choices.append(Choice(options, matters, len(self.steps)))
         for index, each in enumerate(options):
             if each.key in self.plan:

@@ -1,0 +1,58 @@
+"""The points at which `explore` can put faults into a simulation."""
+
+from __future__ import annotations
+
+import abc
+from typing import TYPE_CHECKING
+
+from ...interpreters.local.run import OnOutcome
+from ...interpreters.protocol.effects import AskUpdate, Effect, SendMessage
+from .activity_call import ActivityCall
+from .attempts import Attempts
+
+if TYPE_CHECKING:
+    from .run import SimulatedRun
+    from .server import Server
+
+
+class FaultPlan(abc.ABC):
+    """What `Simulation(faults=)` takes."""
+
+    @abc.abstractmethod
+    def attach(self, server: Server) -> Injector:
+        """The injector for a new simulation."""
+
+
+class Injector:
+    """Is called wherever a simulation could go wrong. This base class injects nothing."""
+
+    def has_injected(self) -> bool:
+        """Whether there has been a fault yet."""
+        return False
+
+    def started(self, run: SimulatedRun, caller: SimulatedRun | None, cause: Effect | None) -> None:
+        """A run is about to begin. If `caller` waits for it, `cause` is the effect that asked."""
+
+    def task_ended(self, run: SimulatedRun) -> None:
+        """A run has finished a workflow task."""
+
+    def raised(self, error: BaseException) -> None:
+        """A bug in a workflow or in the test is about to be raised to the scenario."""
+
+    def idle(self) -> bool:
+        """Nothing more is due. Release some delayed work, and say whether there was any."""
+        return False
+
+    def attempts(self, work: ActivityCall, on_outcome: OnOutcome) -> Attempts:
+        """Start an activity."""
+        return Attempts(work, on_outcome)
+
+    def wrap_reply(self, run: SimulatedRun, effect: AskUpdate, on_outcome: OnOutcome) -> OnOutcome:
+        """The callback for the reply to an `Ask`, which may delay that reply."""
+        return on_outcome
+
+    def delays_message(
+        self, run: SimulatedRun, effect: SendMessage | AskUpdate, on_outcome: OnOutcome, waits: bool
+    ) -> bool:
+        """Whether the injector will deliver a message later. If it `waits`, so does its sender."""
+        return False
