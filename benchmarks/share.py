@@ -50,7 +50,7 @@ def _ours() -> list[Any]:
         patch.multiple(gc_pause, pause=timed_pause, resume=timed_resume),
         _timed(host.Run, "__init__", "host"),
         _timed(executor.EffectExecutor, "busy", "host"),
-        _timed(wire, "split", "host"),
+        _timed(wire, "split_args", "host"),
     ]
 
 

@@ -18,7 +18,7 @@ def decode(words: Sequence[str], signature: Signature, codec: Codec) -> list[Any
     """The values of JSON documents, each inline, in `@file` or, for `@-`, on standard input."""
     parameters = signature.takes(len(words))
     if parameters is None:
-        raise Misuse(signature.miscount(len(words)))
+        raise Misuse(signature.arity_error(len(words)))
     values = []
     for word, (name, kind) in zip(words, parameters, strict=True):
         subject = f"argument {name}" + f" ({word})" * word.startswith("@")

@@ -19,7 +19,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from ..codecs import Codec
 from ..dsl import ServerRefused, ServerUnavailable
 from ..interpreters.client import Client, Limits
-from ..interpreters.client.client import configured
+from ..interpreters.client.client import load_connect_config
 from .outcomes import Misuse
 from .terminal import add_secret
 
@@ -50,7 +50,7 @@ class Connection:
         for name, kind in (("limits", Limits), ("data_converter", DataConverter)):
             if name in options and not isinstance(options[name], kind):
                 raise Misuse(f"{name} in --options must be a {kind.__name__}")
-        settings = configured(profile) | self.options
+        settings = load_connect_config(profile) | self.options
         self.address: str | None = address or settings.get("target_host")
         #: Whether any setting points to a server, be it only a namespace or a key.
         self.configured = bool(address or profile or _names_a_server(settings))

@@ -198,8 +198,8 @@ async def _result(handle: Handle[Any]) -> _Result:
             say("the server does not answer; still waiting", "yellow")
             await asyncio.sleep(1)
         except (Exception, NonDeterminism) as error:
-            if isinstance(handle.reach, ClientRun):
-                return _Result(error=error, bug=error is handle.reach.run.bug)
+            if isinstance(handle.transport, ClientRun):
+                return _Result(error=error, bug=error is handle.transport.run.bug)
             if isinstance(error, CodecError) and (await handle.status()).state == "completed":
                 raise Misuse(f"{handle.id} completed, but this cannot be read: {error}") from None
             return _Result(error=error)
@@ -209,7 +209,7 @@ async def _watch(
     client: Client, handle: Handle[Any], stream: Stream, result: asyncio.Task[Any]
 ) -> str | None:
     """Wait until there is a result, or say why a durable run or one of its children is stuck."""
-    local = handle.reach if isinstance(handle.reach, ClientRun) else None
+    local = handle.transport if isinstance(handle.transport, ClientRun) else None
     shown = 0
     while True:
         await asyncio.wait([result], timeout=_STREAM_SECONDS if local else _STATUS_SECONDS)

@@ -55,14 +55,14 @@ def encode_arguments(codec: Codec, signature: Signature, args: Sequence[Any]) ->
 def encoders(codec: Codec, signature: Signature, count: int) -> list[Encoder]:
     """What encodes each of `count` arguments, for a caller that will `convert` many such lists."""
     if (parameters := signature.takes(count)) is None:
-        raise UsageError(signature.miscount(count))
+        raise UsageError(signature.arity_error(count))
     return [codec.encoder(kind) for _, kind in parameters]
 
 
 def decode_arguments(codec: Codec, signature: Signature, args: Sequence[bytes]) -> Sequence[Any]:
     """The values of a call's arguments."""
     if (parameters := signature.takes(len(args))) is None:
-        raise CodecError(signature.miscount(len(args)), "$", f"arguments of {signature.name}")
+        raise CodecError(signature.arity_error(len(args)), "$", f"arguments of {signature.name}")
     return convert(signature, [codec.decoder(kind) for _, kind in parameters], args)
 
 

@@ -33,7 +33,7 @@ class Signature:
             return self.parameters + (self.rest,) * extra if self.rest else None
         return self.parameters[:count] if count >= self.required else None
 
-    def miscount(self, count: int) -> str:
+    def arity_error(self, count: int) -> str:
         """What is wrong with a call that has `count` arguments."""
         names = ", ".join(name for name, _ in self.parameters)
         return f"{self.name}({names}) cannot take {count} argument{'s' * (count != 1)}"

@@ -100,7 +100,7 @@ class LiveStage:
         await eventually(lambda: name in steps.BEGUN)
 
 
-async def reach(stage, run, text, times=1):
+async def wait_for_line(stage, run, text, times=1):
     """Wait until the run's transcript has `text` in it."""
 
     async def there():

@@ -134,7 +134,7 @@ class BlockingClient:
         call = self._background.call
         return BlockingHandle(
             handle.requests,
-            lambda request: call(lambda: handle.reach.drive(request)),
+            lambda request: call(lambda: handle.transport.drive(request)),
             lambda: call(handle.transcript),
             handle.reply,
             lambda: call(handle.result),

@@ -46,7 +46,7 @@ DEFAULT_TASK_QUEUE = "default"
 _CONNECT_SECONDS = 5
 
 
-def configured(profile: str | None) -> dict[str, Any]:
+def load_connect_config(profile: str | None) -> dict[str, Any]:
     """The SDK's environment configuration, as keywords of its `Client.connect`."""
     try:
         return dict(ClientConfig.load_client_connect_config(profile))
@@ -87,7 +87,7 @@ class Client:
 
         Other keywords go to the SDK's `Client.connect`, and override that configuration.
         """
-        config = configured(profile) | options
+        config = load_connect_config(profile) | options
         target = config["target_host"] = address or config.get("target_host") or "localhost:7233"
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):

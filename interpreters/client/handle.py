@@ -29,16 +29,16 @@ class Handle(Generic[T]):
     `reply` answers the update that the start carried, if it carried one.
     """
 
-    def __init__(self, requests: HandleRequests, reach: Transport, reply: Any = None) -> None:
+    def __init__(self, requests: HandleRequests, transport: Transport, reply: Any = None) -> None:
         self.id, self.reply = requests.id, reply
-        self.requests, self.reach = requests, reach
+        self.requests, self.transport = requests, transport
 
     async def result(self) -> T:
         """Wait for the run's result, or raise its failure.
 
         Cancelling this wait leaves a durable run alone. An interpreted one is cancelled and undone.
         """
-        result: T = await self.reach.result(self.requests)
+        result: T = await self.transport.result(self.requests)
         return result
 
     @overload
@@ -47,7 +47,7 @@ class Handle(Generic[T]):
     async def send(self, channel: Channel[A], value: A, *, key: str | None = None) -> None: ...
     async def send(self, channel: Any, value: Any = None, *, key: str | None = None) -> None:
         """Send a message. Of messages with one `key`, the run takes only the first."""
-        await self.reach.drive(self.requests.send(channel, value, key))
+        await self.transport.drive(self.requests.send(channel, value, key))
 
     @overload
     async def ask(self, update: Update[None, R], *, key: str | None = None) -> R: ...
@@ -55,7 +55,7 @@ class Handle(Generic[T]):
     async def ask(self, update: Update[A, R], value: A, *, key: str | None = None) -> R: ...
     async def ask(self, update: Any, value: Any = None, *, key: str | None = None) -> Any:
         """Send an update and wait for the reply. Updates with one `key` apply once."""
-        return await self.reach.drive(self.requests.ask(update, value, key))
+        return await self.transport.drive(self.requests.ask(update, value, key))
 
     @overload
     async def read(self, subject: State[R] | Query[None, R]) -> R: ...
@@ -63,20 +63,20 @@ class Handle(Generic[T]):
     async def read(self, subject: Query[A, R], argument: A) -> R: ...
     async def read(self, subject: Any, argument: Any = None) -> Any:
         """The run's published state, or its answer to a query."""
-        return await self.reach.drive(self.requests.read(subject, argument))
+        return await self.transport.drive(self.requests.read(subject, argument))
 
     async def cancel(self) -> None:
         """Ask the run to stop and undo its work."""
-        await self.reach.drive(self.requests.cancel())
+        await self.transport.drive(self.requests.cancel())
 
     async def terminate(self) -> None:
         """End the run at once, with no undos."""
-        await self.reach.drive(self.requests.terminate())
+        await self.transport.drive(self.requests.terminate())
 
     async def status(self) -> RunStatus:
         """Whether the run is running, stuck on a bug or closed, and how it closed."""
-        return await self.reach.drive(self.requests.status())
+        return await self.transport.drive(self.requests.status())
 
     async def transcript(self) -> Transcript:
         """The command stream so far. A durable run's is rebuilt here, by replaying its history."""
-        return await self.reach.transcript()
+        return await self.transport.transcript()

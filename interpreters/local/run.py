@@ -69,7 +69,7 @@ class LocalRun(abc.ABC):
         self._children: dict[str, None] = {}
         self._stop_timeout: Stop = lambda: None
         #: Set while a start delay or a retry's backoff keeps the run from taking turns.
-        self._held: Stop | None = None
+        self._start_delay: Stop | None = None
 
     @abc.abstractmethod
     def now(self) -> datetime: ...
@@ -136,7 +136,7 @@ class LocalRun(abc.ABC):
     def turn(self) -> None:
         """Let the run handle the events that it has been given, as one batch."""
         run = self.run
-        while run.busy() and not self._held:
+        while run.busy() and not self._start_delay:
             for number, effect in run.advance():
                 self.perform(number, effect)
 
@@ -245,11 +245,11 @@ class LocalRun(abc.ABC):
             self._stops[0] = self.later(
                 (delay or 0) + limit, lambda: None if self._retry("Timeout") else self._time_out()
             )
-        self._held = self.later(delay, self._end_delay) if delay else None
+        self._start_delay = self.later(delay, self._end_delay) if delay else None
         self.wake()
 
     def _end_delay(self) -> None:
-        self._held = None
+        self._start_delay = None
         self.wake()
 
     def _retry(self, error: str) -> bool:
@@ -268,7 +268,7 @@ class LocalRun(abc.ABC):
         """Stop the present run's operations, cancel its children and fail its open updates."""
         self.run.close()
         stops, self._stops = self._stops, {}
-        for stop in filter(None, (*stops.values(), self._held)):
+        for stop in filter(None, (*stops.values(), self._start_delay)):
             stop()
         for id in list(self._children):
             self._cancel_child(id)

@@ -54,7 +54,7 @@ def internal(data: bytes) -> RawValue:
     return RawValue(Payload(metadata={"encoding": b"binary/plain", _INTERNAL_TAG: b"1"}, data=data))
 
 
-def split(values: Sequence[RawValue]) -> tuple[tuple[bytes, ...], bytes | None]:
+def split_args(values: Sequence[RawValue]) -> tuple[tuple[bytes, ...], bytes | None]:
     """The user's arguments, and the `internal` bytes that follow them, if any."""
     if values and _INTERNAL_TAG in values[-1].payload.metadata:
         return tuple(map(data_of, values[:-1])), values[-1].payload.data

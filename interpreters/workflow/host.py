@@ -106,7 +106,7 @@ class Host:
             definition, codec = self.load(worker.find(info.workflow_type), worker.codec)
         except Exception as error:  # The SDK cannot evict a run whose constructor has raised.
             definition, codec = _failing_definition(info.workflow_type, error), worker.codec
-        args, carryover = wire.split(values)
+        args, carryover = wire.split_args(values)
         driver: Any = _SdkDriver(info)
         self.kernel = Run(
             definition,
@@ -163,24 +163,24 @@ class Host:
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, values: Sequence[RawValue]) -> None:
-        args, key = wire.split(values)
+        args, key = wire.split_args(values)
         self.kernel.push(Message(name, args, key if key is None else key.decode(errors="replace")))
 
     @workflow.update(dynamic=True, unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
     async def update(self, name: str, values: Sequence[RawValue]) -> RawValue:
         caller: asyncio.Future[Outcome] = asyncio.Future()
-        self.kernel.push(Message(name, wire.split(values)[0], _update_key(name), caller))
+        self.kernel.push(Message(name, wire.split_args(values)[0], _update_key(name), caller))
         return self._return_or_raise(await caller)
 
     @update.validator
     def validate(self, name: str, values: Sequence[RawValue]) -> None:
-        args, key = wire.split(values)[0], _update_key(name)
+        args, key = wire.split_args(values)[0], _update_key(name)
         if refusal := self.kernel.queries.validate_update(name, args, key):
             self._return_or_raise(refusal)
 
     @workflow.query(dynamic=True)
     def query(self, name: str, values: Sequence[RawValue]) -> RawValue:
-        outcome = self.kernel.queries.answer(name, wire.split(values)[0])
+        outcome = self.kernel.queries.answer(name, wire.split_args(values)[0])
         if isinstance(outcome, FailureData):
             raise exceptions.ApplicationError(outcome.message, type=outcome.type)
         return wire.raw(outcome)

@@ -208,7 +208,7 @@ class ParsedHistory:
         )
         if name != builtin.ACTIVITY:
             return [Step("Activity", name, id, await self._args(about.input.payloads, context))]
-        request = wire.split(await self._decoded(about.input.payloads, context))[1]
+        request = wire.split_args(await self._decoded(about.input.payloads, context))[1]
         if request is None:
             raise ValueError("a payload is not in a known encoding (is a payload codec missing?)")
         return steps_of(msgspec.msgpack.decode(request, type=_REQUESTS))
@@ -238,4 +238,4 @@ class ParsedHistory:
     async def _args(
         self, payloads: Sequence[Payload], context: SerializationContext
     ) -> tuple[Raw, ...]:
-        return tuple(map(Raw, wire.split(await self._decoded(payloads, context))[0]))
+        return tuple(map(Raw, wire.split_args(await self._decoded(payloads, context))[0]))

@@ -137,7 +137,7 @@ class SimulatedRun(LocalRun):
     def turn(self) -> None:
         self._grow(_TASK_EVENTS, 0)
         self._seen = self._events, self._bytes
-        if self._held or not self.run.busy():
+        if self._start_delay or not self.run.busy():
             return
         run_log = self.logs[-1]
         turn = self._turn = Turn(self.now(), self._seen, run_log.waiting)

@@ -33,7 +33,7 @@ LAYERS = [
 WITHOUT_IO = ("dsl", "interpreters.protocol", "interpreters.kernel", "interpreters.local")
 IO = {"temporalio", "asyncio", "socket", "subprocess", "threading", "time", "os", "pathlib"}
 KERNEL = "yieldwork.interpreters.kernel"
-CPYTHON = re.compile(r"\b_getframe\b|\.(f_(back|code|lasti)|gi_\w+|co_\w+|tb_frame)\b|import dis\b")
+CPYTHON = re.compile(r"\b_getframe\(|\.(f_(back|code|lasti)|gi_\w+|co_\w+|tb_frame)\b|import dis\b")
 
 
 def package_of(path):

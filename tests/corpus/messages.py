@@ -3,7 +3,7 @@ import pytest
 
 from tests.corpus.case import case
 from tests.corpus.steps import Declined, undoable
-from tests.drivers import reach
+from tests.drivers import wait_for_line
 from yieldwork.dsl import (
     Channel,
     ContinueAsNew,
@@ -58,7 +58,7 @@ def buffered() -> Program[list[str]]:
 
 
 async def use_account(stage, run):
-    await reach(stage, run, "Until(")
+    await wait_for_line(stage, run, "Until(")
     assert await run.ask(withdraw, 3, key="once") == 7
     assert await run.ask(withdraw, 3, key="once") == 7
     for amount, code in ((0, 400), (99, 402), (4, 409)):

@@ -1,6 +1,6 @@
 from tests.corpus.case import case
 from tests.corpus.steps import OPEN, Declined, crash, decline, endless, held, revert, step, undoable
-from tests.drivers import reach
+from tests.drivers import wait_for_line
 from yieldwork.dsl import (
     Activity,
     ActivityFailed,
@@ -36,13 +36,13 @@ def during(name, act=None, *, after=None, until=None):
     """Act while a step runs and `after` has happened, and let it end once `until` has."""
 
     async def script(stage, run):
-        await reach(stage, run, repr(name))
+        await wait_for_line(stage, run, repr(name))
         await stage.begun(name)
-        await reach(stage, run, after or "")
+        await wait_for_line(stage, run, after or "")
         if act:
             await act(run)
         if until:
-            await reach(stage, run, until)
+            await wait_for_line(stage, run, until)
             OPEN.add(name)
 
     return script

@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from tests.drivers import reach
+from tests.drivers import wait_for_line
 from yieldwork.dsl import (
     All,
     Call,
@@ -43,7 +43,7 @@ def races_four_times() -> Program[int]:
 async def test_lost_races_leave_no_waiter_to_swallow_a_message(driver):
     async with driver(races_four_times) as stage:
         run = await stage.start(races_four_times)
-        await reach(stage, run, "Race(", 4)
+        await wait_for_line(stage, run, "Race(", 4)
         await run.send(numbers, 7)
         assert await run.result() == 7
 
@@ -65,7 +65,7 @@ async def test_one_message_wakes_one_waiter_the_oldest(driver):
     async with driver(two_wait) as stage:
         run = await stage.start(two_wait)
         await run.send(numbers, 1)
-        await reach(stage, run, "-> 1")
+        await wait_for_line(stage, run, "-> 1")
         await run.send(go)
         assert await run.result() == ["a1"]
 
@@ -117,7 +117,7 @@ async def test_a_message_that_the_program_never_saw_goes_back_to_the_front(drive
         run = await stage.start(gives_up_on_a_pair)
         await run.send(numbers, 1)
         await run.send(numbers, 2)
-        await reach(stage, run, "-> 1")
+        await wait_for_line(stage, run, "-> 1")
         await run.send(go)
         assert await run.result() == [1, 2]
 
@@ -157,7 +157,7 @@ async def test_a_key_is_remembered_across_runs(driver):
         run = await stage.start(sums, [])
         for count, (number, key) in enumerate([(1, "a"), (2, "b"), (3, None), (3, None)], 1):
             await run.send(numbers, number, key=key)
-            await reach(stage, run, "ContinueAsNew", count)
+            await wait_for_line(stage, run, "ContinueAsNew", count)
             await run.send(numbers, 9, key="a")
         await run.send(numbers, 0)
         assert await run.result() == [1, 2, 3, 3]

@@ -8,7 +8,7 @@ import pytest
 
 from tests.corpus.runs import holds
 from tests.corpus.steps import Declined, step, undoable
-from tests.drivers import eventually, reach
+from tests.drivers import eventually, wait_for_line
 from yieldwork.dsl import (
     Activity,
     AlreadyStarted,
@@ -136,7 +136,7 @@ async def test_only_the_parent_that_started_a_run_cancels_it(driver, id):
         await stage.until(lambda: stage.ledger)
         leaver, stayer = [await stage.start(parent, id) for _ in "ab"]
         for each in (leaver, stayer):
-            await reach(stage, each, "Child(")
+            await wait_for_line(stage, each, "Child(")
         await leaver.cancel()
         with pytest.raises(RunCancelled, match=leaver.id):
             await leaver.result()

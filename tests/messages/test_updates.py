@@ -5,7 +5,7 @@ import pytest
 
 from tests.corpus.messages import account, balance, covers, withdraw
 from tests.corpus.steps import Declined, slow, step, undoable
-from tests.drivers import eventually, reach
+from tests.drivers import eventually, wait_for_line
 from yieldwork.dsl import (
     Activity,
     Ask,
@@ -134,7 +134,7 @@ async def test_a_caller_learns_what_became_of_its_request(driver, ending, reply,
     async with driver(serves_until_told, asks, host) as stage:
         id = await (await stage.start(host, ending)).result()
         run, caller = stage.handle(serves_until_told, id), await stage.start(asks, id, "a")
-        await reach(stage, run, "Signal(finish)")
+        await wait_for_line(stage, run, "Signal(finish)")
         if ending in ("cancel", "terminate"):
             await getattr(run, ending)()
         else:

@@ -7,7 +7,7 @@ from temporalio.api.enums.v1 import EventType, WorkflowTaskFailedCause
 from temporalio.worker import Replayer
 
 from tests.corpus import steps
-from tests.drivers import eventually, reach
+from tests.drivers import eventually, wait_for_line
 from yieldwork.dsl import Channel
 from yieldwork.interpreters.workflow import Plugin, Worker
 from yieldwork.testing import Fake
@@ -48,14 +48,14 @@ def alike(error, other):
 async def running(stage, run, *names):
     """Wait until the held steps of these names have begun."""
     for name in names:
-        await reach(stage, run, repr(name))
+        await wait_for_line(stage, run, repr(name))
         await stage.begun(name)
 
 
 async def cancel(stage, run):
     """Cancel a run, and wait until it knows."""
     await run.cancel()
-    await reach(stage, run, "cancel requested")
+    await wait_for_line(stage, run, "cancel requested")
 
 
 def worker(client, *workflows, activities=(), single_batch=False, **options):

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.corpus.steps import OPEN, Declined, crash, endless, held, step, undoable
-from tests.drivers import reach
+from tests.drivers import wait_for_line
 from tests.sagas.gates import cancel, go, held_decline, running
 from yieldwork import dsl
 from yieldwork.dsl import Activity, Cancelled, Program, RunCancelled, Signal, Sleep, workflow
@@ -63,7 +63,7 @@ async def test_except_exception_swallows_a_cancel_during_no_kind_of_command(driv
     async with driver(stubborn, sleeper) as stage:
         for kind in kinds.split():
             run = await stage.start(stubborn, kind)
-            await reach(stage, run, kind, times=2)
+            await wait_for_line(stage, run, kind, times=2)
             await run.cancel()
             with pytest.raises(RunCancelled):
                 await run.result()
@@ -159,7 +159,7 @@ async def test_a_cancel_reaches_every_scope_and_the_innermost_unwinds_first(driv
 
     async with driver(program) as stage:
         run = await stage.start(program)
-        await reach(stage, run, "Signal(go)")
+        await wait_for_line(stage, run, "Signal(go)")
         await run.cancel()
         with pytest.raises(RunCancelled):
             await run.result()

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.corpus.steps import OPEN, Declined, decline, held, step, undoable
-from tests.drivers import reach
+from tests.drivers import wait_for_line
 from tests.sagas.gates import alike, go, running
 from yieldwork.dsl import (
     Activity,
@@ -66,7 +66,7 @@ async def test_a_losers_failed_undo_is_raised_at_the_end_of_the_enclosing_scope(
         run = await stage.start(program)
         await running(stage, run, "a")
         await run.send(go)
-        await reach(stage, run, "revert, 'b'")
+        await wait_for_line(stage, run, "revert, 'b'")
         OPEN.add("a")
         assert await run.result() is True
     assert stage.ledger == ["b", "a", "-b"]
@@ -83,9 +83,9 @@ async def test_a_failure_waits_for_a_bare_loser_and_logs_that_it_succeeded(drive
         run = await stage.start(program)
         await running(stage, run, "b", "c")
         await run.send(go)
-        await reach(stage, run, "race[1] won")
+        await wait_for_line(stage, run, "race[1] won")
         OPEN.add("b")
-        await reach(stage, run, "-> 'B'")
+        await wait_for_line(stage, run, "-> 'B'")
         OPEN.add("c")
         with pytest.raises(Declined):
             await run.result()
@@ -167,7 +167,7 @@ async def test_a_message_held_by_a_loser_that_is_still_unwinding_is_back_at_once
         await run.send(left, 1)
         await run.send(left, 2)
         await run.send(go)
-        await reach(stage, run, "Poll(left)")
+        await wait_for_line(stage, run, "Poll(left)")
         OPEN.add("a")
         assert await run.result() == [1, 2]
 

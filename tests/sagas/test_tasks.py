@@ -3,7 +3,7 @@
 import pytest
 
 from tests.corpus.steps import OPEN, Declined, decline, held, revert, step, undoable
-from tests.drivers import reach
+from tests.drivers import wait_for_line
 from tests.sagas.gates import go, held_revert, running
 from yieldwork.dsl import (
     Activity,
@@ -46,7 +46,7 @@ async def test_an_activity_raced_against_a_tick_through_join_runs_once(driver):
 
     async with driver(program) as stage:
         run = await stage.start(program)
-        await reach(stage, run, "race[1] won", times=3)
+        await wait_for_line(stage, run, "race[1] won", times=3)
         OPEN.add("a")
         assert await run.result() == "A"
     assert stage.ledger == ["a"]
@@ -75,7 +75,7 @@ async def test_returning_cancels_a_task_and_waits_for_it_to_unwind(driver):
         run = await stage.start(program)
         await running(stage, run, "a")
         await run.send(go)
-        await reach(stage, run, "-> None")
+        await wait_for_line(stage, run, "-> None")
         assert (await run.status()).state == "running"
         OPEN.add("a")
         assert await run.result() == 7

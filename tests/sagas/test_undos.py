@@ -3,7 +3,7 @@
 import pytest
 
 from tests.corpus.steps import OPEN, Declined, crash, decline, flaky, held, revert, step, undoable
-from tests.drivers import reach
+from tests.drivers import wait_for_line
 from tests.sagas.gates import alike, cancel, go, held_decline, held_revert, running
 from yieldwork.dsl import (
     Activity,
@@ -99,7 +99,7 @@ async def test_a_cancel_that_a_failed_undo_displaced_stays_pending(driver):
 
     async with driver(program) as stage:
         run = await stage.start(program)
-        await reach(stage, run, "Signal(go)")
+        await wait_for_line(stage, run, "Signal(go)")
         await run.cancel()
         with pytest.raises(RunCancelled):
             await run.result()
@@ -131,9 +131,9 @@ async def test_all_lets_every_branch_settle_before_any_undo_and_attaches_later_f
         run = await stage.start(program)
         await running(stage, run, "b", "c")
         await run.send(go)
-        await reach(stage, run, "raised Declined(code=1")
+        await wait_for_line(stage, run, "raised Declined(code=1")
         OPEN.add("b")
-        await reach(stage, run, "revert, 'b'")
+        await wait_for_line(stage, run, "revert, 'b'")
         assert stage.ledger == ["a", "b"]
         OPEN.add("c")
         with pytest.raises(Declined) as raised:
@@ -157,7 +157,7 @@ async def test_all_undoes_only_after_the_bare_losers_of_its_branches_have_stoppe
         await running(stage, run, "b")
         await run.send(go)
         await run.send(go)
-        await reach(stage, run, "raised Declined")
+        await wait_for_line(stage, run, "raised Declined")
         OPEN.add("b")
         with pytest.raises(Declined):
             await run.result()
@@ -218,7 +218,7 @@ async def test_terminate_runs_no_cleanup_and_no_undo(driver):
 
     async with driver(program) as stage:
         run = await stage.start(program)
-        await reach(stage, run, "Sleep")
+        await wait_for_line(stage, run, "Sleep")
         await run.terminate()
         with pytest.raises(RunTerminated):
             await run.result()
