@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from types import MethodType
-from typing import Any, TypeVar, TypeVarTuple, Unpack, overload
+from typing import Any, Protocol, TypeVar, TypeVarTuple, Unpack, overload
 
 import attrs
 from typing_extensions import TypeForm
@@ -19,6 +19,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
 
+# The SDK has no accessor for what `temporalio.activity.defn` was given.
+_SDK_DEFINITION = "__temporal_activity_definition"
+
+
+class _CallableObject(Protocol[*Ts, T_co]):
+    def __call__(self, *args: *Ts) -> T_co: ...
+
 
 @attrs.frozen(eq=False)
 class ActivityDefinition:
@@ -30,7 +37,7 @@ class ActivityDefinition:
 
 @attrs.frozen
 class Method:
-    """A method named through its class; the worker supplies the object."""
+    """A method named through its class, or a callable class; the worker supplies the object."""
 
     fn: Callable[..., Any]
 
@@ -50,18 +57,31 @@ def activity(
     def declare(fn: F) -> F:
         if not callable(fn):
             raise UsageError(f"@activity takes keywords only: write @activity(name={fn!r})")
-        vars(fn)["__yieldwork_activity__"] = name, options
+        owner: Any = fn.__func__ if isinstance(fn, MethodType) else fn
+        owner.__yieldwork_activity__ = name, options
         return fn
 
     return declare if fn is None else declare(fn)
 
 
+def _class_if_callable_object(fn: object) -> object:
+    """An object with a `__call__` method and no name of its own is declared by its class."""
+    if hasattr(fn, "__name__") or not callable(fn) or not inspect.isfunction(type(fn).__call__):
+        return fn
+    return type(fn)
+
+
+def interruptible(fn: object) -> bool:
+    """Whether a sync function may have an exception raised in its thread to stop it."""
+    return not getattr(getattr(fn, _SDK_DEFINITION, None), "no_thread_cancel_exception", False)
+
+
 def activity_name(fn: object) -> str:
-    """The name under which Temporal knows a function or method."""
+    """The name under which Temporal knows a function, a method or a callable object."""
     declared, _ = getattr(fn, "__yieldwork_activity__", (None, None))
-    # The SDK has no accessor for the name given to `temporalio.activity.defn`.
-    adopted = getattr(getattr(fn, "__temporal_activity_definition", None), "name", None)
-    name: str | None = declared or adopted or getattr(fn, "__name__", None)
+    adopted = getattr(getattr(fn, _SDK_DEFINITION, None), "name", None)
+    own = getattr(_class_if_callable_object(fn), "__name__", None)
+    name: str | None = declared or adopted or own
     if name is None or name == "<lambda>" or not callable(fn):
         hint = "write Activity(fn, *args), not Activity(fn(*args))"
         if isinstance(fn, str):
@@ -71,24 +91,33 @@ def activity_name(fn: object) -> str:
 
 
 def activity_definition(target: object) -> ActivityDefinition:
-    """The definition of a function, a bound method or a `Method`."""
+    """The definition of a function, a bound method, a callable object or a `Method`."""
     fn: Any = target
     slot = "__yieldwork_function__"
     if type(target) is Method:
         fn, slot = target.fn, "__yieldwork_method__"
     elif type(target) is MethodType:
         fn, slot = target.__func__, "__yieldwork_method__"
+    elif isinstance(target, type):
+        name = target.__name__
+        raise UsageError(
+            f"{name} is a class; give the worker {name}(), and yield Activity.method({name}, ...)"
+        )
+    elif (fn := _class_if_callable_object(target)) is not target:
+        slot = "__yieldwork_method__"
     # Cached on the function, with its owner, because `functools.wraps` copies it to a wrapper.
     cached: tuple[object, ActivityDefinition] | None = getattr(fn, slot, None)
     if cached and cached[0] is fn:
         return cached[1]
     name = activity_name(fn)
-    if inspect.isgeneratorfunction(fn):
+    code = fn.__call__ if isinstance(fn, type) else fn
+    if inspect.isgeneratorfunction(code):
         raise UsageError(f"{name} is a generator; write Call({name}, ...) or Child({name}, ...)")
-    if not inspect.isfunction(inspect.unwrap(fn)):
+    if not inspect.isfunction(inspect.unwrap(code)):
         raise UsageError(f"{name} is not a Python function; wrap it in one, with annotations")
     _, options = getattr(fn, "__yieldwork_activity__", (None, {}))
-    signature = read_signature(name, fn, skip=fn is not target, program=False)
+    lenient = hasattr(fn, _SDK_DEFINITION)
+    signature = read_signature(name, code, skip=fn is not target, program=False, lenient=lenient)
     definition = ActivityDefinition(signature, options)
     setattr(fn, slot, (fn, definition))
     return definition
@@ -129,6 +158,19 @@ class Activity(Command[T_co]):
     @overload
     @staticmethod
     def method(
+        fn: type[_CallableObject[*Ts, Awaitable[R]]],
+        /,
+        *args: *Ts,
+        **options: Unpack[ActivityOptions],
+    ) -> Activity[R]: ...
+    @overload
+    @staticmethod
+    def method(
+        fn: type[_CallableObject[*Ts, R]], /, *args: *Ts, **options: Unpack[ActivityOptions]
+    ) -> Activity[R]: ...
+    @overload
+    @staticmethod
+    def method(
         fn: Callable[[Any, *Ts], Awaitable[R]], /, *args: *Ts, **options: Unpack[ActivityOptions]
     ) -> Activity[R]: ...
     @overload
@@ -138,7 +180,7 @@ class Activity(Command[T_co]):
     ) -> Activity[R]: ...
     @staticmethod  # type: ignore[misc]  # mypy cannot match *Ts with *Any
     def method(fn: Any, /, *args: Any, **options: Any) -> Activity[Any]:
-        """Run `Class.method` on whichever object the worker was given."""
+        """Run `Class.method`, or call a `Class`, on whichever object the worker was given."""
         target: Any = Method(fn)
         return Activity(target, *args, **options)
 

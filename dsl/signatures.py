@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections.abc
 import inspect
+import itertools
 import types
 import typing
 from collections.abc import Callable, Sequence
@@ -25,10 +26,22 @@ class Signature:
     required: int
     rest: tuple[str, Any] | None
     returns: Any
+    #: The keyword-only parameters that a call's last arguments go to. Those that are not among
+    #: `parameters` have defaults, and their types need only be encodable if a call gives them.
+    keywords: tuple[tuple[str, Any], ...] = ()
+    #: How many arguments come before those.
+    positional: int = 0
+    #: It is annotated as returning an awaitable, of `returns`.
+    awaitable: bool = False
+    #: It has no return annotation, so its result is encoded as whatever it is.
+    inferred: bool = False
 
     def takes(self, count: int) -> Sequence[tuple[str, Any]] | None:
         """The name and type of each of `count` arguments, or `None` if that many do not fit."""
         extra = count - len(self.parameters)
+        if extra > 0 and self.keywords:
+            every = self.parameters[: self.positional] + self.keywords
+            return every[:count] if count <= len(every) else None
         if extra > 0:
             return self.parameters + (self.rest,) * extra if self.rest else None
         return self.parameters[:count] if count >= self.required else None
@@ -39,41 +52,73 @@ class Signature:
         return f"{self.name}({names}) cannot take {count} argument{'s' * (count != 1)}"
 
 
-def read_signature(name: str, fn: Callable[..., Any], *, skip: int, program: bool) -> Signature:
-    """Read the annotations of `fn`, less its first `skip` parameters."""
+def read_signature(
+    name: str, fn: Callable[..., Any], *, skip: int, program: bool, lenient: bool = False
+) -> Signature:
+    """Read the annotations of `fn`, less its first `skip` parameters.
+
+    If `lenient`, a missing annotation means plain JSON, as it does in the SDK.
+    """
     try:
         hints = typing.get_type_hints(fn, include_extras=True)
     except NameError as error:
         raise UsageError(
             f"the annotations of {name} cannot be read: {error}; it must be at module level"
         ) from None
-    parameters: list[tuple[str, Any]] = []
-    required, rest = 0, None
-    for parameter in list(inspect.signature(fn).parameters.values())[skip:]:
-        needed = parameter.default is parameter.empty
-        if parameter.kind is parameter.KEYWORD_ONLY and needed:
-            raise UsageError(f"{name}: {parameter.name} is keyword-only; arguments go by position")
-        if parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
-            continue
-        if parameter.name not in hints:
+
+    def typed(parameter: inspect.Parameter) -> tuple[str, Any]:
+        if parameter.name not in hints and (parameter.name == "self" or not lenient):
             hint = "; for a method, write Activity.method(...)" * (parameter.name == "self")
             raise UsageError(f"{name}: parameter {parameter.name} needs a type annotation{hint}")
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            rest = parameter.name, hints[parameter.name]
-        else:
-            parameters.append((parameter.name, hints[parameter.name]))
-            required += needed
-    if "return" not in hints:
+        return parameter.name, hints.get(parameter.name, Any)
+
+    declared = list(inspect.signature(fn).parameters.values())[skip:]
+    leading = [each for each in declared if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    rest = next((typed(each) for each in declared if each.kind is each.VAR_POSITIONAL), None)
+    named = [each for each in declared if each.kind is each.KEYWORD_ONLY]
+    needed = _count_required(named)
+    if needed and (program or rest):
+        raise UsageError(
+            f"{name}: {named[needed - 1].name} is keyword-only; arguments go by position"
+        )
+    parameters = tuple(map(typed, leading + named[:needed]))
+    required = len(parameters) if needed else _count_required(leading)
+    if "return" not in hints and not lenient:
         example = "Program[None]" if program else "None"
         raise UsageError(f"{name} needs a return annotation, such as `-> {example}`")
-    returns = hints["return"]
+    returns = hints.get("return", Any)
     if program:
-        shape = typing.get_args(returns)
-        generator = typing.get_origin(returns) is collections.abc.Generator and len(shape) == 3
-        if not generator or isinstance(shape[2], typing.TypeVar):
-            raise UsageError(f"{name} must be annotated `-> Program[T]`, with T its result's type")
-        returns = shape[2]
-    return Signature(name, tuple(parameters), required, rest, returns)
+        return Signature(name, parameters, required, rest, _program_result(name, returns))
+    origin = typing.get_origin(returns) or returns
+    awaitable = isinstance(origin, type) and hasattr(origin, "__await__")
+    if awaitable:
+        returns = (Any, *typing.get_args(returns))[-1]
+    reachable = itertools.takewhile(lambda each: each.name in hints, () if rest else named)
+    return Signature(
+        name,
+        parameters,
+        required,
+        rest,
+        type(None) if returns in (typing.NoReturn, typing.Never) else returns,
+        keywords=tuple(map(typed, reachable)),
+        positional=len(leading),
+        awaitable=awaitable,
+        inferred="return" not in hints,
+    )
+
+
+def _count_required(parameters: Sequence[inspect.Parameter]) -> int:
+    """How many arguments it takes to reach the last parameter that has no default."""
+    places = (place for place, each in enumerate(parameters, 1) if each.default is each.empty)
+    return max(places, default=0)
+
+
+def _program_result(name: str, returns: Any) -> Any:
+    shape = typing.get_args(returns)
+    generator = typing.get_origin(returns) is collections.abc.Generator and len(shape) == 3
+    if not generator or isinstance(shape[2], typing.TypeVar):
+        raise UsageError(f"{name} must be annotated `-> Program[T]`, with T its result's type")
+    return shape[2]
 
 
 def cannot_return(fn: Callable[..., Any], kind: type) -> bool:

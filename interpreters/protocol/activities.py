@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,10 +14,11 @@ from ...codecs import Codec
 from ...codecs.compiler import Decoder
 from ...codecs.crossings import check_signature, decode_arguments, encode, encoders
 from ...codecs.failures import FailureData, encode_failure
-from ...dsl import Activity, UsageError
+from ...codecs.hints import Inferred
+from ...dsl import Activity, Failure, UsageError
 from ...dsl.activities import activity_definition
 from ...dsl.signatures import Named, Signature
-from .batches import without_results
+from .batches import shortened, without_results
 from .events import Outcome
 from .limits import Limits, no_room
 
@@ -24,6 +26,36 @@ from .limits import Limits, no_room
 def result_of(name: str) -> str:
     """What a refusal calls the crossing of an activity's result."""
     return f"result of {name}"
+
+
+def failure_size(failure: FailureData) -> int:
+    """About how many bytes a failure takes in a history, where its message is stored twice."""
+    return len(msgspec.json.encode(failure)) + len(failure.message)
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for each in error.exceptions for leaf in _leaves(each)]
+    return [error]
+
+
+def _ungrouped(error: BaseException) -> BaseException:
+    """The first of a `TaskGroup`'s errors, if none of them is to be retried.
+
+    With a crash among them the group stays whole, because a `Failure` would claim a clear outcome.
+    """
+    first, *others = leaves = _leaves(error)
+    if not all(isinstance(each, Failure) or getattr(each, "non_retryable", 0) for each in leaves):
+        return error
+    if others and isinstance(first, Failure):
+        first.others.extend(each for each in others if each is not first)
+    return first
+
+
+def _call_with_keywords(
+    fn: Callable[..., Any], positional: int, names: list[str], *args: Any
+) -> Any:
+    return fn(*args[:positional], **dict(zip(names, args[positional:], strict=False)))
 
 
 class Callee:
@@ -53,6 +85,29 @@ class ServedActivity:
     ) -> None:
         self.fn, self.signature, self.codec, self.limits = fn, signature, codec, limits
         self._crossing = result_of(signature.name)
+        self._returns = Inferred if signature.inferred else signature.returns
+
+    def by_position(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """`fn`, taking by position the parameters that the signature has as keyword-only."""
+        if not self.signature.keywords:
+            return fn
+        names = [name for name, _ in self.signature.keywords]
+        return functools.partial(_call_with_keywords, fn, self.signature.positional, names)
+
+    @property
+    def _code(self) -> Callable[..., Any]:
+        return self.fn if hasattr(self.fn, "__name__") else type(self.fn).__call__
+
+    @functools.cached_property
+    def is_async(self) -> bool:
+        """Whether it is an `async def`."""
+        return inspect.iscoroutinefunction(self._code)
+
+    @functools.cached_property
+    def returns_awaitable(self) -> bool:
+        """Whether it is that, wraps one, or is annotated as returning an awaitable."""
+        wrapped = inspect.iscoroutinefunction(inspect.unwrap(self._code))
+        return self.is_async or wrapped or self.signature.awaitable
 
     def arguments(self, args: Sequence[bytes]) -> Sequence[Any]:
         """The values to call the function with."""
@@ -60,7 +115,7 @@ class ServedActivity:
 
     def result(self, value: object) -> bytes:
         """What the function returned, encoded. Both refusals are `Failure`s, so it is not rerun."""
-        data = encode(self.codec, value, self.signature.returns, self._crossing)
+        data = encode(self.codec, value, self._returns, self._crossing)
         if refusal := self.limits.oversize(len(data), f"the {self._crossing}"):
             raise refusal
         return data
@@ -71,8 +126,32 @@ class ServedActivity:
             return self.failure(no_room(f"the {self._crossing}"))
         return without_results(data)
 
-    def failure(self, error: Exception) -> FailureData:
-        """What the function raised. The SDK's `ApplicationError` keeps its type and its verdict."""
+    def refuse_failure(self, failure: FailureData, last_attempt: bool) -> FailureData:
+        """What stands for a failure when history has no room for it.
+
+        A crash that is to be retried must stay one, or a full history would end an undo's retries.
+        """
+        if failure.retryable and not last_attempt:
+            return shortened(failure)
+        return self.failure(no_room(self._describe(failure)))
+
+    def failure(self, error: BaseException) -> FailureData:
+        """Whatever the function raised, as data. This never raises."""
+        error = _ungrouped(error)
+        try:
+            failure = self._encode_error(error)
+        except Exception as problem:  # Its `__str__` is the user's code too.
+            message = f"it could not be described: {type(problem).__name__}"
+            return FailureData(type(error).__name__, message, retryable=True)
+        if refusal := self.limits.oversize(failure_size(failure), self._describe(failure)):
+            return shortened(failure) if failure.retryable else encode_failure(self.codec, refusal)
+        return failure
+
+    def _describe(self, failure: FailureData) -> str:
+        return f"the failure {failure.type} of {self.signature.name}"
+
+    def _encode_error(self, error: BaseException) -> FailureData:
+        """The SDK's `ApplicationError` keeps its type, and its word on retrying."""
         failure = encode_failure(self.codec, error)
         if failure.module is not None or not hasattr(error, "non_retryable"):
             return failure

@@ -51,6 +51,9 @@ class Limits:
     history_events: int = attrs.field(default=50_000, validator=_positive)
     #: Bytes in a history, counted likewise. The server allows 50 MiB.
     history_bytes: int = attrs.field(default=44_000_000, validator=_positive)
+    #: Bytes of heartbeat details in all of a run's pending activities. The server allows 8 MiB for
+    #: these, the memo and the rest of a run's state.
+    heartbeat_bytes: int = attrs.field(default=4_000_000, validator=_positive)
 
     @property
     def small_result_bytes(self) -> int:

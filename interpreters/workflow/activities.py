@@ -1,27 +1,44 @@
-"""The user's functions as SDK activities, with the codec at both ends and automatic heartbeats."""
+"""The user's functions as SDK activities.
+
+Two interceptors do the work, so that all between them see the user's function, arguments, result
+and exception. `CodecInterceptor`, the outermost, turns payloads into values and outcomes into
+payloads. `CallInterceptor`, the innermost, calls it on the loop, in a thread or in a process.
+"""
 
 from __future__ import annotations
 
 import asyncio
-import dataclasses
+import functools
 import inspect
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+import pickle
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
-from temporalio import activity, exceptions, worker
+from temporalio import activity, client, exceptions, worker
+from temporalio.api.failure.v1 import Failure as FailureMessage
 from temporalio.common import RawValue
+from temporalio.converter import DataConverter
 
-from ..protocol.activities import ServedActivity
-from ..protocol.batches import BATCH, Batch, BatchCall
+from ...codecs.failures import FailureData
+from ...dsl import UsageError
+from ...dsl.activities import interruptible
+from ..protocol.activities import ServedActivity, failure_size
+from ..protocol.batches import BATCH, Batch
+from ..protocol.limits import Limits
 from ..sdk import wire
 from ..sdk.errors import to_error
+from . import heartbeats, sync_calls
+from .attempt import Attempt
+from .deadlines import ServerClock
+from .heartbeat_room import HeartbeatRoom
+from .history_room import HistoryRoom, despite_cancels
 
-#: The call of a batch that is running here, with its activity's name.
-_BATCH_CALL: ContextVar[tuple[str, BatchCall] | None] = ContextVar("call", default=None)
+_CANCELS = asyncio.CancelledError, exceptions.CancelledError
+_RUNNING: ContextVar[CodecInterceptor | None] = ContextVar("running", default=None)
 
 
 def _payloads(values: Sequence[Any]) -> list[bytes]:
@@ -29,144 +46,277 @@ def _payloads(values: Sequence[Any]) -> list[bytes]:
     return [wire.data_of(v) if type(v) is RawValue else msgspec.json.encode(v) for v in values]
 
 
-def _define(run: Any, name: str, count: int, **options: Any) -> Callable[..., Any]:
+def _define(served: ServedActivity, name: str, count: int) -> Callable[..., Any]:
+    """What tells the SDK an activity's name, that its arguments stay raw, and how to cancel it."""
+
+    def sync(*_: Any) -> NoReturn:
+        raise UsageError(f"a plugin has removed the interceptor by which yieldwork runs {name}")
+
+    async def asynchronous(*_: Any) -> NoReturn:
+        sync()
+
+    call: Any = asynchronous if served.returns_awaitable else sync
     names = [f"argument{place}" for place in range(count)]
-    run.__signature__ = inspect.Signature(
-        [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in names]
-    )
-    run.__annotations__ = dict.fromkeys([*names, "return"], RawValue)
-    run.__name__, run.auto_heartbeat = name, True
-    defined: Callable[..., Any] = activity.defn(name=name, **options)(run)
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    call.__signature__ = inspect.Signature([inspect.Parameter(n, kind) for n in ("self", *names)])
+    call.__annotations__ = dict.fromkeys([*names, "return"], RawValue)
+    # With a process pool the SDK checks that this pickles, although it is never sent.
+    made = type(name, (), {"__call__": call, "__reduce__": lambda _: (str, (name,))})()
+    define = activity.defn(name=name, no_thread_cancel_exception=not interruptible(served.fn))
+    defined: Callable[..., Any] = define(made)
     return defined
 
 
-def single_activity(served: ServedActivity, private: bool) -> Callable[..., Any]:
-    """The SDK activity for one call."""
+class WorkerActivities(worker.Interceptor, client.Interceptor):
+    """The activities of one worker, and what their attempts share."""
 
-    def failure(error: Exception) -> BaseException:
-        if isinstance(error, exceptions.CancelledError):
-            return error
-        delay = getattr(error, "next_retry_delay", None)
-        benign = getattr(error, "category", None) == exceptions.ApplicationErrorCategory.BENIGN
-        failed = to_error(served.failure(error), private=private, retry_after=delay, benign=benign)
-        return failed.with_traceback(error.__traceback__)
+    def __init__(
+        self,
+        served: Iterable[ServedActivity],
+        client: client.Client,
+        limits: Limits,
+        private: bool,
+        executor: Executor | None,
+    ) -> None:
+        self.private, self.clock = private, ServerClock()
+        self.history_room = HistoryRoom(client, limits)
+        self.heartbeat_room = HeartbeatRoom(client, limits)
+        self.threads = executor if isinstance(executor, ThreadPoolExecutor) else None
+        #: By Temporal's name for it, each activity and whether that name is its batch's.
+        self.served: dict[str, tuple[ServedActivity, bool]] = {}
+        self.definitions: list[Callable[..., Any]] = []
+        for each in served:
+            name = each.signature.name
+            if not each.returns_awaitable and not self.threads:
+                _require_picklable(each)
+            self.served[name], self.served[name + BATCH] = (each, False), (each, True)
+            self.definitions.append(_define(each, name, len(each.signature.parameters)))
+            self.definitions.append(_define(each, name + BATCH, 1))
 
-    async def run(*values: Any) -> RawValue:
+    def intercept_activity(
+        self, next: worker.ActivityInboundInterceptor
+    ) -> worker.ActivityInboundInterceptor:
+        found = self.served.get(activity.info().activity_type)
+        return CodecInterceptor(next, self, *found) if found else next
+
+
+def _require_picklable(served: ServedActivity) -> None:
+    try:
+        pickle.dumps(served.fn)
+    except Exception as error:
+        name = served.signature.name
+        raise UsageError(f"{name} must be picklable to run in a process pool: {error}") from None
+
+
+class CodecInterceptor(worker.ActivityInboundInterceptor):
+    """Runs one attempt of an activity or of a batch, from its payloads to its outcome."""
+
+    #: The process pool has lost a process, and will never run anything again.
+    broken: BrokenExecutor | None = None
+
+    def __init__(
+        self,
+        next: worker.ActivityInboundInterceptor,
+        activities: WorkerActivities,
+        served: ServedActivity,
+        batched: bool,
+    ) -> None:
+        self.next, self.activities, self.served, self._batched = next, activities, served, batched
+
+    def init(self, outbound: worker.ActivityOutboundInterceptor) -> None:
+        self._info = outbound.info()
+        self.attempt = Attempt(outbound, self.served, self.activities.heartbeat_room)
+        self.next.init(self.attempt)
+
+    async def execute_activity(self, input: worker.ExecuteActivityInput) -> RawValue:
+        served, attempt = self.served, self.attempt
+        _RUNNING.set(self)
+        heartbeats.CODEC.set(served.codec)
+        attempt.begin(self.activities.clock)
         try:
-            return wire.raw(served.result(await served.fn(*served.arguments(_payloads(values)))))
-        except Exception as error:
-            raise failure(error) from None
+            data = await (self._run_batch if self._batched else self._run_one)(input)
+        except heartbeats.COMPLETE_ASYNC:
+            raise
+        except BaseException as error:
+            await attempt.flush()
+            attempt.end()
+            raise await self._error_for(error) from None
+        finally:
+            attempt.end()
+        room = self.activities.history_room
+        if not served.limits.checks_result(len(data)) or await room.reserve(self._info, len(data)):
+            return wire.raw(data)
+        outcome = served.refuse_result(self._info.activity_type, data)
+        if isinstance(outcome, FailureData):
+            raise self._to_error(outcome, None)
+        return wire.raw(outcome)
 
-    def run_blocking(*values: Any) -> RawValue:
+    async def _run_one(self, input: worker.ExecuteActivityInput) -> bytes:
+        input.fn, input.args = self.served.fn, self.served.arguments(_payloads(input.args))
+        return self.served.result(await self.next.execute_activity(input))
+
+    def _failure_of(self, error: BaseException) -> FailureData | None:
+        """What a call that raised `error` has failed with, or `None` if it was cancelled."""
+        if isinstance(error, _CANCELS) and activity.is_cancelled():
+            refusal = self.attempt.refusal
+            return self.served.failure(refusal) if refusal else None
+        return self.served.failure(error)
+
+    async def _error_for(self, error: BaseException) -> BaseException:
+        """What to raise to the SDK, which stores the text of whatever it is given."""
+        if self.broken:
+            return self.broken  # The SDK stops the worker, so that it can be restarted.
+        failure, attempt = self._failure_of(error), self.attempt
+        if (failure is None or failure.retryable) and attempt.is_late():
+            return heartbeats.COMPLETE_ASYNC()  # The server reports the timeout, as it would have.
+        if failure is None:
+            return asyncio.CancelledError()
+        if not await self.activities.history_room.reserve(self._info, failure_size(failure)):
+            policy = self._info.retry_policy
+            last = policy is not None and (
+                0 < policy.maximum_attempts <= self._info.attempt
+                or failure.type in (policy.non_retryable_error_types or ())
+            )
+            failure = self.served.refuse_failure(failure, last)
+        return self._to_error(failure, error)
+
+    def _to_error(self, failure: FailureData, raised: BaseException | None) -> BaseException:
+        error: BaseException = to_error(
+            failure,
+            private=self.activities.private,
+            retry_after=getattr(raised, "next_retry_delay", None),
+            benign=getattr(raised, "category", None) == exceptions.ApplicationErrorCategory.BENIGN,
+        )
+        if self.activities.private:
+            # The SDK stores a traceback in clear, unless the error was read from a stored failure.
+            stock, message = DataConverter.default, FailureMessage()
+            stock.failure_converter.to_failure(error, stock.payload_converter, message)
+            error = stock.failure_converter.from_failure(message, stock.payload_converter)
+        return error.with_traceback(raised.__traceback__ if raised else None)
+
+    async def _run_batch(self, input: worker.ExecuteActivityInput) -> bytes:
+        """Async calls run side by side, and sync ones in turn.
+
+        When cancelled it answers with the calls that have ended, so that they can be undone.
+        """
+        batch = Batch(wire.data_of(input.args[0]), self.served.limits)
+        self.attempt.begin_batch(batch.calls)
         try:
-            return wire.raw(served.result(served.fn(*served.arguments(_payloads(values)))))
-        except Exception as error:
-            raise failure(error) from None
+            if self.served.returns_awaitable:
+                await self._run_side_by_side(batch, input)
+            elif type(self.next) is CallInterceptor and self.activities.threads:
+                # With no interceptor to show each call to, one trip to a thread does for all.
+                run = functools.partial(self._run_in_thread, batch, self.next.event_loop())
+                await self.next.in_executor(input, run)
+            else:
+                for index in range(len(batch.calls)):
+                    if batch.room() and not activity.is_cancelled() and not self.broken:
+                        await self._call(batch, index, input)
+        except _CANCELS:
+            pass
+        if self.broken or self.attempt.is_late():
+            raise self.broken or heartbeats.COMPLETE_ASYNC()
+        return batch.result()
 
-    adopted = getattr(served.fn, "__temporal_activity_definition", None)
-    return _define(
-        run if inspect.iscoroutinefunction(served.fn) else run_blocking,
-        served.signature.name,
-        len(served.signature.parameters),
-        no_thread_cancel_exception=getattr(adopted, "no_thread_cancel_exception", False),
-    )
-
-
-def batch_activity(served: ServedActivity, executor: Executor | None) -> Callable[..., Any]:
-    """The SDK activity for a batch: async calls run side by side, sync ones in turn in one thread.
-
-    When cancelled it answers with the calls that have ended, so that they can be undone.
-    """
-    name = served.signature.name
-
-    async def call(batch: Batch, index: int) -> None:
-        _BATCH_CALL.set((name, batch.calls[index]))
-        try:
-            value = await served.fn(*served.arguments(batch.calls[index].payloads()))
-            batch.add(index, served.result(value))
-        except Exception as error:
-            batch.add(index, served.failure(error))
-
-    async def run_concurrently(batch: Batch) -> None:
+    async def _run_side_by_side(self, batch: Batch, input: worker.ExecuteActivityInput) -> None:
         start = 0
         while start < len(batch.calls) and (room := batch.room()):
             async with asyncio.TaskGroup() as group:
                 for index in range(start, min(start + room, len(batch.calls))):
-                    group.create_task(call(batch, index))
+                    group.create_task(self._call(batch, index, input))
             start += room
 
-    def run_sequentially(batch: Batch) -> None:
-        for index, packed in enumerate(batch.calls):
+    async def _call(self, batch: Batch, index: int, input: worker.ExecuteActivityInput) -> None:
+        served, call = self.served, batch.calls[index]
+        self.attempt.begin_call(call)
+        try:
+            args = served.arguments(call.payloads())
+            own = worker.ExecuteActivityInput(served.fn, args, input.executor, input.headers)
+            self._add(batch, index, served.result(await self.next.execute_activity(own)))
+        except BaseException as error:
+            self._add(batch, index, self._failure_of(error))
+
+    def _run_in_thread(self, batch: Batch, loop: sync_calls.EventLoop) -> None:
+        served, fn = self.served, self.served.by_position(self.served.fn)
+        for index, call in enumerate(batch.calls):
             if not batch.room() or activity.is_cancelled():
                 return
-            _BATCH_CALL.set((name, packed))
+            self.attempt.begin_call(call)
             try:
-                batch.add(index, served.result(served.fn(*served.arguments(packed.payloads()))))
-            except Exception as error:
-                batch.add(index, served.failure(error))
+                outcome = loop.call(fn, *served.arguments(call.payloads()))
+                self._add(batch, index, served.result(sync_calls.result_or_raise(outcome)))
+            except BaseException as error:
+                self._add(batch, index, self._failure_of(error))
 
-    async def run(calls: RawValue) -> RawValue:
-        batch = Batch(wire.data_of(calls), served.limits)
-        work: asyncio.Future[None]
-        if inspect.iscoroutinefunction(served.fn):
-            work = waited = asyncio.create_task(run_concurrently(batch))
-        else:
-            loop = asyncio.get_running_loop()
-            work = loop.run_in_executor(executor, copy_context().run, run_sequentially, batch)
-            waited = asyncio.shield(work)  # type: ignore[assignment]
-        try:
-            await waited
-        except asyncio.CancelledError:
-            await asyncio.wait([work])
-        return wire.raw(batch.result())
-
-    return _define(run, name + BATCH, 1)
+    def _add(self, batch: Batch, index: int, outcome: bytes | FailureData | None) -> None:
+        details = self.attempt.end_call(batch.calls[index], isinstance(outcome, bytes))
+        if outcome is not None:
+            batch.add(index, outcome, details)
 
 
-class Heartbeats(worker.ActivityInboundInterceptor):
-    """Sends heartbeats for an activity with a heartbeat timeout, repeating its last details."""
+class CallInterceptor(worker.ActivityInboundInterceptor):
+    """Calls the function of one of `activities`, and leaves all other activities to the SDK."""
+
+    def __init__(
+        self, next: worker.ActivityInboundInterceptor, activities: WorkerActivities
+    ) -> None:
+        self.next, self._activities = next, activities
 
     def init(self, outbound: worker.ActivityOutboundInterceptor) -> None:
-        self._outbound = _HeartbeatOutbound(outbound)
-        super().init(self._outbound)
+        self._outbound = outbound
+        self.next.init(outbound)
 
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
-        timeout = self._outbound.next.info().heartbeat_timeout
-        if not timeout or not hasattr(input.fn, "auto_heartbeat"):
+        running = _RUNNING.get()
+        if running is None or running.activities is not self._activities:
             return await self.next.execute_activity(input)
-        # The SDK holds most of these back, as far as the worker's throttle settings say.
-        period = min(timeout.total_seconds() / 4, 1)
-        heartbeats = asyncio.create_task(self._outbound.keep_alive(period))
+        served = running.served
+        if not served.returns_awaitable:
+            return await self._call_sync(running, input)
+        if not served.is_async:
+            return await self._call_wrapper(served.by_position(input.fn), input.args)
+        return await served.by_position(input.fn)(*input.args)
+
+    def event_loop(self) -> sync_calls.EventLoop:
+        """The way back to this loop from a thread."""
+        return sync_calls.EventLoop(self._restore_heartbeat)
+
+    async def in_executor(self, input: worker.ExecuteActivityInput, fn: Callable[[], Any]) -> Any:
+        """Have the SDK call `fn` in its thread or process, with the activity's context."""
         try:
-            return await self.next.execute_activity(input)
+            own = worker.ExecuteActivityInput(fn, (), input.executor, input.headers)
+            return await self.next.execute_activity(own)
         finally:
-            heartbeats.cancel()
+            self._restore_heartbeat()
 
+    def _restore_heartbeat(self) -> None:
+        # For a sync call the SDK makes `heartbeat` wait for the loop, which on the loop deadlocks.
+        self.next.init(self._outbound)
 
-class _HeartbeatOutbound(worker.ActivityOutboundInterceptor):
-    def __init__(self, next: worker.ActivityOutboundInterceptor) -> None:
-        super().__init__(next)
-        self._details = next.info().heartbeat_details
-        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
-
-    def info(self) -> activity.Info:
-        info = self.next.info()
-        if (running := _BATCH_CALL.get()) is None:
-            return info
-        # Each call of a batch has an id of its own, since activities use theirs to be idempotent.
-        name, call = running
-        id = "".join((*info.activity_id.rpartition("/")[:2], f"call-{call.number}"))
-        attempt = call.attempt + info.attempt - 1
-        return dataclasses.replace(info, activity_type=name, activity_id=id, attempt=attempt)
-
-    def heartbeat(self, *details: Any) -> None:
-        self._details = details
-        if threading.get_ident() == self._thread:
-            self.next.heartbeat(*details)
+    async def _call_sync(
+        self, running: CodecInterceptor, input: worker.ExecuteActivityInput
+    ) -> Any:
+        fn, attempt = running.served.by_position(input.fn), running.attempt
+        if self._activities.threads:
+            call = functools.partial(self.event_loop().call, fn, *input.args)
         else:
-            self._loop.call_soon_threadsafe(self.next.heartbeat, *details)
+            attempt.in_process, deadline = True, None
+            if attempt.deadline and interruptible(running.served.fn):
+                deadline = attempt.deadline - asyncio.get_running_loop().time() + time.monotonic()
+            call = functools.partial(sync_calls.call_in_process, deadline, fn, *input.args)
+        try:
+            outcome = await self.in_executor(input, call)
+        except BrokenExecutor as error:
+            running.broken = error
+            raise
+        return sync_calls.result_or_raise(outcome)
 
-    async def keep_alive(self, period: float) -> None:
-        while True:
-            self.next.heartbeat(*self._details)
-            await asyncio.sleep(period)
+    async def _call_wrapper(self, fn: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """Call a plain function over an async one. It may block, or run a loop of its own."""
+        call = functools.partial(copy_context().run, sync_calls.call, fn, *args)
+        called = asyncio.get_running_loop().run_in_executor(self._activities.threads, call)
+        value = sync_calls.result_or_raise(await despite_cancels(called))
+        if inspect.iscoroutine(value) and activity.is_cancelled():
+            value.close()
+            raise asyncio.CancelledError
+        return await value if inspect.isawaitable(value) else value

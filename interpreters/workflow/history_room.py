@@ -1,4 +1,4 @@
-"""Checking, before an activity returns a large result, that its run's history has room for it.
+"""Checking, before an activity returns a large result or failure, that history has room for it.
 
 The activities of a fan-out can together return more than a history holds, and the server then
 terminates the run before any workflow task could stop them. Only the workers that run those
@@ -11,28 +11,23 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-from temporalio import activity, worker
+from temporalio import activity
 from temporalio.client import Client
-from temporalio.common import RawValue
 from temporalio.service import RPCError
 
-from ...codecs.failures import FailureData
-from ..protocol.activities import ServedActivity
-from ..protocol.batches import BATCH
 from ..protocol.limits import Limits
-from ..sdk import wire
-from ..sdk.errors import to_error
+
+T = TypeVar("T")
 
 # Between two refreshes a worker uses one of this many shares of the room; the rest is for others.
 _SHARES = 16
 _POLL_SECONDS = 0.02
 # How long the server gets to describe a run, and to record a result.
-_SERVER_TIMEOUT = timedelta(seconds=10)
-_MAX_RUNS = 256
+SERVER_TIMEOUT = timedelta(seconds=10)
+MAX_RUNS = 256
 
 
 class _SentResult(NamedTuple):
@@ -74,14 +69,14 @@ class _RunHistory:
 
     async def _refresh(self) -> None:
         try:
-            described = (await self._handle.describe(rpc_timeout=_SERVER_TIMEOUT)).raw_description
+            described = (await self._handle.describe(rpc_timeout=SERVER_TIMEOUT)).raw_description
         except RPCError:  # Results are worth more than the check, and must not queue up for it.
-            self._skip_until = time.monotonic() + _SERVER_TIMEOUT.total_seconds()
+            self._skip_until = time.monotonic() + SERVER_TIMEOUT.total_seconds()
             return self._sent.clear()
         self._used = described.workflow_execution_info.history_size_bytes
         self._allowance = self._limits.room_for_results(self._used) // _SHARES
         pending = {(each.activity_id, each.attempt) for each in described.pending_activities}
-        cutoff = time.monotonic() - _SERVER_TIMEOUT.total_seconds()
+        cutoff = time.monotonic() - SERVER_TIMEOUT.total_seconds()
         self._sent = [each for each in self._sent if each.key in pending and each.at > cutoff]
 
 
@@ -90,47 +85,26 @@ class HistoryRoom:
 
     def __init__(self, client: Client, limits: Limits) -> None:
         self.limits = limits
-        self._history = functools.lru_cache(_MAX_RUNS)(
+        self._history = functools.lru_cache(MAX_RUNS)(
             functools.partial(_RunHistory, client, limits)
         )
 
     async def fits(self, data: bytes) -> bool:
         """Whether the running activity may return `data`, which it then must do at once."""
-        info = activity.info()
-        if info.workflow_id is None or not self.limits.checks_result(len(data), info.is_local):
+        return await self.reserve(activity.info(), len(data))
+
+    async def reserve(self, info: activity.Info, size: int) -> bool:
+        """Whether an attempt may end with an outcome of `size` bytes, which it must do at once."""
+        if info.workflow_id is None or not self.limits.checks_result(size, info.is_local):
             return True
         history = self._history(info.workflow_id, info.workflow_run_id)
-        reserved = asyncio.create_task(history.reserve(info, len(data)))
-        while not reserved.done():
-            # The work is done, so a cancel must not report it as stopped.
-            with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.shield(reserved)
-        return reserved.result()
+        # The work is done, so a cancel must not report it as stopped.
+        return await despite_cancels(asyncio.create_task(history.reserve(info, size)))
 
 
-class RoomInterceptor(worker.ActivityInboundInterceptor):
-    """Refuses a result that history has no room for, from an activity in `served` or a batch."""
-
-    def __init__(
-        self,
-        next: worker.ActivityInboundInterceptor,
-        room: HistoryRoom,
-        served: Mapping[str, ServedActivity],
-        private: bool,
-    ) -> None:
-        super().__init__(next)
-        self._room, self._served, self._private = room, served, private
-
-    async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
-        result = await self.next.execute_activity(input)
-        data = result.payload.data if type(result) is RawValue else None
-        if data is None or not self._room.limits.checks_result(len(data)):
-            return result
-        name = activity.info().activity_type
-        served = self._served.get(name) or self._served.get(name.removesuffix(BATCH))
-        if served is None or await self._room.fits(data):
-            return result
-        outcome = served.refuse_result(name, data)
-        if isinstance(outcome, FailureData):
-            raise to_error(outcome, private=self._private)
-        return wire.raw(outcome)
+async def despite_cancels(work: asyncio.Future[T]) -> T:
+    """Wait for `work` to end, however often the waiting task is cancelled."""
+    while not work.done():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.shield(work)
+    return work.result()

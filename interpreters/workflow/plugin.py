@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
-import inspect
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from temporalio import worker
-from temporalio.client import WorkflowHistory
+from temporalio.client import Client, WorkflowHistory
 from temporalio.common import WorkerDeploymentVersion
 from temporalio.converter import DataConverter
 
 from ...codecs import Codec
-from ...dsl import Operation, UsageError
+from ...dsl import Operation
 from ..kernel import Observer
 from ..protocol.activities import serve
 from ..protocol.limits import Limits
 from ..protocol.registration import register
 from . import builtin
-from .activities import Heartbeats, batch_activity, single_activity
-from .history_room import HistoryRoom, RoomInterceptor
+from .activities import CallInterceptor, WorkerActivities
+from .history_room import HistoryRoom
 from .host import EXTERN, Host, WorkerState
 from .inspection import Inspection
 from .nexus import service_handlers
@@ -30,17 +30,60 @@ from .sandbox import SandboxedHost, require_importable, with_passthrough
 
 # The SDK's number of slots for activities, and again for local ones, where none is given.
 _DEFAULT_SLOTS = 100
+# How long each step of the SDK's shutdown gets once the event loop is being closed.
+_TEARDOWN_SECONDS = 0.25
 
 
 def _extend(config: Any, key: str, items: Iterable[Any]) -> None:
     config[key] = [*config.get(key, ()), *items]
 
 
+def _thread_pool(config: worker.WorkerConfig) -> ThreadPoolExecutor:
+    slots = config.get("max_concurrent_activities") or _DEFAULT_SLOTS
+    slots += config.get("max_concurrent_local_activities") or _DEFAULT_SLOTS
+    # Threads start on demand, and a tuner has no fixed number of slots.
+    return ThreadPoolExecutor(10_000 if config.get("tuner") else slots, "activity")
+
+
+def _without_plugins(client: Client, *first: Any) -> Client:
+    """The client as its plugins have configured it, with the interceptors `first` before its own.
+
+    The SDK applies a client's plugins to every worker that is made from it.
+    """
+    config = client.config(active_config=True)
+    config["plugins"], config["interceptors"] = [], [*first, *config["interceptors"]]
+    return Client(**config)
+
+
+@contextlib.contextmanager
+def _exit_with_the_loop() -> Iterator[None]:
+    """Keep cancelling this task if every task is cancelled, as `asyncio.run` does when it ends.
+
+    That also cancels the SDK's pollers, and its shutdown can then wait for them for ever.
+    """
+    loop, task, inside = asyncio.get_running_loop(), asyncio.current_task(), True
+
+    def cancel_again(delayed: bool) -> None:
+        if inside and task:
+            if delayed:
+                task.cancel()
+            loop.call_later(_TEARDOWN_SECONDS, cancel_again, True)
+
+    # Nothing else knows of this task, so only a cancel of all tasks ends it early.
+    idle = loop.create_task(asyncio.Event().wait())
+    idle.add_done_callback(lambda _: cancel_again(False))
+    try:
+        yield
+    finally:
+        inside = False
+        idle.cancel()
+
+
 class _Interceptor(worker.Interceptor):
     """Holds what belongs to one worker, and hands its `WorkerState` to the workflow class."""
 
     #: Set for a worker. A replayer runs no activities.
-    room: HistoryRoom
+    activities: WorkerActivities
 
     def __init__(self, plugin: Plugin, state: WorkerState) -> None:
         self.plugin, self.state = plugin, state
@@ -49,8 +92,7 @@ class _Interceptor(worker.Interceptor):
     def intercept_activity(
         self, next: worker.ActivityInboundInterceptor
     ) -> worker.ActivityInboundInterceptor:
-        served, private = self.plugin._activities, self.state.private
-        return Heartbeats(RoomInterceptor(next, self.room, served, private))
+        return CallInterceptor(next, self.activities)
 
     def workflow_interceptor_class(
         self, input: worker.WorkflowInterceptorClassInput
@@ -101,21 +143,21 @@ class Plugin(worker.Plugin):
             # Above 1, the SDK makes a task for each payload, even with nowhere to fetch it from.
             config["max_workflow_task_external_storage_concurrency"] = 1
         private = interceptor.state.private
-        interceptor.room = HistoryRoom(config["client"], self._limits)
-        served = self._activities.values()
-        if any(not inspect.iscoroutinefunction(each.fn) for each in served):
-            if config.get("activity_executor") is None:
-                slots = config.get("max_concurrent_activities") or _DEFAULT_SLOTS
-                slots += config.get("max_concurrent_local_activities") or _DEFAULT_SLOTS
-                # Threads start on demand, and a tuner has no fixed number of slots.
-                threads = 10_000 if config.get("tuner") else slots
-                interceptor.threads = ThreadPoolExecutor(threads, "activity")
-                config["activity_executor"] = interceptor.threads
-            elif not isinstance(config["activity_executor"], ThreadPoolExecutor):
-                raise UsageError("sync activities need a ThreadPoolExecutor, or no executor at all")
-        _extend(config, "activities", (single_activity(each, private) for each in served))
-        executor = config.get("activity_executor")
-        _extend(config, "activities", (batch_activity(each, executor) for each in served))
+        client, served = config["client"], self._activities.values()
+        sync = any(not each.is_async for each in served)
+        if sync and config.get("activity_executor") is None:
+            config["activity_executor"] = interceptor.threads = _thread_pool(config)
+        activities = WorkerActivities(
+            served, client, self._limits, private, config.get("activity_executor")
+        )
+        interceptor.activities = activities
+        _extend(config, "activities", activities.definitions)
+        # This interceptor must be the outermost, and the SDK puts a client's before a worker's.
+        inherited = client.config(active_config=True)["interceptors"]
+        if any(isinstance(each, worker.Interceptor) for each in inherited):
+            config["client"] = _without_plugins(client, activities)
+        else:
+            config["interceptors"] = [activities, *config["interceptors"]]
         if self._operations:
             services = service_handlers(self._operations, self._codec, self._limits, private)
             _extend(config, "nexus_service_handlers", services)
@@ -131,8 +173,9 @@ class Plugin(worker.Plugin):
         config = worker.config(active_config=True)
         interceptor = self._installed(config)
         try:
-            async with self._builtin_worker(config, interceptor.room):
-                await next(worker)
+            with _exit_with_the_loop():
+                async with self._builtin_worker(config, interceptor.activities.history_room):
+                    await next(worker)
         finally:
             interceptor.state.close()
             if interceptor.threads:
@@ -172,7 +215,7 @@ class Plugin(worker.Plugin):
     def _builtin_worker(self, config: worker.WorkerConfig, room: HistoryRoom) -> Any:
         if not self._serves_builtins:
             return contextlib.nullcontext()
-        client, task_queue = config["client"], config["task_queue"]
+        client, task_queue = _without_plugins(config["client"]), config["task_queue"]
         plugin = Plugin(workflows=builtin.WORKFLOWS, codec=self._codec, limits=self._limits)
         plugin._serves_builtins = False
         # The SDK lets one process poll a queue twice only under different build ids.

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...codecs.failures import FailureData
-from ...dsl import CodecError, UsageError
+from ...dsl import CodecError, LimitExceeded, UsageError
 from ...dsl.options import seconds
-from ...interpreters.protocol.activities import ServedActivity
+from ...interpreters.protocol.activities import ServedActivity, failure_size
 from ...interpreters.protocol.batches import Batch, BatchCall
 from ...interpreters.protocol.effects import RunActivity
 from ...interpreters.protocol.events import Outcome
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+#: For each run, the bytes of heartbeat details that the server holds, by activity.
+_HEARTBEAT_BYTES: weakref.WeakKeyDictionary[SimulatedRun, dict[str, int]]
+_HEARTBEAT_BYTES = weakref.WeakKeyDictionary()
+
 
 class ActivityCall:
     """What a worker does for each attempt. A mistake in the test itself is raised, not retried."""
@@ -30,7 +35,6 @@ class ActivityCall:
     retry_after: float | None = None
     #: For a call of a batch: what it is to end with in place of running, if anything.
     intercept: Callable[[BatchCall], FailureData | None] | None = None
-    _details: Sequence[Any] = ()
 
     def __init__(
         self,
@@ -46,13 +50,25 @@ class ActivityCall:
         #: How long each attempt lasts, in seconds.
         self.takes = seconds(fake.takes) if fake else 0
         self.batched = effect.name != self.name
+        #: The last heartbeat details of each call, by its id.
+        self._details: dict[str, bytes] = {}
 
     def __call__(self, attempt: int) -> Outcome:
-        outcome = self._outcome(attempt)
-        local = self.effect.settings.local
-        if not isinstance(outcome, bytes) or self.caller.has_room_for(outcome, local):
+        outcome, settings = self._outcome(attempt), self.effect.settings
+        if isinstance(outcome, bytes):
+            if self.caller.has_room_for(outcome, settings.local):
+                return outcome
+            return self._served.refuse_result(self.effect.name, outcome)
+        if self.caller.has_room_for(bytes(failure_size(outcome)), settings.local):
             return outcome
-        return self._served.refuse_result(self.effect.name, outcome)
+        last = not settings.retry or settings.retry.wait_after(attempt, outcome.type) is None
+        return self._served.refuse_failure(outcome, last)
+
+    def ended(self) -> None:
+        """The activity is over, so the server lets go of its heartbeat details."""
+        if self._id in (held := _HEARTBEAT_BYTES.get(self.caller, {})):
+            # Real activities take no time here, so those that start together count as overlapping.
+            self.caller.server.clock.later(0, lambda: held.pop(self._id, None))
 
     def _outcome(self, attempt: int) -> Outcome:
         if not self.batched:
@@ -62,19 +78,24 @@ class ActivityCall:
             if batch.room():
                 failure = self.intercept(each) if self.intercept else None
                 count, id = each.attempt + attempt - 1, f"call-{each.number}"
-                batch.add(index, failure or self._call(each.payloads(), count, id))
+                if each.heartbeat:
+                    self._details.setdefault(id, each.heartbeat)
+                outcome = failure or self._call(each.payloads(), count, id)
+                if isinstance(outcome, bytes):
+                    self._details.pop(id, None)
+                batch.add(index, outcome, self._details.get(id, b""))
         return batch.result()
 
     def _call(self, args: Sequence[bytes], attempt: int, id: str) -> Outcome:
         served, fake, name = self._served, self._fake, self.name
         try:
             values = served.arguments(args)
-            value = served.fn(*values) if fake else self._call_real(values, attempt, id)
-            if inspect.isawaitable(value):
-                value = await_in_thread(value)
-        except (AssertionError, UsageError):
-            raise
-        except Exception as error:
+            value = self._call_fake(values) if fake else self._call_real(values, attempt, id)
+        except BaseException as error:
+            if _ends_the_test(error):
+                raise
+            if isinstance(error, _Refused):
+                return served.failure(error.refusal)
             if fake and isinstance(error, TypeError) and not _accepts(served.fn, len(args)):
                 count = f"{len(args)} argument{'s' * (len(args) != 1)}"
                 raise UsageError(f"the fake of {name} cannot take its {count}") from None
@@ -88,22 +109,48 @@ class ActivityCall:
                 raise UsageError(f"the fake of {name} returned the wrong type: {error}") from None
             return served.failure(error)
 
+    def _call_fake(self, values: Sequence[Any]) -> Any:
+        fn = self._served.fn
+        if self._served.signature.keywords and not _accepts(fn, len(values)):
+            fn = self._served.by_position(fn)
+        value = fn(*values)
+        return await_in_thread(value) if inspect.isawaitable(value) else value
+
+    def _keep_details(self, id: str, details: bytes) -> None:
+        from ...interpreters.workflow import heartbeats
+
+        limits, others = self._served.limits, {**self._details, id: b""}
+        size = len(details) + sum(map(len, others.values()))
+        if self.batched:
+            size = len(heartbeats.pack_batch({**others, id: details}))
+        if refusal := heartbeats.oversize(self._served, size):
+            raise refusal
+        if not self.effect.settings.local:
+            held = _HEARTBEAT_BYTES.setdefault(self.caller, {})
+            room = limits.heartbeat_bytes - sum(held.values()) + held.get(self._id, 0)
+            if size > max(room, heartbeats.small_bytes(limits)):
+                raise _Refused(heartbeats.no_room(self._served))
+            held[self._id], self._details[id] = size, details
+
     def _call_real(self, values: Sequence[Any], attempt: int, id: str) -> Any:
         """Run a real activity where `temporalio.activity.info()` and `heartbeat()` work."""
         from temporalio.testing import ActivityEnvironment
 
-        def beat(*details: Any) -> None:
-            self._details = details
+        from ...interpreters.workflow import heartbeats
+        from ...interpreters.workflow.sync_calls import Raised, result_or_raise
 
-        settings, start = self.effect.settings, self.caller.start
+        settings, start, served = self.effect.settings, self.caller.start, self._served
         environment = ActivityEnvironment()
-        environment.on_heartbeat = beat
+        converter = environment.payload_converter
+        environment.on_heartbeat = lambda *details: self._keep_details(
+            id, heartbeats.encode_details(converter, details)
+        )
         environment.info = dataclasses.replace(
             environment.info,
             activity_type=self.name,
             activity_id=id,
             attempt=attempt,
-            heartbeat_details=self._details,
+            heartbeat_details=heartbeats.decode_details(converter, self._details.get(id, b"")),
             heartbeat_timeout=_duration(settings.heartbeat),
             is_local=settings.local,
             schedule_to_close_timeout=_duration(settings.total_timeout),
@@ -114,7 +161,39 @@ class ActivityCall:
             workflow_run_id=self._run_id,
             workflow_type=start.name,
         )
-        return environment.run(self._served.fn, *values)
+
+        async def wait(work: Awaitable[Any]) -> Any:
+            heartbeats.CODEC.set(served.codec)
+            try:
+                return await work
+            except SystemExit as error:  # Leaving a task, it would stop the event loop.
+                return Raised(error)
+
+        token = heartbeats.CODEC.set(served.codec)
+        try:
+            value = environment.run(served.by_position(served.fn), *values)
+            if inspect.isawaitable(value):
+                value = result_or_raise(await_in_thread(environment.run(wait, value)))
+            return value
+        except heartbeats.COMPLETE_ASYNC:
+            raise UsageError(
+                f"{self.name} is completed from elsewhere, so it needs a fake"
+            ) from None
+        finally:
+            heartbeats.CODEC.reset(token)
+
+
+class _Refused(BaseException):
+    """Stops an attempt whose heartbeat has no room, as the cancel from a worker would."""
+
+    def __init__(self, refusal: LimitExceeded) -> None:
+        self.refusal = refusal
+
+
+def _ends_the_test(error: BaseException) -> bool:
+    """Whether this is a mistake in the test, Ctrl-C, or pytest's `fail`, `skip` or time limit."""
+    ending = AssertionError, UsageError, KeyboardInterrupt
+    return isinstance(error, ending) or hasattr(error, "pytrace")
 
 
 def _duration(seconds: float | None) -> timedelta | None:

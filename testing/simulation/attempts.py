@@ -60,7 +60,7 @@ class Attempts:
             self._next = self._clock.later(timeout, lambda: self._expire("start to close"))
 
     def _finish(self, attempt: int) -> None:
-        outcome = self._work(attempt)  # An attempt that has timed out still takes effect.
+        outcome = self._work(attempt)
         if attempt == self._attempt and self._running:
             self._retry_or_end(outcome)
 
@@ -70,11 +70,11 @@ class Attempts:
 
     def _interrupt(self) -> None:
         self._running = False
-        if self._working and self._cancellable:
+        if self._working:
             self._working()
 
     def _expire(self, kind: str) -> None:
-        self._interrupt()
+        self._interrupt()  # A worker stops an attempt at its deadline.
         if kind == "start to close":
             self._retry_or_end(_timeout(kind))
         else:
@@ -102,4 +102,5 @@ class Attempts:
             stop()
         on_outcome, self._on_outcome = self._on_outcome, None
         if on_outcome:
+            self._work.ended()
             on_outcome(outcome)

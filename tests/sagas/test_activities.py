@@ -157,6 +157,8 @@ async def test_the_worker_beats_for_an_activity_and_keeps_its_details(temporal_c
     async def resumable() -> str:
         if sdk.info().attempt == 1:
             sdk.heartbeat("halfway")
+            raise ConnectionError
+        if sdk.info().attempt == 2:
             await held("a")
             raise ConnectionError
         return sdk.info().heartbeat_details[0]
@@ -171,7 +173,8 @@ async def test_the_worker_beats_for_an_activity_and_keeps_its_details(temporal_c
 
         async def beaten_thrice():
             for each in (await handle.describe()).raw_description.pending_activities:
-                beats.add(each.last_heartbeat_time.ToNanoseconds())
+                if each.attempt == 2:
+                    beats.add(each.last_heartbeat_time.ToNanoseconds())
             await asyncio.sleep(0.1)
             return len(beats - {0}) >= 3
 

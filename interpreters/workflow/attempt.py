@@ -1,0 +1,227 @@
+"""One running attempt of an activity: its heartbeats, and stopping it when its time is up."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import threading
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from temporalio import activity, worker
+from temporalio.api.common.v1 import Payload, Payloads
+from temporalio.common import RawValue
+
+from ..protocol.activities import ServedActivity
+from ..protocol.batches import ResumedCall
+from ..sdk import wire
+from . import heartbeats
+from .deadlines import ServerClock
+from .heartbeat_room import HeartbeatRoom
+from .history_room import despite_cancels
+
+_BATCH_CALL: ContextVar[ResumedCall] = ContextVar("call")
+
+
+class AttemptStopped(Exception):
+    """Why the worker stopped an attempt. The SDK logs it."""
+
+
+class _Stop(RawValue):
+    """Heartbeat details that cannot be encoded, which is how an interceptor cancels an attempt.
+
+    The SDK answers those with its usual cancel. It has no other public way into a thread, and this
+    one respects `no_thread_cancel_exception` and `shield_thread_cancel_exception`.
+    """
+
+    reason: str
+
+    def __init__(self, reason: str) -> None:
+        vars(self)["reason"] = reason
+
+    def __repr__(self) -> str:
+        return self.reason
+
+    @property
+    def payload(self) -> Payload:
+        raise AttemptStopped(self.reason)
+
+
+def _id(call: ResumedCall) -> str:
+    return f"call-{call.number}"
+
+
+class Attempt(worker.ActivityOutboundInterceptor):
+    """Stands between an attempt and the SDK's `info` and `heartbeat`."""
+
+    #: The loop's time at which the server times it out.
+    deadline: float | None = None
+    #: It was stopped because of this problem with its heartbeat details.
+    refusal: Exception | None = None
+    #: It runs in another process, whose heartbeats arrive in a thread that must not raise.
+    in_process = False
+    _timer: asyncio.TimerHandle | None = None
+    _keeping_alive: asyncio.Task[None] | None = None
+    _sending: asyncio.Task[None] | None = None
+    _over = _timed_out = False
+    #: The call of a batch that began last.
+    _call: ResumedCall | None = None
+
+    def __init__(
+        self, next: worker.ActivityOutboundInterceptor, served: ServedActivity, room: HeartbeatRoom
+    ) -> None:
+        self.next, self.served, self._room = next, served, room
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+        self._sent = next.info().heartbeat_details
+        #: The size up to which details need no check for room, beyond what any may have.
+        self._reserved = 0
+        #: When each call that sends its own heartbeats last did. A lone activity's key is "".
+        self._own: dict[str, float] = {}
+        #: The latest details of each call, and those that the calls of a batch began with.
+        self._details: dict[str, bytes] = {}
+        self._resumed: dict[str, bytes] = {}
+        self._changed = False
+
+    def begin(self, clock: ServerClock) -> None:
+        """Start the attempt's timers. The SDK itself stops a local activity on time."""
+        info = self.next.info()
+        if not info.is_local and (deadline := clock.deadline(info, self._loop.time())):
+            self.deadline = deadline
+            self._timer = self._loop.call_at(deadline, self._time_out, "its timeout passed")
+        if info.heartbeat_timeout:
+            seconds = info.heartbeat_timeout.total_seconds()
+            self._keeping_alive = self._loop.create_task(self._keep_alive(seconds))
+
+    def end(self) -> None:
+        """Stop the attempt's timers, and send no more heartbeats."""
+        self._over = True
+        for pending in (self._timer, self._keeping_alive, self._sending):
+            if pending:
+                pending.cancel()
+
+    def is_late(self) -> bool:
+        """Whether a timeout has passed, which the server is about to report."""
+        return self._timed_out or (self.deadline is not None and self._loop.time() >= self.deadline)
+
+    async def flush(self) -> None:
+        """Wait until the last details are with the SDK, since the next attempt needs them."""
+        if self._sending:
+            await despite_cancels(self._sending)
+
+    def begin_batch(self, calls: Sequence[ResumedCall]) -> None:
+        """Take each call's details from the batch's last attempt, or else from an earlier batch."""
+        self._resumed = {_id(call): call.heartbeat for call in calls if call.heartbeat}
+        self._details = heartbeats.unpack_batch(self._sent)
+        self._resumed.update(self._details)
+
+    def begin_call(self, call: ResumedCall) -> None:
+        """Have `info` and `heartbeat` stand for one call of a batch, in this task or thread."""
+        _BATCH_CALL.set(call)
+        self._call = call
+
+    def end_call(self, call: ResumedCall, succeeded: bool) -> bytes:
+        """Stop watching a call of a batch, and give the details for its next attempt."""
+        if not self._own and not self._details and not self._resumed:
+            return b""
+        id = _id(call)
+        self._own.pop(id, None)
+        if succeeded:  # The calls that still run need the room.
+            self._details.pop(id, None)
+        return self._details.get(id, self._resumed.get(id, b""))
+
+    def info(self) -> activity.Info:
+        info = self.next.info()
+        if self._call is None:
+            return info
+        call = _BATCH_CALL.get(self._call)
+        details = self._resumed.get(_id(call))
+        return dataclasses.replace(
+            info,
+            activity_type=self.served.signature.name,
+            # Each call has an id of its own, since activities use theirs to be idempotent.
+            activity_id="".join((*info.activity_id.rpartition("/")[:2], _id(call))),
+            attempt=call.attempt + info.attempt - 1,
+            heartbeat_details=heartbeats.decode_details(activity.payload_converter(), details)
+            if details
+            else [],
+        )
+
+    def heartbeat(self, *details: Any) -> None:
+        try:
+            data = heartbeats.encode_details(activity.payload_converter(), details)
+            if refusal := heartbeats.oversize(self.served, len(data)):
+                raise refusal
+        except Exception as error:
+            if not self.in_process:
+                raise
+            return self._refuse(error)
+        id = "" if self._call is None else _id(_BATCH_CALL.get(self._call))
+        self._details[id], self._own[id] = data, self._loop.time()
+        if threading.get_ident() == self._thread:
+            self._send_soon()
+        else:
+            self._loop.call_soon_threadsafe(self._send_soon)
+
+    def _send_soon(self) -> None:
+        self._changed = True
+        if not self._over and (self._sending is None or self._sending.done()):
+            self._sending = self._loop.create_task(self._send_changes())
+
+    async def _send_changes(self) -> None:
+        while self._changed and not self._over:
+            self._changed = False
+            if self._call is None:
+                data = self._details[""]
+                details = [*map(RawValue, Payloads.FromString(data).payloads)]
+            else:
+                data = heartbeats.pack_batch(self._details)
+                details = [wire.raw(data)]
+            try:
+                await self._reserve(details, len(data))
+            except Exception as error:  # A payload codec may have raised it.
+                return self._refuse(error)
+            self._send(details)
+
+    async def _reserve(self, details: Sequence[RawValue], size: int) -> None:
+        if refusal := heartbeats.oversize(self.served, size):
+            raise refusal
+        info, small = self.next.info(), heartbeats.small_bytes(self.served.limits)
+        # Details may grow by an eighth without another check. When they shrink, so does that.
+        if size <= max(small, self._reserved) or info.is_local or info.workflow_id is None:
+            self._reserved = min(self._reserved, size + size // 8)
+        elif await self._room.reserve(info, details, size):
+            self._reserved = size + size // 8
+        else:
+            raise heartbeats.no_room(self.served)
+
+    def _send(self, details: Sequence[Any]) -> None:
+        if not self._over:
+            self._sent = details
+            self.next.heartbeat(*details)
+
+    async def _keep_alive(self, timeout: float) -> None:
+        """Send heartbeats for an activity that sends none. One that does must keep that up."""
+        # The SDK holds most of these back, as far as the worker's throttle settings say.
+        period = min(timeout / 4, 1)
+        while True:
+            now = self._loop.time()
+            left = min(self._own.copy().values(), default=now) + timeout - now
+            if left <= 0:
+                return self._time_out("it sent no heartbeat within its heartbeat timeout")
+            if not self._own:
+                self._send(self._sent)
+            await asyncio.sleep(min(period, left))
+
+    def _time_out(self, reason: str) -> None:
+        self._timed_out = True
+        self._stop(reason)
+
+    def _refuse(self, refusal: Exception) -> None:
+        self.refusal = refusal
+        self._stop("its heartbeat details were refused")
+
+    def _stop(self, reason: str) -> None:
+        if not self._over:
+            self._over = True  # The SDK sends only the newest heartbeat, so none may follow.
+            self.next.heartbeat(_Stop(f"the worker stopped this attempt, because {reason}"))
