@@ -157,10 +157,12 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
 
     def _failure_of(self, error: BaseException) -> FailureData | None:
         """What a call that raised `error` has failed with, or `None` if it was cancelled."""
-        if isinstance(error, _CANCELS) and activity.is_cancelled():
-            refusal = self.attempt.refusal
-            return self.served.failure(refusal) if refusal else None
-        return self.served.failure(error)
+        cancelled = isinstance(error, _CANCELS) and activity.is_cancelled()
+        failure = None if cancelled else self.served.failure(error)
+        # A retry would start without the details that were refused, and be refused again.
+        if self.attempt.refusal and (failure is None or failure.retryable):
+            return self.served.failure(self.attempt.refusal)
+        return failure
 
     async def _error_for(self, error: BaseException) -> BaseException:
         """What to raise to the SDK, which stores the text of whatever it is given."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
+import functools
 import inspect
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
@@ -163,7 +165,6 @@ class ActivityCall:
         )
 
         async def wait(work: Awaitable[Any]) -> Any:
-            heartbeats.CODEC.set(served.codec)
             try:
                 return await work
             except SystemExit as error:  # Leaving a task, it would stop the event loop.
@@ -171,7 +172,9 @@ class ActivityCall:
 
         token = heartbeats.CODEC.set(served.codec)
         try:
-            value = environment.run(served.by_position(served.fn), *values)
+            call = functools.partial(environment.run, served.by_position(served.fn), *values)
+            # A plain function over an async one may run a loop, and the test may be inside one.
+            value = _in_thread(call) if served.returns_awaitable and not served.is_async else call()
             if inspect.isawaitable(value):
                 value = result_or_raise(await_in_thread(environment.run(wait, value)))
             return value
@@ -213,10 +216,15 @@ def _accepts(fn: Callable[..., Any], count: int) -> bool:
 def await_in_thread(work: Awaitable[T]) -> T:
     """Await on a loop of its own, in a thread, since the caller may be inside a loop already."""
     import asyncio
-    from concurrent.futures import ThreadPoolExecutor
 
     async def wait() -> T:
         return await work
 
+    return _in_thread(lambda: asyncio.run(wait()))
+
+
+def _in_thread(call: Callable[[], T]) -> T:
+    from concurrent.futures import ThreadPoolExecutor
+
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, wait()).result()
+        return thread.submit(contextvars.copy_context().run, call).result()

@@ -4,11 +4,13 @@ import contextlib
 import dataclasses
 import zlib
 
+import attrs
 import pytest
 from temporalio import activity
 from temporalio import client as sdk
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import DataConverter, PayloadCodec
+from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from tests.corpus.steps import LEDGER, revert
@@ -17,11 +19,14 @@ from tests.sagas.gates import go, replay, worker
 from yieldwork.dsl import (
     Activity,
     All,
+    Call,
     Compensate,
+    Failure,
     LimitExceeded,
     Program,
     Publish,
     Read,
+    Retry,
     Signal,
     Start,
     State,
@@ -208,3 +213,36 @@ async def test_a_result_goes_through_if_the_worker_may_not_look(temporal_client)
     async with worker(looking(temporal_client, refuse), gather, activities=ACTIVITIES):
         assert await temporal_client.execute(gather, 3, "sync") == 3
     assert len(refused) == 1
+
+
+@attrs.define
+class Rejected(Failure):
+    report: str
+
+
+async def validate(number: int, how: str) -> None:
+    if how == "crash":
+        raise ApplicationError("invalid", "x" * 950_000)
+    raise Rejected("x" * 950_000)
+
+
+@workflow
+def validates(how: str) -> Program[list[str]]:
+    def branch(number):
+        try:
+            yield Activity(validate, number, how, retry=Retry(attempts=1))
+        except Failure as failure:
+            return type(failure).__name__
+
+    branches = [Call(branch, number) for number in range(COUNT)]
+    return sorted(set((yield from All(*branches, batch=1 if how == "batched" else None))))
+
+
+@pytest.mark.parametrize("name", ["workflow"])
+@pytest.mark.parametrize(
+    ("how", "kept"), [("typed", "Rejected"), ("batched", "Rejected"), ("crash", "ActivityFailed")]
+)
+async def test_failures_that_do_not_fit_become_limit_exceeded(temporal_client, name, how, kept):
+    async with DRIVERS[name](temporal_client, [validates], activities=[validate]) as stage:
+        run = await stage.start(validates, how, task_timeout=60)
+        assert await run.result() == sorted([kept, "LimitExceeded"])
