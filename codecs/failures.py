@@ -41,6 +41,10 @@ class FailureData(msgspec.Struct, frozen=True, omit_defaults=True):
     retryable: bool = False
     cause: FailureData | None = None
     others: tuple[FailureData, ...] = ()
+    #: For an activity: how many attempts came before this one, none of them with a clear answer.
+    earlier_attempts: int = 0
+    #: The work that ended this way never began: an operation, or the handling of an update.
+    unstarted: bool = False
 
     def is_a(self, kind: Any) -> bool:
         """Whether this was an instance of exactly `kind`."""
@@ -53,6 +57,7 @@ class _UndoFields(msgspec.Struct):
 
 
 CANCELLED = FailureData(Cancelled.__name__, module=Cancelled.__module__)
+UNSTARTED = msgspec.structs.replace(CANCELLED, unstarted=True)
 
 
 def encode_failure(codec: Codec, error: BaseException, depth: int = _DEPTH) -> FailureData:

@@ -149,12 +149,17 @@ class Compensate(Command[T_co]):
 
     `Compensate(undo=command)` registers it now. `Compensate(step, undo=lambda result: command)`
     runs the step and registers the undo if it succeeds, with nothing able to come between.
-    `if_unknown` is the undo for a step that may have taken effect without an answer.
+
+    If the step may have taken effect without an answer, `if_unknown` runs before its failure is
+    raised. It defaults to `undo` if that is a command; with a function, `UndoFailed` is raised.
+    `if_unknown=None` says that such a step needs no undo.
     """
 
     step: Command[Any] | None = None
     undo: Command[Any] | Callable[[Any], Command[Any]] = attrs.field(kw_only=True)
     if_unknown: Command[Any] | None = attrs.field(default=None, kw_only=True)
+    #: Whether `if_unknown=None` was written out.
+    ignores_unknown: bool = attrs.field(default=False, kw_only=True)
 
     @overload
     def __init__(self: Compensate[None], *, undo: Command[Any]) -> None: ...
@@ -164,16 +169,18 @@ class Compensate(Command[T_co]):
         step: Command[R],
         *,
         undo: Callable[[R], Command[Any]] | Command[Any],
-        if_unknown: Command[Any] | None = None,
+        if_unknown: Command[Any] | None = ...,
     ) -> None: ...
-    def __init__(self, step: Any = None, *, undo: Any, if_unknown: Any = None) -> None:
+    def __init__(self, step: Any = None, *, undo: Any, if_unknown: Any = ...) -> None:
+        ignores = if_unknown is None
+        if_unknown = None if if_unknown is ... else if_unknown
         if step is None and (callable(undo) or if_unknown is not None):
             raise UsageError(
                 "write Compensate(undo=command), or Compensate(step, undo=lambda result: command)"
             )
         if callable(if_unknown):
             raise UsageError("if_unknown= has no result to work from; give it a command")
-        self.__attrs_init__(step, undo=undo, if_unknown=if_unknown)
+        self.__attrs_init__(step, undo=undo, if_unknown=if_unknown, ignores_unknown=ignores)
         require_commands("Compensate", self.parts)
 
     @property

@@ -192,6 +192,21 @@ class UndoFailed(Failure):
 
 
 @attrs.define
+class InDoubt(Failure):
+    """A step may have taken effect, and nothing could undo it. It is found in `UndoFailed`."""
+
+    conclusive: ClassVar[bool] = False
+
+    step: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.step} may have taken effect, and its undo needs the result that never came; "
+            "give its Compensate an if_unknown= command, or if_unknown=None if it needs none"
+        )
+
+
+@attrs.define
 class TaskCancelled(Failure):
     """The task that `Join` waited for was cancelled."""
 
@@ -215,9 +230,14 @@ class RunTerminated(_WithRunId):
 
 @attrs.define
 class RunTimedOut(_WithRunId):
-    """The run that was waited for passed its timeout, so its undos did not run."""
+    """The run that was waited for passed its timeout. One of ours has `undone` its work."""
 
     conclusive: ClassVar[bool] = False
+
+    undone: bool = attrs.field(default=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"id={self.id!r}"
 
 
 @attrs.define
@@ -227,7 +247,12 @@ class RunNotFound(_WithRunId):
 
 @attrs.define
 class AlreadyStarted(_WithRunId):
-    """A run has this id, and the start's policy forbids attaching to it."""
+    """A run or a pending activity has this id. `reason` says why it was not attached to."""
+
+    reason: str = attrs.field(default="", repr=False)
+
+    def __str__(self) -> str:
+        return f"id={self.id!r}" + f": {self.reason}" * bool(self.reason)
 
 
 @attrs.define

@@ -155,25 +155,33 @@ class Reply(Command[None]):
 
 @attrs.frozen(init=False)
 class Serve(Command[NoReturn]):
-    """Run `handler` for each request, in a scope of its own, at most `limit` at once. Spawn it.
+    """Run `handler` for each request or signal, each in a scope of its own. Spawn it.
 
-    The handler is a program, or a function that answers a command or a value. Its result is the
-    reply, and commits its work; its `Failure` is the reply after its undos have run.
+    The handler is a program, or a function that answers a command or a value. Its result commits
+    its work, and is the reply to an update. Its `Failure` undoes its work, and is the reply to an
+    update; a signal is then listed in `status().unread`. At most `limit` run at once, and those
+    that have begun are finished before the run returns or continues as new.
     """
 
-    update: Update[Any, Any] = attrs.field(validator=_instance_of(Update))
+    subject: Update[Any, Any] | Channel[Any] = attrs.field(validator=_instance_of(Update, Channel))
     handler: Callable[[Any], Any]
     limit: int | None = attrs.field(default=None, kw_only=True)
 
+    @overload
     def __init__(
         self,
-        update: Update[A, R],
+        subject: Update[A, R],
         handler: Callable[[A], Program[R]] | Callable[[A], Command[R]] | Callable[[A], R],
         *,
         limit: int | None = None,
-    ) -> None:
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, subject: Channel[A], handler: Callable[[A], object], *, limit: int | None = None
+    ) -> None: ...
+    def __init__(self, subject: Any, handler: Any, *, limit: int | None = None) -> None:
         require_count(limit, "Serve(limit=)")
-        self.__attrs_init__(update, handler, limit=limit)
+        self.__attrs_init__(subject, handler, limit=limit)
 
 
 @attrs.frozen(init=False)

@@ -115,10 +115,11 @@ class StartOptions(_RunOptions, total=False):
 
     delay: Duration
     grace: Duration
-    if_running: Literal["attach", "fail", "terminate"]
-    if_closed: Literal["attach", "fail", "rerun", "rerun_if_failed"]
+    if_running: Literal["same", "attach", "fail", "terminate"]
+    if_closed: Literal["same", "attach", "fail", "rerun", "rerun_if_failed"]
     signal: tuple[Channel[Any], object]
     update: tuple[Update[Any, Any], object]
+    key: str
 
 
 class ScheduleOptions(_RunOptions, total=False):
@@ -174,7 +175,7 @@ _CHECKS: dict[str, _Check] = {
     **dict.fromkeys(("timeout", "total_timeout", "queue_timeout", "heartbeat"), _check_timeout),
     **dict.fromkeys(("run_timeout", "task_timeout", "every", "catch_up"), _check_timeout),
     **dict.fromkeys(("grace", "delay", "offset", "jitter"), _check_duration),
-    **dict.fromkeys(("id", "task_queue", "summary", "details", "zone"), require_name),
+    **dict.fromkeys(("id", "task_queue", "summary", "details", "zone", "key"), require_name),
     "retry": _require(lambda v: isinstance(v, Retry), "a Retry(...)"),
     **dict.fromkeys(("local", "paused", "pause_on_failure"), _check_bool),
     **dict.fromkeys(("starts", "ends"), _check_datetime),
@@ -187,8 +188,8 @@ _CHECKS: dict[str, _Check] = {
     "fairness_weight": _require(lambda v: isinstance(v, int | float) and v > 0, "above zero"),
     "memo": _require(lambda v: isinstance(v, Mapping), "a mapping"),
     "search_attributes": _require(lambda v: isinstance(v, list | tuple), "[attribute.set(value)]"),
-    "if_running": _one_of("attach", "fail", "terminate"),
-    "if_closed": _one_of("attach", "fail", "rerun", "rerun_if_failed"),
+    "if_running": _one_of("same", "attach", "fail", "terminate"),
+    "if_closed": _one_of("same", "attach", "fail", "rerun", "rerun_if_failed"),
     "signal": _check_pair,
     "update": _check_pair,
 }
@@ -207,5 +208,7 @@ def check_options(holder: str, options: Mapping[str, Any], schema: Any) -> None:
         _CHECKS[name](value, f"{holder}({name}=)")
     if "signal" in options and "update" in options:
         raise UsageError(f"{holder} can carry a signal or an update, not both")
+    if "key" in options and "signal" not in options and "update" not in options:
+        raise UsageError(f"{holder}(key=) is the key of its signal= or update=, and it has neither")
     if "update" in options and options.get("delay"):
         raise UsageError(f"{holder} cannot both carry an update and have a delay")

@@ -27,16 +27,36 @@ class Started(Generic[T_co]):
     id: str
     reply: Any = None
     returns: Any = attrs.field(default=Any, repr=False)
+    #: Whether the run was there already.
+    attached: bool = attrs.field(default=False, repr=False)
+
+
+@attrs.frozen
+class Unread:
+    """A signal that a run accepted and did not handle to the end. `value` is plain JSON data."""
+
+    channel: str
+    value: Any
+
+
+@attrs.frozen
+class Owed:
+    """An undo that has failed for good, or a step that is in doubt and has no undo."""
+
+    name: str
+    reason: str
 
 
 @attrs.frozen
 class RunStatus:
-    """A run's state. A `stuck` run has a bug: `error` names it, with its line."""
+    """Where a run stands. `error` names the bug of a `stuck` run, or what a worker cannot read."""
 
     state: Literal[
         "running", "stuck", "completed", "failed", "cancelled", "terminated", "timed_out"
     ]
     error: str | None = None
+    unread: Sequence[Unread] = attrs.field(default=(), repr=False)
+    owed: Sequence[Owed] = attrs.field(default=(), repr=False)
 
 
 @attrs.frozen(init=False)

@@ -57,6 +57,7 @@ class _Awaitable:
 
     def __init__(self, handle):
         self.id, self.reply, self._handle = handle.id, handle.reply, handle
+        self.attached = handle.attached
 
     def __getattr__(self, name):
         async def call(*args, **options):

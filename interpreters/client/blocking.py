@@ -137,6 +137,7 @@ class BlockingClient:
             lambda request: call(lambda: handle.transport.drive(request)),
             lambda: call(handle.transcript),
             handle.reply,
+            handle.attached,
             lambda: call(handle.result),
         )
 

@@ -14,7 +14,6 @@ from typing_extensions import TypeForm
 
 from ...codecs import Codec
 from ...dsl import (
-    AlreadyStarted,
     Program,
     ServerRefused,
     ServerUnavailable,
@@ -26,13 +25,13 @@ from ...dsl.signatures import Named
 from ...dsl.workflows import workflow_definition
 from ..protocol import starts
 from ..protocol.effects import RunEffect, StartRun
-from ..protocol.events import NOTHING, Outcome
+from ..protocol.events import Outcome
 from ..protocol.limits import Limits
 from ..protocol.registration import register
 from ..protocol.requests import HandleRequests
 from ..protocol.starts import StartPlan
 from ..sdk import remote
-from ..sdk.errors import builtin_failure, typed_errors
+from ..sdk.errors import typed_errors
 from .handle import Handle
 from .listing import Listing, RunFilter
 from .run import ClientRun
@@ -110,8 +109,10 @@ class Client:
         plan = self.plan(workflow, args, options)
         id = plan.start.id
         transport = ServerTransport(self, None if isinstance(workflow, Named) else workflow, id)
-        _, reply = await transport.drive(starts.start_or_attach(self.codec, plan))
-        return Handle(HandleRequests(self.codec, id, plan.signature.returns), transport, reply)
+        created, reply = await transport.drive(starts.start_or_attach(self.codec, plan))
+        return Handle(
+            HandleRequests(self.codec, id, plan.signature.returns), transport, reply, not created
+        )
 
     async def start_named(
         self,
@@ -148,20 +149,18 @@ class Client:
 
         async def perform(effect: RunEffect) -> Outcome:
             nonlocal run
-            if isinstance(effect, StartRun):
-                if run is None or run.outcome is not None:
-                    run = self._interpreted[id] = ClientRun(self, definition, effect)
-                    run.finished.add_done_callback(lambda _: self._forget(id))
-                elif not effect.message:
-                    return builtin_failure(AlreadyStarted(id))
-                return await run.submit(effect.message, at_once=True) if effect.message else NOTHING
+            if isinstance(effect, StartRun) and (run is None or run.outcome is not None):
+                run = self._interpreted[id] = ClientRun(self, definition, effect)
+                run.finished.add_done_callback(lambda _: self._forget(id))
             assert run is not None
             return await run.submit(effect)
 
         request = starts.start_or_attach(self.codec, plan)
-        _, reply = await remote.drive(request, self.limits, perform)
+        created, reply = await remote.drive(request, self.limits, perform)
         assert run is not None
-        return Handle(HandleRequests(self.codec, id, plan.signature.returns), run, reply)
+        return Handle(
+            HandleRequests(self.codec, id, plan.signature.returns), run, reply, not created
+        )
 
     @overload
     def handle(self, workflow: Callable[..., Program[T]], id: str) -> Handle[T]: ...
@@ -211,17 +210,22 @@ class Client:
         """A start, checked and encoded, with a default id and task queue filled in."""
         check_options("start", options, StartOptions)
         plan = starts.plan(self.codec, workflow, args, options)
-        return plan.with_defaults(lambda: f"{plan.start.name}-{uuid.uuid4()}", self.task_queue)
+        token = str(uuid.uuid4()) if "update" in options else None
+        return plan.with_defaults(
+            lambda: f"{plan.start.name}-{uuid.uuid4()}", self.task_queue, token=token
+        )
 
-    async def perform(self, effect: RunEffect, task_queue: str | None = None) -> Outcome:
+    async def perform(
+        self, effect: RunEffect, task_queue: str | None = None, request_id: str | None = None
+    ) -> Outcome:
         """Carry out an effect on a run.
 
         An interpreted run passes its `task_queue`, and can then address other interpreted runs.
         """
         local = self._interpreted.get(effect.id) if task_queue else None
         if local and not isinstance(effect, StartRun):
-            return await local.submit(effect)
-        return await remote.perform(self.sdk, task_queue or self.task_queue, effect)
+            return await local.submit(effect, from_run=True)
+        return await remote.perform(self.sdk, task_queue or self.task_queue, effect, request_id)
 
     def _forget(self, id: str) -> None:
         if id in self._interpreted and self._interpreted[id].outcome is not None:

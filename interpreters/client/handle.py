@@ -26,11 +26,18 @@ class Transport(Protocol):
 class Handle(Generic[T]):
     """A handle on a run. Each method does what the command of the same meaning does.
 
-    `reply` answers the update that the start carried, if it carried one.
+    `reply` answers the update that the start carried, if it carried one. `attached` says that the
+    start found the run, and did not make it.
     """
 
-    def __init__(self, requests: HandleRequests, transport: Transport, reply: Any = None) -> None:
-        self.id, self.reply = requests.id, reply
+    def __init__(
+        self,
+        requests: HandleRequests,
+        transport: Transport,
+        reply: Any = None,
+        attached: bool = False,
+    ) -> None:
+        self.id, self.reply, self.attached = requests.id, reply, attached
         self.requests, self.transport = requests, transport
 
     async def result(self) -> T:
@@ -64,6 +71,10 @@ class Handle(Generic[T]):
     async def read(self, subject: Any, argument: Any = None) -> Any:
         """The run's published state, or its answer to a query."""
         return await self.transport.drive(self.requests.read(subject, argument))
+
+    async def skip(self, step: str, *, reason: str = "") -> None:
+        """Pass over the message on channel `step` that no worker can read. It is then `unread`."""
+        await self.transport.drive(self.requests.skip(step, reason))
 
     async def cancel(self) -> None:
         """Ask the run to stop and undo its work."""

@@ -19,8 +19,8 @@ from ...dsl.options import require_count
 from ...dsl.workflows import workflow_definition
 from ..protocol.options import properties
 from ..sdk import wire
+from ..sdk.describe import state_of
 from ..sdk.errors import typed_errors
-from ..sdk.remote import state_of
 
 if TYPE_CHECKING:
     from .client import Client

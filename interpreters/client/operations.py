@@ -15,7 +15,7 @@ from temporalio.common import ActivityIDReusePolicy, RawValue
 from temporalio.exceptions import ActivityAlreadyStartedError
 from temporalio.service import RPCError
 
-from ...codecs.failures import CANCELLED, FailureData
+from ...codecs.failures import CANCELLED, UNSTARTED, FailureData
 from ...dsl import AlreadyStarted, RunCancelled, ServerUnavailable
 from ..local.run import OnOutcome
 from ..protocol import effects
@@ -89,7 +89,7 @@ class ClientOperation:
             self.sent.set_result(None)
 
     async def _run(self) -> None:
-        outcome: Outcome = CANCELLED
+        outcome: Outcome = UNSTARTED
         if self._begun or not self._stopping.is_set():
             self._begun = True
             try:
@@ -110,7 +110,7 @@ class ClientOperation:
 
     async def _run_effect(self, effect: RunEffect) -> Outcome:
         while True:
-            outcome = await self._client.perform(effect, self._task_queue)
+            outcome = await self._client.perform(effect, self._task_queue, self._id)
             unavailable = failed_with(outcome, ServerUnavailable)
             # Any other operation can be repeated safely, but a signal might arrive twice.
             if not unavailable or (isinstance(effect, effects.SendMessage) and effect.key is None):
@@ -139,7 +139,11 @@ class ClientOperation:
         try:
             return wire.data_of(await self._cancellable(_with_retries(handle.result), cancel))
         except ActivityFailureError as error:
-            return failure_of(error)
+            failure = failure_of(error)
+        if failure == CANCELLED:
+            described = await _with_retries(handle.describe)
+            return failure if described.last_started_time or described.attempt > 1 else UNSTARTED
+        return failure
 
     async def _nexus(self, effect: CallNexus) -> Outcome:
         names = effect.endpoint, effect.service, effect.operation

@@ -102,12 +102,16 @@ class ClientRun(LocalRun):
     def _cancel(self) -> None:
         self.receive(CancelRun(self.start.id), lambda _: None)
 
-    async def submit(self, effect: RunEffect, *, at_once: bool = False) -> Outcome:
-        """Await an effect on this run. Unless `at_once`, it first handles what it has been sent."""
-        if not at_once:
+    async def submit(self, effect: RunEffect, *, from_run: bool = False) -> Outcome:
+        """Await an effect on this run, which first handles what it has been sent."""
+        if effect is not self.start:  # The start's own message comes before the first turn.
             await asyncio.sleep(0)
         answer: asyncio.Future[Outcome] = self._loop.create_future()
-        self.receive(effect, functools.partial(_set_if_pending, answer))
+        report = functools.partial(_set_if_pending, answer)
+        if isinstance(effect, StartRun):
+            self.receive_start(effect, report)
+        else:
+            self.receive(effect, report, from_run)
         self.wake()
         return await answer
 

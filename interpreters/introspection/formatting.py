@@ -16,6 +16,7 @@ import attrs
 
 from ...dsl import Channel, Command, Lock, Operation, Query, Request, SearchAttribute, State, Update
 from ...dsl.activities import Method, activity_name
+from ...dsl.command import walk
 from ...dsl.context import AttributeValue
 from ...dsl.signatures import Named
 
@@ -142,3 +143,12 @@ def format_command(command: Command[Any]) -> str:
         elif field.default is attrs.NOTHING or value != field.default:
             words.append(f"{name}={format_value(value)}" if field.kw_only else format_value(value))
     return f"{kind.__name__}({', '.join(words)})"
+
+
+def name_of(command: Command[Any]) -> str:
+    """The name of the first activity, workflow or program in a command, or else of its class."""
+    for part in walk(command):
+        for field in ("fn", "workflow", "program", "operation", "update", "channel"):
+            if (target := getattr(part, field, None)) is not None:
+                return format_value(target)
+    return type(command).__name__

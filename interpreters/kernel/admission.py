@@ -10,10 +10,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from ...codecs.failures import encode_failure
-from ...dsl import LimitExceeded
+from ...dsl import AlreadyStarted, Failure, LimitExceeded
 from ..protocol.effects import Quota
-from ..protocol.limits import Limits, no_room, payload_of
+from ..protocol.limits import Limits, history_full, no_room, payload_of
 from .operations import PendingOperation
 from .scope import Scope
 
@@ -37,6 +39,8 @@ class Admission:
         self._run, self.limits = run, limits
         self.replaying = False
         self.history_full = False
+        #: For `Run.new_rule`: how often replay has found no marker for each rule.
+        self.missed_rules: dict[str, int] = {}
         self.in_use: dict[Quota | None, int] = defaultdict(int)
         self.held: dict[Quota | None, deque[PendingOperation]] = {}
         # A quota's size is fixed when it first fills. Local activities that overlap are not
@@ -91,14 +95,15 @@ class Admission:
             if scope.in_undo or scope.shields or (scope.running and scope.protected()):
                 return None
             scope = scope.parent
-        refusal = LimitExceeded(
-            "the run's history is nearly at Temporal's limit; "
-            "use ContinueAsNew when Info().should_continue is true"
-        )
         self._refusals += 1
         if self._refusals == _REFUSALS:
-            self._run.fail_scope(self._run.root, refusal)
-        return refusal
+            self.fail_run()
+        return history_full()
+
+    def fail_run(self) -> None:
+        """Have the run undo its work and fail, while history still has room for that."""
+        self.history_full = True
+        self._run.fail_scope(self._run.root, history_full())
 
     def admit_held(self) -> bool:
         """Let in what was held, as far as there is room, and say whether there was any.
@@ -128,6 +133,9 @@ class Admission:
             behind = not was_held and self.held.get(quota)
             if behind or self.in_use[quota] >= self._capacity[quota]:
                 return self.held.setdefault(quota, deque()).append(operation)
+        taken = self._run.operations.activity_ids
+        if taken and (id := effect.activity_id()) in taken:
+            return self._refuse(operation, AlreadyStarted(id, "another pending activity has it"))
         self._decisions, self._size_checks = self._decisions + 1, 0
         if self.replaying:
             verdict = self._recall(self._decisions, _VERDICTS)
@@ -149,8 +157,9 @@ class Admission:
             self._run.operations.start_timer(0.001, self._on_next_task, "waiting for the next task")
         self.admit(operation, was_held)
 
-    def _refuse(self, operation: PendingOperation, refusal: LimitExceeded) -> None:
-        self._run.operations.deliver(operation, encode_failure(self._run.codec, refusal))
+    def _refuse(self, operation: PendingOperation, refusal: Failure) -> None:
+        failure = replace(encode_failure(self._run.codec, refusal), unstarted=True)
+        self._run.operations.deliver(operation, failure)
 
     def _judge(self, operation: PendingOperation) -> str | None:
         limits, quota = self.limits, operation.quota

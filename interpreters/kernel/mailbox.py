@@ -8,44 +8,36 @@ from __future__ import annotations
 
 import bisect
 from collections import deque
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
-from ...codecs.crossings import decode_message
+import msgspec
+from msgspec.structs import replace
+
 from ...codecs.failures import encode_failure
-from ...dsl import Channel, CodecError, Failure, Request, Unanswered, Update
+from ...dsl import Channel, Failure, Request, Unanswered, Update
 from ...dsl.failures import Continued
 from ..determinism import guarded
 from ..protocol.carryover import MessageKey
 from ..protocol.effects import Answer
-from ..protocol.events import Message, Outcome
+from ..protocol.events import NOTHING, Message, Outcome
 from ..protocol.outcomes import Bug
+from ..protocol.status import SKIP
+from .buffered import BufferedMessage, Declaration, QueueKey, Unreadable, decode_into
 from .scope import Routine, Scope
 from .waiters import Waiters
 
 if TYPE_CHECKING:
     from .run import Run
 
-Declaration: TypeAlias = Channel[Any] | Update[Any, Any]
-#: Names a queue of messages: whether they are updates, and their name.
-_Queue: TypeAlias = tuple[bool, str]
 
-
-class BufferedMessage:
-    """A message in the mailbox. It is decoded when something first asks for it."""
-
-    decoded_as: Declaration | None = None
-    value: Any = None
-    decodings = 0
-
-    def __init__(self, number: int, message: Message) -> None:
-        self.number, self.message = number, message
-        self.queue = message.caller is not None, message.name
-        self.key = None if message.key is None else MessageKey(*self.queue, message.key)
-        self.callers = [message.caller]
-
-
-def _queue(declaration: Declaration) -> _Queue:
+def _queue(declaration: Declaration) -> QueueKey:
     return isinstance(declaration, Update), declaration.name
+
+
+def finish_signals(scope: Scope, declaration: Declaration) -> None:
+    """A task that asks a channel for more has finished with what it took from it before."""
+    if (in_hand := scope.inherited.signals_in_hand) and isinstance(declaration, Channel):
+        in_hand.pop(declaration.name, None)
 
 
 class Mailbox:
@@ -54,16 +46,25 @@ class Mailbox:
     def __init__(self, run: Run) -> None:
         self._run = run
         self.arrived = 0
-        self._buffered: dict[_Queue, deque[BufferedMessage]] = {}
-        self._waiters: dict[_Queue, Waiters] = {}
+        self._buffered: dict[QueueKey, deque[BufferedMessage]] = {}
+        self._waiters: dict[QueueKey, Waiters] = {}
         #: The queues that may have both a message and a waiter.
-        self.matched: dict[_Queue, None] = {}
+        self.matched: dict[QueueKey, None] = {}
         #: Requests that have been taken and not answered.
         self.requests: dict[Request[Any, Any], BufferedMessage] = {}
         #: Senders' keys so far, oldest first. An update's has its message, and then its outcome.
         self.keys: dict[MessageKey, BufferedMessage | Outcome | None] = {}
         #: How many requests the handlers of `Serve` have carried out.
         self.served = 0
+        #: How many signals those handlers are at work on, and how many `Serve` commands are running
+        #: whose handlers wait.
+        self.signals_in_service = self.waiting_handlers = 0
+        #: The updates that a `Serve` has taken up.
+        self.served_updates: set[str] = set()
+        #: Signals with a key that have not been decoded yet.
+        self._undecoded: dict[MessageKey, BufferedMessage] = {}
+        #: By channel, a first signal that this worker cannot read, which holds up those behind it.
+        self.unreadable: dict[str, Unreadable] = {}
         #: How many unread signals there were when they last proved too large to carry.
         self.overflow = 0
 
@@ -78,15 +79,25 @@ class Mailbox:
 
     def accept(self, message: Message) -> None:
         """Buffer a message, unless its sender's key has been seen."""
+        if message.name == SKIP and message.caller is not None:
+            return self._skip(message)
         buffered = BufferedMessage(self.arrived + 1, message)
         if buffered.key in self.keys:
             earlier = self.keys[buffered.key]
+            if (first := self._undecoded.get(buffered.key)) and first.message.args != message.args:
+                first.resent.append(message)
+                if (held := self.unreadable.get(message.name)) and held.buffered is first:
+                    held.release()
             if isinstance(earlier, BufferedMessage):
                 earlier.callers.append(message.caller)
             elif earlier is not None:
                 self._run.notify(Answer(message.caller, earlier))
             return
         self.arrived += 1
+        if message.caller is None and self._run.lifetime.signals is not None:
+            self._run.lifetime.signals.append(message)
+        if buffered.key is not None and message.caller is None:
+            self._undecoded[buffered.key] = buffered
         if buffered.key is not None:
             self.keys[buffered.key] = buffered if message.caller is not None else None
         self._buffered.setdefault(buffered.queue, deque()).append(buffered)
@@ -97,11 +108,37 @@ class Mailbox:
         queue = self._buffered.get(_queue(declaration))
         while queue:
             first = queue[0]
-            decoded = first.decoded_as == declaration or self._decode(first, declaration)
-            if decoded and self._passes_check(first):
-                return first
-            queue.popleft()
+            if first.held:
+                return None
+            if first.decoded_as == declaration or self._decode(first, declaration):
+                if self._passes_check(first):
+                    return first
+                queue.popleft()
         return None
+
+    def drop_first(self, buffered: BufferedMessage, use_resent: bool) -> None:
+        """Pass over the first signal of a queue. That frees its key, for one resent with it."""
+        self.matched[buffered.queue] = None
+        if use_resent and buffered.resent:
+            buffered.message, buffered.decoded_as = buffered.resent.pop(0), None
+            return
+        self._buffered[buffered.queue].popleft()
+        if buffered.key and self._undecoded.pop(buffered.key, None) and use_resent:
+            del self.keys[buffered.key]
+
+    def _skip(self, request: Message) -> None:
+        name, reason = map(msgspec.json.decode, request.args)
+        if held := self.unreadable.get(name):
+            self._run.note(self._run.root, f"skipped a message on {name}: {reason}")
+            self._run.status.add_unread([held.buffered.message])
+            held.release()
+            self.drop_first(held.buffered, use_resent=True)
+        self._run.notify(Answer(request.caller, NOTHING))
+
+    def stalled_updates(self) -> list[str]:
+        """The names of the updates that wait for a `Receive`, if no other is making progress."""
+        waiting = [name for (update, name), queue in self._buffered.items() if update and queue]
+        return [] if self.requests or self.served_updates.intersection(waiting) else waiting
 
     def take(self, scope: Scope, buffered: BufferedMessage) -> Any:
         """Give a scope the message that `peek` found, and return what the program is to see."""
@@ -116,6 +153,7 @@ class Mailbox:
         admission, queue = self._run.admission, _queue(declaration)
         if admission.history_full and (refusal := admission.refuse_new_work(scope)):
             raise refusal
+        finish_signals(scope, declaration)
         if queue not in self._waiters:
             self._waiters[queue] = Waiters(self._run)
         self.matched[queue] = None
@@ -147,6 +185,12 @@ class Mailbox:
         for each in scope.unconsumed_messages:  # It grows by the messages of each joined task.
             if isinstance(each, Scope):
                 scope.take_messages(each)
+        if (in_hand := scope.inherited.signals_in_hand) is not None:
+            taken: dict[str, list[Message]] = {}
+            for each in scope.unconsumed_messages:
+                if isinstance(each, BufferedMessage) and each.message.caller is None:
+                    taken.setdefault(each.message.name, []).append(each.message)
+            in_hand.update(taken)
         scope.unconsumed_messages = []
 
     def put_back(self, scope: Scope) -> None:
@@ -165,6 +209,7 @@ class Mailbox:
             self._run.notify(Answer(caller, outcome))
         if buffered.key:
             self.keys[buffered.key] = outcome
+        self._run.lifetime.input_outdated |= isinstance(outcome, bytes)
 
     def _refuse(self, buffered: BufferedMessage, failure: Failure) -> None:
         self.answer(buffered, encode_failure(self._run.codec, failure))
@@ -198,34 +243,32 @@ class Mailbox:
                 self._refuse(queue.popleft(), refusal)
 
     def _decode(self, buffered: BufferedMessage, declaration: Declaration) -> bool:
-        """Decode a message, and say whether it was well formed when it was first read."""
-        run, admission, problem = self._run, self._run.admission, None
-        name, args = declaration.name, buffered.message.args
-        try:
-            if isinstance(declaration, Update):
-                value = decode_message(run.codec, args, declaration.request, f"update {name}")
-                buffered.value = Request(declaration, value)
-            else:
-                buffered.value = decode_message(run.codec, args, declaration.type, f"signal {name}")
-        except CodecError as error:
-            problem = error
+        """Decode the first message of a queue. If that fails, drop it or hold it, and say so."""
+        run, admission, message = self._run, self._run.admission, buffered.message
+        problem = decode_into(run.codec, buffered, declaration)
 
         def judge() -> str | None:
             if problem and isinstance(declaration, Channel):
-                return "skip"
+                # What yieldwork encoded and this worker cannot read, a newer one probably can.
+                return "skip" if message.foreign or not message.args or buffered.resent else "wait"
             return "history" if not admission.history_full and admission.nearly_full() else None
 
-        buffered.decoded_as = declaration
         buffered.decodings += 1
         key = f"m{buffered.number}.{buffered.decodings}"
-        verdict = admission.decide(key, judge, "skip", "history")
+        verdict = admission.decide(key, judge, "skip", "history", "wait")
         if verdict == "skip":
-            run.warn(run.root, f"skipped a malformed message: {problem or name}")
-            return False
-        if problem:
+            run.warn(run.root, f"skipped a malformed message: {problem or message.name}")
+            self.drop_first(buffered, use_resent=bool(buffered.key) and run.new_rule("key"))
+        elif verdict == "wait":
+            self.unreadable[message.name] = Unreadable(run, buffered, declaration, problem)
+        elif problem:
             raise Bug(problem)
-        admission.history_full |= verdict == "history"
-        return True
+        else:
+            buffered.decoded_as = declaration
+            admission.history_full |= verdict == "history"
+            if buffered.key:
+                self._undecoded.pop(buffered.key, None)
+        return verdict in (None, "history")
 
     def _passes_check(self, buffered: BufferedMessage) -> bool:
         """Check an update again: since it was accepted, the state or the check may be new."""
@@ -235,6 +278,9 @@ class Mailbox:
                 guarded(check, buffered.value.value)
             except Failure as refusal:
                 self._run.note(self._run.root, f"refused {name}: {type(refusal).__name__}")
-                self._refuse(buffered, refusal)
+                failure = encode_failure(self._run.codec, refusal)
+                self.answer(buffered, replace(failure, unstarted=True))
+                if buffered.key and self._run.new_rule("key"):
+                    del self.keys[buffered.key]
                 return False
         return True

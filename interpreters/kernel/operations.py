@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ...codecs.failures import CANCELLED, FailureData
+from ...codecs.failures import CANCELLED, UNSTARTED, FailureData
 from ...dsl import Cancelled
-from ..protocol.effects import Abort, Answer, Effect, Quota, RunActivity, StartTimer
+from ..protocol.activities import Callee
+from ..protocol.effects import Abort, Answer, Effect, PauseUnstarted, Quota, RunActivity, StartTimer
 from ..protocol.events import NOTHING, Done, Outcome
 from ..protocol.outcomes import failed_with
 from .scope import Scope
+from .steps import ISSUED, REQUESTED, CompensatedStep, note_attempts, set_verdict
 
 if TYPE_CHECKING:
-    from .commands.undos import CompensatedStep
     from .run import Run
 
-#: How far an operation has got. Between the two, admission may hold it back or refuse it.
-REQUESTED, ISSUED = 1, 2
 _ABORT = Abort()
 _NUMBER = operator.attrgetter("number")
 
@@ -45,6 +44,8 @@ class PendingOperation(msgspec.Struct, eq=False):
     #: Set while it is in the batch of events that is being handled.
     outcome: Outcome | None = None
     aborted: bool = False
+    #: The driver has found that it never started, and has kept it from starting.
+    paused: bool = False
     #: Nothing waits for it any more.
     over: bool = False
 
@@ -65,6 +66,12 @@ class Operations:
         #: The last number that the driver has been given, and later ones that it must not be.
         self._sent = 0
         self._withdrawn: set[int] = set()
+        #: Aborted activities of steps, which the driver is first to keep from starting.
+        self._to_pause: list[PendingOperation] = []
+        #: The ids that the program has given to pending activities.
+        self.activity_ids: set[str] = set()
+        #: What has been worked out about each activity that the run has called.
+        self.callees: dict[object, Callee] = {}
 
     def perform(self, scope: Scope, effect: Effect, grace: float | None = None) -> Any:
         """Start an operation. Yield the result of this for its outcome, or else for `Cancelled`."""
@@ -73,6 +80,8 @@ class Operations:
         if step := scope.inherited.step:
             operation.steps = (step,)
             step.advance(REQUESTED)
+            if not effect.read_only:
+                set_verdict(scope, "possible")
         self._run.admission.admit(operation)
         return self._run.park(scope, None if operation.over or effect.notice else operation)
 
@@ -114,6 +123,8 @@ class Operations:
         if effect.notice:
             return self.deliver(operation, NOTHING)
         self.pending[number] = operation
+        if id := effect.activity_id():
+            self.activity_ids.add(id)
         run.admission.in_use[operation.quota] += 1
 
     def abort(self, operation: PendingOperation) -> None:
@@ -126,8 +137,10 @@ class Operations:
             self._withdrawn.add(operation.number)
         if unsent or not operation.number or operation.effect.read_only:
             self._forget(operation)
-            return self.deliver(operation, CANCELLED)
-        if operation.quota != "local":
+            return self.deliver(operation, CANCELLED if operation.effect.read_only else UNSTARTED)
+        if self._pauses_first(operation):
+            self._to_pause.append(operation)
+        elif operation.quota != "local":
             self._run.effects.append((operation.number, _ABORT))
         if operation.grace == 0:
             self.deliver(operation, CANCELLED)
@@ -136,6 +149,26 @@ class Operations:
                 operation.grace, lambda: self.deliver(operation, CANCELLED)
             )
 
+    def _pauses_first(self, operation: PendingOperation) -> bool:
+        """Whether it matters if an activity has started, and its cancel alone would not tell."""
+        run, waited = self._run, operation.grace != 0 and operation.quota == "activity"
+        step = bool(operation.steps) and type(operation.effect) is RunActivity
+        return step and waited and not run.driver.reports_unstarted and run.new_rule("pause")
+
+    def _pause_aborted(self) -> None:
+        """Have the driver find which aborted activities never started, and then abort them all."""
+        operations, self._to_pause = self._to_pause, []
+
+        def abort_all(outcome: Outcome) -> None:
+            paused = set(msgspec.json.decode(outcome)) if isinstance(outcome, bytes) else ()
+            for each in operations:
+                each.paused = each.number in paused
+                if each.number in self.pending:
+                    self._run.effects.append((each.number, _ABORT))
+
+        info, numbers = self._run.driver.info(), tuple(each.number for each in operations)
+        self.start(PauseUnstarted(info.id, info.run_id, numbers), None, abort_all)
+
     def drop(self, operation: PendingOperation) -> None:
         """Forget an operation that is read-only, or has not been sent."""
         operation.over, operation.then = True, None
@@ -143,6 +176,8 @@ class Operations:
 
     def take_effects(self) -> list[tuple[int, Effect]]:
         """This turn's effects, less the activities that were cancelled in the turn that asked."""
+        if self._to_pause and not self._run.closed:
+            self._pause_aborted()
         effects, self._run.effects = self._run.effects, []
         self._sent = self.issued
         if not self._withdrawn:
@@ -159,6 +194,8 @@ class Operations:
         for done in batch:
             if operation := self.pending.pop(done.number, None):
                 operation.outcome = done.outcome
+                if self.activity_ids:
+                    self.activity_ids.discard(operation.effect.activity_id())
                 (local if operation.quota == "local" else arrived).append(operation)
         return arrived + local
 
@@ -168,6 +205,8 @@ class Operations:
         assert outcome is not None
         if operation.steps:
             self.possible_undos -= len(operation.steps)
+            if operation.paused and outcome == CANCELLED:
+                outcome = UNSTARTED
         self.deliver(operation, outcome)
         # A child that has started counts as pending until it closes.
         if quota != "child" or isinstance(outcome, FailureData):
@@ -184,6 +223,8 @@ class Operations:
             operation.then = None
             then(outcome)
         elif scope := operation.scope:
+            if operation.steps and isinstance(outcome, FailureData):
+                note_attempts(scope, outcome)
             if operation.aborted and failed_with(outcome, Cancelled):
                 self._run.resume(scope, error=Cancelled())
             else:
@@ -192,5 +233,6 @@ class Operations:
     def _forget(self, operation: PendingOperation) -> None:
         if self.pending.pop(operation.number, None):
             self.possible_undos -= len(operation.steps)
+            self.activity_ids.discard(operation.effect.activity_id())
             self._run.effects.append((operation.number, _ABORT))
             self._run.admission.in_use[operation.quota] -= 1

@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from ...codecs.crossings import decode_message, encode
 from ...codecs.failures import FailureData, encode_failure
-from ...dsl import NonDeterminism, NotHandled, Query
+from ...dsl import CodecError, NotHandled, Query, ServerUnavailable
 from ..determinism import guarded
 from ..protocol.carryover import MessageKey
-from ..protocol.events import Outcome
+from ..protocol.events import Message, Outcome
+from ..protocol.status import INSPECT, SKIP, Inspect, Inspection, first_that_fit
 
 if TYPE_CHECKING:
     from .run import Run
+
+_UNREADABLE = "the worker cannot read this update, and may be older than its sender; try again"
 
 
 class Queries:
@@ -32,6 +37,8 @@ class Queries:
     def answer(self, name: str, args: Sequence[bytes]) -> Outcome:
         """The answer to a query. Temporal gives its caller no more of a failure than the text."""
         codec = self._run.codec
+        if name == INSPECT:
+            return msgspec.json.encode(self._inspect(msgspec.json.decode(args[0], type=Inspect)))
         if name not in self.handlers and name not in self.states:
             known = ", ".join(self.names()) or "nothing"
             missing = f"the run has not published {name!r}; it has published {known}"
@@ -45,24 +52,49 @@ class Queries:
                 data = self.states[name]
             if refusal := self._run.admission.limits.oversize(len(data), f"the answer to {name}"):
                 raise refusal
-        except (Exception, NonDeterminism) as error:
+        except BaseException as error:
             return encode_failure(codec, NotHandled(f"{type(error).__name__}: {error}"))
         return data
 
-    def validate_update(
-        self, name: str, args: Sequence[bytes], key: str | None
-    ) -> FailureData | None:
+    def _inspect(self, asked: Inspect) -> Inspection:
+        mailbox, found = self._run.mailbox, Inspection()
+        found.stalled_updates = mailbox.stalled_updates()
+        if asked.key is not None:
+            found.key_seen = MessageKey(asked.update, asked.name, asked.key) in mailbox.keys
+            found.reply = mailbox.earlier_reply(asked.name, asked.key)
+        if asked.unread_from is not None:
+            rest = self._run.status.note.unread[asked.unread_from :]
+            room = self._run.admission.limits.payload_bytes // 2
+            found.unread = first_that_fit(rest, room) or rest[:1]
+        return found
+
+    def validate_update(self, request: Message) -> FailureData | None:
         """The reason to refuse an update before it enters history, if there is one."""
-        definition, codec = self._run.definition, self._run.codec
+        run, name = self._run, request.name
         try:
-            update = definition.updates.get(name)
-            if update is None:
-                known = ", ".join(definition.updates) or "none"
-                raise NotHandled(f"{definition.name} has no update {name!r}; it accepts: {known}")
-            value = decode_message(codec, args, update.request, f"update {name}")
-            if key is None or MessageKey(True, name, key) not in self._run.mailbox.keys:
+            if name == SKIP:
+                return self._validate_skip(msgspec.json.decode(request.args[0]))
+            if (update := run.definition.updates.get(name)) is None:
+                known = ", ".join(run.definition.updates) or "none"
+                raise NotHandled(
+                    f"{run.definition.name} has no update {name!r}; it accepts: {known}"
+                )
+            try:
+                value = decode_message(run.codec, request.args, update.request, f"update {name}")
+            except CodecError as error:
+                if request.foreign or not request.args:
+                    raise
+                raise ServerUnavailable(f"{_UNREADABLE}: {error}") from None
+            if request.key is None or MessageKey(True, name, request.key) not in run.mailbox.keys:
                 for check in filter(None, (update.validate, self.update_checks.get(name))):
                     guarded(check, value)
-        except (Exception, NonDeterminism) as error:
-            return encode_failure(codec, error)
+        except BaseException as error:
+            return encode_failure(run.codec, error)
         return None
+
+    def _validate_skip(self, name: str) -> FailureData | None:
+        if name in (held := self._run.mailbox.unreadable):
+            return None
+        known = f"try {' or '.join(map(repr, held))}" if held else "nothing is"
+        problem = f"no message on {name!r} is waiting for a worker that can read it; {known}"
+        return encode_failure(self._run.codec, NotHandled(problem))

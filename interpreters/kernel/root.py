@@ -7,19 +7,15 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import msgspec
+from msgspec.structs import replace
 
 from ...codecs.crossings import decode_arguments, encode
-from ...codecs.failures import encode_failure
-from ...dsl import (
-    CodecError,
-    LimitExceeded,
-)
+from ...codecs.failures import FailureData, encode_failure
+from ...dsl import Cancelled, CodecError, LimitExceeded, RunTimedOut, UndoFailed
 from ...dsl.misuse import check_returned
 from ..determinism import guarded
 from ..introspection.formatting import format_call, format_value
-from ..protocol.carryover import Carryover
-from ..protocol.effects import Close, Continue
+from ..protocol.effects import Barrier, Close, Continue
 from ..protocol.outcomes import Bug
 from .commands.continue_as_new import (
     Continuing,
@@ -37,23 +33,24 @@ if TYPE_CHECKING:
 _IDLE_RESTARTS = 100
 
 
-def start_root(run: Run, args: Sequence[bytes], carryover: bytes | None) -> Scope:
-    """Queue the run's own scope."""
+def start_root(run: Run, args: Sequence[bytes], foreign: bool) -> Scope:
+    """Queue the run's own scope. `foreign` says that yieldwork did not encode the input."""
     scope = run.fork(None, "root", "main")
-    scope.frames.append(_run_program(run, scope, args, carryover is not None))
-    scope.on_done = functools.partial(_close, run)
-    if carryover is not None:
-        apply_carryover(run, scope, msgspec.msgpack.decode(carryover, type=Carryover))
+    scope.frames.append(_run_program(run, scope, args, foreign))
+    scope.on_done = functools.partial(_end, run)
+    apply_carryover(run, scope, run.lifetime.carryover)
     return scope
 
 
-def _run_program(run: Run, scope: Scope, args: Sequence[bytes], continued: bool) -> Routine[Any]:
+def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -> Routine[Any]:
     """Answers the effect that closes the run, and the program's result."""
     definition = run.definition
     name, returns = definition.name, definition.signature.returns
     idle, progress = 0, None
+    if run.lifetime.policy:
+        yield from run.lifetime.begin(scope)
     while True:
-        values = _decode_input(run, args, continued)
+        values = _decode_input(run, args, foreign)
         if run.observer:
             run.note(scope, format_call(name, values))
         try:
@@ -65,13 +62,13 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], continued: bool)
             effect = yield from prepare_next_run(run, scope, continuing)
         if not run.admission.exceeds(effect.size()):
             return effect, None
-        args, continued = effect.args, True
+        args, foreign = effect.args, False
         earlier, progress = progress, restart_in_place(run, scope)
         idle = idle + 1 if progress == earlier else 0
         if idle == _IDLE_RESTARTS:
             problem = "unread messages, state and undos are too large for ContinueAsNew to carry"
             raise Bug(LimitExceeded(f"{problem}, and the program does nothing that shrinks them"))
-    if run.mailbox.requests and scope.children:
+    if (run.mailbox.requests or run.mailbox.signals_in_service) and scope.children:
         # Handlers that are still at work may yet change what is being returned.
         scope.state = "draining"
         yield from await_children(run, scope)
@@ -83,33 +80,65 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], continued: bool)
     return Close(data), value
 
 
-def _decode_input(run: Run, args: Sequence[bytes], continued: bool) -> Sequence[Any]:
+def _decode_input(run: Run, args: Sequence[bytes], foreign: bool) -> Sequence[Any]:
     try:
         return decode_arguments(run.codec, run.definition.signature, args)
     except CodecError as error:
-        # Input that this workflow once accepted, or gave itself, calls for a fixed deploy.
-        if run.admission.decide("input", lambda: None if continued else "refused", "refused"):
+        if run.admission.decide("input", lambda: "refused" if foreign else None, "refused"):
             raise
+        # yieldwork encoded it, or this workflow once accepted it, so other code can read it.
+        error.problem += "; the run waits for a worker that can read its input"
         raise Bug(error) from None
 
 
-def _close(run: Run, scope: Scope) -> None:
-    error = scope.error
-    effect, value = (Close(encode_failure(run.codec, error)), None) if error else scope.value
-    continuing = isinstance(effect, Continue)
-    if run.mailbox.arrived:
-        _close_mailbox(run, scope, continuing)
-    if run.observer and not continuing:
-        run.note(
-            scope, f"raise {format_value(error)}" if error else f"return {format_value(value)}"
-        )
+def _end(run: Run, scope: Scope) -> None:
+    """Close the run or retry it, now that its own scope is done."""
+    error, lifetime = scope.error, run.lifetime
+    if error is None:
+        effect, value = scope.value
+        text = f"return {format_value(value)}" if run.observer and type(effect) is Close else None
+        return _close(run, effect, text)
+    cause = error.original if isinstance(error, UndoFailed) else error
+    if lifetime.timed_out and isinstance(cause, Cancelled):
+        timed_out = RunTimedOut(run.driver.info().id, undone=cause is error)
+        if isinstance(error, UndoFailed):
+            error.original = timed_out
+        else:
+            error = scope.error = timed_out
+            run.status.note.timed_out = True
+    failure = encode_failure(run.codec, error)
+    if lifetime.retry_wait(failure) is not None and run.message_turn:
+        # A cancel may have come in the same task as the message that led here.
+        run.operations.start(Barrier(), None, lambda _: _retry_or_fail(run, error, failure))
+    else:
+        _retry_or_fail(run, error, failure)
+
+
+def _retry_or_fail(run: Run, error: BaseException, failure: FailureData) -> None:
+    lifetime, text = run.lifetime, f"raise {format_value(error)}" if run.observer else None
+    if (wait := lifetime.retry_wait(failure)) is not None:
+        effect = lifetime.retry(wait)
+        if not run.admission.exceeds(effect.size()):
+            run.status.note.timed_out = False
+            return _close(run, effect, text)
+    if run.status.note.timed_out and run.new_rule("timed_out"):
+        run.status.set_timed_out()
+    # A start from another SDK may have a retry policy on the server, which must not apply either.
+    final = replace(failure, retryable=False) if lifetime.input_outdated else failure
+    _close(run, Close(final), text)
+
+
+def _close(run: Run, effect: Close | Continue, text: str | None) -> None:
+    mailbox, continuing = run.mailbox, isinstance(effect, Continue)
+    if mailbox.arrived:
+        mailbox.abandon_requests()
+        mailbox.refuse_waiting_updates(continuing)
+        unread = [] if continuing else mailbox.unread()
+        for name, count in collections.Counter(each.name for each in unread).items():
+            run.warn(run.root, f"{count} unread message{'s' * (count > 1)} on {name}")
+        run.status.add_unread(unread)
+    run.status.close()
+    if text:
+        run.note(run.root, text)
     run.notify(effect)
     run.close()
-
-
-def _close_mailbox(run: Run, scope: Scope, continuing: bool) -> None:
-    run.mailbox.abandon_requests()
-    run.mailbox.refuse_waiting_updates(continuing)
-    if not continuing:
-        for name, count in collections.Counter(each.name for each in run.mailbox.unread()).items():
-            run.warn(scope, f"{count} unread message{'s' * (count > 1)} on {name}")

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from ...codecs import Codec
@@ -17,7 +18,7 @@ from ...dsl.workflows import WorkflowDefinition
 from ..determinism import watched
 from ..introspection import frames
 from ..introspection.formatting import format_command
-from ..protocol.activities import Callee
+from ..protocol.carryover import Carryover
 from ..protocol.effects import Effect, WriteLog
 from ..protocol.events import CancelRequested, Done, Driver, Event, Message
 from ..protocol.limits import Limits
@@ -28,12 +29,14 @@ from .commands.children import Children
 from .commands.continue_as_new import Continuing
 from .commands.tasks import Tasks
 from .encoding import Encoded, EncodedParts, identity
+from .lifetime import Lifetime
 from .mailbox import Mailbox
 from .observer import Branch, Observer, ScopeKind
 from .operations import Operations
 from .queries import Queries
 from .root import start_root
 from .scope import GENTLE, HARD, PARKED, Routine, Scope
+from .status import StatusKeeper
 from .stepping import BEGIN, drain
 from .table import TABLE
 from .unwinding import UndoRegistry, release_messages
@@ -65,6 +68,7 @@ class Run:
         observer: Observer | None = None,
         versions: Mapping[str, str] | None = None,
         durable: bool = True,
+        foreign: bool = False,
     ) -> None:
         # From thirty attributes up, CPython gives each instance a dict of 1.5 KB, and is slower.
         self.definition = definition
@@ -86,17 +90,18 @@ class Run:
         self.undos = UndoRegistry()
         self.children = Children()
         self.tasks = Tasks(self)
-        self.callees: dict[object, Callee] = {}
         self.batchers: dict[Batcher, None] = {}
         self.scopes: dict[Scope, None] = {}
         self._messages: list[Message] = []
         self._done: list[Done] = []
-        self._cancel_requested = False
         #: Scopes that can go on, each with what to give it; and those that wait until none can.
         self.ready: deque[tuple[Scope, Any, BaseException | None]] = deque()
         self.idle: list[Scope] = []
         self._cancels: list[tuple[Scope, int]] = []
-        self.root = start_root(self, args, carryover)
+        carried = None if carryover is None else msgspec.msgpack.decode(carryover, type=Carryover)
+        self.lifetime = Lifetime(self, args, carried)
+        self.status = StatusKeeper(self, carried.note if carried else None)
+        self.root = start_root(self, args, carried is None and (foreign or not args))
 
     # What a driver calls.
 
@@ -107,11 +112,11 @@ class Run:
         elif type(event) is Message:
             self._messages.append(event)
         elif type(event) is CancelRequested:
-            self._cancel_requested = True
+            self.lifetime.cancel_due = True
 
     def busy(self) -> bool:
         """Whether `advance` has anything to do."""
-        waiting = self._done or self._messages or self.ready or self._cancel_requested
+        waiting = self._done or self._messages or self.ready or self.lifetime.cancel_due
         return bool(waiting) and not self.closed
 
     def advance(self) -> list[tuple[int, Effect]]:
@@ -133,8 +138,8 @@ class Run:
         else:
             done, self._done = self._done, []
             arrived = operations.arrive(done)
-            if self._cancel_requested:
-                self._cancel_requested = False
+            if self.lifetime.cancel_due:
+                self.lifetime.cancel_due, self.lifetime.cancel_requested = False, True
                 self.note(self.root, "cancel requested")
                 self.cancel(self.root)
                 drain(self)
@@ -172,6 +177,10 @@ class Run:
 
     def unwound_bug(self) -> BaseException | None:
         """What a run that is not durable raises for its bug, once it has undone its work."""
+        if self.bug is not None and not isinstance(self.bug, Exception | NonDeterminism):
+            # As itself, it would cancel the task or end the process that awaits the result.
+            wrapped = UsageError(f"{self.bug_place}: the workflow raised {self.bug!r}")
+            wrapped.__cause__, self.bug = self.bug, wrapped
         if self.bug is None or not isinstance(self.root.error, UndoFailed):
             return self.bug
         failed = UndoFailed(self.root.error.failures, self.bug)
@@ -265,6 +274,18 @@ class Run:
             self.observer.patch_checked(name)
         return found
 
+    def new_rule(self, name: str) -> bool:
+        """Whether to follow a rule that histories of format 1 lack. Ask where the two part.
+
+        A new run records one marker for the rule. An older one takes the rule up at the first such
+        point that it reaches after its history has been replayed.
+        """
+        missed = self.admission.missed_rules
+        found = self.patched(f"yw.{name}{missed.get(name, '')}")
+        if not found:
+            missed[name] = missed.get(name, 0) + 1
+        return found
+
     def encode_args(self, command: Command[Any], known: EncodedParts | None = None) -> EncodedParts:
         """Encode all that a command and those inside it will send, except what is `known`."""
         parts = {}
@@ -299,8 +320,8 @@ class Run:
             error = error.error
         elif isinstance(error, self.expected) and not isinstance(error, UsageError):
             return error
-        elif not isinstance(error, Exception | NonDeterminism) and self.durable:
-            raise error  # Such as the SDK's deadlock detector.
+        elif not isinstance(error, Exception) and type(error).__module__.startswith("temporalio."):
+            raise error  # The SDK's deadlock detector, or its eviction of the run.
         place = frames.trim_traceback(error) or scope.place()
         place = place or frames.defined_at(self.definition.fn)
         if str(place) not in str(error):

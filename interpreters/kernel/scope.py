@@ -9,14 +9,15 @@ import msgspec
 
 from ...dsl import Command
 from ..introspection.frames import Place, in_finally, suspended_at
+from ..protocol.events import Message
 from .encoding import EncodedParts, identity
 from .observer import ScopeKind
 
 if TYPE_CHECKING:
+    from .buffered import BufferedMessage
     from .commands.batches import Batcher
     from .commands.tasks import Joins
-    from .commands.undos import CompensatedStep
-    from .mailbox import BufferedMessage
+    from .steps import CompensatedStep
     from .unwinding import Undo
 
 T = TypeVar("T")
@@ -39,6 +40,8 @@ class Inherited(msgspec.Struct, frozen=True):
     #: The batcher of the innermost `All(batch=)`.
     batcher: Batcher | None = None
     in_undo: bool = False
+    #: For the innermost task: by channel, the signals that it took last, and may be handling.
+    signals_in_hand: dict[str, list[Message]] | None = None
 
 
 class Scope(msgspec.Struct, eq=False):

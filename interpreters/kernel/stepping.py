@@ -123,6 +123,8 @@ def _dispatch(run: Run, scope: Scope, command: Any, user: bool) -> Any:
         return value
     scope.waits_for = command
     routine = spec.run(run, scope, command)
+    if (step := scope.inherited.step) and spec.changes_others:
+        routine = step.follow(scope, routine)
     scope.frames.append(_observed(run, observer, scope, command, routine) if observer else routine)
     return None
 

@@ -18,6 +18,7 @@ from .commands import (
     continue_as_new,
     messages,
     runs,
+    serve,
     tasks,
     undos,
 )
@@ -37,6 +38,8 @@ class CommandSpec(msgspec.Struct, frozen=True):
     cleanup: Literal["here", "remote"] | None = None
     #: Whether it leaves something behind if it succeeds in spite of a cancel.
     has_effect: bool = False
+    #: Whether it changes anything outside the run, which includes sending a signal.
+    changes_others: bool = False
     #: What a diagram draws for it: a node of one of these shapes, or nothing.
     shape: Literal["step", "wait", "race", "all"] | None = None
     #: The field that a short title for it shows.
@@ -59,7 +62,9 @@ def _row(run: Callable[..., Any], encode: Any = None, **traits: Any) -> CommandS
 
 
 def _step(run: Callable[..., Any], encode: Any, subject: str, **traits: Any) -> CommandSpec:
-    return _row(run, encode, shape="step", subject=subject, has_effect=True, **traits)
+    return _row(
+        run, encode, shape="step", subject=subject, has_effect=True, changes_others=True, **traits
+    )
 
 
 def _wrapper(run: Callable[..., Any], **traits: Any) -> CommandSpec:
@@ -95,10 +100,12 @@ _ROWS: dict[type, CommandSpec] = {
     dsl.Poll: _row(messages.poll),
     dsl.Receive: _row(messages.receive, shape="wait", subject="update", awaits="message"),
     dsl.Reply: _row(messages.reply, messages.encode_reply, cancellable=False, cleanup="here"),
-    dsl.Serve: _row(messages.serve, shape="step", subject="update", cleanup="here"),
+    dsl.Serve: _row(serve.serve, shape="step", subject="subject", cleanup="here"),
     dsl.Publish: _row(messages.publish, messages.encode_publish),
     dsl.Expose: _row(messages.expose),
-    dsl.Send: _row(runs.send, runs.encode_send, shape="step", subject="channel"),
+    dsl.Send: _row(
+        runs.send, runs.encode_send, shape="step", subject="channel", changes_others=True
+    ),
     dsl.Ask: _step(runs.ask, runs.encode_ask, "update"),
     dsl.Read: _row(runs.read, runs.encode_read),
     dsl.Status: _row(runs.status),

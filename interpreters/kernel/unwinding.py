@@ -10,6 +10,7 @@ import msgspec
 from ...dsl import Cancelled, Command, Nexus, UndoFailed
 from ...dsl.command import walk
 from ...dsl.failures import merge
+from ..introspection.formatting import format_value, name_of
 from ..introspection.frames import Place
 from .encoding import EncodedParts
 from .scope import GENTLE, HARD, Inherited, Routine, Scope
@@ -224,6 +225,7 @@ def run_undos(
     for undo in undos:
         if isinstance(undo.command, BaseException):
             failures.append(undo.command)
+            run.status.add_owed("an undo that could not be made", format_value(undo.command))
             continue
         child = run.fork(scope, "undo", "undo", undo.command)
         child.encoded, child.origin = undo.encoded, undo.origin
@@ -233,4 +235,5 @@ def run_undos(
         run.undos.take(child)
         if child.error is not None:
             failures.append(child.error)
+            run.status.add_owed(name_of(undo.command), format_value(child.error))
     return merge(error, UndoFailed(failures, None) if failures else None) or error

@@ -17,7 +17,8 @@ T = TypeVar("T")
 class BlockingHandle(Generic[T]):
     """A handle on a run. Each method does what the command of the same meaning does.
 
-    `reply` answers the update that the start carried, if it carried one.
+    `reply` answers the update that the start carried, if it carried one. `attached` says that the
+    start found the run, and did not make it.
     """
 
     def __init__(
@@ -26,9 +27,10 @@ class BlockingHandle(Generic[T]):
         drive: Callable[[RunRequest[Any]], Any],
         transcript: Callable[[], Transcript],
         reply: Any = None,
+        attached: bool = False,
         result: Callable[[], Any] | None = None,
     ) -> None:
-        self.id, self.reply = requests.id, reply
+        self.id, self.reply, self.attached = requests.id, reply, attached
         self._requests, self._drive, self._transcript = requests, drive, transcript
         self._result = result
 
@@ -60,6 +62,10 @@ class BlockingHandle(Generic[T]):
     def read(self, subject: Any, argument: Any = None) -> Any:
         """The run's published state, or its answer to a query."""
         return self._drive(self._requests.read(subject, argument))
+
+    def skip(self, step: str, *, reason: str = "") -> None:
+        """Pass over the message on channel `step` that no worker can read. It is then `unread`."""
+        self._drive(self._requests.skip(step, reason))
 
     def cancel(self) -> None:
         """Ask the run to stop and undo its work."""

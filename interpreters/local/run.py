@@ -8,6 +8,7 @@ from __future__ import annotations
 import abc
 import functools
 import logging
+from collections import deque
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, TypeAlias
@@ -17,20 +18,25 @@ import msgspec
 from ...codecs import Codec
 from ...codecs.failures import CANCELLED, FailureData, encode_failure
 from ...dsl import (
+    AlreadyStarted,
     Failure,
     RunCancelled,
     RunInfo,
     RunNotFound,
     RunTerminated,
     RunTimedOut,
+    ServerUnavailable,
     Unanswered,
 )
 from ...dsl.workflows import WorkflowDefinition
 from ..kernel import Run
 from ..protocol import effects
+from ..protocol.carryover import split_start
 from ..protocol.effects import Effect, RunEffect, StartRun
-from ..protocol.events import NOTHING, CancelRequested, Done, Event, Message, Outcome
-from ..protocol.limits import Limits
+from ..protocol.events import ATTACHED, NOTHING, CancelRequested, Done, Event, Message, Outcome
+from ..protocol.limits import SERVER, Limits, stalled_updates
+from ..protocol.same_start import summarize
+from ..protocol.status import NOTE_MEMO, RunDescription, StatusNote
 from ..transcript import Recorder
 
 OnOutcome: TypeAlias = Callable[[Outcome], None]
@@ -54,17 +60,23 @@ class LocalRun(abc.ABC):
     _cancelled: bool
     versions: Mapping[str, str] | None = None
     parent: str | None = None
+    reports_unstarted = True
 
     def __init__(
         self, definition: WorkflowDefinition, start: StartRun, codec: Codec, limits: Limits
     ) -> None:
         self.definition, self.start, self.codec, self.limits = definition, start, codec, limits
+        #: The settings that the server keeps. The kernel keeps the rest.
+        self._settings, self._policy = split_start(start)
+        self._properties = start.properties
         self.recorder = Recorder()
         self.state = "running"
         self.outcome: Outcome | None = None
         self.attempt = 1
         self._result_waiters: list[OnOutcome] = []
         self._callers: dict[object, tuple[str, OnOutcome]] = {}
+        #: Messages that wait for the run to begin, or for room among its updates in flight.
+        self._waiting: deque[tuple[RunEffect, OnOutcome]] = deque()
         self._stops: dict[int, Stop] = {}
         self._children: dict[str, None] = {}
         self._stop_timeout: Stop = lambda: None
@@ -99,6 +111,9 @@ class LocalRun(abc.ABC):
     def replaying(self) -> bool:
         return False
 
+    def properties(self) -> effects.Properties:
+        return self._properties
+
     def patched(self, name: str) -> bool:
         return True
 
@@ -122,11 +137,11 @@ class LocalRun(abc.ABC):
 
     def begin(self) -> None:
         """Start the first run."""
-        settings = self.start.settings
+        settings = self._settings
         if settings.timeout:
             seconds = (settings.delay or 0) + settings.timeout
             self._stop_timeout = self.later(seconds, self._time_out)
-        self._next_run(self.start.args, None, settings.delay)
+        self._next_run(self.start.args, self._policy, settings.delay)
 
     def push(self, event: Event) -> None:
         """Give the present run an event."""
@@ -139,20 +154,48 @@ class LocalRun(abc.ABC):
         while run.busy() and not self._start_delay:
             for number, effect in run.advance():
                 self.perform(number, effect)
+        for _ in range(len(self._waiting)):
+            self.receive(*self._waiting.popleft(), from_run=True)
 
-    def receive(self, effect: RunEffect, report: OnOutcome) -> None:
-        """Take a signal, query or the like from outside. Only replies and results come later."""
-        queries = self.run.queries
+    def describe(self, with_input: bool = False) -> RunDescription:
+        """What the server would say of the run."""
+        note = dict(self._properties.memo).get(NOTE_MEMO, NOTHING)
+        found = RunDescription(self.definition.name, self.state)
+        found.note = msgspec.json.decode(note, type=StatusNote | None)
+        if with_input:
+            found.first_args, found.token = summarize(self.start.args), self.start.token
+        return found
+
+    def receive_start(self, start: StartRun, report: OnOutcome, from_run: bool = False) -> None:
+        """Take a start that has made this run, or has found its id taken by it."""
+        made, message = start is self.start, start.message
+        if made and message:
+            self.receive(message, report, from_run)
+        elif made:
+            report(NOTHING)
+        elif isinstance(message, effects.SendMessage) and self.outcome is None:
+            self.receive(message, lambda sent: report(ATTACHED if sent == NOTHING else sent))
+        else:
+            report(self._failure(AlreadyStarted(start.id)))
+
+    def receive(self, effect: RunEffect, report: OnOutcome, from_run: bool = False) -> None:
+        """Take a signal, query or the like from outside. Only replies and results come later.
+
+        A command of another run waits in cases where a client is told to try again.
+        """
         match effect:
             case effects.WatchRun():
                 if self.outcome is None:
                     return self._result_waiters.append(report)
                 return report(self.outcome)
-            case effects.GetStatus():
-                description = effects.RunDescription(self.definition.name, self.state)
-                return report(msgspec.json.encode(description))
+            case effects.GetStatus() | effects.GetInput():
+                return report(msgspec.json.encode(self.describe(type(effect) is effects.GetInput)))
+            case effects.ReadValue() if self._start_delay:
+                if from_run:
+                    return self._waiting.append((effect, report))
+                return report(self._failure(ServerUnavailable("the run has not begun")))
             case effects.ReadValue():
-                return report(queries.answer(effect.name, effect.args))
+                return report(self.run.queries.answer(effect.name, effect.args))
             case effects.AskUpdate() if reply := self.run.mailbox.earlier_reply(
                 effect.name, effect.key
             ):
@@ -160,12 +203,10 @@ class LocalRun(abc.ABC):
             case _ if self.outcome is not None:
                 return report(self._failure(RunNotFound(effect.id)))
             case effects.AskUpdate():
-                if refusal := queries.validate_update(effect.name, effect.args, effect.key):
-                    return report(refusal)
-                caller = object()
-                self._callers[caller] = effect.name, report
-                return self.push(Message(effect.name, effect.args, effect.key, caller))
+                return self._receive_update(effect, report, from_run)
             case effects.SendMessage():
+                if refusal := self.refuse_message(effect):
+                    return report(self._failure(refusal))
                 self.push(Message(effect.name, effect.args, effect.key))
             case effects.CancelRun():
                 if not self._cancelled:
@@ -175,13 +216,35 @@ class LocalRun(abc.ABC):
                 self._end("terminated", self._failure(RunTerminated(effect.id)))
         report(NOTHING)
 
+    def refuse_message(self, effect: effects.SendMessage | effects.AskUpdate) -> Failure | None:
+        """Why a server would refuse a message to this run, which is then counted if it does not."""
+        return None
+
+    def _receive_update(self, effect: effects.AskUpdate, report: OnOutcome, from_run: bool) -> None:
+        if len(self._callers) >= SERVER.updates_in_flight:
+            if (
+                not from_run
+                and not self.run.busy()
+                and (names := self.run.mailbox.stalled_updates())
+            ):
+                return report(self._failure(stalled_updates(names)))
+            return self._waiting.append((effect, report))
+        request = Message(effect.name, effect.args, effect.key, caller := object())
+        if refusal := self.run.queries.validate_update(request):
+            # No newer code will come to this process, so a command that waits for it never ends.
+            return None if from_run and refusal.is_a(ServerUnavailable) else report(refusal)
+        if too_many := self.refuse_message(effect):
+            return report(self._failure(too_many))
+        self._callers[caller] = effect.name, report
+        self.push(request)
+
     def perform(self, number: int, effect: Effect) -> None:
         """Carry out one effect that the kernel has issued."""
         report = functools.partial(self._report, self.run, number, effect)
         match effect:
             case effects.RunActivity() | effects.CallNexus() | RunEffect():
                 self._stops[number] = self.launch(effect, report)
-            case effects.StartTimer():
+            case effects.StartTimer(for_deploy=False):
                 self._stops[number] = self.later(effect.seconds, lambda: report(NOTHING))
             case effects.Abort():
                 if stop := self._stops.pop(number, None):
@@ -205,7 +268,7 @@ class LocalRun(abc.ABC):
             case effects.Close():
                 self._end("completed", effect.outcome)
             case effects.SetProperties():
-                pass  # There is no visibility store here.
+                self._properties = self._properties.merged(effect.properties)
 
     def _failure(self, failure: Failure) -> FailureData:
         return encode_failure(self.codec, failure)
@@ -241,7 +304,7 @@ class LocalRun(abc.ABC):
             versions=self.versions,
             durable=self.durable,
         )
-        if limit := self.start.settings.run_timeout:
+        if limit := self._settings.run_timeout:
             self._stops[0] = self.later(
                 (delay or 0) + limit, lambda: None if self._retry("Timeout") else self._time_out()
             )
@@ -253,7 +316,7 @@ class LocalRun(abc.ABC):
         self.wake()
 
     def _retry(self, error: str) -> bool:
-        policy = self.start.settings.retry
+        policy = self._settings.retry
         wait = policy.wait_after(self.attempt, error) if policy and not self._cancelled else None
         if wait is not None:
             self._close_run()
@@ -270,6 +333,7 @@ class LocalRun(abc.ABC):
         stops, self._stops = self._stops, {}
         for stop in filter(None, (*stops.values(), self._start_delay)):
             stop()
+        self._start_delay = None
         for id in list(self._children):
             self._cancel_child(id)
         callers, self._callers = self._callers, {}
@@ -280,6 +344,8 @@ class LocalRun(abc.ABC):
         self.state, self.outcome = state, outcome
         self._close_run()
         self._stop_timeout()
+        while self._waiting:
+            self.receive(*self._waiting.popleft(), from_run=True)
         waiters, self._result_waiters = self._result_waiters, []
         for report in waiters:
             report(outcome)

@@ -20,6 +20,15 @@ from .batches import without_results
 from .events import Outcome
 from .limits import Limits, no_room
 
+#: The type of the failure that `not_runnable` gives.
+NOT_RUNNABLE = "yieldwork.NotRunnable"
+
+
+def not_runnable(problem: str, attempt: int, activity_id: str) -> FailureData:
+    """The answer of a worker that cannot read a call, or lacks the activity. It did not run it."""
+    fields = msgspec.json.encode(activity_id).decode()
+    return FailureData(NOT_RUNNABLE, problem, fields, earlier_attempts=attempt - 1, unstarted=True)
+
 
 def result_of(name: str) -> str:
     """What a refusal calls the crossing of an activity's result."""

@@ -1,4 +1,4 @@
-"""What one run hands to the next, beside its arguments.
+"""What one run hands to the next beside its arguments, and what a start hands to the first.
 
 It is stored in histories as MessagePack, so a field may be added, with a default, and no more.
 """
@@ -10,19 +10,22 @@ import msgspec
 from ...codecs import Codec
 from ...codecs.failures import FailureData, encode_failure
 from ...dsl import Unanswered
-from .effects import Settings
+from .effects import Retries, Settings, StartRun
 from .events import Outcome
+from .status import StatusNote
 
 # How many senders' keys go on to the next run, and how many bytes of them and of their replies.
 _KEYS = 1_000
 _KEY_BYTES = _REPLY_BYTES = 200_000
 
 
-class CarriedSignal(msgspec.Struct, frozen=True):
-    """A signal that nothing has taken."""
+class CarriedSignal(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A signal that the next run is to take."""
 
     name: str
     args: tuple[bytes, ...]
+    key: str | None = None
+    foreign: bool = True
 
 
 class MessageKey(msgspec.Struct, frozen=True, array_like=True):
@@ -41,6 +44,21 @@ class CarriedUndo(msgspec.Struct, frozen=True):
     settings: Settings
 
 
+class RunPolicy(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The timeouts and retries of a start, which the kernel keeps in place of the server."""
+
+    timeout: float | None = None
+    run_timeout: float | None = None
+    retry: Retries | None = None
+    #: Seconds from this run's creation until its program is due to begin.
+    delay: float = 0
+    #: Whether the run waits out `delay` itself, as it does before a retry.
+    backoff: bool = False
+    #: When `timeout` passes, as a Unix time. The first run sets it.
+    deadline: float | None = None
+    attempt: int = 1
+
+
 class Carryover(msgspec.Struct, omit_defaults=True):
     """Each list is oldest first. The key of an update comes with the answer that it got."""
 
@@ -48,6 +66,23 @@ class Carryover(msgspec.Struct, omit_defaults=True):
     states: dict[str, bytes] = {}
     keys: list[tuple[MessageKey, bytes | FailureData | None]] = []
     undos: list[CarriedUndo] = []
+    policy: RunPolicy | None = None
+    #: Whether this comes with the id's first start, and not from an earlier run.
+    first: bool = False
+    #: The arguments of the id's first start, as `same_start.summarize` gives them.
+    first_args: tuple[str, ...] | None = None
+    #: What earlier runs have left unread or owed.
+    note: StatusNote | None = None
+
+
+def split_start(start: StartRun) -> tuple[Settings, bytes | None]:
+    """The settings of a start that are for the server, and the carryover that holds the rest."""
+    given = start.settings
+    if not (start.ours and (given.timeout or given.run_timeout or given.retry)):
+        return given, None
+    policy = RunPolicy(given.timeout, given.run_timeout, given.retry, given.delay or 0)
+    rest = msgspec.structs.replace(given, timeout=None, run_timeout=None, retry=None)
+    return rest, msgspec.msgpack.encode(Carryover(policy=policy, first=True))
 
 
 def recent_keys(

@@ -6,11 +6,11 @@ An operation is answered by one `Done` event with its number. A notice has no an
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import msgspec
 
-from .events import Outcome
+from .events import NOTHING, Outcome
 
 Quota: TypeAlias = Literal["activity", "local", "child", "nexus", "message"]
 
@@ -30,6 +30,10 @@ class Effect(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
     def size(self) -> int:
         """The bytes of its payloads."""
         return sum(map(len, getattr(self, "args", ())))
+
+    def activity_id(self) -> str:
+        """The id that the program has given it, if the server lets no two pending ones share it."""
+        return ""
 
     def ids(self) -> tuple[str | None, ...]:
         """Its names and ids, whose length the server limits."""
@@ -87,6 +91,9 @@ class RunActivity(Effect, frozen=True):
     def quota(self) -> Quota | None:
         return "local" if self.settings.local else "activity"
 
+    def activity_id(self) -> str:
+        return "" if self.settings.local else self.settings.id or ""
+
     def ids(self) -> tuple[str | None, ...]:
         return self.name, self.settings.id, self.settings.task_queue
 
@@ -98,6 +105,8 @@ class StartTimer(Effect, frozen=True):
 
     seconds: float
     summary: str
+    #: It waits for other code to be deployed, so a driver whose code is fixed never fires it.
+    for_deploy: bool = False
 
 
 class CallNexus(Effect, frozen=True):
@@ -156,6 +165,8 @@ class AskUpdate(RunEffect, frozen=True):
     name: str
     args: tuple[bytes, ...]
     key: str | None = None
+    #: The key is the library's own, so it is no secret, and no later call repeats it.
+    generated_key: bool = False
 
 
 class ReadValue(RunEffect, frozen=True):
@@ -167,18 +178,31 @@ class ReadValue(RunEffect, frozen=True):
     args: tuple[bytes, ...]
 
 
-class RunDescription(msgspec.Struct):
-    """The result of `GetStatus`."""
-
-    workflow: str
-    state: str
-    error: str | None = None
-
-
 class GetStatus(RunEffect, frozen=True):
     """Describe a run."""
 
     read_only: ClassVar[bool] = True
+
+
+class GetInput(RunEffect, frozen=True):
+    """Describe a run, with the arguments of its id's first start."""
+
+    read_only: ClassVar[bool] = True
+
+
+class PauseUnstarted(RunEffect, frozen=True):
+    """Keep those of this run's activities that have never started from starting, and list them.
+
+    Temporal reports the cancel of a queued activity just as that of one between two attempts. The
+    kernel gives its operations' `numbers`, and the driver adds their `activity_ids`, and then
+    the id that it expects for this request, by which to check that it has counted correctly.
+    """
+
+    read_only: ClassVar[bool] = True
+
+    run_id: str
+    numbers: tuple[int, ...]
+    activity_ids: tuple[str, ...] = ()
 
 
 class CancelRun(RunEffect, frozen=True):
@@ -195,6 +219,8 @@ class WatchRun(RunEffect, frozen=True):
     read_only: ClassVar[bool] = True
 
     child: bool = False
+    #: After this many seconds the driver may answer `STILL_RUNNING`.
+    patience: float | None = None
 
 
 class Properties(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -207,13 +233,25 @@ class Properties(msgspec.Struct, frozen=True, omit_defaults=True):
         """The bytes of its payloads."""
         return sum(len(each[-1]) for each in (*self.attributes, *self.memo))
 
+    def merged(self, changes: Properties) -> Properties:
+        """These after an upsert, in which a null removes a field."""
+
+        def merge(old: Any, new: Any) -> Any:
+            by_name = {each[0]: each for each in (*old, *new)}
+            return tuple(each for each in by_name.values() if each[-1] != NOTHING)
+
+        return Properties(
+            merge(self.attributes, changes.attributes), merge(self.memo, changes.memo)
+        )
+
 
 class StartRun(RunEffect, frozen=True):
     """Start a run, or fail with `AlreadyStarted`.
 
-    An `awaited` child is cancelled when its parent closes, and a `detached` one is not. A start
-    that is no child may carry a message, which goes to the running run if there is one; the
-    result is then the update's reply. Starts with one `token` are one start, however repeated.
+    An `awaited` child is cancelled when its parent closes, and a `detached` one is not. Starts with
+    one `token` are one start, however repeated. A start that is no child may carry a message. A
+    signal goes to the running run if there is one, and the result is then `ATTACHED`. An update
+    goes only to a new run, and the result is its reply.
     """
 
     name: str
@@ -224,6 +262,10 @@ class StartRun(RunEffect, frozen=True):
     child: Literal["awaited", "detached"] | None = None
     message: SendMessage | AskUpdate | None = None
     token: str | None = None
+    #: The workflow is one of ours, which keeps its own timeouts and retries so that it can undo.
+    ours: bool = False
+    #: False in requests of format 1, whose messages go to a running run and never get `ATTACHED`.
+    tells_attached: bool = False
 
     def size(self) -> int:
         carried = self.message.size() if self.message else 0

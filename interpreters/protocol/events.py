@@ -5,16 +5,21 @@ from __future__ import annotations
 import random
 from collections.abc import Hashable
 from datetime import datetime
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import msgspec
 
 from ...codecs.failures import FailureData
 from ...dsl import RunInfo
 
+if TYPE_CHECKING:
+    from .effects import Properties
+
 #: How an operation ended: its result as JSON, or what went wrong.
 Outcome: TypeAlias = bytes | FailureData
 NOTHING = b"null"
+ATTACHED = b'"attached"'
+STILL_RUNNING = FailureData("StillRunning", module=__name__.partition(".")[0])
 
 
 class Done(msgspec.Struct):
@@ -31,6 +36,8 @@ class Message(msgspec.Struct):
     args: tuple[bytes, ...]
     key: str | None = None
     caller: Hashable | None = None
+    #: Its payloads lack the mark that says that yieldwork encoded them.
+    foreign: bool = False
 
 
 class CancelRequested(msgspec.Struct):
@@ -43,6 +50,9 @@ Event: TypeAlias = Done | Message | CancelRequested
 class Driver(Protocol):
     """What the kernel may ask while it runs. Each answer must be the same on replay."""
 
+    #: Whether it says of a cancelled activity that it never started. Temporal's history does not.
+    reports_unstarted: bool
+
     def now(self) -> datetime: ...
 
     def random(self) -> random.Random: ...
@@ -51,6 +61,9 @@ class Driver(Protocol):
 
     def history(self) -> tuple[int, int]:
         """The events and bytes in the run's history when the present task began."""
+
+    def properties(self) -> Properties:
+        """The run's search attributes and memo."""
 
     def replaying(self) -> bool: ...
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import attrs
 
-from ...dsl import LimitExceeded
+from ...dsl import LimitExceeded, ServerUnavailable
 from ...dsl.options import require_count
 from .effects import Effect
 
@@ -20,6 +22,21 @@ def payload_of(effect: Effect) -> str:
     return f"the payload of {getattr(effect, 'name', 'this command')}"
 
 
+def history_full() -> LimitExceeded:
+    """The refusal of new work."""
+    return LimitExceeded(
+        "the run's history is nearly at Temporal's limit; "
+        "use ContinueAsNew when Info().should_continue is true"
+    )
+
+
+def stalled_updates(names: Sequence[str]) -> ServerUnavailable:
+    """The refusal of an update when a run has as many in flight as the server allows."""
+    return ServerUnavailable(
+        f"the run takes no more updates until it receives those that wait: {', '.join(names)}"
+    )
+
+
 def no_room(what: str) -> LimitExceeded:
     """The refusal of a payload that would take a history to the server's cap."""
     return LimitExceeded(f"{what}: the run's history has no room for it; {_ADVICE}")
@@ -28,6 +45,10 @@ def no_room(what: str) -> LimitExceeded:
 def no_room_for_answer(id: str) -> LimitExceeded:
     """The same, for another run's reply, state or result."""
     return no_room(f"the answer from run {id}")
+
+
+class SERVER:
+    updates_in_flight = 10
 
 
 @attrs.frozen(kw_only=True)

@@ -77,3 +77,8 @@ def activity_settings(*options: tuple[str, Any]) -> tuple[Settings, Settings]:
         replace(given, retry=given.retry or retries(Retry())),
         replace(given, retry=given.retry or retries(Retry(attempts=None)), summary=summary),
     )
+
+
+def wait_for_deploy(tries: int) -> float:
+    """The seconds until work that no worker could read or run is offered to the workers again."""
+    return min(0.5 * 1.5 ** min(tries - 1, 20), 600)

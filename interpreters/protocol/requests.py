@@ -17,6 +17,7 @@ from ...codecs.failures import FailureData, decode_failure
 from ...dsl import (
     Ask,
     Channel,
+    NotHandled,
     Query,
     Read,
     RunNotFound,
@@ -25,12 +26,13 @@ from ...dsl import (
     Update,
 )
 from ...dsl.failures import Continued
+from ...dsl.options import require_name
 from .effects import (
     AskUpdate,
     CancelRun,
+    GetInput,
     GetStatus,
     ReadValue,
-    RunDescription,
     RunEffect,
     SendMessage,
     TerminateRun,
@@ -39,6 +41,7 @@ from .effects import (
 from .events import Outcome
 from .limits import Limits
 from .outcomes import Bug, decode_or_raise, failed_with
+from .status import INSPECT, SKIP, Inspect, Inspection, RunDescription
 
 T = TypeVar("T")
 RunRequest: TypeAlias = Generator[RunEffect, Outcome, T]
@@ -113,17 +116,33 @@ def send_query(codec: Codec, effect: ReadValue, command: Read[Any]) -> RunReques
     return decode_or_raise(codec, (yield effect), kind, f"answer to {effect.name}")
 
 
-def describe_run(codec: Codec, id: str) -> RunRequest[RunDescription]:
-    outcome = yield GetStatus(id)
+def describe_run(codec: Codec, effect: GetStatus | GetInput) -> RunRequest[RunDescription]:
+    """Describe a run."""
+    outcome = yield effect
     if isinstance(outcome, FailureData):
         raise decode_failure(codec, outcome)
     return msgspec.json.decode(outcome, type=RunDescription)
 
 
+def inspect_run(codec: Codec, id: str, asked: Inspect) -> RunRequest[Inspection]:
+    """Ask a run's kernel. A workflow that is not ours, or is gone, has nothing to say."""
+    outcome = yield ReadValue(id, INSPECT, (msgspec.json.encode(asked),))
+    if isinstance(outcome, bytes):
+        return msgspec.json.decode(outcome, type=Inspection)
+    if failed_with(outcome, NotHandled, RunNotFound):
+        return Inspection()
+    raise decode_failure(codec, outcome)
+
+
 def get_status(codec: Codec, id: str) -> RunRequest[RunStatus]:
-    """Find where a run stands."""
-    description: Any = yield from describe_run(codec, id)
-    return RunStatus(description.state, description.error)
+    """Find where a run stands, fetching the unread signals that its memo has no room for."""
+    found = yield from describe_run(codec, GetStatus(id))
+    while (note := found.note) and len(note.unread) < note.unread_count:
+        more = yield from inspect_run(codec, id, Inspect(unread_from=len(note.unread)))
+        if not more.unread:
+            break
+        note.unread += more.unread
+    return found.status()
 
 
 def stop_run(codec: Codec, effect: CancelRun | TerminateRun) -> RunRequest[None]:
@@ -157,6 +176,11 @@ class HandleRequests:
     def read(self, subject: Any, argument: Any) -> RunRequest[Any]:
         command = Read(subject, argument, of=self.id)
         return send_query(self.codec, query_effect(self.codec, command), command)
+
+    def skip(self, step: str, reason: str) -> RunRequest[None]:
+        require_name(step, "what to skip")
+        effect = AskUpdate(self.id, SKIP, (msgspec.json.encode(step), msgspec.json.encode(reason)))
+        return send_update(self.codec, effect, None)
 
     def cancel(self) -> RunRequest[None]:
         return stop_run(self.codec, CancelRun(self.id))

@@ -24,13 +24,27 @@ from ...dsl.workflows import workflow_definition
 from ..determinism import guarded
 from .effects import (
     AskUpdate,
+    GetInput,
+    GetStatus,
     SendMessage,
     StartRun,
     TerminateRun,
 )
+from .events import ATTACHED
 from .options import properties, settings
 from .outcomes import decode_or_raise, failed_with
-from .requests import RunRequest, describe_run, send_update, signal_effect, stop_run, update_effect
+from .requests import (
+    RunRequest,
+    describe_run,
+    inspect_run,
+    send_signal,
+    send_update,
+    signal_effect,
+    stop_run,
+    update_effect,
+)
+from .same_start import digest, first_difference
+from .status import Inspect, RunDescription
 
 _RERUN: dict[str, Any] = {"rerun": "always", "rerun_if_failed": "if_failed"}
 
@@ -39,9 +53,13 @@ class StartPlan(NamedTuple):
     """A start, encoded. Its `id` is empty if the starter is to make one up."""
 
     start: StartRun
-    if_running: str
-    if_closed: str
+    #: `None` where the caller has left the policy to its default.
+    if_running: str | None
+    if_closed: str | None
     signature: Signature
+    #: The workflow's function, unless only its name is known.
+    fn: Callable[..., Any] | None
+    #: The type of the reply to the update that it carries.
     reply: Any
 
     def under(self, id: str, **changes: Any) -> StartPlan:
@@ -72,21 +90,34 @@ def plan(codec: Codec, workflow: Any, args: Sequence[Any], options: Mapping[str,
         id = id or guarded(definition.id_for, args)
         if definition.task_queue:
             options = {"task_queue": definition.task_queue, **options}
-    if_running, if_closed = options.get("if_running", "attach"), options.get("if_closed", "attach")
+    if_running, if_closed = options.get("if_running"), options.get("if_closed")
     message: SendMessage | AskUpdate | None = None
     reply = None
     if "signal" in options:
         channel, value = options["signal"]
-        message = signal_effect(codec, Send(channel, value, to="?"))
+        message = signal_effect(codec, Send(channel, value, to="?", key=options.get("key")))
     elif "update" in options:
         update, value = options["update"]
-        message, reply = update_effect(codec, Ask(update, value, to="?")), update.reply
-    if message and if_running != "attach":
+        message, reply = (
+            update_effect(codec, Ask(update, value, to="?", key=options.get("key"))),
+            update.reply,
+        )
+    if message and if_running not in (None, "same", "attach"):
         raise UsageError("a start that carries a message goes to the running run; drop if_running=")
     extras = properties(codec, options.get("search_attributes", ()), options.get("memo"))
-    rerun = _RERUN.get(if_closed, "never")
-    start = StartRun(id or "", signature.name, payloads, settings(options), extras, rerun)
-    return StartPlan(replace(start, message=message), if_running, if_closed, signature, reply)
+    fn = None if isinstance(workflow, Named) else workflow
+    start = StartRun(
+        id or "",
+        signature.name,
+        payloads,
+        settings(options),
+        extras,
+        _RERUN.get(if_closed or "", "never"),
+        message=message,
+        ours=fn is not None,
+        tells_attached=message is not None,
+    )
+    return StartPlan(start, if_running, if_closed, signature, fn, reply)
 
 
 def check_operation(operation: Operation[Any, Any], workflow: Any) -> None:
@@ -114,25 +145,89 @@ def plan_operation(codec: Codec, workflow: Any, input: bytes, id: str) -> StartP
     return planned.under(planned.start.id or id)
 
 
-def start_or_attach(codec: Codec, plan: StartPlan) -> RunRequest[tuple[bool, Any]]:
-    """Start a run or attach to it. Answers whether the start went through, and any reply."""
+def start_or_attach(
+    codec: Codec,
+    plan: StartPlan,
+    default: str = "same",
+    compares: Callable[[], bool] = lambda: True,
+) -> RunRequest[tuple[bool, Any]]:
+    """Start a run or attach to it. Answers whether this start made the run, and any reply.
+
+    `default` is the policy where the plan has none. `compares` is asked once the id proves to be
+    taken, and is false for a history of format 1, in which the default was to attach.
+    """
     start, message = plan.start, plan.start.message
+    if isinstance(message, AskUpdate):
+        start = replace(start, message=_as_first_update(message, start.token))
     while failed_with(outcome := (yield start), AlreadyStarted):
-        description = yield from describe_run(codec, start.id)
-        running = description.state in ("running", "stuck")
-        policy = plan.if_running if running else plan.if_closed
-        if policy == "fail" or description.workflow != start.name:
-            raise AlreadyStarted(start.id)
+        current = compares()
+        # A message is meant for the running run, so there the default is never to fail.
+        defaults = ("same" if message else default, default) if current else ("attach", "attach")
+        if_running, if_closed = plan.if_running or defaults[0], plan.if_closed or defaults[1]
+        wants_input = "same" in (if_running, if_closed) or (current and message is not None)
+        found = yield from describe_run(codec, (GetInput if wants_input else GetStatus)(start.id))
+        policy = if_running if found.open else if_closed
+        _require_usable(codec, plan, found, policy)
         if policy == "terminate":
             yield from stop_run(codec, TerminateRun(start.id))
             start = replace(start, rerun="always")
-        elif policy == "attach" or (
-            policy == "rerun_if_failed" and description.state == "completed"
+        elif policy in ("same", "attach") or (
+            policy == "rerun_if_failed" and found.state == "completed"
         ):
-            if message:
+            if start.message is None:
+                return False, None
+            if not current:
                 raise RunNotFound(start.id)
-            return False, None
-        # Otherwise it has closed since the start was refused, and may now run again.
-    if isinstance(message, AskUpdate) and failed_with(outcome, Continued):
-        return True, (yield from send_update(codec, message, plan.reply))
+            try:
+                return False, (yield from _send_to_existing(codec, plan, found))
+            except RunNotFound:
+                if not found.open:
+                    raise
+        # The run has closed since the start was refused, so `if_closed` now applies.
+    if outcome == ATTACHED and isinstance(message, SendMessage):
+        return False, None
+    if isinstance(start.message, AskUpdate) and failed_with(outcome, Continued):
+        return True, (yield from send_update(codec, start.message, plan.reply))
     return True, decode_or_raise(codec, outcome, message and plan.reply, f"start of {start.name}")
+
+
+def _require_usable(codec: Codec, plan: StartPlan, found: RunDescription, policy: str) -> None:
+    """Raise `AlreadyStarted` if the policy forbids going on with the run that has the id."""
+    start, reason = plan.start, None
+    if found.workflow != start.name:
+        reason = f"it belongs to workflow {found.workflow}"
+    elif policy == "fail":
+        option = "if_running" if found.open else "if_closed"
+        rerun = "" if found.open else 'if_closed="rerun" to run it again, '
+        reason = (
+            f"a {found.state} run has it; use a new id, {rerun}"
+            f'or {option}="attach" to share that run and its work'
+        )
+    elif policy == "same" and found.first_args is not None:
+        compared = codec, plan.signature, plan.fn, found.first_args, start.args
+        if not isinstance(start.message, SendMessage) and (name := first_difference(*compared)):
+            reason = f"it was first started with another value of argument {name}"
+    if reason:
+        raise AlreadyStarted(start.id, reason)
+
+
+def _as_first_update(update: AskUpdate, token: str | None) -> AskUpdate:
+    """An update that starts a run, with a key that a repeat can derive from the run's token."""
+    if token is None or (update.key is not None and not update.generated_key):
+        return update
+    return replace(update, key=f"{token}/{digest(b''.join(update.args))}", generated_key=True)
+
+
+def _send_to_existing(codec: Codec, plan: StartPlan, found: RunDescription) -> RunRequest[Any]:
+    """Deliver a start's message to a run that was there. A closed one only answers a repeat."""
+    message = plan.start.message
+    if isinstance(message, AskUpdate):
+        update = message if found.open else _as_first_update(message, found.token)
+        return (yield from send_update(codec, update, plan.reply))
+    assert message is not None
+    if found.open:
+        return (yield from send_signal(codec, message))
+    asked = Inspect(False, message.name, message.key)
+    if message.key is None or not (yield from inspect_run(codec, message.id, asked)).key_seen:
+        raise RunNotFound(message.id)
+    return None

@@ -38,7 +38,7 @@ _TRANSIENT = {
     RPCStatusCode.UNKNOWN,
 }
 # The server calls these failed preconditions, but they clear when a worker or a fix arrives.
-_NOT_READY = ("Workflow Task in failed state", "no poller seen")
+_NOT_READY = ("Workflow Task in failed state", "no poller seen", "has not started")
 
 
 class _Envelope(msgspec.Struct):
@@ -100,7 +100,10 @@ def failure_of(error: BaseException) -> FailureData:
     while not isinstance(error, exceptions.ApplicationError):
         if isinstance(error, exceptions.TimeoutError):
             kind = error.type.name.lower().replace("_", " ") if error.type else "unknown"
-            return FailureData("Timeout", f"the {kind} timeout passed", retryable=True)
+            # After any attempt, the server gives that attempt's failure as the cause.
+            unstarted = kind == "schedule to start" and error.__cause__ is None
+            text = f"the {kind} timeout passed"
+            return FailureData("Timeout", text, retryable=True, unstarted=unstarted)
         if exceptions.is_cancelled_exception(error):
             return CANCELLED
         if isinstance(error, exceptions.WorkflowAlreadyStartedError):

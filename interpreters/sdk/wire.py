@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -22,11 +22,14 @@ from temporalio.common import (
 )
 
 from ...codecs.payloads import from_payload, to_payload
+from ..protocol.carryover import split_start
 from ..protocol.effects import AskUpdate, Properties, Retries, SendMessage, Settings, StartRun
 from ..protocol.events import NOTHING
 
 _INTERNAL_TAG = "yieldwork"
 _KEY_PREFIX = "key:"
+# In the metadata of arguments that yieldwork encoded. A worker that cannot read those is too old.
+_MARK = "yw"
 _REUSE_POLICIES = {
     "never": WorkflowIDReusePolicy.REJECT_DUPLICATE,
     "always": WorkflowIDReusePolicy.ALLOW_DUPLICATE,
@@ -40,8 +43,21 @@ def raw(data: bytes) -> RawValue:
 
 
 def raws(args: Sequence[bytes]) -> list[RawValue]:
-    """Each of `args` as `raw` gives it."""
-    return [*map(RawValue, map(to_payload, args))]
+    """Each of `args` as `raw` gives it, with the mark that says that yieldwork encoded it."""
+    payloads = [*map(to_payload, args)]
+    for payload in payloads:
+        payload.metadata[_MARK] = b""
+    return [*map(RawValue, payloads)]
+
+
+def is_foreign(values: Sequence[Any]) -> bool:
+    """Whether these arguments lack that mark. With none, there is no telling."""
+    return not (values and type(values[0]) is RawValue and _MARK in values[0].payload.metadata)
+
+
+def args_with(args: Sequence[bytes], extra: bytes | None) -> list[RawValue]:
+    """The user's arguments, followed by a key or a carryover if there is one."""
+    return raws(args) + ([] if extra is None else [internal(extra)])
 
 
 def data_of(value: RawValue | None) -> bytes:
@@ -50,7 +66,7 @@ def data_of(value: RawValue | None) -> bytes:
 
 
 def internal(data: bytes) -> RawValue:
-    """The library's own bytes, tagged so that `split` can tell them from the user's arguments."""
+    """The library's own bytes, tagged so that `split_args` can tell them from the user's arguments."""
     return RawValue(Payload(metadata={"encoding": b"binary/plain", _INTERNAL_TAG: b"1"}, data=data))
 
 
@@ -63,17 +79,17 @@ def split_args(values: Sequence[RawValue]) -> tuple[tuple[bytes, ...], bytes | N
 
 def signal_args(message: SendMessage) -> list[RawValue]:
     """A signal's arguments, followed by its sender's key if it has one."""
-    return raws(message.args) + ([] if message.key is None else [internal(message.key.encode())])
+    return args_with(message.args, None if message.key is None else message.key.encode())
+
+
+def key_digest(key: str) -> str:
+    """An update's key as its run knows it. It has to fit in an id."""
+    return hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
 def update_id(update: AskUpdate) -> str | None:
-    """The id that stands for an update's key, which the server too deduplicates by.
-
-    It is a digest, because no payload codec sees an id and its length is limited.
-    """
-    if update.key is None:
-        return None
-    return f"{_KEY_PREFIX}{update.name}:{hashlib.sha256(update.key.encode()).hexdigest()[:32]}"
+    """The id that stands for an update's key, which the server too deduplicates by."""
+    return None if update.key is None else f"{_KEY_PREFIX}{update.name}:{key_digest(update.key)}"
 
 
 def update_key(id: str, name: str) -> str | None:
@@ -134,12 +150,12 @@ def activity_options(settings: Settings) -> dict[str, Any]:
 
 def start_options(start: StartRun, task_queue: str) -> dict[str, Any]:
     """The keywords that starts from a client and from a workflow share."""
-    settings = start.settings
+    settings, carryover = split_start(start)
     pairs = [SearchAttributePair(k, v) for k, v in attributes(start.properties) if v is not None]
     return {
         "task_queue": task_queue,
         **_shared_options(settings),
-        "args": raws(start.args),
+        "args": args_with(start.args, carryover),
         "id": start.id,
         "result_type": RawValue,
         "id_reuse_policy": _REUSE_POLICIES[start.rerun],
@@ -167,3 +183,11 @@ def attributes(properties: Properties) -> list[tuple[SearchAttributeKey[Any], An
 def memo(properties: Properties) -> dict[str, RawValue | None]:
     """Memo fields, with `None` for those to remove."""
     return {name: None if data == NOTHING else raw(data) for name, data in properties.memo}
+
+
+def properties_of(attributes: TypedSearchAttributes, memo: Mapping[str, Payload]) -> Properties:
+    """The reverse of `attributes` and `memo`."""
+    return Properties(
+        tuple((pair.key.name, "", msgspec.json.encode(pair.value)) for pair in attributes),
+        tuple((name, from_payload(payload)) for name, payload in memo.items()),
+    )

@@ -7,6 +7,7 @@ on a task queue beside the user's, so they never take the user's slots.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Callable
 from datetime import timedelta
@@ -36,7 +37,7 @@ from ...dsl import (
 )
 from ..protocol import effects
 from ..protocol.effects import RunEffect
-from ..protocol.events import Outcome
+from ..protocol.events import STILL_RUNNING, Outcome
 from ..protocol.limits import no_room_for_answer
 from ..protocol.outcomes import failed_with
 from ..sdk import remote, wire
@@ -45,12 +46,17 @@ from .history_room import HistoryRoom
 
 ACTIVITY = "yieldwork.remote"
 RELAY = "yieldwork.nexus"
-SLOTS = 2_000
+# A wait on another run keeps a slot for a long time, and must not keep other work from one.
+SLOTS = 100_000
 _QUEUE_SUFFIX = ".yieldwork"
-# An attempt gives its slot back after this long, and is retried. Retries add nothing to history.
+# How long one call to the server may take before the attempt is retried, which adds no history.
 _POLL_SECONDS = 20
 # After this long an attempt's worker is taken to be gone.
-_ATTEMPT_TIMEOUT = timedelta(seconds=30)
+_ATTEMPT_SECONDS = 30
+# The same for a long wait on another run, whose every attempt Temporal Cloud bills.
+_WATCH_ATTEMPT_SECONDS = 1_200
+# What an attempt leaves of its time for its answer to arrive.
+_ANSWER_SECONDS = 10
 # The server lets a namespace hold about 1,200 long polls, and its workers need some.
 _MAX_LONG_POLLS = 200
 _RETRY = RetryPolicy(timedelta(milliseconds=100), 1.5, timedelta(seconds=2))
@@ -59,6 +65,8 @@ _RemoteEffect: TypeAlias = (
     effects.AskUpdate
     | effects.ReadValue
     | effects.GetStatus
+    | effects.GetInput
+    | effects.PauseUnstarted
     | effects.TerminateRun
     | effects.WatchRun
     | effects.StartRun
@@ -71,15 +79,19 @@ def task_queue_for(task_queue: str) -> str:
 
 
 def start(
-    effect: RunEffect, info: sdk.Info, cancellation: sdk.ActivityCancellationType
+    effect: RunEffect, info: sdk.Info, cancellation: sdk.ActivityCancellationType, id: str | None
 ) -> asyncio.Future[Any]:
     """From a workflow, start the activity that carries out `effect`."""
+    seconds: float = _ATTEMPT_SECONDS
+    if isinstance(effect, effects.WatchRun):
+        seconds = effect.patience + _ANSWER_SECONDS if effect.patience else _WATCH_ATTEMPT_SECONDS
     return sdk.start_activity(
         ACTIVITY,
         wire.internal(msgspec.msgpack.encode(effect)),
         result_type=RawValue,
         task_queue=task_queue_for(info.task_queue),
-        start_to_close_timeout=_ATTEMPT_TIMEOUT,
+        start_to_close_timeout=timedelta(seconds=seconds),
+        activity_id=id,
         retry_policy=_RETRY,
         cancellation_type=cancellation,
         summary=type(effect).__name__,
@@ -102,27 +114,51 @@ def remote_activity(client: Client, task_queue: str, room: HistoryRoom) -> Calla
     """The activity that `start` asks for."""
     watches: dict[str, asyncio.Task[Outcome]] = {}
 
-    async def perform_within(effect: RunEffect, seconds: float) -> Outcome:
+    async def perform_within(effect: RunEffect, seconds: float, id: str | None = None) -> Outcome:
         try:
             async with asyncio.timeout(seconds):
-                return await remote.perform(client, task_queue, effect)
+                return await remote.perform(client, task_queue, effect, id)
         except TimeoutError:
             return FailureData(ServerUnavailable.__name__, module=ServerUnavailable.__module__)
 
-    def watch(effect: RunEffect) -> asyncio.Future[Outcome]:
-        """However many wait for one run, this worker polls for it once."""
-        if effect.id not in watches:
-            seconds = _POLL_SECONDS if len(watches) < _MAX_LONG_POLLS else 0.5
-            watches[effect.id] = asyncio.create_task(perform_within(effect, seconds))
-            watches[effect.id].add_done_callback(functools.partial(watches.pop, effect.id))
-        return asyncio.shield(watches[effect.id])
+    async def poll(effect: RunEffect) -> Outcome:
+        long = len(watches) <= _MAX_LONG_POLLS
+        found = await perform_within(effect, _POLL_SECONDS if long else 0.5)
+        if failed_with(found, ServerUnavailable):
+            await asyncio.sleep(0.1 if long else 2)
+        return found
+
+    async def watch(effect: effects.WatchRun, seconds: float) -> Outcome:
+        """Wait for a run's result. However many wait for one run, this worker polls for it once."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while True:
+                    if effect.id not in watches:
+                        watches[effect.id] = asyncio.create_task(poll(effect))
+                        watches[effect.id].add_done_callback(
+                            functools.partial(watches.pop, effect.id)
+                        )
+                    found = await asyncio.shield(watches[effect.id])
+                    if not failed_with(found, ServerUnavailable):
+                        return found
+        return STILL_RUNNING if effect.patience else builtin_failure(ServerUnavailable(""))
 
     @activity.defn(name=ACTIVITY)
     async def perform(request: RawValue) -> RawValue:
-        effect = decode_effect(request)
+        effect, info = decode_effect(request), activity.info()
+        if (
+            isinstance(effect, effects.PauseUnstarted)
+            and effect.activity_ids[-1] != info.activity_id
+        ):
+            effect = msgspec.structs.replace(effect, activity_ids=())
         try:
-            watching = isinstance(effect, effects.WatchRun)
-            found = await (watch(effect) if watching else perform_within(effect, _POLL_SECONDS))
+            if isinstance(effect, effects.WatchRun) and info.start_to_close_timeout:
+                found = await watch(
+                    effect, info.start_to_close_timeout.total_seconds() - _ANSWER_SECONDS
+                )
+            else:
+                request_id = f"{info.workflow_run_id}.{info.activity_id}"
+                found = await perform_within(effect, _POLL_SECONDS, request_id)
             if isinstance(found, bytes) and not await room.fits(found):
                 found = builtin_failure(no_room_for_answer(effect.id))
             if not failed_with(found, ServerUnavailable):

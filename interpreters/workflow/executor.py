@@ -8,19 +8,22 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from msgspec.structs import replace
 from temporalio import workflow
 from temporalio.common import Priority, RawValue
 from temporalio.workflow import ActivityCancellationType, ParentClosePolicy
 
-from ...codecs.failures import CANCELLED
+from ...codecs.failures import CANCELLED, UNSTARTED
 from ..kernel import Run
 from ..protocol import effects
 from ..protocol.effects import Effect, RunEffect
 from ..protocol.events import NOTHING, Done, Outcome
 from ..sdk import errors, wire
 from . import builtin
+from .activity_ids import ActivityIds
 
 _WAIT = ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
+_NEVER_SENT = -1
 
 
 class EffectExecutor:
@@ -44,6 +47,7 @@ class EffectExecutor:
         self._requested_at: dict[int, int] = {}
         self._abort_when_started: set[int] = set()
         self._children: dict[str, asyncio.Future[Any]] = {}
+        self._ids = ActivityIds()
 
     def busy(self) -> bool:
         """Whether there is anything to collect or for the kernel to do."""
@@ -55,12 +59,14 @@ class EffectExecutor:
         for future in self._finished:
             number, effect = self._pending.pop(future)
             self._cancellables.pop(number, None)
+            self._ids.pending.pop(number, None)
             failed = future.cancelled() or future.exception()
             if type(effect) is effects.RunActivity and not failed:
                 self._kernel.push(Done(number, wire.data_of(future.result())))
                 continue
-            self._requested_at.pop(number, None)
             outcome = self._outcome(future, number, effect)
+            if self._requested_at.pop(number, None) == _NEVER_SENT and outcome == CANCELLED:
+                outcome = UNSTARTED
             if outcome is not None:
                 self._abort_when_started.discard(number)
                 self._kernel.push(Done(number, outcome))
@@ -73,6 +79,8 @@ class EffectExecutor:
         """Begin an effect, and say whether its command is yet to be issued."""
         if type(effect) is effects.RunActivity:
             start, options = _activity_starter(effect.settings)
+            if id := self._ids.assign(number, effect.settings.id):
+                options = {**options, "activity_id": id}
             self._track(number, effect, start(effect.name, args=wire.raws(effect.args), **options))
             return False
         match effect:
@@ -90,18 +98,18 @@ class EffectExecutor:
             case effects.Barrier():
                 # The SDK's core answers a command that is cancelled before it is sent in a further
                 # activation of this task, and none of that reaches history.
-                handle = builtin.start(effects.GetStatus(""), self._info, _WAIT)
+                handle = self._start_builtin(number, effects.GetStatus(""), _WAIT)
                 self._track(number, effect, handle)
                 asyncio.get_running_loop().call_soon(handle.cancel)
             case effects.WatchRun(child=True):
                 self._track(number, effect, self._children.pop(effect.id))
             case effects.CallNexus() | RunEffect():
-                self._track(number, effect, self._request(effect))
+                self._track(number, effect, self._request(number, effect))
                 if not effect.read_only:
                     self._requested_at[number] = self._info.get_current_history_length()
         return True
 
-    def _request(self, effect: effects.CallNexus | RunEffect) -> Awaitable[Any]:
+    def _request(self, number: int, effect: effects.CallNexus | RunEffect) -> Awaitable[Any]:
         match effect:
             case effects.CallNexus():
                 client = workflow.create_nexus_client(
@@ -116,7 +124,7 @@ class EffectExecutor:
                 )
             case _ if effect.relayed():
                 stopping = ActivityCancellationType.TRY_CANCEL if effect.read_only else _WAIT
-                return builtin.start(effect, self._info, stopping)
+                return self._start_builtin(number, effect, stopping)
             case effects.StartRun():
                 # The SDK's default, to terminate children, would skip their undos.
                 awaited = effect.child == "awaited"
@@ -130,6 +138,15 @@ class EffectExecutor:
                 return other.signal(effect.name, args=wire.signal_args(effect))
         return workflow.get_external_workflow_handle(effect.id).cancel()
 
+    def _start_builtin(
+        self, number: int, effect: RunEffect, cancellation: ActivityCancellationType
+    ) -> asyncio.Future[Any]:
+        id = self._ids.assign(number, None)
+        if isinstance(effect, effects.PauseUnstarted):
+            ids = [str(self._ids.pending.get(each, "")) for each in (*effect.numbers, number)]
+            effect = replace(effect, activity_ids=tuple(ids))
+        return builtin.start(effect, self._info, cancellation, id)
+
     def _track(self, number: int, effect: Effect, work: Awaitable[Any]) -> None:
         future = work if isinstance(work, asyncio.Future) else asyncio.ensure_future(work)
         self._pending[future] = number, effect
@@ -142,6 +159,8 @@ class EffectExecutor:
             self._abort_when_started.add(number)
         elif work := self._cancellables.pop(number, None):
             work.cancel()
+            if number in self._requested_at:
+                self._requested_at[number] = _NEVER_SENT
         return True
 
     def _outcome(self, future: asyncio.Future[Any], number: int, effect: Effect) -> Outcome | None:
@@ -182,8 +201,6 @@ def _activity_starter(settings: effects.Settings) -> tuple[Callable[..., Any], d
     """The SDK's function for an activity with these settings, and its keywords."""
     options = {"priority": _InheritedPriority(), **wire.activity_options(settings)}
     options["cancellation_type"] = _WAIT
-    if settings.id:
-        options["activity_id"] = settings.id
     if settings.local:
         del options["priority"]
     return workflow.start_local_activity if settings.local else workflow.start_activity, options

@@ -19,7 +19,7 @@ from ...codecs.failures import CANCELLED, FailureData
 from ...dsl import Program, RunInfo, UsageError
 from ...dsl.workflows import WorkflowDefinition
 from ..kernel import Observer, Run, Suspended
-from ..protocol.effects import Close, Continue
+from ..protocol.effects import Close, Continue, Properties
 from ..protocol.events import CancelRequested, Message, Outcome
 from ..protocol.limits import Limits
 from ..sdk import wire
@@ -72,8 +72,13 @@ class _SdkDriver:
     patched = staticmethod(workflow.patched)
     deprecate_patch = staticmethod(workflow.deprecate_patch)
 
+    reports_unstarted = False
+
     def __init__(self, info: workflow.Info) -> None:
         self._info = info
+
+    def properties(self) -> Properties:
+        return wire.properties_of(self._info.typed_search_attributes, self._info.raw_memo)
 
     def history(self) -> tuple[int, int]:
         return self._info.get_current_history_length(), self._info.get_current_history_size()
@@ -115,6 +120,7 @@ class Host:
             codec=codec,
             limits=worker.limits,
             carryover=carryover,
+            foreign=wire.is_foreign(values),
             observer=worker.observer and worker.observer(info.run_id),
         )
         self._executor = EffectExecutor(self.kernel, info)
@@ -149,8 +155,7 @@ class Host:
                     if type(effect) is Close:
                         return self._return_or_raise(effect.outcome)
                     if type(effect) is Continue:
-                        extra = [] if effect.carried is None else [wire.internal(effect.carried)]
-                        workflow.continue_as_new(args=wire.raws(effect.args) + extra)
+                        workflow.continue_as_new(args=wire.args_with(effect.args, effect.carried))
                     if executor.perform(number, effect):
                         await asyncio.sleep(0)
                 gc_pause.resume(self)
@@ -163,19 +168,17 @@ class Host:
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, values: Sequence[RawValue]) -> None:
-        args, key = wire.split_args(values)
-        self.kernel.push(Message(name, args, key if key is None else key.decode(errors="replace")))
+        self.kernel.push(_message(name, values, None))
 
     @workflow.update(dynamic=True, unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
     async def update(self, name: str, values: Sequence[RawValue]) -> RawValue:
         caller: asyncio.Future[Outcome] = asyncio.Future()
-        self.kernel.push(Message(name, wire.split_args(values)[0], _update_key(name), caller))
+        self.kernel.push(_message(name, values, caller))
         return self._return_or_raise(await caller)
 
     @update.validator
     def validate(self, name: str, values: Sequence[RawValue]) -> None:
-        args, key = wire.split_args(values)[0], _update_key(name)
-        if refusal := self.kernel.queries.validate_update(name, args, key):
+        if refusal := self.kernel.queries.validate_update(_message(name, values, self)):
             self._return_or_raise(refusal)
 
     @workflow.query(dynamic=True)
@@ -198,7 +201,8 @@ class Host:
         kind, place = type(bug).__name__, f"at {self.kernel.bug_place}"
         text = f"{kind}: {bug}" + f" {place}" * (str(self.kernel.bug_place) not in str(bug))
         cause = to_error(FailureData(kind, text[:4_000]), private=private)
-        cause.__traceback__ = bug.__traceback__
+        if not private:  # A stack trace holds source lines, and no payload codec sees it.
+            cause.__traceback__ = bug.__traceback__
         raise WorkflowBug(f"{kind} {place}" if private else text[:4_000]) from cause
 
 
@@ -212,6 +216,10 @@ def _failing_definition(name: str, error: Exception) -> WorkflowDefinition:
     return WorkflowDefinition(fail, name, None, None, {}, (), None)
 
 
-def _update_key(name: str) -> str | None:
-    current = workflow.current_update_info()
-    return wire.update_key(current.id, name) if current else None
+def _message(name: str, values: Sequence[RawValue], caller: object) -> Message:
+    """A signal, or an update if it has a `caller`."""
+    args, extra = wire.split_args(values)
+    key = None if extra is None else extra.decode(errors="replace")
+    if key is None and caller is not None and (update := workflow.current_update_info()):
+        key = wire.update_key(update.id, name)
+    return Message(name, args, key, caller, wire.is_foreign(values))

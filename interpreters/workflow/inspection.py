@@ -16,6 +16,7 @@ from ..introspection.formatting import printable
 from ..introspection.frames import trim_traceback
 from ..kernel import Run
 from ..transcript import describe_waits, waiting
+from .host import EXTERN
 
 _MAX_SHOWN = 20
 # The UI clips a longer line of the details.
@@ -32,7 +33,8 @@ class Inspection(worker.WorkflowInboundInterceptor):
             kernel = getattr(workflow.instance(), "kernel", None)
             if not isinstance(kernel, Run) or kernel.main.error is None:
                 raise
-            raise _with_stack_of(kernel.main.error, error) from None
+            private = workflow.extern_functions()[EXTERN]().private
+            raise _with_stack_of(kernel.main.error, error, private) from None
 
     async def handle_query(self, input: worker.HandleQueryInput) -> Any:
         kernel = getattr(workflow.instance(), "kernel", None)
@@ -45,12 +47,18 @@ class Inspection(worker.WorkflowInboundInterceptor):
         return _with_details(kernel, answer) if is_metadata else answer
 
 
-def _with_stack_of(original: BaseException, error: exceptions.ApplicationError) -> BaseException:
-    """The same failure with the user's frames. The SDK's would push its type out of sight."""
+def _with_stack_of(
+    original: BaseException, error: exceptions.ApplicationError, private: bool
+) -> BaseException:
+    """The same failure with the user's frames. The SDK's would push its type out of sight.
+
+    A `private` one has none, because they hold source lines and no payload codec sees them.
+    """
     failure = Failure()
     FailureConverter.default.to_failure(error, PayloadConverter.default, failure)
     trim_traceback(original)
-    failure.stack_trace = "".join(traceback.format_tb(original.__traceback__, -_MAX_SHOWN))
+    frames = [] if private else traceback.format_tb(original.__traceback__, -_MAX_SHOWN)
+    failure.stack_trace = "".join(frames)
     return FailureConverter.default.from_failure(failure, PayloadConverter.default)
 
 

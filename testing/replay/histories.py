@@ -27,6 +27,7 @@ from ...codecs.failures import CANCELLED
 from ...interpreters.protocol.effects import RunEffect
 from ...interpreters.sdk import wire
 from ...interpreters.workflow import builtin
+from ...interpreters.workflow.activity_ids import ASSIGNED
 from ..simulation.steps import LoggedStep, Step, StepLog, raising, steps_of, timer
 
 _CLOSED_BY_CODE = {
@@ -196,7 +197,7 @@ class ParsedHistory:
 
     async def _activity(self, about: Any) -> Sequence[Step]:
         name = about.activity_type.name
-        id = None if about.activity_id.isdigit() else about.activity_id  # The SDK numbers the rest.
+        id = None if ASSIGNED.fullmatch(about.activity_id) else about.activity_id
         context = ActivitySerializationContext(
             namespace=self._namespace,
             activity_id=id,

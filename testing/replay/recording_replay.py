@@ -11,7 +11,7 @@ from ...codecs import Codec
 from ...dsl import RunInfo
 from ...dsl.workflows import WorkflowDefinition
 from ...interpreters.kernel import Run, Suspended
-from ...interpreters.protocol.effects import Barrier
+from ...interpreters.protocol.effects import Barrier, Properties
 from ...interpreters.protocol.events import NOTHING, CancelRequested, Done, Event, Message
 from ...interpreters.protocol.limits import Limits
 from ..simulation import recordings
@@ -111,6 +111,11 @@ class _RecordingDriver:
         self._effect_log.task, self._task = position, task
         self._markers.update(dict.fromkeys(task.retired, False))
         self._markers.update({step.name: True for step in task.steps if step.kind == "Version"})
+
+    reports_unstarted = True
+
+    def properties(self) -> Properties:
+        return Properties()
 
     def now(self) -> datetime:
         return self._task.time

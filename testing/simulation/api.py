@@ -95,9 +95,12 @@ class Simulation:
         check_options("start", options, StartOptions)
         server.add([workflow])
         plan = starts.plan(server.codec, workflow, args, options)
-        plan = plan.with_defaults(lambda: f"{plan.start.name}-{server.started + 1}", "default")
-        _, reply = self._drive_request(starts.start_or_attach(server.codec, plan))
-        return self._handle(plan.start.id, plan.signature.returns, reply)
+        token = f"start-{server.started + 1}"
+        plan = plan.with_defaults(
+            lambda: f"{plan.start.name}-{server.started + 1}", "default", token=token
+        )
+        created, reply = self._drive_request(starts.start_or_attach(server.codec, plan))
+        return self._handle(plan.start.id, plan.signature.returns, reply, not created)
 
     def execute(
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
@@ -107,7 +110,7 @@ class Simulation:
 
     def handle(self, workflow: Callable[..., Program[T]], id: str) -> BlockingHandle[T]:
         """A handle on the run with this id, such as a child."""
-        return self._handle(id, workflow_definition(workflow).signature.returns, None)
+        return self._handle(id, workflow_definition(workflow).signature.returns)
 
     def advance(self, duration: Duration) -> None:
         """Move the clock on, doing all that falls due on the way."""
@@ -142,12 +145,14 @@ class Simulation:
             raise RunNotFound(id)
         return self._server.runs[id]
 
-    def _handle(self, id: str, returns: Any, reply: Any) -> BlockingHandle[Any]:
+    def _handle(
+        self, id: str, returns: Any, reply: Any = None, attached: bool = False
+    ) -> BlockingHandle[Any]:
         def transcript() -> Transcript:
             return self._find(id).recorder.transcript()
 
         requests = HandleRequests(self._server.codec, id, returns)
-        return BlockingHandle(requests, self._drive_request, transcript, reply)
+        return BlockingHandle(requests, self._drive_request, transcript, reply, attached)
 
     def _drive_request(self, request: RunRequest[T]) -> T:
         __tracebackhide__ = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
-from ...codecs.failures import CANCELLED, FailureData
+from ...codecs.failures import CANCELLED, UNSTARTED, FailureData
 from ...dsl import Blocked
 from ...interpreters.local.run import OnOutcome, Stop
 from ...interpreters.protocol.events import Outcome
@@ -47,7 +47,8 @@ class Attempts:
         if not self._running or self._cancellable:
             self._interrupt()
             self._next()
-            self._next = self._clock.later(0, lambda: self._end(CANCELLED))
+            outcome = CANCELLED if self._attempt else UNSTARTED
+            self._next = self._clock.later(0, lambda: self._end(outcome))
 
     def _begin(self) -> None:
         self._attempt += 1

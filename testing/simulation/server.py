@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...codecs import Codec
-from ...codecs.failures import CANCELLED, FailureData, encode_failure
+from ...codecs.failures import CANCELLED, UNSTARTED, FailureData, encode_failure
 from ...dsl import (
-    AlreadyStarted,
-    CodecError,
+    Failure,
     NexusFailed,
     Operation,
     RunCancelled,
@@ -27,11 +28,11 @@ from ...interpreters.protocol import effects
 from ...interpreters.protocol.activities import ServedActivity, serve
 from ...interpreters.protocol.batches import BATCH
 from ...interpreters.protocol.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
-from ...interpreters.protocol.events import NOTHING, Outcome
+from ...interpreters.protocol.events import Outcome
 from ...interpreters.protocol.limits import Limits, no_room_for_answer
 from ...interpreters.protocol.outcomes import failed_with
 from ...interpreters.protocol.registration import register
-from ...interpreters.protocol.starts import check_operation, plan_operation
+from ...interpreters.protocol.starts import check_operation, plan_operation, start_or_attach
 from . import fakes
 from .activity_call import ActivityCall
 from .clock import VirtualClock
@@ -117,7 +118,7 @@ class Server:
                 stop()
             elif not begun and not isinstance(effect, effects.CancelRun):
                 withdraw()
-                self.clock.later(0, lambda: on_outcome(CANCELLED))
+                self.clock.later(0, lambda: on_outcome(UNSTARTED))
 
         withdraw = self.clock.later(0, begin)
         return abort
@@ -138,22 +139,18 @@ class Server:
         if not isinstance(effect, StartRun):
             if run is None:
                 return on_outcome(self._failure(RunNotFound(effect.id)))
-            return run.receive(effect, on_outcome)
+            return run.receive(effect, on_outcome, caller is not None)
         state = run.state if run else None
-        if state in ("running", "stuck"):
-            allowed = effect.message is not None
-        else:
-            failed = effect.rerun == "if_failed" and state != "completed"
-            allowed = state is None or effect.rerun == "always" or failed
-            if allowed:
-                parent = caller.start.id if caller and effect.child else None
-                run = SimulatedRun(self, self._workflow(effect.name, caller), effect, parent)
-                self.runs[effect.id] = run
-                self.injector.started(run, caller, effect if effect.child == "awaited" else call)
-                run.begin()
-        if not allowed or run is None:
-            return on_outcome(self._failure(AlreadyStarted(effect.id)))
-        return run.receive(effect.message, on_outcome) if effect.message else on_outcome(NOTHING)
+        failed = effect.rerun == "if_failed" and state != "completed"
+        if run is None or (run.outcome is not None and (effect.rerun == "always" or failed)):
+            definition = self._workflow(effect.name, caller)
+            if definition in self._fake_workflows:  # It has nothing to undo, and hears no cancel.
+                effect = replace(effect, ours=False)
+            parent = caller.start.id if caller and effect.child else None
+            run = self.runs[effect.id] = SimulatedRun(self, definition, effect, parent)
+            self.injector.started(run, caller, effect if effect.child == "awaited" else call)
+            run.begin()
+        run.receive_start(effect, on_outcome, caller is not None)
 
     def _failure(self, failure: Exception) -> FailureData:
         return encode_failure(self.codec, failure)
@@ -198,19 +195,26 @@ class Server:
 
     def _nexus(self, caller: SimulatedRun, effect: CallNexus, on_outcome: OnOutcome) -> Stop | None:
         name, id = f"{effect.service}/{effect.operation}", f"nexus-{self.started}"
-        start = StartRun(id, name, effect.args, effects.Settings())
+        start, created, outcomes = (
+            StartRun(id, name, effect.args, effects.Settings()),
+            True,
+            list[Outcome](),
+        )
         if name in self._operations and name not in self._fakes:
             self.add([self._operations[name]])
             try:
-                start = plan_operation(self.codec, self._operations[name], effect.args[0], id).start
-            except CodecError as error:
+                plan = plan_operation(self.codec, self._operations[name], effect.args[0], id)
+                start, request = plan.start, start_or_attach(self.codec, plan)
+                while True:  # With no message, the server answers each of its effects at once.
+                    asked = request.send(outcomes.pop()) if outcomes else next(request)
+                    self.perform(asked, outcomes.append, caller, effect)
+            except StopIteration as stop:
+                created = stop.value[0]
+            except Failure as error:
                 on_outcome(self._failure(error))
                 return None
-        started: list[Outcome] = []
-        self.perform(start, started.append, caller, effect)
-        if self.runs[start.id].start.name != start.name:
-            on_outcome(started[0])  # A worker does not attach to another workflow that has the id.
-            return None
+        else:
+            self.perform(start, outcomes.append, caller, effect)
 
         def ended(outcome: Outcome) -> None:
             expire()
@@ -225,6 +229,6 @@ class Server:
         timeout = effect.settings.timeout
         expire = self.clock.later(timeout, lambda: on_outcome(late)) if timeout else lambda: None
         self.perform(effects.WatchRun(start.id), ended)
-        if started == [NOTHING]:
+        if created:
             return lambda: self.perform(effects.CancelRun(start.id), lambda _: None)
         return lambda: ended(CANCELLED)  # Only the caller that started a run cancels it.

@@ -43,6 +43,8 @@ _ON_RUNS: dict[type, StepKind] = {
     effects.AskUpdate: "Ask",
     effects.ReadValue: "Read",
     effects.GetStatus: "Status",
+    effects.GetInput: "Status",
+    effects.PauseUnstarted: "Status",
     effects.CancelRun: "Cancel",
     effects.TerminateRun: "Terminate",
     effects.WatchRun: "Join",

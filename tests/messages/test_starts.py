@@ -169,7 +169,7 @@ def depends(id: str) -> Program[str]:
 
 
 async def test_200_attached_parents_neither_starve_a_run_nor_grow(temporal_client, id, monkeypatch):
-    monkeypatch.setattr(builtin, "_POLL", 2)
+    monkeypatch.setattr(builtin, "_POLL_SECONDS", 2)
     client = temporal_client
     options = {"activities": [step], "max_concurrent_activities": 1}
     async with Worker(client, workflows=[shared, depends], **options):

@@ -241,7 +241,7 @@ def asks_with_an_undo() -> Program[None]:
 
 
 async def test_an_ask_that_is_retried_and_cancelled_applies_once_and_is_undone(driver, monkeypatch):
-    monkeypatch.setattr(builtin, "_POLL", 0.2)
+    monkeypatch.setattr(builtin, "_POLL_SECONDS", 0.2)
     async with driver(asks_with_an_undo, serves_slowly) as stage:
         run = await stage.start(asks_with_an_undo)
         await stage.begun("a")

@@ -66,7 +66,7 @@ def as_if_its_own(codec, plan, starting=starts.start_or_attach):
         ("a_step_is_kept", continue_as_new, "_undos_to_carry", lambda *_: []),
         ("a_step_is_kept", batches.Batcher, "_abort", lambda s, c: s._end(c, batches.CANCELLED)),
         ("a_step_is_kept|children", children, "_stop_child", not_waiting),
-        ("an_update_is_seen|a_signal", continue_as_new, "_recent_keys", lambda run: []),
+        ("an_update_is_seen|a_signal", continue_as_new, "recent_keys", lambda *_: []),
         ("a_caller_is_told", Mailbox, "refuse_waiting_updates", lambda *_: None),
         ("state_holds", root, "prepare_next_run", with_early_arguments),
         ("serve_keeps", Mailbox, "_passes_check", lambda *_: True),

@@ -13,12 +13,13 @@ from ....codecs.failures import FailureData
 from ....dsl import Activity, ActivityFailed, Cancelled, Sleep
 from ....dsl.options import seconds
 from ...introspection.formatting import format_duration
-from ...protocol.activities import Callee, result_of
+from ...protocol.activities import NOT_RUNNABLE, Callee, result_of
 from ...protocol.effects import RunActivity, Settings, StartTimer
 from ...protocol.events import Outcome
-from ...protocol.options import activity_settings
+from ...protocol.options import activity_settings, wait_for_deploy
 from ...protocol.outcomes import decode_or_raise, decode_result
 from ..scope import Routine, Scope
+from ..steps import set_verdict
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -40,10 +41,10 @@ def encode_activity(run: Run, command: Activity[Any]) -> tuple[EncodedActivity, 
     fn = command.fn
     # Only a function is remembered: a method or a name is a new object at each call.
     key = (fn, len(command.args)) if type(fn) is FunctionType else None
-    if (callee := run.callees.get(key)) is None:
+    if (callee := run.operations.callees.get(key)) is None:
         callee = Callee(run.codec, command)
         if key:
-            run.callees[key] = callee
+            run.operations.callees[key] = callee
     signature = callee.signature
     args = convert(signature, callee.encoders, command.args)
     usual, as_undo = _DEFAULTS
@@ -67,13 +68,54 @@ def activity(run: Run, scope: Scope, command: Activity[Any]) -> Routine[Any]:
         outcome = yield from inherited.batcher.perform(scope, effect)
     else:
         outcome = yield run.operations.perform(scope, effect, usual.grace)
+    if type(outcome) is FailureData and _is_not_runnable(run, outcome):
+        outcome = yield from _wait_for_a_worker(run, scope, effect, outcome)
     if isinstance(outcome, bytes):
         return (callee := encoded.callee) and decode_result(
             callee.decoder, outcome, callee.crossing
         )
-    if outcome.retryable or outcome.is_a(Cancelled):
+    if outcome.retryable or outcome.is_a(Cancelled) or outcome.type == NOT_RUNNABLE:
         raise ActivityFailed(effect.name, outcome.type, outcome.message, outcome.stack)
     return decode_or_raise(run.codec, outcome, None, result_of(effect.name))
+
+
+def _is_not_runnable(run: Run, failure: FailureData) -> bool:
+    # This is the SDK's own answer. Our workers leave it for a call with no payload to carry a mark.
+    unknown = failure.type == "NotFoundError" and "is not registered" in failure.message
+    return failure.type == NOT_RUNNABLE or (unknown and run.new_rule("not_found"))
+
+
+def _wait_for_a_worker(
+    run: Run, scope: Scope, effect: RunActivity, refusal: FailureData
+) -> Routine[Outcome]:
+    """Offer an activity again, with the attempts that it has left, until some worker can run it."""
+    settings, since, spent, tries = effect.settings, run.driver.now(), 0, 0
+    outcome: Outcome = refusal
+    waits = f"{effect.name} waits for a worker that can run it"
+    run.warn(scope, waits)
+    run.status.set_blocked(scope, f"{waits}: {refusal.message}")
+    try:
+        while isinstance(outcome, FailureData) and _is_not_runnable(run, outcome):
+            spent, tries = spent + outcome.earlier_attempts, tries + 1
+            if spent and outcome.type == NOT_RUNNABLE and not settings.id:
+                # An attempt has seen this id, and may have used it to be idempotent.
+                settings = replace(settings, id=msgspec.json.decode(outcome.fields))
+            wait = wait_for_deploy(tries)
+            waited = (run.driver.now() - since).total_seconds() + wait
+            if settings.total_timeout and waited >= settings.total_timeout:
+                break
+            set_verdict(scope, "none")
+            timer = StartTimer(wait, "waiting for a deploy", for_deploy=True)
+            decode_or_raise(run.codec, (yield run.operations.perform(scope, timer)), None, "")
+            retry = settings.retry
+            if retry and retry.attempts:
+                retry = replace(retry, attempts=max(retry.attempts - spent, 1))
+            again = replace(effect, settings=replace(settings, retry=retry))
+            outcome = yield run.operations.perform(scope, again, settings.grace)
+    finally:
+        if not run.closed:
+            run.status.set_blocked(scope, None)
+    return outcome
 
 
 def sleep(run: Run, scope: Scope, command: Sleep) -> Routine[None]:

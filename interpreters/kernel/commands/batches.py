@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ....codecs.failures import CANCELLED, FailureData, encode_failure
+from ....codecs.failures import CANCELLED, UNSTARTED, FailureData, encode_failure
 from ....dsl import Cancelled
 from ...protocol.activities import result_of
 from ...protocol.batches import BATCH, BatchCall, BatchOutcome
 from ...protocol.effects import RunActivity, Settings, StartTimer
 from ...protocol.events import Outcome
 from ...protocol.limits import no_room
-from ..operations import REQUESTED, PendingOperation
+from ...protocol.outcomes import failed_with
+from ..operations import PendingOperation
 from ..scope import Routine, Scope
+from ..steps import REQUESTED, note_attempts, set_verdict
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -68,8 +70,11 @@ class Batcher:
         self._queue([call])
         if step := scope.inherited.step:
             step.advance(REQUESTED)
+            set_verdict(scope, "possible")
         outcome: Outcome = yield run.park(scope, functools.partial(self._abort, call))
-        if call.aborted and outcome == CANCELLED:
+        if isinstance(outcome, FailureData):
+            note_attempts(scope, outcome)
+        if call.aborted and failed_with(outcome, Cancelled):
             raise Cancelled
         return outcome
 
@@ -126,6 +131,8 @@ class Batcher:
                 self._end(call, encode_failure(self._run.codec, refusal))
             elif entry.failure is None:
                 call.must_rerun |= entry.again
+                if entry.again:
+                    set_verdict(call.scope, "retried")
                 if call.wanted:
                     self._queue([call])
                 else:
@@ -134,6 +141,7 @@ class Batcher:
                 self._end(call, entry.failure)
             else:
                 call.attempt, call.must_rerun = call.attempt + 1, False
+                set_verdict(call.scope, "retried")
                 later.setdefault(wait, []).append(call)
         for wait, failed in later.items():
             timer = StartTimer(wait, f"retrying {len(failed)} of {calls[0].effect.name}")
@@ -159,7 +167,7 @@ class Batcher:
         group, grace = call.group, call.effect.settings.grace
         idle = group is None or group.operation.effect.read_only
         if (idle and not call.must_rerun) or grace == 0:
-            self._end(call, CANCELLED)
+            self._end(call, UNSTARTED if idle else CANCELLED)
         elif grace is not None:
             call.grace = self._run.operations.start_timer(grace, lambda: self._end(call, CANCELLED))
         if group is not None and not call.must_rerun:

@@ -8,7 +8,16 @@ from msgspec.structs import replace
 
 from .... import dsl
 from ....codecs.failures import FailureData
-from ....dsl import AlreadyStarted, Cancelled, RunCancelled, Started, TimedOut
+from ....dsl import (
+    AlreadyStarted,
+    Cancelled,
+    Failure,
+    RunCancelled,
+    RunTerminated,
+    RunTimedOut,
+    Started,
+    TimedOut,
+)
 from ....dsl.failures import merge
 from ....dsl.runs import StartCommand
 from ....dsl.signatures import Named
@@ -16,12 +25,14 @@ from ...protocol import requests, starts
 from ...protocol.effects import (
     AskUpdate,
     CancelRun,
+    SendMessage,
     WatchRun,
 )
-from ...protocol.events import Outcome
+from ...protocol.events import STILL_RUNNING, Outcome
 from ...protocol.outcomes import decode_or_raise
 from ...protocol.starts import StartPlan
 from ..scope import Routine, Scope
+from ..steps import set_verdict
 from ..waiters import Waiters
 from .activities import wait_on_timer
 from .context import fresh_id
@@ -33,7 +44,9 @@ if TYPE_CHECKING:
 # A started run counts against the server's cap on children for as long as it lives, so past this
 # many they are started as independent runs instead.
 _DETACHED = 500
-_ATTACHED = "attached to the run that has this id, whatever its arguments"
+# A wait on another run is an activity, whose every attempt is billed and whose worker may die
+# unnoticed until the attempt ends. So attempts begin short, and the longer wait is left for later.
+_PATIENCE = (20, 120, 600, None)
 
 
 class _ResultWatch:
@@ -44,11 +57,21 @@ class _ResultWatch:
     def __init__(self, run: Run, scope: Scope, id: str, child: str | None) -> None:
         self._run, self._child = run, child
         self.waiters = Waiters(run)
-        effect = WatchRun(id, bool(child))
-        steps = [step] if (step := scope.inherited.step) and child != "detached" else []
-        run.operations.start(effect, None if child else scope, self._ended, steps=steps)
+        self._id, self._patience = id, iter(_PATIENCE)
+        self._steps = [step] if (step := scope.inherited.step) and child != "detached" else []
+        self._start(None if child else scope)
+
+    def _start(self, scope: Scope | None) -> None:
+        effect = (
+            WatchRun(self._id, True)
+            if self._child
+            else WatchRun(self._id, False, next(self._patience))
+        )
+        self._run.operations.start(effect, scope, self._ended, steps=self._steps)
 
     def _ended(self, outcome: Outcome) -> None:
+        if outcome == STILL_RUNNING:
+            return self._start(None)
         if self._child == "awaited":
             self._run.admission.in_use["child"] -= 1
         elif self._child == "detached":
@@ -81,9 +104,29 @@ def encode_start(run: Run, command: StartCommand[Any]) -> tuple[StartPlan, int]:
 
 def _placed(run: Run, plan: StartPlan) -> StartPlan:
     """A start with its id and its task queue settled."""
-    # Under any other policy, a retried request would mistake its own run for an earlier one.
-    token = None if plan.if_running == plan.if_closed == "attach" else new_key(run)
+    # Without it, a retried request would mistake its own run for an earlier one.
+    token = new_key(run)
     return plan.with_defaults(lambda: fresh_id(run), run.driver.info().task_queue, token=token)
+
+
+def _start_or_attach(
+    run: Run, scope: Scope, plan: StartPlan, default: str, grace: float | None = None
+) -> Routine[tuple[bool, Any]]:
+    def compares() -> bool:
+        set_verdict(scope, "none")  # The start has been refused.
+        explicit = {plan.if_running, plan.if_closed}.isdisjoint((None, "same"))
+        return (explicit and not plan.start.message) or run.new_rule("ids")
+
+    request = starts.start_or_attach(run.codec, plan, default, compares)
+    created, reply = yield from perform_request(run, scope, request, grace)
+    if not created and not plan.start.message:
+        same = "attach" not in (
+            plan.if_running,
+            plan.if_closed,
+        ) and not run.admission.missed_rules.get("ids")
+        how = " and these arguments" if same else ", whatever its arguments"
+        run.note(scope, f"attached to the run that has this id{how}")
+    return created, reply
 
 
 def _watch(run: Run, scope: Scope, id: str, child: str | None) -> _ResultWatch:
@@ -105,19 +148,18 @@ def start(run: Run, scope: Scope, command: dsl.Start[Any]) -> Routine[Started[An
     created = False
     run.children.detached += native
     try:
-        starting = starts.start_or_attach(run.codec, plan)
-        created, reply = yield from perform_request(run, scope, starting, plan.start.settings.grace)
+        default = "fail" if (step := scope.inherited.step) and step.is_direct(scope) else "same"
+        grace = plan.start.settings.grace
+        created, reply = yield from _start_or_attach(run, scope, plan, default, grace)
     finally:
         run.children.detached -= native and not created
-    if not created:
-        run.note(scope, _ATTACHED)
     if native and created:
         _watch(run, scope, id, "detached")
     elif earlier := run.children.watches.get(id):
-        replaced = created and plan.start.token is not None
+        replaced = created and not {plan.if_running, plan.if_closed} <= {None, "same", "attach"}
         if replaced or earlier.outcome is not None:
             del run.children.watches[id]
-    return Started(id, reply, plan.signature.returns)
+    return Started(id, reply, plan.signature.returns, attached=not created)
 
 
 def join(run: Run, scope: Scope, started: Started[Any]) -> Routine[Any]:
@@ -133,9 +175,9 @@ def child(run: Run, scope: Scope, command: dsl.Child[Any]) -> Routine[Any]:
         raise AlreadyStarted(id)
     yield from wait_on_timer(run, scope, settings.delay or 0, f"delay before {plan.start.name}")
     plain = plan.under(id, child="awaited", message=None, settings=replace(settings, delay=None))
-    created, _ = yield from perform_request(run, scope, starts.start_or_attach(run.codec, plain))
-    if not created:
-        run.note(scope, _ATTACHED)
+    if message and plan.if_running is None:  # The message is meant for the running run.
+        plain = plain._replace(if_running="attach" if isinstance(message, SendMessage) else "same")
+    created, _ = yield from _start_or_attach(run, scope, plain, "fail")
     watch = _watch(run, scope, id, "awaited" if created else None)
     try:
         if isinstance(message, AskUpdate):
@@ -148,6 +190,7 @@ def child(run: Run, scope: Scope, command: dsl.Child[Any]) -> Routine[Any]:
         if not created:  # Only the parent that started a run cancels it.
             raise
         ended = yield from _stop_child(run, scope, id, watch, settings.grace)
+        set_verdict(scope, "possible" if ended is None else "none")
         if ended is None and not isinstance(error, Cancelled):
             # The child may yet complete, so the message's failure must not pass for a clear "no".
             raise merge(TimedOut(settings.grace or 0), error) or error from None
@@ -160,9 +203,16 @@ def child(run: Run, scope: Scope, command: dsl.Child[Any]) -> Routine[Any]:
     finally:
         if watch.outcome is not None and run.children.watches.get(id) is watch:
             del run.children.watches[id]
-    return decode_or_raise(
-        run.codec, outcome, plan.signature.returns, f"result of {plan.start.name}"
-    )
+    try:
+        crossing = f"result of {plan.start.name}"
+        return decode_or_raise(run.codec, outcome, plan.signature.returns, crossing)
+    except Failure as failure:
+        stopped = isinstance(failure, RunTerminated | RunTimedOut) and failure.id == id
+        if stopped and getattr(failure, "undone", False):
+            set_verdict(scope, "none")
+        else:
+            set_verdict(scope, "possible" if stopped or not plan.fn else "unwound")
+        raise
 
 
 def _stop_child(

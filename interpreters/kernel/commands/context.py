@@ -60,6 +60,8 @@ def new_id(run: Run, scope: Scope, command: NewId) -> str:
 
 def info(run: Run, scope: Scope, command: Info) -> RunInfo:
     found = run.driver.info()
+    if policy := run.lifetime.policy:
+        found = attrs.evolve(found, attempt=policy.attempt)
     # A backlog too large to carry must be read, which a loop that heeds the advice would never do.
     return attrs.evolve(found, should_continue=False) if run.mailbox.overflowing() else found
 

@@ -11,12 +11,12 @@ from ....dsl import Activity, Cancelled, ContinueAsNew, Failure, Locked, UsageEr
 from ...determinism import guarded
 from ...introspection.formatting import format_call
 from ...introspection.frames import Place
-from ...protocol.carryover import CarriedSignal, CarriedUndo, Carryover, recent_keys
+from ...protocol.carryover import CarriedSignal, CarriedUndo, Carryover, MessageKey, recent_keys
 from ...protocol.effects import Barrier, Continue, RunActivity
 from ...protocol.events import Message
 from ...protocol.outcomes import Bug
+from ..buffered import BufferedMessage
 from ..encoding import Encoded, identity
-from ..mailbox import BufferedMessage
 from ..scope import Routine, Scope
 from ..unwinding import await_children
 from .activities import EncodedActivity
@@ -45,6 +45,11 @@ def request(run: Run, scope: Scope, command: ContinueAsNew) -> Routine[NoReturn]
         raise UsageError("ContinueAsNew works only in the run's own scope, not in a Call or branch")
     payloads = scope.encoded_for(command)
     run.admission.require_fit(sum(map(len, payloads)), "the arguments of ContinueAsNew")
+    if payloads and run.mailbox.waiting_handlers and run.new_rule("stale"):
+        raise UsageError(
+            "ContinueAsNew takes its arguments now, but a Serve whose handler waits is running, "
+            "and the next run might lose its work; write ContinueAsNew(lambda: (state,))"
+        )
     _undos_to_carry(scope, command.undos)
     yield from ()
     raise Continuing(command, payloads, run.mailbox.served, scope.place())
@@ -69,12 +74,20 @@ def prepare_next_run(run: Run, scope: Scope, continuing: Continuing) -> Routine[
         run.undos.take(scope)
     mailbox = run.mailbox
     mailbox.abandon_requests()
-    messages = [CarriedSignal(message.name, message.args) for message in mailbox.unread()]
+    messages = [CarriedSignal(m.name, m.args, m.key, m.foreign) for m in mailbox.unread()]
     # An update that was never received has no outcome, and the next run must accept its key.
     keys = [
         (key, seen) for key, seen in mailbox.keys.items() if not isinstance(seen, BufferedMessage)
     ]
-    carryover = Carryover(messages, run.queries.states, recent_keys(run.codec, keys), undos)
+    carryover = Carryover(
+        messages,
+        run.queries.states,
+        recent_keys(run.codec, keys),
+        undos,
+        run.lifetime.next_policy(),
+        first_args=run.lifetime.first_args(),
+        note=run.status.for_next_run(),
+    )
     return Continue(payloads, msgspec.msgpack.encode(carryover))
 
 
@@ -103,6 +116,7 @@ def restart_in_place(run: Run, scope: Scope) -> object:
     """Ready this run for the program's next start. The answer changes if it waits or reads."""
     mailbox = run.mailbox
     scope.state = "running"
+    run.lifetime.input_outdated = True
     run.queries.handlers.clear()
     run.queries.update_checks.clear()
     mailbox.overflow = mailbox.backlog()
@@ -130,10 +144,14 @@ def _undos_to_carry(scope: Scope, choice: str | None) -> list[CarriedUndo]:
 
 
 def apply_carryover(run: Run, scope: Scope, carryover: Carryover) -> None:
-    run.queries.states = carryover.states
+    run.queries.states = dict(carryover.states)
     run.mailbox.keys = dict(carryover.keys)
     for message in carryover.messages:
-        run.mailbox.accept(Message(message.name, message.args))
+        if message.key is not None:  # The key was carried too, and this is no repeat.
+            run.mailbox.keys.pop(MessageKey(False, message.name, message.key), None)
+        run.mailbox.accept(
+            Message(message.name, message.args, message.key, foreign=message.foreign)
+        )
     for name, args, settings in map(msgspec.structs.astuple, carryover.undos):
         command = Activity.named(name, returns=None)
         text = (

@@ -9,22 +9,32 @@ from msgspec.structs import replace
 from .... import dsl
 from ....codecs.crossings import encode
 from ....codecs.failures import FailureData
-from ....dsl import Cancelled, RunCancelled, RunStatus, UsageError
+from ....dsl import (
+    Cancelled,
+    NexusFailed,
+    RunCancelled,
+    RunStatus,
+    Unanswered,
+    UndoFailed,
+    UsageError,
+)
 from ....dsl.signatures import Signature
 from ...protocol import options, requests
 from ...protocol.effects import (
     AskUpdate,
     CallNexus,
     CancelRun,
+    GetStatus,
     ReadValue,
     RunEffect,
     SendMessage,
     TerminateRun,
 )
 from ...protocol.events import Message, Outcome
-from ...protocol.outcomes import decode_or_raise
+from ...protocol.outcomes import decode_or_raise, failed_with
 from ...protocol.requests import RunRequest, T
 from ..scope import Routine, Scope
+from ..steps import set_verdict
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -44,7 +54,10 @@ def perform_request(
 
 def with_key(run: Run, effect: Any) -> Any:
     """Give a message a key, so it applies once though the activity that carries it is retried."""
-    return effect if effect.key is not None else replace(effect, key=new_key(run))
+    if effect.key is not None:
+        return effect
+    effect = replace(effect, key=new_key(run))
+    return replace(effect, generated_key=True) if isinstance(effect, AskUpdate) else effect
 
 
 def new_key(run: Run) -> str:
@@ -72,7 +85,12 @@ def encode_ask(run: Run, command: dsl.Ask[Any]) -> tuple[AskUpdate, int]:
 def ask(run: Run, scope: Scope, command: dsl.Ask[Any]) -> Routine[Any]:
     effect = with_key(run, scope.encoded_for(command))
     asking = requests.send_update(run.codec, effect, command.update.reply)
-    return (yield from perform_request(run, scope, asking, command.grace))
+    try:
+        return (yield from perform_request(run, scope, asking, command.grace))
+    except Unanswered as unanswered:
+        if not unanswered.received:
+            set_verdict(scope, "none")
+        raise
 
 
 def encode_read(run: Run, command: dsl.Read[Any]) -> tuple[ReadValue, int]:
@@ -86,7 +104,8 @@ def read(run: Run, scope: Scope, command: dsl.Read[Any]) -> Routine[Any]:
 
 
 def status(run: Run, scope: Scope, command: dsl.Status) -> Routine[RunStatus]:
-    return (yield from perform_request(run, scope, requests.get_status(run.codec, command.run)))
+    request = requests.describe_run(run.codec, GetStatus(command.run))
+    return (yield from perform_request(run, scope, request)).status()
 
 
 def cancel(run: Run, scope: Scope, id: str) -> Routine[None]:
@@ -113,7 +132,14 @@ def encode_nexus(run: Run, command: dsl.Nexus[Any]) -> tuple[CallNexus, int]:
 
 def nexus(run: Run, scope: Scope, command: dsl.Nexus[Any]) -> Routine[Any]:
     effect, operation = scope.encoded_for(command), command.operation
-    outcome = yield run.operations.perform(scope, effect, effect.settings.grace)
+    try:
+        outcome = yield run.operations.perform(scope, effect, effect.settings.grace)
+    except Cancelled:
+        if effect.settings.grace is None:  # The wait lasted until the callee had unwound.
+            set_verdict(scope, "none")
+        raise
+    if not failed_with(outcome, NexusFailed, UndoFailed):
+        set_verdict(scope, "unwound")
     if isinstance(outcome, FailureData) and outcome.is_a(Cancelled):
         raise RunCancelled(f"{operation.service}/{operation.name}")
     return decode_or_raise(run.codec, outcome, operation.output, f"result of {operation.name}")

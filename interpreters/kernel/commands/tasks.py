@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from .... import dsl
 from ....dsl import Cancelled, Locked, Started, Task, TaskCancelled, UndoFailed, UsageError
 from ...determinism import guarded
@@ -80,6 +82,7 @@ def spawn(run: Run, scope: Scope, command: dsl.Spawn[Any]) -> Routine[Task[Any]]
     task = _Task(run, run.fork(scope, "task", f"task[{run.tasks.spawned}]", command.command))
     task.scope.on_done = functools.partial(_task_done, run, task)
     task.scope.origin, task.scope.joins = scope.place(), Joins()
+    task.scope.inherited = replace(task.scope.inherited, signals_in_hand={})
     run.resume(scope)  # Behind the task, which so gets to its first wait first.
     yield run.park(scope)
     return task
@@ -88,6 +91,10 @@ def spawn(run: Run, scope: Scope, command: dsl.Spawn[Any]) -> Routine[Task[Any]]
 def _task_done(run: Run, task: _Task, branch: Scope) -> None:
     owner, error = branch.parent, branch.error
     failed = error is not None and not isinstance(error, Cancelled)
+    if isinstance(error, Cancelled) and owner and not owner.running:
+        # The end of its owner has stopped it, perhaps in the middle of a message.
+        for signals in (branch.inherited.signals_in_hand or {}).values():
+            run.status.add_unread(signals)
     if owner is None:
         pass  # Its owner gave up waiting for it.
     elif error is None and not (branch.discarded and not owner.running):

@@ -8,33 +8,30 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from .... import dsl
-from ....dsl import Activity, CodecError, Command, Failure, LimitExceeded, UsageError
+from ....dsl import (
+    Activity,
+    CodecError,
+    Command,
+    Failure,
+    InDoubt,
+    LimitExceeded,
+    UndoFailed,
+    UsageError,
+)
 from ....dsl.command import require_commands, walk
+from ....dsl.failures import merge
 from ....dsl.signatures import cannot_return
 from ...determinism import guarded
+from ...introspection.formatting import name_of
 from ...protocol.activities import result_of
 from ...protocol.outcomes import Bug
 from ..encoding import EncodedParts, identity, text_of
-from ..operations import REQUESTED
 from ..scope import Routine, Scope
+from ..steps import REQUESTED, CompensatedStep, is_conclusive
+from ..unwinding import await_detached_losers, run_undos
 
 if TYPE_CHECKING:
     from ..run import Run
-
-
-class CompensatedStep:
-    """The step of a `Compensate` while it runs, and how far the first of its operations has got."""
-
-    progress = 0
-
-    def __init__(self, outer: CompensatedStep | None) -> None:
-        self.outer = outer
-
-    def advance(self, progress: int) -> None:
-        """Note how far one of its operations has got, here and in the steps around it."""
-        step: CompensatedStep | None = self
-        while step and step.progress < progress:
-            step.progress, step = progress, step.outer
 
 
 def compensate(run: Run, scope: Scope, command: dsl.Compensate[Any]) -> Routine[Any]:
@@ -49,25 +46,21 @@ def compensate(run: Run, scope: Scope, command: dsl.Compensate[Any]) -> Routine[
         if isinstance(written, Command):
             _require_fit(run, _parts_of(written, encoded))
     if command.step is not None:
-        before = run.operations.issued
-        outer, step = scope.inherited, CompensatedStep(scope.inherited.step)
+        before, outer, step = run.operations.issued, scope.inherited, CompensatedStep(scope)
         scope.inherited = replace(outer, step=step)
         try:
-            result = yield command.step
+            try:
+                result = yield command.step
+            finally:
+                scope.inherited = outer
         except run.expected as error:
-            answered = isinstance(error, Failure) and error.conclusive
-            # History has no room kept for the undo of a step that was only held back or refused.
+            scope.encoded = encoded
             begun = run.operations.issued > before and step.progress != REQUESTED
-            if command.if_unknown is not None and not answered and begun:
-                _register(run, scope, command, command.if_unknown, encoded)
-            elif _lost_its_result(command.step, encoded, error):
-                if isinstance(undo, Command):
-                    _register(run, scope, command, undo, encoded)
-                else:
-                    run.undos.register(scope, error, {})
-            raise
-        finally:
-            scope.inherited = outer
+            if (
+                raised := (yield from _after_failure(run, scope, command, step, error, begun))
+            ) is error:
+                raise
+            raise raised from None
     if not isinstance(undo, Command):
         run.mailbox.consume(scope)
         try:
@@ -83,6 +76,55 @@ def compensate(run: Run, scope: Scope, command: dsl.Compensate[Any]) -> Routine[
             raise
     _register(run, scope, command, undo, encoded)
     return result
+
+
+def _after_failure(
+    run: Run,
+    scope: Scope,
+    command: dsl.Compensate[Any],
+    step: CompensatedStep,
+    error: BaseException,
+    begun: bool,
+) -> Routine[BaseException]:
+    """Deal with whatever a failed step may have done, and answer the error to raise."""
+    assert command.step is not None
+    encoded, plain = scope.encoded, command.undo if isinstance(command.undo, Command) else None
+    lost_result = _lost_its_result(command.step, encoded, error)
+    unanswered = command.if_unknown is not None and begun and not is_conclusive(error)
+    suspect = unanswered or step.verdicts or _is_in_doubt(command, step, error)
+    if command.ignores_unknown or not (suspect and run.new_rule("unknown")):
+        # Format 1 left all such undos for the scope's unwinding, and had fewer of them.
+        undo = command.if_unknown if unanswered else plain if lost_result else None
+        if undo is not None:
+            _register(run, scope, command, undo, encoded)
+        elif lost_result:
+            run.undos.register(scope, error, {})
+        return error
+    # An undo must not overtake the work that it is for.
+    yield from await_detached_losers(run, scope, filter(step.contains, scope.children))
+    if not _is_in_doubt(command, step, error):
+        return error
+    if (undo := plain if command.if_unknown is None else command.if_unknown) is not None:
+        others, scope.undos = scope.undos, []
+        _register(run, scope, command, undo, encoded)
+        undos, scope.undos = run.undos.take(scope), others
+        return (yield from run_undos(run, scope, undos, error))
+    doubt = InDoubt(name_of(command.step))
+    run.status.add_owed(doubt.step, "it may have taken effect, and its undo needs its result")
+    if is_conclusive(error):
+        run.warn(scope, f"an earlier attempt of {doubt}")
+        return error
+    return merge(error, UndoFailed([error if lost_result else doubt], None)) or error
+
+
+def _is_in_doubt(command: dsl.Compensate[Any], step: CompensatedStep, error: BaseException) -> bool:
+    if step.in_doubt or isinstance(error, UndoFailed):
+        return True
+    running = [scope for scope, verdict in step.verdicts.items() if verdict != "none"]
+    if any(map(step.is_direct, running)) or (step.took_effect and not is_conclusive(error)):
+        return True
+    # A `Call` or a child has undos of its own, so only an explicit `if_unknown=` looks inside it.
+    return command.if_unknown is not None and (step.doubt_inside or bool(running))
 
 
 def _lost_its_result(step: Command[Any], encoded: EncodedParts, error: BaseException) -> bool:
