@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
-import re
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -18,13 +19,12 @@ from ...interpreters.local.run import should_continue
 from ...interpreters.protocol.effects import Answer
 from ...interpreters.protocol.events import NOTHING, Done, Event, Message
 from .run import RunLog, SimulatedRun
+from .stacks import Stacks
 from .steps import LoggedStep, Step, StepLog
 
 #: The key that tells a recording from a history. Its value is the format's version.
 FORMAT_KEY = "yieldwork_recording"
 _FORMAT = 1
-# The part of a stack's entry, as JSON, that differs from one checkout to the next.
-_FRAME = re.compile(rb'File \\+"[^"]*", line \d+, ')
 
 
 class _Stored(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -91,13 +91,13 @@ class Recording(_Stored, kw_only=True):
     runs: Annotated[list[RecordedRun], msgspec.Meta(min_length=1)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it as JSON. Raises `FileExistsError` if the file holds anything else.
+        """Write it as JSON. Raises `FileExistsError` if the file holds anything but this run.
 
         A recording stands for runs in flight, so no option replaces one. Delete it when they end.
         """
         file, text = Path(path), msgspec.json.format(msgspec.json.encode(self), indent=2) + b"\n"
         if file.exists():
-            if file.read_bytes().splitlines() != text.splitlines():
+            if not self._is_in(file):
                 raise FileExistsError(
                     f"{file} holds a different recording; save this one under a new name, "
                     "and delete that one when no run like it is left"
@@ -105,6 +105,12 @@ class Recording(_Stored, kw_only=True):
             return
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(text)
+
+    def _is_in(self, file: Path) -> bool:
+        try:
+            return _comparable(Recording.parse(read_text(file))) == _comparable(self)
+        except (ValueError, msgspec.DecodeError):
+            return False
 
     @classmethod
     def parse(cls, text: str | bytes) -> Recording:
@@ -122,8 +128,47 @@ def record(simulated: SimulatedRun) -> Recording:
     recording = raw_recording(simulated)
     if not recording.runs:
         raise UsageError(f"{recording.id} has yet to run, so there is nothing to record")
-    # A stack trace can be inside any value, so file paths are cut from the whole JSON text.
-    return Recording.parse(_FRAME.sub(b"", msgspec.json.encode(recording)))
+    return _without_stacks(recording)
+
+
+def read_text(file: Path) -> str:
+    """The text of a JSON file, in any of the encodings that JSON allows."""
+    data = file.read_bytes()
+    return data.decode(json.detect_encoding(data))
+
+
+def _without_stacks(recording: Recording) -> Recording:
+    text = msgspec.json.encode(recording)
+    carried = [run.carried and msgspec.msgpack.decode(run.carried) for run in recording.runs]
+    stacks = Stacks(json.loads(text, parse_int=str), carried)
+    stripped = Recording.parse(stacks.cut(text))
+    for run, whole, carryover in zip(stripped.runs, recording.runs, carried, strict=True):
+        if carryover:
+            run.carried = msgspec.msgpack.encode(stacks.cut_within(carryover))
+        # The history's size counted the stacks in its payloads. A task sees its own events, but
+        # only the steps of earlier tasks.
+        cut = 0
+        for task, before in zip(run.tasks, whole.tasks, strict=True):
+            cut += _payload_bytes(before.events) - _payload_bytes(task.events)
+            task.history_bytes -= cut
+            cut += _payload_bytes(before.steps) - _payload_bytes(task.steps)
+    return stripped
+
+
+def _payload_bytes(parts: Sequence[object]) -> int:
+    results = (each.result for each in parts if isinstance(each, RecordedOutcome))
+    args = (arg for each in parts for arg in getattr(each, "args", None) or ())
+    return sum(map(len, (*results, *args)))
+
+
+def _comparable(recording: Recording) -> bytes:
+    """What the run was given and did, less what depends on the release that recorded it."""
+    stripped = _without_stacks(recording)
+    for run in stripped.runs:
+        run.carried = None  # It follows from the run before.
+        for task in run.tasks:
+            task.history_events = task.history_bytes = 0
+    return msgspec.json.encode(stripped)
 
 
 def raw_recording(simulated: SimulatedRun) -> Recording:

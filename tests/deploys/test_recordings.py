@@ -1,5 +1,7 @@
 """Recordings as files, and the check that a simulated run repeats itself."""
 
+import functools
+import shutil
 import subprocess
 import sys
 
@@ -11,10 +13,13 @@ from tests.deploys import shop
 from tests.deploys.live import line, refusal
 from tests.deploys.shop import go, reserve
 from tests.drivers import DRIVERS
+from tests.histories import RECORDING, STORE
 from yieldwork.dsl import (
     Activity,
     ActivityFailed,
+    All,
     Ask,
+    Channel,
     ContinueAsNew,
     Info,
     Join,
@@ -22,11 +27,14 @@ from yieldwork.dsl import (
     Receive,
     Reply,
     Retry,
+    Send,
     Signal,
+    Sleep,
     Spawn,
     Update,
     workflow,
 )
+from yieldwork.interpreters.client import Client
 from yieldwork.testing import Simulation
 from yieldwork.testing.replay import check_replay
 from yieldwork.testing.replay.recording_replay import differences
@@ -120,6 +128,47 @@ def test_a_recording_holds_no_path_of_the_machine_that_made_it(tmp_path):
     assert "ZeroDivisionError" in file.read_text()
     assert ".py" not in file.read_text()
     assert check_replay([outlives_a_failure], file)
+
+
+stacks = Channel("stacks", str)
+
+
+@workflow
+def passes_stacks_on(last: str) -> Program[None]:
+    if last:
+        yield Signal(go)
+    try:
+        yield All(*(Activity(reserve, each, retry=Retry(attempts=1)) for each in "ab"), batch=2)
+    except ActivityFailed as failed:
+        yield Activity(shop.screen, failed.stack)
+        yield Send(stacks, failed.stack, to=(yield from Info()).id)
+        yield Sleep(1)
+        yield ContinueAsNew(failed.stack)
+
+
+def test_a_recording_is_the_same_whatever_its_stack_traces_were(tmp_path):
+    def fails(item, depth):
+        return fails(item, depth - 1) if depth else 1 / 0
+
+    for depth in 0, 2:
+        fakes = {reserve: functools.partial(fails, depth=depth)}
+        sim, run = simulated(passes_stacks_on, "", fakes=fakes)
+        sim.record(run).save(tmp_path / f"{depth}.json")
+    assert (tmp_path / "0.json").read_text() == (tmp_path / "2.json").read_text()
+    assert len(check_replay([passes_stacks_on], tmp_path)) == 2
+
+
+@pytest.mark.parametrize("name", ["batched", "retries", "chain"])
+async def test_an_unchanged_run_can_be_saved_over_an_earlier_release(
+    name, temporal_client, tmp_path
+):
+    case, file = cases()[name], tmp_path / RECORDING
+    shutil.copy(STORE / name / RECORDING, file)
+    client = Client(temporal_client.sdk, task_queue=name)
+    async with DRIVERS["simulation"](client, case.workflows) as stage:
+        run = await case.play(stage, id=name)
+        stage.sim.record(stage.sim.handle(case.workflow, run.id)).save(file)
+    assert file.read_bytes() == (STORE / name / RECORDING).read_bytes()
 
 
 def test_the_recording_of_a_stuck_run_passes_once_the_bug_is_fixed(tmp_path):
