@@ -46,8 +46,13 @@ def kind_of(event: HistoryEvent) -> str:
     return (event.WhichOneof("attributes") or "").removesuffix("_event_attributes")
 
 
+def _ignorable(event: HistoryEvent) -> bool:
+    """Whether this comes from a server newer than the SDK, which lets a worker pass over it."""
+    return event.worker_may_ignore and not kind_of(event)
+
+
 def _attributes(event: HistoryEvent) -> Any:
-    return getattr(event, event.WhichOneof("attributes") or "")
+    return getattr(event, event.WhichOneof("attributes") or "", None)
 
 
 def require_whole(history: WorkflowHistory) -> None:
@@ -55,7 +60,7 @@ def require_whole(history: WorkflowHistory) -> None:
     for number, event in enumerate(history.events, 1):
         if event.event_id != number:
             raise ValueError(f"event {number} is missing or out of order; found {event.event_id}")
-        typed = _TYPES.get(kind_of(event)) == event.event_type
+        typed = _ignorable(event) or _TYPES.get(kind_of(event)) == event.event_type
         if not typed or not event.HasField("event_time"):
             raise ValueError(f"event {number} lacks a time, or a type that this SDK knows")
     if kind_of(history.events[0]) != "workflow_execution_started":
@@ -70,13 +75,13 @@ def as_a_worker_sees(history: WorkflowHistory) -> WorkflowHistory:
     """
     events = list(history.events)
     kinds = [kind_of(event) for event in events]
-    if kinds[-1] in _CLOSED_BY_CODE:
+    if not _CLOSED_BY_CODE.isdisjoint(kinds):
         return history
-    if kinds[-1] in _CLOSED_BY_SERVER:
+    if not _CLOSED_BY_SERVER.isdisjoint(kinds):
         # What follows a completed task at once are the events of its commands.
         completed = (at for at, kind in enumerate(kinds) if kind == "workflow_task_completed")
         end = max(completed, default=0)
-        while _from_a_command(events[end + 1]):
+        while _from_a_command(events[end + 1]) or _ignorable(events[end + 1]):
             end += 1
         return WorkflowHistory(history.workflow_id, events[: end + 1])
     tasks = [event for event in events if kind_of(event).startswith("workflow_task_")]

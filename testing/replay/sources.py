@@ -12,7 +12,7 @@ from urllib.parse import quote
 import msgspec
 
 from ...dsl import UsageError
-from ..simulation.recordings import FORMAT_KEY, Recording
+from ..simulation.recordings import FORMAT_KEY, Recording, read_text
 from .comparison import Difference
 
 if TYPE_CHECKING:
@@ -58,8 +58,7 @@ def load(*paths: str | os.PathLike[str]) -> list[ReplaySource]:
 def read(file: Path) -> ReplaySource:
     """The history or the recording in a file."""
     try:
-        data = file.read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        text = read_text(file)
         document = json.loads(text)
         if isinstance(document, dict) and FORMAT_KEY in document:
             return ReplaySource(str(file), Recording.parse(text))
@@ -72,6 +71,10 @@ def read(file: Path) -> ReplaySource:
 
 
 def _history(document: Any, name: str) -> WorkflowHistory:
+    if isinstance(document, dict) and "history" in document:  # A response of Temporal's API.
+        if document.get("nextPageToken") or document.get("next_page_token"):
+            raise ValueError(f"it is only one page of a history; {_EXPORT}")
+        document = document["history"]
     events = document.get("events") if isinstance(document, dict) else document
     if not isinstance(events, list) or not events:
         raise ValueError('it is neither a recording nor a history with a list of "events"')

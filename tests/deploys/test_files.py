@@ -21,6 +21,33 @@ def test_a_file_saved_again_on_windows_gives_the_same_result(tmp_path, kind, enc
     assert [each.id for each in check_replay([chain], tmp_path)] == ["chain"]
 
 
+def test_a_history_may_be_wrapped_as_in_a_response_of_the_api(tmp_path):
+    history = json.loads(FILES["history"].read_text())
+    (tmp_path / "run.json").write_text(json.dumps({"history": history, "nextPageToken": ""}))
+    assert [each.id for each in check_replay([chain], tmp_path)] == ["chain"]
+
+
+def with_unknown_event(history, kept, **fields):
+    """The first events of a history, and then one of a type that no SDK knows."""
+    events = history["events"][:kept]
+    event = {"eventId": kept + 1, "eventTime": events[-1]["eventTime"], "futureAttributes": {}}
+    history["events"] = [*events, event | {"eventType": "EVENT_TYPE_OF_THE_FUTURE"} | fields]
+
+
+@pytest.mark.parametrize("kind", ["EVENT_TYPE_OF_THE_FUTURE", 9_999])
+@pytest.mark.parametrize("terminated", [False, True])
+def test_an_unknown_event_that_a_worker_may_ignore_is_passed_over(tmp_path, kind, terminated):
+    history = json.loads(FILES["history"].read_text())
+    with_unknown_event(history, 5, eventType=kind, workerMayIgnore=True)
+    if terminated:
+        closed = {"eventId": 7, "eventTime": history["events"][-1]["eventTime"]}
+        closed["eventType"] = "EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED"
+        history["events"].append(closed | {"workflowExecutionTerminatedEventAttributes": {}})
+    (tmp_path / "run.json").write_text(json.dumps(history))
+    (verdict,) = check_replay([chain], tmp_path)
+    assert "Activity(" in verdict.transcript
+
+
 def edited(kind, edit):
     document = json.loads(FILES[kind].read_text())
     edit(document)
@@ -44,6 +71,8 @@ def decoded(history):
         (lambda: edited("history", lambda d: d["events"].pop(5)), "event 6 is missing"),
         (lambda: edited("history", lambda d: d["events"][4].pop("eventType")), "event 5 lacks"),
         (lambda: edited("history", lambda d: d["events"][4].update(eventType=20)), "event 5 lacks"),
+        (lambda: edited("history", lambda d: with_unknown_event(d, 5)), "event 6 lacks"),
+        (lambda: '{"history": {"events": [{}]}, "nextPageToken": "AA=="}', "only one page"),
         (lambda: edited("history", decoded), "from the UI as encoded"),
         (lambda: edited("recording", lambda d: d.update(yieldwork_recording=2)), "has format 2"),
         (lambda: edited("recording", lambda d: d.update(runs=[])), "$.runs"),
