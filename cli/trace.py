@@ -56,7 +56,7 @@ async def trace(id: str, modules: Sequence[str], connection: Connection) -> Stat
             output(relative(each) + (f"\n  {quoted(each.place)}" if each.place else ""))
     elif status.error:
         output("the code here replays it, so a worker with this code will resume it")
-    if status.state == "running" and all(each.kind == "arguments" for each in differences):
+    if status.state == "running" and not any(each.stops_the_run for each in differences):
         for branch, command, places in waits.found:
             output(f"{branch} waits for {printable(command)}")
             for place in places:

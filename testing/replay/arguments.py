@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Raw
@@ -17,6 +17,9 @@ from ...interpreters.kernel import Run
 from ...interpreters.protocol.batches import BATCH, BatchCall
 from ...interpreters.transcript import Recorder
 from ..simulation.steps import LoggedStep, Step, brief
+from .renames import renames
+
+_Change: TypeAlias = tuple[Literal["arguments", "renamed", "decode"], str]
 
 _CALLEES = {
     "Activity": "activity",
@@ -30,8 +33,8 @@ _TIMER_ERROR, _LONGEST_TIMER = 0.001, 100 * 365 * 86_400
 _ABSENT: Any = object()
 
 
-def changes(run: Run, old: Step, new: LoggedStep) -> Iterator[tuple[bool, str]]:
-    """For each argument that differs: whether the recorded one still decodes, and what is wrong."""
+def changes(run: Run, old: Step, new: LoggedStep) -> Iterator[_Change]:
+    """For each argument that differs: the kind of difference, and what is wrong."""
     before, after = old.args, new.step.args
     if before is None or after is None or before == after:
         return
@@ -39,11 +42,11 @@ def changes(run: Run, old: Step, new: LoggedStep) -> Iterator[tuple[bool, str]]:
         first, second = (min(float(bytes(each[0])), _LONGEST_TIMER) for each in (before, after))
         # A timer with no line is the kernel's own, and its length comes from an option.
         if abs(first - second) > _TIMER_ERROR and (new.line or not run.observer):
-            yield True, "the duration changed"
+            yield "arguments", "the duration changed"
     elif old.kind == "Activity" and old.name and old.name.endswith(BATCH):
         batches = [msgspec.json.decode(each[0], type=list[BatchCall]) for each in (before, after)]
         if len(batches[0]) != len(batches[1]):
-            yield True, f"the batch had {len(batches[0])} calls and has {len(batches[1])}"
+            yield "arguments", f"the batch had {len(batches[0])} calls and has {len(batches[1])}"
         callee = Step("Activity", old.name.removesuffix(BATCH))
         calls = (_call(run, callee, new, a.args, b.args) for a, b in zip(*batches, strict=False))
         yield from itertools.islice(itertools.chain.from_iterable(calls), 1)
@@ -53,12 +56,12 @@ def changes(run: Run, old: Step, new: LoggedStep) -> Iterator[tuple[bool, str]]:
 
 def _call(
     run: Run, old: Step, new: LoggedStep, before: Sequence[Raw], after: Sequence[Raw]
-) -> Iterator[tuple[bool, str]]:
+) -> Iterator[_Change]:
     if len(before) != len(after):
         if old.kind == "Reply":
-            yield True, "the reply changed between a value and a failure"
+            yield "arguments", "the reply changed between a value and a failure"
         elif b"null" not in map(bytes, (*before, *after)) or len(before) + len(after) > 1:
-            yield True, f"the number of arguments changed from {len(before)} to {len(after)}"
+            yield "arguments", f"the number of arguments changed from {len(before)} to {len(after)}"
         return
     untyped = ((f"argument {place}", Any) for place in itertools.count(1))
     parameters = _parameters(run, old, new, len(after)) or untyped
@@ -72,10 +75,12 @@ def _call(
         try:
             first = _plain(run.codec.watched(None), was, kind)
         except CodecError as error:
-            yield False, f"{name}, as recorded, no longer decodes: {error}"
+            yield "decode", f"{name}, as recorded, no longer decodes: {error}"
             continue
+        for problem in renames(run.codec.watched(None), bytes(was), kind):
+            yield "renamed", f"in {name}, {problem}"
         if change := _first_change(first, second, "$"):
-            yield True, f"{name} changed{change}"
+            yield "arguments", f"{name} changed{change}"
 
 
 def _plain(codec: Codec, data: Raw, kind: Any) -> Any:

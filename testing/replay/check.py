@@ -201,7 +201,7 @@ class _Checker:
             prefix = f"run {count} of {len(recording.runs)}, " * (len(recording.runs) > 1)
             for each in replay(recording, run, *given):
                 found.append(attrs.evolve(each, problem=prefix + each.problem))
-            effect_log.effects.clear()
+            effect_log.next_run()
         return found
 
     async def _history(self, history: WorkflowHistory, effect_log: EffectLog) -> list[Difference]:

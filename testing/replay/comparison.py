@@ -12,10 +12,14 @@ from ...interpreters.introspection.formatting import printable
 from ...interpreters.introspection.frames import Place, defined_at
 from ...interpreters.kernel import Run
 from ...interpreters.transcript import Recorder
-from ..simulation.steps import LoggedStep
+from ..simulation.steps import LoggedStep, brief
 from .arguments import changes
+from .effect_log import EffectLog
+from .renames import renames
 
-Cause: TypeAlias = Literal["step", "arguments", "decode", "bug", "workflow", "unreadable"]
+Cause: TypeAlias = Literal[
+    "step", "arguments", "renamed", "decode", "bug", "workflow", "unreadable"
+]
 
 
 @attrs.frozen
@@ -23,8 +27,9 @@ class Difference:
     """One way in which the code no longer fits a run.
 
     `kind` is `"step"` (another command), `"arguments"` (the same command with other values),
-    `"decode"` (a stored value no longer fits its type), `"bug"` (the code raises), `"workflow"`
-    (its name has gone) or `"unreadable"` (the file or its payloads cannot be read).
+    `"renamed"` (a stored field is ignored while another takes its default), `"decode"` (a stored
+    value no longer fits its type), `"bug"` (the code raises), `"workflow"` (its name has gone) or
+    `"unreadable"` (the file or its payloads cannot be read).
     """
 
     kind: Cause
@@ -32,6 +37,11 @@ class Difference:
     recorded: str | None = None
     now: str | None = None
     place: Place | None = None
+
+    @property
+    def stops_the_run(self) -> bool:
+        """Whether a worker would be unable to go on, as opposed to going on with other values."""
+        return self.kind not in ("arguments", "renamed")
 
     def __str__(self) -> str:
         place = self.place and f"{self.place} in {self.place.function}"
@@ -48,12 +58,12 @@ def compare(
     *,
     timed: bool,
 ) -> list[Difference]:
-    """Changed arguments up to the first step that differs, and then that step or the code's bug.
+    """Renamed fields, changed arguments, and then the first step that differs or the code's bug.
 
     What the code does after the task `last_completed` is new work. If `timed`, a step must also
     not be taken before the task that recorded it.
     """
-    found: list[Difference] = []
+    found = _renamed_in_reads(run)
     for index, (old, new) in enumerate(zip(recorded, yielded, strict=False)):
         if timed and new.task < old.task:
             waited = f"nothing until a later event, then {old.step}"
@@ -83,6 +93,18 @@ def last_command(run: Run) -> tuple[str, Place]:
     return "nothing more", defined_at(run.definition.fn)
 
 
+def _renamed_in_reads(run: Run) -> list[Difference]:
+    """The renamed fields of the inputs, results, messages and failures that the run was given."""
+    reads = run.observer.reads if isinstance(run.observer, EffectLog) else ()
+    codec, found = run.codec.watched(None), dict[tuple[str, Place], Difference]()
+    for read in reads:
+        for problem in renames(codec, read.data, read.kind):
+            place = read.place or defined_at(run.definition.fn)
+            difference = Difference("renamed", problem, brief(read.data), place=place)
+            found.setdefault((problem, place), difference)
+    return list(found.values())
+
+
 def _name(index: int, taken: LoggedStep) -> str:
     return f"step {index + 1}" + f" (event {taken.event})" * bool(taken.event)
 
@@ -92,8 +114,7 @@ def _other_step(run: Run, name: str, recorded: str, new: LoggedStep) -> Differen
 
 
 def _other_values(run: Run, name: str, old: LoggedStep, new: LoggedStep) -> Iterator[Difference]:
-    for decodes, problem in changes(run, old.step, new):
-        kind: Cause = "arguments" if decodes else "decode"
+    for kind, problem in changes(run, old.step, new):
         yield Difference(kind, f"{name}: {problem}", str(old.step), str(new.step), _place(run, new))
 
 

@@ -24,6 +24,7 @@ from .alignment import compare_with_history
 from .comparison import Difference, last_command
 from .effect_log import EffectLog
 from .histories import ParsedHistory, as_a_worker_sees
+from .reads import noting_reads
 
 if TYPE_CHECKING:
     from .check import ReplayOptions, Workflows
@@ -102,7 +103,10 @@ class HistoryReplayer:
         """Start the replayer, until `stack` closes."""
         plugin = Plugin(
             workflows=[*workflows, *builtin.WORKFLOWS],
-            codec=self._options.get("codec") or Codec(),
+            codec=noting_reads(
+                self._options.get("codec") or Codec(),
+                lambda data, kind: self._observer.value_decoded(data, kind),
+            ),
             limits=self._options.get("limits") or Limits(),
             observer=lambda _: self._observer,
         )
@@ -142,7 +146,7 @@ class HistoryReplayer:
             return [Difference("unreadable", f"the SDK cannot start it: {_sdk_message(failure)}")]
         stopped = observer.task if failure else None
         found = compare_with_history(observer.run, observer.effects, parsed, stopped)
-        if failure and not any(each.kind != "arguments" for each in found):
+        if failure and not any(each.stops_the_run for each in found):
             place = last_command(observer.run)[1]
             problem = f"the SDK refuses it: {_sdk_message(failure)}"
             found.append(Difference("step", problem, place=place))

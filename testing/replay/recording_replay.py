@@ -20,6 +20,7 @@ from ..simulation.run import SimulatedRun
 from ..simulation.steps import LoggedStep, StepLog
 from .comparison import Difference, compare
 from .effect_log import EffectLog
+from .reads import noting_reads
 
 
 def differences(simulated: SimulatedRun) -> list[Difference]:
@@ -50,7 +51,7 @@ def replay(
         definition,
         args,
         driver,
-        codec=codec,
+        codec=noting_reads(codec, effect_log.value_decoded) if explain else codec,
         limits=limits,
         carryover=run.carried,
         observer=effect_log if explain else None,
