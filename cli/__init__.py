@@ -3,6 +3,7 @@
 It may import any other folder. `--help` and `check` do not load temporalio.
 """
 
+import io
 import sys
 
 __all__ = ["main"]
@@ -13,4 +14,7 @@ def main() -> int:
     # Late, since the embedded server's process loads this package and needs no parser.
     from .app import run_command
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As on standard error, what the encoding lacks is escaped, so a report is never lost.
+        sys.stdout.reconfigure(errors="backslashreplace")
     return run_command(sys.argv[1:])

@@ -62,7 +62,8 @@ class Level(enum.StrEnum):
 
 
 Modules = Annotated[
-    list[str], typer.Argument(metavar="MODULE...", help="As shop.orders or shop/orders.py.")
+    list[str],
+    typer.Argument(metavar="MODULE...", help="As shop, shop.orders or shop/orders.py."),
 ]
 Address = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="The server, in place of TEMPORAL_ADDRESS.")

@@ -53,8 +53,8 @@ class Catalogue:
 
     @classmethod
     def of(cls, names: Sequence[str], *, needs_workflows: bool = True) -> Catalogue:
-        """Everything in the modules of these names."""
-        modules = [loading.module(each) for each in names]
+        """Everything in the modules and packages of these names."""
+        modules = [module for name in names for module in loading.modules(name)]
         found = cls(modules, (each for module in modules for each in workflows_in(module)))
         if needs_workflows and not found.roots:
             raise Misuse(f"there is no @workflow in {', '.join(names)}")

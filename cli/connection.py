@@ -90,12 +90,19 @@ class Connection:
             raise ServerUnavailable(f"{error}{because}") from None
         except (OSError, ValueError, TypeError, AttributeError) as error:
             raise Misuse(f"the Temporal connection settings cannot be used: {error}") from None
-        request = DescribeNamespaceRequest(namespace=client.sdk.namespace)
         with server_errors(client):
-            await client.sdk.workflow_service.describe_namespace(
-                request, timeout=timedelta(seconds=10)
-            )
+            await reach_namespace(client, seconds=10)
         return client
+
+
+async def reach_namespace(client: Client, *, seconds: float) -> None:
+    """Raise `RPCError` unless the client's namespace answers in time.
+
+    gRPC's health check names no namespace, so Temporal Cloud refuses it under an API key.
+    """
+    request = DescribeNamespaceRequest(namespace=client.sdk.namespace)
+    timeout = timedelta(seconds=seconds)
+    await client.sdk.workflow_service.describe_namespace(request, timeout=timeout)
 
 
 @contextlib.contextmanager

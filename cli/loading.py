@@ -7,6 +7,7 @@ import contextlib
 import difflib
 import importlib
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,6 +18,9 @@ from ..dsl import UsageError
 from ..interpreters.introspection.functions import last_user_line
 from .outcomes import Misuse
 from .terminal import relative
+
+# Importing these would run a program, or need a test runner and serve the tests' workflows.
+_NOT_WALKED = re.compile(r"__main__|conftest|tests?|test_.*|.*_test")
 
 
 def explain(error: BaseException) -> str:
@@ -69,6 +73,21 @@ def module(spelled: str) -> ModuleType:
     if file and not file.samefile(getattr(found, "__file__", None) or os.devnull):
         raise Misuse(f"another module is already named {name}; rename {spelled}")
     return found
+
+
+def modules(spelled: str) -> list[ModuleType]:
+    """The module, and for a package every module under it. `package/__init__.py` is only itself."""
+    top = module(spelled)
+    folders = () if spelled.endswith(".py") else getattr(top, "__path__", ())
+    # Not `pkgutil.walk_packages`, which hides import errors and skips folders with no __init__.py.
+    names = {
+        ".".join((top.__name__, *parts)).removesuffix(".__init__")
+        for folder in folders
+        for file in Path(folder).rglob("*.py")
+        for parts in [file.relative_to(folder).with_suffix("").parts]
+        if all(each.isidentifier() and not _NOT_WALKED.fullmatch(each) for each in parts)
+    }
+    return [top, *map(module, sorted(names - {top.__name__}))]
 
 
 def _search(folder: Path) -> None:

@@ -22,7 +22,7 @@ from ..interpreters.client.client import DEFAULT_TASK_QUEUE
 from ..interpreters.workflow import Worker
 from . import loading, ports, references
 from .catalogue import Catalogue, Function
-from .connection import Connection, target
+from .connection import Connection, reach_namespace, target
 from .outcomes import Misuse, Status
 from .stopping import stop_requests
 from .terminal import say
@@ -137,8 +137,7 @@ async def _answer_probe(
 
 async def _reachable(client: Client) -> bool:
     try:
-        return await client.sdk.service_client.check_health(
-            timeout=timedelta(seconds=_PROBE_SECONDS)
-        )
+        await reach_namespace(client, seconds=_PROBE_SECONDS)
     except RPCError:
         return False
+    return True

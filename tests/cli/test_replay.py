@@ -2,8 +2,10 @@ import uuid
 
 import pytest
 
+from tests.cli import shop
 from tests.cli.console import ORDER
 from tests.drivers import eventually
+from yieldwork.testing import Simulation
 
 
 @pytest.fixture
@@ -62,3 +64,12 @@ async def test_an_unreadable_file_fails_the_check(cli):
 )
 async def test_nothing_to_replay_is_a_misuse(cli, arguments, message):
     assert message in (await cli("replay", "shop", *arguments)).complaint(2)
+
+
+async def test_a_report_escapes_what_the_output_cannot_encode(cli):
+    sim = Simulation()
+    sim.record(sim.start(shop.echo, "Łask")).save(cli.folder / "run.json")
+    cli.edit("    return text\n", "    return text + '!'\n")
+    done = await cli("replay", "shop", "--history", "run.json", PYTHONIOENCODING="cp1252")
+    assert done.status == 1, done.err
+    assert r'from "\u0141ask" to "\u0141ask!"' in done.out
