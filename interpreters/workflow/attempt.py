@@ -55,7 +55,7 @@ def _id(call: ResumedCall) -> str:
 class Attempt(worker.ActivityOutboundInterceptor):
     """Stands between an attempt and the SDK's `info` and `heartbeat`."""
 
-    #: The loop's time at which the server times it out.
+    #: The loop's time at which it is stopped, just before the server times it out.
     deadline: float | None = None
     #: It was stopped because of this problem with its heartbeat details.
     refusal: Exception | None = None

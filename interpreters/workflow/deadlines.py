@@ -8,6 +8,9 @@ from temporalio import activity
 
 # Clocks drift and are set, so a measurement is not trusted for longer than this.
 _TRUSTED_SECONDS = 60
+# Even the fastest attempt took some time to arrive, so all are stopped a little early: by this
+# share of their time, up to this many seconds.
+_MARGIN_SHARE, _MARGIN_SECONDS = 0.05, 0.25
 
 
 class ServerClock:
@@ -21,7 +24,7 @@ class ServerClock:
         self._offset, self._measured = math.inf, -math.inf
 
     def deadline(self, info: activity.Info, now: float) -> float | None:
-        """The loop's time at which an attempt that arrived `now` times out, if it ever does."""
+        """The loop's time at which to stop an attempt that arrived `now`, if it has a timeout."""
         started = info.started_time.timestamp()
         allowed = math.inf
         if info.start_to_close_timeout:
@@ -32,4 +35,5 @@ class ServerClock:
         stale = now - self._measured > _TRUSTED_SECONDS
         if stale or started <= 0 or now - started <= self._offset:
             self._offset, self._measured = now - started, now
+        allowed -= min(allowed * _MARGIN_SHARE, _MARGIN_SECONDS)
         return None if allowed == math.inf else started + self._offset + allowed

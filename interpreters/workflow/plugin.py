@@ -27,6 +27,7 @@ from .host import EXTERN, Host, WorkerState
 from .inspection import Inspection
 from .nexus import service_handlers
 from .sandbox import SandboxedHost, require_importable, with_passthrough
+from .thread_cancels import unblock_workflows
 
 # The SDK's number of slots for activities, and again for local ones, where none is given.
 _DEFAULT_SLOTS = 100
@@ -173,7 +174,7 @@ class Plugin(worker.Plugin):
         config = worker.config(active_config=True)
         interceptor = self._installed(config)
         try:
-            with _exit_with_the_loop():
+            with _exit_with_the_loop(), unblock_workflows(bool(interceptor.activities.threads)):
                 async with self._builtin_worker(config, interceptor.activities.history_room):
                     await next(worker)
         finally:

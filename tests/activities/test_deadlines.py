@@ -10,7 +10,7 @@ from temporalio import activity as sdk
 from temporalio.api.enums.v1 import TimeoutType
 from temporalio.testing import ActivityEnvironment
 
-from tests.activities.calling import ONCE, call, every_way
+from tests.activities.calling import ONCE, attempts, call, every_way
 from tests.corpus.steps import LEDGER
 from tests.drivers import DRIVERS, eventually
 from tests.sagas.gates import history, worker
@@ -125,6 +125,14 @@ async def test_history_has_the_servers_own_timeout(temporal_client):
     assert TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE in kinds
 
 
+async def test_a_stopped_thread_that_is_still_blocked_holds_up_no_workflow(temporal_client):
+    async with worker(temporal_client, times_out, attempts, activities=ACTIVITIES):
+        assert await temporal_client.execute(times_out, "blocks", "single", "timeout") == "Timeout"
+        assert await temporal_client.execute(attempts, "step", ["a"], "single", 1) == "A"
+        assert LEDGER == ["a"]
+        TIMED_OUT.set()
+
+
 @every_way
 @pytest.mark.parametrize("option", ["timeout", "total_timeout"])
 def test_a_simulated_attempt_is_stopped_too(way, option):
@@ -147,6 +155,6 @@ def test_a_deadline_counts_time_in_transit_and_ignores_a_wrong_clock(year):
         )
 
     clock = ServerClock()
-    assert clock.deadline(info(0), now=500) == 510
-    assert clock.deadline(info(5), now=508) == 515  # It took three seconds longer to arrive.
-    assert clock.deadline(info(20), now=520) == 525
+    assert clock.deadline(info(0), now=500) == 509.75
+    assert clock.deadline(info(5), now=508) == 514.75  # It took three seconds longer to arrive.
+    assert clock.deadline(info(20), now=520) == 524.75
