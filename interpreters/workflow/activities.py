@@ -129,20 +129,25 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
         self.next.init(self.attempt)
 
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> RawValue:
-        served, attempt = self.served, self.attempt
         _RUNNING.set(self)
-        heartbeats.CODEC.set(served.codec)
-        attempt.begin(self.activities.clock)
+        heartbeats.CODEC.set(self.served.codec)
+        self.attempt.begin(self.activities.clock)
+        try:
+            return await self._run(input)
+        finally:
+            self.attempt.end()
+
+    async def _run(self, input: worker.ExecuteActivityInput) -> RawValue:
+        served, attempt = self.served, self.attempt
         try:
             data = await (self._run_batch if self._batched else self._run_one)(input)
         except heartbeats.COMPLETE_ASYNC:
             raise
         except BaseException as error:
             await attempt.flush()
-            attempt.end()
+            attempt.function_ended()
             raise await self._error_for(error) from None
-        finally:
-            attempt.end()
+        attempt.function_ended()
         room = self.activities.history_room
         if not served.limits.checks_result(len(data)) or await room.reserve(self._info, len(data)):
             return wire.raw(data)
@@ -209,7 +214,8 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
             elif type(self.next) is CallInterceptor and self.activities.threads:
                 # With no interceptor to show each call to, one trip to a thread does for all.
                 run = functools.partial(self._run_in_thread, batch, self.next.event_loop())
-                await self.next.in_executor(input, run)
+                # In the context that the SDK makes for a thread, `info()` would never change.
+                await self.next.in_executor(input, functools.partial(copy_context().run, run))
             else:
                 for index in range(len(batch.calls)):
                     if batch.room() and not activity.is_cancelled() and not self.broken:

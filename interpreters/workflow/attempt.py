@@ -93,6 +93,10 @@ class Attempt(worker.ActivityOutboundInterceptor):
             seconds = info.heartbeat_timeout.total_seconds()
             self._keeping_alive = self._loop.create_task(self._keep_alive(seconds))
 
+    def function_ended(self) -> None:
+        """Keep the attempt alive while its outcome waits for room in history."""
+        self._own.clear()
+
     def end(self) -> None:
         """Stop the attempt's timers, and send no more heartbeats."""
         self._over = True

@@ -19,7 +19,7 @@ from temporalio.worker import SharedStateManager
 from tests.activities.calling import ONCE, WAYS, attempts, call, outcome
 from tests.corpus.steps import Declined
 from tests.drivers import DRIVERS, eventually
-from yieldwork.dsl import Activity, ActivityFailed, Program, UsageError, activity, workflow
+from yieldwork.dsl import Activity, ActivityFailed, All, Program, UsageError, activity, workflow
 from yieldwork.interpreters.workflow import Heartbeat, Plugin, Worker
 from yieldwork.testing import Simulation
 
@@ -137,6 +137,20 @@ async def test_each_kind_of_callable_works(driver):
                 [10, 7],
                 6,
             ]
+
+
+def own_id() -> str:
+    return sdk.info().activity_id
+
+
+@workflow
+def batch_of_ids() -> Program[int]:
+    return len(set((yield from All(*[Activity(own_id)] * 3, batch=3))))
+
+
+async def test_each_sync_call_of_a_batch_has_its_own_id(driver):
+    async with driver(batch_of_ids, activities=[own_id]) as stage:
+        assert await (await stage.start(batch_of_ids)).result() == 3
 
 
 @pytest.mark.parametrize("fake", [lambda a, currency: currency, lambda a, *, currency: currency])
