@@ -15,6 +15,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
+_AFFECTED = sys.version_info < (3, 12)
 # The longest that a workflow is held up.
 _PERIOD_SECONDS = 0.1
 
@@ -35,10 +36,11 @@ def _clear_flag() -> None:
 @contextlib.contextmanager
 def unblock_workflows(has_threads: bool) -> Iterator[None]:
     """Clear that flag from time to time, since nothing tells us when the SDK cancels a thread."""
-    if not has_threads or sys.version_info >= (3, 12):
+    if not has_threads or not _AFFECTED:
         yield
         return
     loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
 
     def repeat() -> None:
         nonlocal timer

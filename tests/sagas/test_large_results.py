@@ -180,7 +180,7 @@ def looking(client, first):
 
     class Outbound(sdk.OutboundInterceptor):
         async def describe_workflow(self, input):
-            if activity.in_activity():
+            if activity.in_activity() and activity.info().activity_type in ("fetch", "stream"):
                 await first(input.id)
             return await self.next.describe_workflow(input)
 
