@@ -66,7 +66,7 @@ def data_of(value: RawValue | None) -> bytes:
 
 
 def internal(data: bytes) -> RawValue:
-    """The library's own bytes, tagged so that `split_args` can tell them from the user's arguments."""
+    """Our own bytes, tagged so that `split_args` can tell them from the user's arguments."""
     return RawValue(Payload(metadata={"encoding": b"binary/plain", _INTERNAL_TAG: b"1"}, data=data))
 
 

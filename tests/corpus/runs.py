@@ -5,6 +5,7 @@ from tests.corpus.sagas import cancel_is_heard, go, undone_in_reverse
 from tests.corpus.steps import Declined, undoable
 from tests.drivers import ENDPOINT, serves
 from yieldwork.dsl import (
+    AlreadyStarted,
     Ask,
     Cancel,
     Child,
@@ -33,7 +34,8 @@ def children() -> Program[None]:
     yield Child(undone_in_reverse)
 
 
-@case(outcome=["XB", "XB"], ledger=["x", "b"], needs=(chain,))
+# Its histories of format 1, in which a child attached by default, end with both results.
+@case(outcome=AlreadyStarted, ledger=["x", "b"], needs=(chain,))
 @workflow
 def attaches() -> Program[list[str]]:
     id = yield from NewId()

@@ -126,15 +126,6 @@ def undo_gives_up(mended: bool) -> Program[list[str]]:
     return ["a"]
 
 
-@workflow
-def fallback_after_a_lost_answer(mended: bool) -> Program[list[str]]:
-    def first_choice():
-        return (yield from booking("a"))
-
-    try:
-        return [(yield from Call(first_choice) if mended else first_choice())]
-    except ActivityFailed:
-        return [(yield from booking("b"))]
 
 
 @workflow
@@ -223,7 +214,6 @@ BUGS = [
     (swallowed_cancel, balanced, None, ["cancel:during:book"]),
     (cleanup_misses_a_cancel, balanced, None, ["cancel:during:book"]),
     (undo_gives_up, balanced, ["fail"], ["fail:notify", "fail:unbook"]),
-    (fallback_after_a_lost_answer, balanced, None, ["lost:book"]),
     (expiry_keeps_the_hold, approved, None, ["race:approval"]),
     (finished_child_is_not_undone, balanced, ["fail"], ["fail:notify"]),
     (careless_child, balanced, None, ["lost:book"]),

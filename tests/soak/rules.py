@@ -93,6 +93,9 @@ class _RuleChecker:
         for id, node in self.nodes.items():
             if (place := self.places.get(f"undo{id}")) is None:
                 continue
+            fate = self.fates.get(f"do{id}")
+            if fate and (fate.end == "lost" or f"do{id}" not in self.places):
+                continue  # The undo of a step that is in doubt runs at once.
             scope, owner = node, self.owner(node)
             if owner.kind in ("call", "all"):
                 scope = owner

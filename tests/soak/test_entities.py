@@ -56,8 +56,8 @@ def never_stopping(run, scope, id, watch, grace):
     yield watch.waiters.wait(scope, cancellable=False)
 
 
-def as_if_its_own(codec, plan, starting=starts.start_or_attach):
-    return True, (yield from starting(codec, plan))[1]
+def as_if_its_own(*args, starting=starts.start_or_attach):
+    return True, (yield from starting(*args))[1]
 
 
 @pytest.mark.parametrize(
