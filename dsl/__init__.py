@@ -75,6 +75,7 @@ from .runs import (
     Status,
     Terminate,
 )
+from .unguarded import unguarded
 from .workflows import workflow, workflow_id
 
 __all__ = [
@@ -157,6 +158,7 @@ __all__ = [
     "UsageError",
     "Version",
     "activity",
+    "unguarded",
     "workflow",
     "workflow_id",
 ]

@@ -38,6 +38,8 @@ class Violation(NamedTuple):
 
     call: str
     hazard: Hazard
+    #: The absolute path or the environment variable, if the call only reads it and it is known.
+    target: str | None = None
 
     def __str__(self) -> str:
         return f"{self.call} {self.hazard.value}"
@@ -60,6 +62,12 @@ _PATH_METHODS = """absolute chmod cwd exists expanduser glob group hardlink_to h
     mkdir open owner read_bytes read_text readlink rename replace resolve rglob rmdir samefile
     stat symlink_to touch unlink walk write_bytes write_text"""
 
+#: These touch a file only if they are given one, and not an `io.BytesIO`.
+TAKE_STREAMS = (
+    *("bz2.open", "gzip.open", "lzma.open", "tarfile.open", "tarfile.TarFile.open"),
+    *("marshal.dump", "marshal.load"),
+)
+
 # A name covers every dotted name under it, and the longest match decides. `None` means harmless.
 _KINDS: dict[Hazard | None, list[str]] = {
     Hazard.CLOCK: [
@@ -80,9 +88,8 @@ _KINDS: dict[Hazard | None, list[str]] = {
     ],
     Hazard.FILE: [
         *("open", "io.open", "io.FileIO", "glob", "shutil", "tempfile", "shelve", "dbm", "mmap"),
-        *("filecmp", "fileinput", "fcntl", "bz2.open", "gzip.open", "lzma.open", "tarfile.open"),
-        *_names("marshal", "dump load"),
-        *_names("tarfile.TarFile", "open extract extractall"),
+        *("filecmp", "fileinput", "fcntl", *TAKE_STREAMS),
+        *_names("tarfile.TarFile", "extract extractall"),
         *_names("zipfile.ZipFile", "extract extractall"),
         *_names("os", _OS_FILES),
         *_names("os.path", "exists lexists isfile isdir islink getsize getmtime realpath"),

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 import traceback
 from collections.abc import Mapping
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 _STANDARD = os.path.join(os.path.dirname(os.__file__), "")
@@ -27,6 +28,49 @@ def is_user_code(module: str, file: str, root_module: str = "") -> bool:
     if any(folder in file for folder in _INSTALLED):
         return package == root_module.partition(".")[0]
     return not file.startswith(_STANDARD)
+
+
+def _installed_package(path: str) -> str:
+    """The installed package or module that a file belongs to; empty if it is not installed."""
+    for folder in _INSTALLED:
+        if folder in path:
+            return path.rpartition(folder)[2].partition(os.sep)[0].partition(".")[0]
+    return ""
+
+
+def library_of(path: str) -> str:
+    """The installed library that a file belongs to; empty for any other file."""
+    package = _installed_package(path)
+    return "" if package == "yieldwork" or is_users_installed_file(path) else package
+
+
+def library_named(module: str) -> str:
+    """The installed library that a loaded module belongs to; empty for any other name."""
+    return library_of(getattr(sys.modules.get(module), "__file__", None) or "")
+
+
+def is_users_installed_file(path: str) -> bool:
+    """Whether a file is in an installed package that imports yieldwork, as a deployed app does."""
+    package = _installed_package(path)
+    return package not in ("", "yieldwork") and _imports_yieldwork(package, len(sys.modules))
+
+
+@functools.lru_cache(maxsize=256)
+def _imports_yieldwork(package: str, loaded_modules: int) -> bool:
+    """The count of modules is only there to renew the cached answer after an import."""
+    return any(
+        _home_of(value).partition(".")[0] == "yieldwork"
+        for name, module in sys.modules.copy().items()
+        if name.partition(".")[0] == package and type(module) is ModuleType
+        for value in list(vars(module).values())
+    )
+
+
+def _home_of(value: Any) -> str:
+    """A module's name, or where a class or function was defined. It runs no code of a proxy."""
+    if type(value) is ModuleType:
+        return str(vars(value).get("__name__"))
+    return str(value.__module__) if type(value) in (type, FunctionType) else ""
 
 
 def last_user_line(error: BaseException) -> str | None:

@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import atexit
 import functools
+import itertools
+import linecache
 import opcode
+import re
 import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -47,6 +50,37 @@ class Frame:
     def argument(self, position: int) -> Any:
         return self.locals[self._code.co_varnames[position]]
 
+    def arguments(self) -> list[object]:
+        """What the positional parameters hold now."""
+        names, values = self._code.co_varnames[: self._code.co_argcount], self.locals
+        return [values.get(name) for name in names]
+
+    def uses_name(self, name: str) -> bool:
+        """Whether the function's code names such an attribute or global."""
+        return name in self._code.co_names
+
+    def has_constant(self, text: str) -> bool:
+        """Whether the function, or a global that it names, has this string or a list with it."""
+        named = map(self._frame.f_globals.get, self._code.co_names)
+        return any(
+            type(each) is str and each == text
+            for held in (*self._code.co_consts, *named)
+            for each in (held if type(held) in (tuple, list, frozenset) else [held])
+        )
+
+    def start_of_call(self) -> object:
+        """What the first name of the call in progress stands for: the module, in `np.ones(1)`."""
+        positions = itertools.islice(self._code.co_positions(), self._frame.f_lasti // 2, None)
+        line, _, column, _ = next(positions)
+        if line is None or column is None:
+            return None
+        text = linecache.getline(self.file, line).encode()[column:].decode(errors="ignore")
+        name = re.split(r"\W", text, maxsplit=1)[0]
+        return self.locals.get(name, self._frame.f_globals.get(name))
+
+    def is_same(self, other: Frame) -> bool:
+        return self._frame is other._frame
+
     def stack(self) -> Iterator[Frame]:
         """This frame and its callers, innermost first."""
         frame: FrameType | None = self._frame
@@ -66,9 +100,9 @@ class Frame:
         return count if opcode.opname[instruction] in ("CALL", "PRECALL") else None
 
 
-def calling_frame() -> Frame:
-    """The frame that called the function which asks."""
-    return Frame(sys._getframe(2))
+def calling_frame(skip: int = 0) -> Frame:
+    """The frame that called the function which asks, or the one `skip` callers further out."""
+    return Frame(sys._getframe(2 + skip))
 
 
 @dataclass(kw_only=True)

@@ -6,14 +6,18 @@ import gc
 import signal
 import sys
 
-from ...introspection.functions import is_user_code
+from ...introspection.functions import is_user_code, is_users_installed_file
 from ...introspection.tracing import Frame
-from ..hazards import Hazard, Violation, classify_name, is_under, public_name
+from ..hazards import Violation, is_under
+from .libraries import LibraryCall, is_own_read
+from .refusals import describe
 
 # What these do with clocks and files never comes back into the program's decisions.
 _EXEMPT_MODULES = frozenset(
     {
         *("logging", "structlog", "loguru", "opentelemetry", "sentry_sdk", "rich"),
+        *("prometheus_client.metrics", "prometheus_client.context_managers"),
+        *("statsd", "datadog.dogstatsd"),
         *("warnings", "_py_warnings", "traceback", "linecache", "inspect"),
         *("importlib._bootstrap", "importlib._bootstrap_external", "sysconfig"),
         *("_frozen_importlib", "_frozen_importlib_external"),
@@ -40,28 +44,21 @@ def attribute_to_user(violation: Violation, innermost: Frame, boundary: object) 
         frames.append(frame)
     if not frames:
         return str(violation)
+    # With the boundary, since a codec hook may be a library's function and nothing of the user's.
+    if is_own_read(violation, _last_library_call([*frames, frame], "")):
+        return None
     # Python runs signal handlers and the collector's callbacks on top of the step that they pause.
     handlers = [*map(signal.getsignal, signal.valid_signals()), *gc.callbacks]
     if any(frame.runs(handler) for handler in handlers if callable(handler) for frame in frames):
         return None
+    return describe(violation, _last_library_call(frames, frames[-1].module))
 
-    root_module = frames[-1].module
+
+def _last_library_call(frames: list[Frame], root_module: str) -> LibraryCall:
+    """Splits a stack, which is innermost first, at the innermost frame of the user's."""
     users = (n for n, each in enumerate(frames) if _is_user_frame(each, root_module))
     depth = next(users, len(frames) - 1)
-    return f"{frames[depth].file}:{frames[depth].line}: {_as_written(violation, frames[:depth])}"
-
-
-def _as_written(violation: Violation, library: list[Frame]) -> Violation:
-    """Names the call in the user's terms: `uuid.uuid4()`, not the `os.urandom()` under it."""
-    names = [public_name(frame.module, frame.qualname) for frame in reversed(library)]
-    for name in names:
-        known = None if "._" in name else classify_name(name)
-        if known and known.hazard is not Hazard.RANDOM:
-            violation = known
-            break
-    if names and "._" not in names[0] and f"{names[0]}()" != violation.call:
-        return Violation(f"{violation.call.rstrip(',')}, called by {names[0]}(),", violation.hazard)
-    return violation
+    return LibraryCall(frames[depth], frames[:depth][::-1])
 
 
 def _is_exempt(frame: Frame, callee: Frame | None) -> bool:
@@ -78,4 +75,6 @@ def _is_exempt(frame: Frame, callee: Frame | None) -> bool:
 
 def _is_user_frame(frame: Frame, root_module: str) -> bool:
     generated = frame.file.startswith("<") and frame.name == "__init__"
-    return not generated and is_user_code(frame.module, frame.file, root_module)
+    return not generated and (
+        is_user_code(frame.module, frame.file, root_module) or is_users_installed_file(frame.file)
+    )

@@ -13,6 +13,7 @@ from ...introspection.tracing import Frame, Hooks
 from .. import hazards
 from ..defaults import classify_validation
 from ..hazards import Hazard, Violation, classify_name
+from . import paths
 
 #: Nobody hands these a clock to call, so their calls without arguments need not stay traced.
 FRAMEWORK_MODULES = frozenset(
@@ -34,26 +35,39 @@ def on_audit(frame: Frame, event: str, args: tuple[Any, ...]) -> Violation | Non
     if reads_path and args[0].startswith(tuple(getattr(sys.modules.get("zoneinfo"), "TZPATH", ()))):
         return None
     if event.startswith(_AUDITED_FAMILIES) or event in _AUDITED_CALLS:
-        return classify_name(event.removeprefix("builtins.").removesuffix(".__new__"))
+        violation = classify_name(event.removeprefix("builtins.").removesuffix(".__new__"))
+        return violation and violation._replace(target=paths.read_by_event(event, args))
     return None
 
 
 def on_call(frame: Frame, callee: Any, first: object) -> Violation | None:
     """What is wrong with the call that `frame` is about to make. `first` is its first argument."""
     if isinstance(callee, MethodDescriptorType):
-        return hazards.classify_method(first, callee.__name__)
+        violation = hazards.classify_method(first, callee.__name__)
+        return violation and violation._replace(target=paths.read_by_method(first, callee.__name__))
     if isinstance(callee, FunctionType | MethodType):
         in_loop = callee.__module__ in EVENT_LOOP_FUNCTIONS
         return EVENT_LOOP_VIOLATIONS[callee.__qualname__] if in_loop else None
-    violation = hazards.classify_builtin(callee)
-    if not violation and isinstance(callee, BuiltinFunctionType) and callee.__self__ is time:
-        return hazards.classify_argument_count(callee, frame.argument_count())
-    return violation
+    if not isinstance(callee, BuiltinFunctionType):
+        return hazards.classify_builtin(callee)
+    if callee in paths.AUDITED:
+        return None
+    if not (violation := hazards.classify_builtin(callee)):
+        count = frame.argument_count() if callee.__self__ is time else None
+        return hazards.classify_argument_count(callee, count)
+    if callee in paths.UNAUDITED:
+        return violation._replace(target=paths.read_by_call(frame, first))
+    return violation._replace(target=paths.read_by_method(callee.__self__, callee.__name__))
 
 
 def _refuse(module: str, *functions: str) -> dict[str, Callable[[Frame], Violation | None]]:
     """Hooks that refuse functions, named as members of the public `module`."""
     return dict.fromkeys(functions, lambda frame: classify_name(f"{module}.{frame.qualname}"))
+
+
+def _on_getenv(frame: Frame) -> Violation:
+    key = frame.locals["key"]
+    return hazards.ENVIRON._replace(target=key if type(key) is str else None)
 
 
 def _on_seed(frame: Frame) -> Violation | None:
@@ -119,8 +133,11 @@ EVENT_LOOP_VIOLATIONS = {
 #: function, or that would change something before they did.
 ON_ENTRY: Hooks = {
     "os": {
-        f"_Environ.__{name}__": lambda frame: hazards.ENVIRON
-        for name in ("getitem", "setitem", "delitem", "iter", "len")
+        "_Environ.__getitem__": _on_getenv,
+        **{
+            f"_Environ.__{name}__": lambda frame: hazards.ENVIRON
+            for name in ("setitem", "delitem", "iter", "len")
+        },
     },
     "random": {"Random.seed": _on_seed},
     "uuid": _refuse("uuid", "uuid1", "getnode"),

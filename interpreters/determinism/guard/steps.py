@@ -12,10 +12,11 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, TypeVarTuple
 
-from ....dsl.failures import NonDeterminism
+from ....dsl.failures import NonDeterminism, UsageError
+from ....dsl.unguarded import ENTER_EVENT, EXIT_EVENT, YIELD_INSIDE
 from ...introspection.tracing import CallTracer, Frame, calling_frame
 from ..hazards import BUILTIN_NAMES, METHOD_NAMES, Violation, classify_builtin, is_under
 from . import hooks
@@ -36,6 +37,10 @@ class _ThreadState:
     was_watching_before_gc: bool = False
     keep_profiling: bool = False
     error: NonDeterminism | None = None
+    #: Each `unguarded()` that this step has entered and not left, with the frame that entered it.
+    open_blocks: list[tuple[object, Frame]] = field(default_factory=list)
+    #: Whether the step has set either of those, so that an ordinary one ends with a single test.
+    eventful: bool = False
 
 
 class _Thread(threading.local):
@@ -52,7 +57,8 @@ def guarded(fn: Callable[[*Ts], T], *args: *Ts) -> T:
     """Calls `fn(*args)` with the guard active on this thread, and returns its result.
 
     Raises `NonDeterminism`, with the user's line and the command to use, in place of any call that
-    would not replay. It is raised from here even if `fn` catches it.
+    would not replay. It is raised from here even if `fn` catches it. Raises `UsageError` if `fn`
+    leaves a generator suspended inside `with unguarded():`.
     """
     state = _thread.state or _init_thread()
     if state.watching:
@@ -69,9 +75,19 @@ def guarded(fn: Callable[[*Ts], T], *args: *Ts) -> T:
         state.watching = False
         if replace:
             _set_profile(profiler)
-        if state.error is not None:
-            error, state.error, state.keep_profiling = state.error, None, False
-            raise error
+        if state.eventful:
+            _end_eventful_step(state)
+
+
+def _end_eventful_step(state: _ThreadState) -> None:
+    error, blocks = state.error, state.open_blocks
+    state.error, state.open_blocks = None, []
+    state.eventful = state.keep_profiling = False
+    if error is not None:
+        raise error
+    if blocks:
+        _, frame = blocks[-1]
+        raise UsageError(f"{frame.file}:{frame.line}: {YIELD_INSIDE}")
 
 
 def _set_profile(profiler: Any) -> None:
@@ -120,14 +136,19 @@ def _enforce(hook: Callable[..., Violation | None], frame: Frame, *details: obje
         return
     state.watching = False
     try:
-        violation = hook(frame, *details)
+        violation = None if _is_unguarded(state, frame) else hook(frame, *details)
         message = violation and attribute_to_user(violation, frame, guarded)
     finally:
         state.watching = True
     if message:
-        state.error = state.error or NonDeterminism(message)
+        state.error, state.eventful = state.error or NonDeterminism(message), True
         state.keep_profiling |= _profiling and hook is not hooks.on_audit
         raise state.error
+
+
+def _is_unguarded(state: _ThreadState, innermost: Frame) -> bool:
+    """Goes by the stack, so that a generator suspended inside a block lifts nothing for others."""
+    return any(each.is_same(frame) for _, frame in state.open_blocks for each in innermost.stack())
 
 
 def _on_gc(phase: str, info: dict[str, int]) -> None:
@@ -147,7 +168,15 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         # guarded, should the workflow catch the error.
         state.keep_profiling = False
         raise state.error
-    _enforce(hooks.on_audit, calling_frame(), event, args)
+    if event == ENTER_EVENT:
+        state.open_blocks.append((args[0], calling_frame(skip=1)))
+        state.eventful = True
+    elif event == EXIT_EVENT:
+        entered = [each for each in state.open_blocks if each[0] is args[0]]
+        if entered:  # Otherwise an earlier step entered it, and has been refused for that.
+            state.open_blocks.remove(entered[-1])
+    else:
+        _enforce(hooks.on_audit, calling_frame(), event, args)
 
 
 def _chained(profiler: Callable[..., object], *event: Any) -> None:

@@ -1,4 +1,4 @@
-"""Finds calls that do not belong in a workflow, and commands that are never yielded."""
+"""Finds calls that do not belong in a workflow."""
 
 from __future__ import annotations
 
@@ -10,13 +10,11 @@ import random
 import types
 from collections.abc import Collection
 
-from .... import dsl
 from .. import hazards
 from ..defaults import classify_defaults
 from ..hazards import Violation
 from .reachability import Visit, callbacks
-from .source import is_generator
-from .values import Method, Nested, Shared, Value, class_of, object_of
+from .values import Method, Shared, Value, class_of, object_of
 
 _COMMAND_FOR_SDK_CALL = {
     name: command
@@ -58,12 +56,31 @@ def hazardous_call(visit: Visit) -> str | None:
     if not isinstance(node, ast.Call):
         value = resolver.value(node) if isinstance(node, ast.Name | ast.Attribute) else None
         return str(hazards.ENVIRON) if object_of(value) is os.environ else None
+    if _may_open_memory(visit, node):
+        return None
     later = node.args[:1] if object_of(visit.callee) is functools.partial else callbacks(visit)
     violations = [
         _classify_arguments(object_of(visit.callee), node),
         *map(_classify_value, (visit.callee, *map(resolver.value, later))),
     ]
     return next((str(violation) for violation in violations if violation), None)
+
+
+def _may_open_memory(visit: Visit, call: ast.Call) -> bool:
+    """Whether a function that takes a path or a stream is given what may be a stream in memory.
+
+    If it proves to be a file, the guard refuses it.
+    """
+    violation = hazards.classify_callable(object_of(visit.callee))
+    if not violation or violation.call.removesuffix("()") not in hazards.TAKE_STREAMS:
+        return False
+    keywords = {each.arg: each.value for each in call.keywords}
+    position = 1 if violation.call == "marshal.dump()" else 0
+    given = [keywords.get("fileobj"), keywords.get("filename"), *call.args[position:]]
+    source = next(filter(None, given), None)
+    if source is None or isinstance(source, ast.Constant | ast.JoinedStr | ast.BinOp):
+        return False
+    return not issubclass(class_of(visit.resolver.value(source)), str | bytes | os.PathLike)
 
 
 def _classify_value(callee: Value) -> Violation | None:
@@ -140,61 +157,3 @@ def direct_activity(visit: Visit, activities: Collection[object]) -> str | None:
         f"`{name}` is an activity, and called directly it would run again on every replay; "
         f"use `yield from Activity({spelled})`"
     )
-
-
-def missing_yield(visit: Visit) -> str | None:
-    """Refuses a command or sub-program that is built and then never run."""
-    resolver, node, parent = visit.resolver, visit.node, visit.parent
-    if not isinstance(node, ast.Call) or not isinstance(parent, ast.Expr | ast.Return | ast.Yield):
-        return None
-    call = f"{ast.unparse(node.func)}(...)"
-    # A plain function may return either for its caller to yield.
-    returned = isinstance(parent, ast.Return) and visit.in_program and is_generator(resolver.node)
-    if isinstance(parent, ast.Expr) and issubclass(class_of(resolver.value(node)), dsl.Command):
-        return f"`{call}` does nothing until it is yielded; write `yield from {call}`"
-    command = resolver.command_name(node)
-    if returned and command and not _annotated_to_return(resolver.node, "Command", command):
-        return f"this returns a command without running it; write `return (yield from {call})`"
-    nested = isinstance(visit.callee, Nested) and is_generator(visit.callee.node)
-    if not nested and not inspect.isgeneratorfunction(object_of(visit.callee)):
-        return None
-    if isinstance(parent, ast.Expr):
-        return f"`{call}` does nothing until it is yielded from; write `yield from {call}`"
-    if isinstance(parent, ast.Yield) and visit.in_program:
-        return f"`{call}` is a sub-program, not a command; write `yield from {call}`"
-    if returned and not _annotated_to_return(resolver.node, "Iterator", "Iterable"):
-        return f"this returns a sub-program without running it; write `return (yield from {call})`"
-    return None
-
-
-def command_as_value(visit: Visit) -> str | None:
-    """Refuses a command that is never used, or only used as a value, as in `if Now() > due`."""
-    resolver, node, parent = visit.resolver, visit.node, visit.parent
-    if not isinstance(node, ast.Call) or not resolver.command(node):
-        return None
-    uses: list[ast.AST] = [node]
-    if isinstance(parent, ast.Assign) and isinstance(target := parent.targets[0], ast.Name):
-        inside = list(ast.walk(resolver.node))
-        shared = (each.names for each in inside if isinstance(each, ast.Global | ast.Nonlocal))
-        if len(parent.targets) > 1 or any(target.id in each for each in shared):
-            return None
-        names = (each for each in inside if isinstance(each, ast.Name) and each.id == target.id)
-        uses = [each for each in names if isinstance(each.ctx, ast.Load)]
-    if not all(_as_a_value(use, resolver.source.parent[use]) for use in uses):
-        return None
-    call = f"{ast.unparse(node.func)}(...)"
-    return f"`{call}` has no answer until it is yielded; write `yield from {call}`"
-
-
-def _as_a_value(use: ast.AST, parent: ast.AST) -> bool:
-    if isinstance(parent, ast.If | ast.IfExp | ast.While | ast.Assert):
-        return use is parent.test
-    if isinstance(parent, ast.Compare):
-        return not any(isinstance(each, ast.Is | ast.IsNot) for each in parent.ops)
-    return isinstance(parent, ast.FormattedValue | ast.BinOp | ast.UnaryOp)
-
-
-def _annotated_to_return(function: ast.AST, *words: str) -> bool:
-    """Whether a function's return annotation says that it means to return such a thing."""
-    annotation = getattr(function, "returns", None)
-    return annotation is not None and any(word in ast.unparse(annotation) for word in words)

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from . import calls, order, state
+from . import calls, order, state, yields
 from .reachability import Visit, entry_points, reachable
 
 
@@ -27,7 +27,8 @@ def check(fn: Callable[..., object], *, activities: Iterable[object] = ()) -> li
     """Reads a workflow and the user's helpers that it calls, and reports at most one fault a line.
 
     `activities` are functions that it must not call directly. Where the check is unsure, or there
-    is no source, it says nothing. The comment `# yieldwork: allow` waives a line.
+    is no source, it says nothing. The comment `# yieldwork: allow` waives a line, and
+    `with unguarded():` a block.
     """
     functions = (getattr(each, "__func__", each) for each in activities)
     return list(_check(fn, frozenset(filter(inspect.isfunction, functions))))
@@ -41,11 +42,12 @@ def _check(fn: Callable[..., object], activities: frozenset[object]) -> tuple[Fi
     own_writes = {write.key for write in map(state.write_at, visits) if write}
     # Where several rules object to one line, the earliest here explains it best.
     rules: list[Callable[[Visit], str | None]] = [
+        yields.yield_in_unguarded,
         calls.temporal_call,
         calls.hazardous_call,
         functools.partial(calls.direct_activity, activities=activities),
-        calls.missing_yield,
-        calls.command_as_value,
+        yields.missing_yield,
+        yields.never_run,
         state.shared_write,
         order.set_order,
         order.identity,

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from ....dsl import unguarded
 from .resolver import Resolver, resolvers_of
 from .source import FunctionNode, called_name, is_generator, own_nodes, parameters
 from .values import Method, Nested, Shared, Value, attribute, class_of
@@ -15,6 +16,8 @@ from .values import Method, Nested, Shared, Value, attribute, class_of
 # Only these are known to call what they are given. Anything else may pass it on to `Activity`.
 _COMMANDS_THAT_CALL = {"Call", "Serve", "Until", "Compensate", "Expose"}
 _CALL_FIRST_ARGUMENT = {"map", "filter", "reduce", "defaultdict"}
+# A replay does not call the function that these are given, so it may do anything.
+_NOT_REPLAYED = {"Activity", "Observe"}
 _CALL_KEY = {"sorted", "sort", "min", "max"}
 
 
@@ -58,7 +61,8 @@ def reachable(
 ) -> Iterator[Visit]:
     """Every node that the roots can run, stopping at activities.
 
-    `programs` says that the roots are workflow code. Waived lines count only with `waived`.
+    `programs` says that the roots are workflow code. Waived lines and `unguarded()` blocks count
+    only with `waived`.
     """
     pending = [(root, programs, False) for root in roots]
     seen = set()
@@ -67,11 +71,15 @@ def reachable(
         if key in seen or (programs and isinstance(resolver.node, ast.AsyncFunctionDef)):
             continue
         seen.add(key)
-        handed_over = _handed_to_activities(resolver)
+        skipped = _run_elsewhere(resolver)
         skipped_lines = () if waived else resolver.source.waived
+        if not waived:
+            # A yield is still visited, since it is a fault there.
+            inside = unguarded_nodes(resolver)
+            skipped |= {each for each in inside if not isinstance(each, ast.Yield | ast.YieldFrom)}
         undecided = set() if in_program else _decided_by_arguments(resolver.node)
         for node in own_nodes(resolver.node):
-            if not hasattr(node, "lineno") or node in handed_over or node.lineno in skipped_lines:
+            if not hasattr(node, "lineno") or node in skipped or node.lineno in skipped_lines:
                 continue
             visit = Visit(resolver, node, in_program, optional or node in undecided)
             yield visit
@@ -130,11 +138,28 @@ def _callees(visit: Visit) -> Iterator[tuple[Value, ast.Call | None, bool]]:
             yield resolver.value(argument), call, command in ("Call", "Serve")
 
 
-def _handed_to_activities(resolver: Resolver) -> set[ast.AST]:
-    """The first argument of each `Activity`, and the nested function that it names."""
+def unguarded_nodes(resolver: Resolver) -> set[ast.AST]:
+    """The nodes of a function that run inside `with unguarded():`."""
     nodes: set[ast.AST] = set()
     for node in own_nodes(resolver.node):
-        if isinstance(node, ast.Call) and node.args and resolver.command_name(node) == "Activity":
+        if not isinstance(node, ast.With):
+            continue
+        for position, each in enumerate(node.items):
+            if class_of(resolver.value(each.context_expr)) is unguarded:
+                for part in (*node.items[position + 1 :], *node.body):
+                    nodes.update(ast.walk(part))
+    return nodes
+
+
+def _run_elsewhere(resolver: Resolver) -> set[ast.AST]:
+    """The first argument of each `Activity` and `Observe`, and the nested function it names."""
+    nodes: set[ast.AST] = set()
+    for node in own_nodes(resolver.node):
+        if (
+            isinstance(node, ast.Call)
+            and node.args
+            and resolver.command_name(node) in _NOT_REPLAYED
+        ):
             nodes.update(ast.walk(node.args[0]))
             if isinstance(function := resolver.value(node.args[0]), Nested):
                 nodes.add(function.node)

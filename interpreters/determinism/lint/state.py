@@ -39,7 +39,10 @@ class Write(NamedTuple):
     target: Shared
     #: The attribute or global that is assigned; empty if the object itself changes.
     slot: str = ""
-    advice: str = "keep it in a local variable, or behind an `Activity`"
+    advice: str = (
+        "keep it in a local variable, or behind an `Activity`. If it only saves work, as a memo of "
+        "a pure function does, use `functools.cache` or put the change under `with unguarded():`"
+    )
 
     @property
     def key(self) -> _Key:
