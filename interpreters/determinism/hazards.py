@@ -44,6 +44,10 @@ class Violation(NamedTuple):
     def __str__(self) -> str:
         return f"{self.call} {self.hazard.value}"
 
+    def with_way_out(self) -> str:
+        """The whole message, for a call in the user's source."""
+        return f"{self}. If no decision or command depends on it, put it under `with unguarded():`"
+
 
 UNSEEDED = Violation("random.Random() without a seed", Hazard.RANDOM)
 ENVIRON = Violation("os.environ", Hazard.HOST)

@@ -61,12 +61,21 @@ class Frame:
 
     def has_constant(self, text: str) -> bool:
         """Whether the function, or a global that it names, has this string or a list with it."""
-        named = map(self._frame.f_globals.get, self._code.co_names)
         return any(
             type(each) is str and each == text
-            for held in (*self._code.co_consts, *named)
+            for held in (*self._code.co_consts, *self._named_in(self._frame.f_globals))
             for each in (held if type(held) in (tuple, list, frozenset) else [held])
         )
+
+    def values_at_hand(self) -> list[object]:
+        """The function's variables, and the globals and attributes of `self` that it names."""
+        variables = self.locals
+        attributes = getattr(variables.get("self"), "__dict__", {})
+        named = self._named_in(self._frame.f_globals) + self._named_in(attributes)
+        return [*variables.values(), *named]
+
+    def _named_in(self, namespace: Mapping[str, Any]) -> list[Any]:
+        return [namespace[name] for name in self._code.co_names if name in namespace]
 
     def start_of_call(self) -> object:
         """What the first name of the call in progress stands for: the module, in `np.ones(1)`."""

@@ -25,7 +25,7 @@ def assert_findings_match_marks(program, *modules, activities=()):
     } == {}
 
 
-@pytest.mark.parametrize("name", ["state", "order", "yields", "calls", "honest"])
+@pytest.mark.parametrize("name", ["state", "order", "yields", "calls", "honest", "waivers"])
 def test_exactly_the_marked_lines_are_refused(name, module):
     shop = module((PROGRAMS / f"{name}.txt").read_text())
     assert_findings_match_marks(shop.program, shop, activities=getattr(shop, "ACTIVITIES", ()))
@@ -36,7 +36,10 @@ CLOCK = "import time\ndef program():\n    yield 'é'\n    time.time()\n"
 
 def test_a_finding_reads_as_file_line_and_fix(module):
     shop = module(CLOCK)
-    message = "time.time() reads the clock; use `yield from Now()`"
+    message = (
+        "time.time() reads the clock; use `yield from Now()`. "
+        "If no decision or command depends on it, put it under `with unguarded():`"
+    )
     assert check(shop.program) == [Finding(shop.__file__, 4, message)]
     assert str(check(shop.program)[0]) == f"{shop.__file__}:4: {message}"
 
@@ -83,6 +86,29 @@ def test_a_waiver_covers_its_line_and_what_that_line_calls(module):
             HITS.append(1)  # yieldwork: allow (a metric that no run reads)
             count()  # yieldwork: allow
             HITS.append("# yieldwork: allow")  # ! HITS
+    """)
+    assert_findings_match_marks(shop.program, shop)
+
+
+def test_what_observe_is_given_to_call_is_not_read(module):
+    # The check knows the command by its name, in any module of `dsl`.
+    module(
+        "from yieldwork.dsl import Command\nclass Observe(Command): ...", "yieldwork.dsl.observing"
+    )
+    shop = module("""
+        import time
+        from yieldwork.dsl.observing import Observe
+        HITS = []
+        def count(at):
+            HITS.append(time.time())
+        def program():
+            def nested():
+                HITS.append(time.time())
+            yield Observe(count, 1)
+            yield Observe(nested)
+            yield Observe(lambda: HITS.append(time.time()))
+            yield Observe(count, at=time.time())  # ! Now()
+            Observe(count, 1)  # ! yield from Observe(...)
     """)
     assert_findings_match_marks(shop.program, shop)
 

@@ -14,7 +14,7 @@ from ...introspection.tracing import Frame
 from ..hazards import Hazard, Violation, classify_name, is_under, public_name
 
 # The operating system's tables, such as media types. `/dev` and `/proc` change by the moment.
-_SYSTEM_FOLDERS = ("/etc/", "/usr/share/", "/usr/local/etc/", "/usr/local/share/")
+_SYSTEM_FOLDERS = ("/etc/", "/usr/")
 # These tell one worker from another, and are nobody's setting.
 _IDENTITY = frozenset(
     {

@@ -33,8 +33,10 @@ def absolute(path: object) -> str | None:
 
 def read_by_event(event: str, args: tuple[Any, ...]) -> str | None:
     """The path of an audit event that changes nothing."""
-    only_reads = not args[2] & _WRITE_FLAGS if event == "open" else event in _READ_EVENTS
-    return absolute(args[0]) if only_reads else None
+    if event != "open":
+        return absolute(args[0]) if event in _READ_EVENTS else None
+    path, mode, flags = args  # C code gives only a mode, and `os.open` only flags.
+    return None if flags & _WRITE_FLAGS or set(mode or "") & set("wax+") else absolute(path)
 
 
 def read_by_method(stream: object, method: str) -> str | None:
@@ -53,7 +55,7 @@ def read_by_call(frame: Frame, first: object) -> str | None:
     if first is not None:
         return absolute(first)
     # Python 3.11 shows no arguments. Of the paths at hand, the least likely to be allowed decides.
-    return min(_paths_among(frame.locals.values()), key=library_of, default=None)
+    return min(_paths_among(frame.values_at_hand()), key=library_of, default=None)
 
 
 def _paths_among(values: Iterable[object]) -> list[str]:

@@ -8,8 +8,6 @@ from ...introspection.functions import library_named
 from ..hazards import ENVIRON, Hazard, Violation, classify_name
 from .libraries import LibraryCall
 
-_WAY_OUT = "If the workflow takes nothing from that, put the call under `with unguarded():`"
-
 
 def describe(violation: Violation, call: LibraryCall) -> str:
     """The message for a violation that happened inside `call`."""
@@ -17,7 +15,7 @@ def describe(violation: Violation, call: LibraryCall) -> str:
     caller = _caller(call, written)
     if caller and caller != written.call:
         written = written._replace(call=f"{written.call.rstrip(',')}, called by {caller},")
-    return f"{call.user.file}:{call.user.line}: {written}. {_WAY_OUT}"
+    return f"{call.user.file}:{call.user.line}: {written.with_way_out()}"
 
 
 def _as_written(violation: Violation, names: list[str]) -> Violation:

@@ -55,7 +55,7 @@ def hazardous_call(visit: Visit) -> str | None:
         return None
     if not isinstance(node, ast.Call):
         value = resolver.value(node) if isinstance(node, ast.Name | ast.Attribute) else None
-        return str(hazards.ENVIRON) if object_of(value) is os.environ else None
+        return hazards.ENVIRON.with_way_out() if object_of(value) is os.environ else None
     if _may_open_memory(visit, node):
         return None
     later = node.args[:1] if object_of(visit.callee) is functools.partial else callbacks(visit)
@@ -63,7 +63,7 @@ def hazardous_call(visit: Visit) -> str | None:
         _classify_arguments(object_of(visit.callee), node),
         *map(_classify_value, (visit.callee, *map(resolver.value, later))),
     ]
-    return next((str(violation) for violation in violations if violation), None)
+    return next((each.with_way_out() for each in violations if each), None)
 
 
 def _may_open_memory(visit: Visit, call: ast.Call) -> bool:
