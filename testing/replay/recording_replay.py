@@ -11,7 +11,7 @@ from ...codecs import Codec
 from ...dsl import RunInfo
 from ...dsl.workflows import WorkflowDefinition
 from ...interpreters.kernel import Run, Suspended
-from ...interpreters.protocol.effects import Barrier
+from ...interpreters.protocol.effects import Barrier, Properties
 from ...interpreters.protocol.events import NOTHING, CancelRequested, Done, Event, Message
 from ...interpreters.protocol.limits import Limits
 from ..simulation import recordings
@@ -20,6 +20,7 @@ from ..simulation.run import SimulatedRun
 from ..simulation.steps import LoggedStep, StepLog
 from .comparison import Difference, compare
 from .effect_log import EffectLog
+from .reads import noting_reads
 
 
 def differences(simulated: SimulatedRun) -> list[Difference]:
@@ -50,7 +51,7 @@ def replay(
         definition,
         args,
         driver,
-        codec=codec,
+        codec=noting_reads(codec, effect_log.value_decoded) if explain else codec,
         limits=limits,
         carryover=run.carried,
         observer=effect_log if explain else None,
@@ -111,6 +112,11 @@ class _RecordingDriver:
         self._effect_log.task, self._task = position, task
         self._markers.update(dict.fromkeys(task.retired, False))
         self._markers.update({step.name: True for step in task.steps if step.kind == "Version"})
+
+    reports_unstarted = True
+
+    def properties(self) -> Properties:
+        return Properties()
 
     def now(self) -> datetime:
         return self._task.time
