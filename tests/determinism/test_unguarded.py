@@ -8,6 +8,7 @@ import pytest
 
 from yieldwork.dsl import NonDeterminism, Program, Sleep, UsageError, unguarded, workflow
 from yieldwork.interpreters.determinism import guarded
+from yieldwork.testing import Simulation
 
 
 def read_clock():
@@ -98,6 +99,17 @@ def stamps() -> Program[bool]:
     with unguarded():
         started = time.time() > 0
     return started
+
+
+def test_a_yield_inside_that_the_check_cannot_see_fails_the_run():
+    @workflow
+    def program() -> Program[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(unguarded())
+            yield Sleep(1)
+
+    with pytest.raises(UsageError, match="this yields inside"):
+        Simulation().execute(program)
 
 
 async def test_a_workflow_may_use_it_under_every_driver(driver):
