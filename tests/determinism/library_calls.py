@@ -204,7 +204,7 @@ class Order(pydantic.BaseModel):
     f"import pandas{_ORDERS}orders, users = map(pandas.DataFrame, (ORDERS, USERS))": """
         orders.merge(users, on="user").to_dict()
         orders.merge(users, how="cross").shape
-        orders.reindex([0, 1, 2] * 20_000).merge(users, on="user").shape
+        orders.merge(orders, on="user").to_dict()
         orders.groupby("user").cents.sum().to_dict()
         orders.pivot_table("cents", "user", aggfunc="mean").to_dict()
         orders.query("cents > 80").to_csv()
