@@ -78,6 +78,7 @@ from .runs import (
     Terminate,
     Unread,
 )
+from .unguarded import unguarded
 from .workflows import workflow, workflow_id
 
 __all__ = [
@@ -163,6 +164,7 @@ __all__ = [
     "UsageError",
     "Version",
     "activity",
+    "unguarded",
     "workflow",
     "workflow_id",
 ]
