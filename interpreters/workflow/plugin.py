@@ -145,7 +145,9 @@ class Plugin(worker.Plugin):
             config["max_workflow_task_external_storage_concurrency"] = 1
         if callback := config.get("patch_activation_callback"):
             # It decides the user's patches. Ours record what a run has already decided.
-            config["patch_activation_callback"] = lambda patch: patch.patch_id.startswith("yw.") or callback(patch)
+            config["patch_activation_callback"] = lambda patch: (
+                patch.patch_id.startswith("yw.") or callback(patch)
+            )
         private = interceptor.state.private
         client, served = config["client"], self._activities.values()
         sync = any(not each.is_async for each in served)

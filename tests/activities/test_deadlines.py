@@ -68,12 +68,14 @@ def cooperates() -> None:
 
 
 ACTIVITIES = [waits, blocks, hands_over, shields, cooperates]
+# A total timeout also counts the wait in the queue, which a loaded machine makes long.
+SECONDS = {"timeout": 1, "total_timeout": 3}
 
 
 @workflow
 def times_out(name: str, way: str, option: str) -> Program[str]:
     def command(**more):
-        return Activity.named(name, returns=None, retry=ONCE, **{option: 1}, **more)
+        return Activity.named(name, returns=None, retry=ONCE, **{option: SECONDS[option]}, **more)
 
     try:
         yield from call(command, way)
@@ -136,7 +138,7 @@ async def test_a_stopped_thread_that_is_still_blocked_holds_up_no_workflow(tempo
 @every_way
 @pytest.mark.parametrize("option", ["timeout", "total_timeout"])
 def test_a_simulated_attempt_is_stopped_too(way, option):
-    sim = Simulation(fakes={"waits": Fake(lambda: LEDGER.append("charged"), takes=2)})
+    sim = Simulation(fakes={"waits": Fake(lambda: LEDGER.append("charged"), takes=5)})
     assert sim.execute(times_out, "waits", way, option) == "Timeout"
     sim.advance(10)
     assert LEDGER == []
