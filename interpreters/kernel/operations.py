@@ -44,8 +44,10 @@ class PendingOperation(msgspec.Struct, eq=False):
     #: Set while it is in the batch of events that is being handled.
     outcome: Outcome | None = None
     aborted: bool = False
-    #: The driver has found that it never started, and has kept it from starting.
+    #: It is known never to have started, and can no longer start.
     paused: bool = False
+    #: For a step: the history's length when it was issued, which identifies the workflow task.
+    task: int = 0
     #: Nothing waits for it any more.
     over: bool = False
 
@@ -118,6 +120,7 @@ class Operations:
         for step in operation.steps:
             step.advance(ISSUED)
             self.possible_undos += not effect.notice
+            operation.task = run.driver.history()[0]
         if run.observer:
             run.observer.operation_issued(number, effect, operation.scope)
         if effect.notice:
@@ -152,8 +155,15 @@ class Operations:
     def _pauses_first(self, operation: PendingOperation) -> bool:
         """Whether it matters if an activity has started, and its cancel alone would not tell."""
         run, waited = self._run, operation.grace != 0 and operation.quota == "activity"
-        step = bool(operation.steps) and type(operation.effect) is RunActivity
-        return step and waited and not run.driver.reports_unstarted and run.new_rule("pause")
+        if (
+            not operation.steps
+            or type(operation.effect) is not RunActivity
+            or run.driver.reports_unstarted
+        ):
+            return False
+        # One that is aborted in the workflow task that issued it never reaches the server.
+        operation.paused = operation.task == run.driver.history()[0]
+        return waited and not operation.paused and run.new_rule("pause")
 
     def _pause_aborted(self) -> None:
         """Have the driver find which aborted activities never started, and then abort them all."""

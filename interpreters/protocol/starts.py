@@ -200,7 +200,7 @@ def _require_usable(codec: Codec, plan: StartPlan, found: RunDescription, policy
         option = "if_running" if found.open else "if_closed"
         rerun = "" if found.open else 'if_closed="rerun" to run it again, '
         reason = (
-            f"a {found.state} run has it; use a new id, {rerun}"
+            f"its run is {found.state}; use a new id, {rerun}"
             f'or {option}="attach" to share that run and its work'
         )
     elif policy == "same" and found.first_args is not None:

@@ -102,7 +102,9 @@ class Plugin(worker.Plugin):
             config["max_workflow_task_external_storage_concurrency"] = 1
         if callback := config.get("patch_activation_callback"):
             # It decides the user's patches. Ours record what a run has already decided.
-            config["patch_activation_callback"] = lambda patch: patch.patch_id.startswith("yw.") or callback(patch)
+            config["patch_activation_callback"] = lambda patch: (
+                patch.patch_id.startswith("yw.") or callback(patch)
+            )
         private = interceptor.state.private
         interceptor.room = HistoryRoom(config["client"], self._limits)
         served = self._activities.values()

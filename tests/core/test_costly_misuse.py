@@ -29,7 +29,7 @@ def simulate(program):
 def test_a_command_that_was_not_yielded_has_no_truth():
     @workflow
     def program() -> Program[None]:
-        checks = [Activity(step, "approve")]
+        checks = [Activity(step, "approve")]  # yieldwork: allow
         if all(checks):
             yield Activity(step, "pay")
 

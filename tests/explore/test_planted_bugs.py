@@ -11,7 +11,6 @@ from yieldwork.dsl import (
     Activity,
     ActivityFailed,
     All,
-    Call,
     Cancelled,
     Channel,
     Child,
@@ -124,8 +123,6 @@ def undo_gives_up(mended: bool) -> Program[list[str]]:
     yield Activity(book, "a")
     yield Activity(notify)
     return ["a"]
-
-
 
 
 @workflow

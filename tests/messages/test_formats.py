@@ -13,6 +13,7 @@ from yieldwork.interpreters.protocol.carryover import (
     Carryover,
     MessageKey,
 )
+from yieldwork.interpreters.protocol.status import RunDescription
 from yieldwork.interpreters.sdk import wire
 from yieldwork.interpreters.workflow import builtin
 
@@ -103,9 +104,7 @@ def test_its_answer(stored, outcome):
 
 def test_a_status():
     stored = b'{"workflow":"w","state":"stuck","error":"e"}'
-    assert msgspec.json.decode(stored, type=effects.RunDescription) == effects.RunDescription(
-        "w", "stuck", "e"
-    )
+    assert msgspec.json.decode(stored, type=RunDescription) == RunDescription("w", "stuck", "e")
 
 
 def test_keys():

@@ -117,7 +117,9 @@ def does_everything(text: str) -> Program[None]:
     assert (yield from Ask(say, text, to=run, key=text)) == (yield from Read(last, of=run)) == text
     for _ in range(2):  # The second time, each attaches.
         assert (yield from Nexus(tell, text, endpoint=ENDPOINT, summary=text)) == text
-        assert (yield from Child(told, text + "child", summary=text)) == text + "child"
+        assert (
+            yield from Child(told, text + "child", summary=text, if_closed="same")
+        ) == text + "child"
     for command, kind in (
         (Activity(refuse, text), Refused),
         (Activity(refuse, text, local=True), Refused),

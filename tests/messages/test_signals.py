@@ -92,14 +92,14 @@ def takes_two() -> Program[list[int]]:
 
 
 @pytest.mark.parametrize("malformed", [1, 150])
-async def test_a_malformed_message_is_skipped_with_one_warning(driver, caplog, malformed):
-    async with driver(takes_two) as stage:
-        run = await stage.start(takes_two)
+async def test_a_malformed_message_from_elsewhere_is_skipped(temporal_client, caplog, malformed):
+    async with Worker(temporal_client, workflows=[takes_two]):
+        run = await temporal_client.start(takes_two)
         with pytest.raises(CodecError, match="signal numbers"):
             await run.send(numbers, "many")
         await run.send(numbers, 1)
         for _ in range(malformed):
-            await run.send(Channel("numbers", str), "many")
+            await temporal_client.sdk.get_workflow_handle(run.id).signal("numbers", "many")
         await run.send(numbers, 2)
         assert await run.result() == [1, 2]
         assert (await run.transcript()).count("skipped a malformed message") == malformed

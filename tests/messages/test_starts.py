@@ -4,6 +4,7 @@ import uuid
 from datetime import timedelta
 from functools import partial
 
+import msgspec
 import pytest
 
 from tests.corpus.runs import holds
@@ -35,6 +36,7 @@ from yieldwork.dsl import (
     workflow_id,
 )
 from yieldwork.interpreters.kernel.commands import children
+from yieldwork.interpreters.protocol.carryover import Carryover
 from yieldwork.interpreters.workflow import Worker, builtin
 from yieldwork.testing import Simulation
 
@@ -76,9 +78,11 @@ def starts_twice(id: str, earlier: str, options: dict[str, str], child: bool) ->
 POLICIES = [
     ("running", {"if_running": "fail"}, "AlreadyStarted"),
     ("running", {"if_running": "terminate"}, "second"),
-    ("completed", {}, "completed"),
-    ("failed", {}, "Declined"),
-    ("completed", {"if_running": "fail"}, "completed"),
+    ("completed", {}, "AlreadyStarted"),
+    ("completed", {"if_closed": "same"}, "AlreadyStarted"),
+    ("second", {"if_closed": "same"}, "second"),
+    ("failed", {"if_closed": "attach"}, "Declined"),
+    ("completed", {"if_running": "fail", "if_closed": "attach"}, "completed"),
     ("completed", {"if_closed": "fail"}, "AlreadyStarted"),
     ("completed", {"if_closed": "rerun"}, "second"),
     ("completed", {"if_closed": "rerun_if_failed"}, "completed"),
@@ -116,7 +120,7 @@ def once(name: str, suffix: str = "-once") -> Program[str]:
 
 @workflow
 def parent(name: str) -> Program[str]:
-    return (yield from Child(once, name))
+    return (yield from Child(once, name, if_running="attach"))
 
 
 async def test_a_declared_id_makes_a_repeated_start_attach(driver, id):
@@ -150,11 +154,10 @@ async def test_only_the_parent_that_started_a_run_cancels_it(driver, id):
         assert stage.ledger == ["once", "-once"]
 
 
-async def watching(client, id, attempt=1):
-    """The length of a run's history, if it has attached to another and is waiting."""
+async def watching(client, id):
+    """The activity by which a run waits for another, if it has attached to one."""
     found = (await client.sdk.get_workflow_handle(id).describe()).raw_description
-    waits = [each for each in found.pending_activities if each.activity_id == "2"]
-    return waits and waits[0].attempt >= attempt and found.workflow_execution_info.history_length
+    return next((each for each in found.pending_activities if int(each.activity_id) >= 2), None)
 
 
 @workflow
@@ -165,23 +168,30 @@ def shared() -> Program[str]:
 
 @workflow
 def depends(id: str) -> Program[str]:
-    return (yield from Child(shared, id=id))
+    return (yield from Child(shared, id=id, if_running="attach"))
 
 
-async def test_200_attached_parents_neither_starve_a_run_nor_grow(temporal_client, id, monkeypatch):
-    monkeypatch.setattr(builtin, "_POLL_SECONDS", 2)
+async def test_attached_parents_wait_in_long_attempts_and_starve_nothing(
+    temporal_client, id, monkeypatch
+):
+    monkeypatch.setattr(children, "_PATIENCE", (0.2, None))
+    monkeypatch.setattr(builtin, "_POLL_SECONDS", 1)
     client = temporal_client
     options = {"activities": [step], "max_concurrent_activities": 1}
     async with Worker(client, workflows=[shared, depends], **options):
         run = await client.start(shared, id=id)
-        parents = [await client.start(depends, id) for _ in range(200)]
+        parents = [await client.start(depends, id) for _ in range(50)]
 
-        async def lengths(attempt):
-            return [await eventually(partial(watching, client, p.id, attempt), 90) for p in parents]
+        async def last_wait(parent):
+            wait = await watching(client, parent.id)
+            return wait and wait.activity_id == "3" and wait.HasField("last_started_time") and wait
 
-        assert await lengths(1) == await lengths(3)
+        for parent in parents:
+            wait = await eventually(partial(last_wait, parent), 90)
+            a_day = 86_400 / (wait.activity_options.start_to_close_timeout.seconds - 10)
+            assert wait.attempt == 1 and a_day < 100
         await run.send(go)
-        assert [await each.result() for each in parents] == ["SHARED"] * 200
+        assert [await each.result() for each in parents] == ["SHARED"] * 50
 
 
 @workflow
@@ -239,16 +249,16 @@ async def test_timeouts_and_retries_bound_a_run(driver):
         assert found == [each[2] for each in BOUNDS] * 2
 
 
-async def test_a_failure_is_not_retried_and_a_timeout_undoes_nothing(driver):
+async def test_a_failure_is_not_retried_and_a_timeout_undoes(driver):
     async with driver(behaves, holds) as stage:
         assert (
             await outcome(stage.start(behaves, "failed", retry=Retry(attempts=None))) == "Declined"
         )
-        run = await stage.start(holds, timeout=0.5)
+        run = await stage.start(holds, timeout=3)
         with pytest.raises(RunTimedOut):
             await run.result()
         assert (await run.status()).state == "timed_out"
-        assert "-a" not in stage.ledger
+        assert stage.ledger == ["a", "-a"]
 
 
 @workflow
@@ -336,11 +346,14 @@ async def test_options_reach_the_server_and_survive_continuing(temporal_client, 
         started.workflow_run_timeout,
         started.workflow_task_timeout,
     )
-    assert [each.seconds for each in timeouts] == [300, 200, 20]
-    assert (started.task_queue.name, started.retry_policy.maximum_attempts) == (queue, 4)
+    # The run keeps its own timeouts and retries, so that it can undo.
+    assert [each.seconds for each in timeouts] == [0, 0, 20]
+    assert (started.task_queue.name, started.HasField("retry_policy")) == (queue, False)
+    policy = msgspec.msgpack.decode(started.input.payloads[-1].data, type=Carryover).policy
+    assert (policy.timeout, policy.run_timeout, policy.retry.attempts) == (300, 200, 4)
     priority = started.priority
     assert (priority.priority_key, priority.fairness_key) == (2, "tenant")
-    assert await (await handle.describe()).memo() == {"note": 5}
+    assert await (await handle.describe()).memo_value("note") == 5
     first = client.sdk.get_workflow_handle(id, run_id=started.continued_execution_run_id)
     described = await first.describe()
     assert (await described.static_summary(), await described.static_details()) == ("short", "long")

@@ -11,7 +11,6 @@ from yieldwork.dsl import (
     Ask,
     Call,
     Channel,
-    CodecError,
     Compensate,
     Expose,
     Failure,
@@ -27,6 +26,7 @@ from yieldwork.dsl import (
     RunCancelled,
     RunNotFound,
     Serve,
+    ServerUnavailable,
     Signal,
     Spawn,
     Start,
@@ -57,7 +57,7 @@ async def test_a_refused_request_does_not_use_up_its_key(driver):
         run = await stage.start(account, 10)
         with pytest.raises(Declined):
             await run.ask(withdraw, 0, key="k")
-        with pytest.raises(CodecError, match="update withdraw"):
+        with pytest.raises(ServerUnavailable, match="try again: update withdraw"):
             await run.ask(Update("withdraw", str, int), "all", key="k")
         assert await run.ask(withdraw, 10, key="k") == 0
 
@@ -68,7 +68,7 @@ async def test_a_start_that_carries_an_update_starts_once_and_is_checked(driver)
         with pytest.raises(Declined, match="402"):
             await stage.start(account, 10, id=id, update=(withdraw, 11))
         replies = [
-            (await stage.start(account, 99, id=id, update=(withdraw, 5))).reply for _ in "ab"
+            (await stage.start(account, 10, id=id, update=(withdraw, 5))).reply for _ in "ab"
         ]
         assert replies == [5, 0]
 

@@ -47,8 +47,9 @@ def request(run: Run, scope: Scope, command: ContinueAsNew) -> Routine[NoReturn]
     run.admission.require_fit(sum(map(len, payloads)), "the arguments of ContinueAsNew")
     if payloads and run.mailbox.waiting_handlers and run.new_rule("stale"):
         raise UsageError(
-            "ContinueAsNew takes its arguments now, but a Serve whose handler waits is running, "
-            "and the next run might lose its work; write ContinueAsNew(lambda: (state,))"
+            f"{scope.place()}: ContinueAsNew takes its arguments now, but a Serve whose handler "
+            "waits is running, and the next run might lose its work; "
+            "write ContinueAsNew(lambda: (state,)) to take them afterwards"
         )
     _undos_to_carry(scope, command.undos)
     yield from ()
