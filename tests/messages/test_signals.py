@@ -26,6 +26,7 @@ from yieldwork.dsl import (
     UsageError,
     workflow,
 )
+from yieldwork.interpreters.workflow import Worker
 
 go = Channel("go", None)
 pause = Channel("pause", None)
