@@ -45,6 +45,8 @@ class FailureData(msgspec.Struct, frozen=True, omit_defaults=True):
     earlier_attempts: int = 0
     #: The work that ended this way never began: an operation, or the handling of an update.
     unstarted: bool = False
+    #: For an activity that a worker could not run: its id, which it keeps when it is offered again.
+    activity_id: str = ""
 
     def is_a(self, kind: Any) -> bool:
         """Whether this was an instance of exactly `kind`."""

@@ -90,6 +90,11 @@ def activity_name(fn: object) -> str:
     return name
 
 
+def is_dynamic(fn: object) -> bool:
+    """Whether a function is under `temporalio.activity.defn(dynamic=True)`."""
+    return getattr(getattr(fn, _SDK_DEFINITION, None), "name", "") is None
+
+
 def activity_definition(target: object) -> ActivityDefinition:
     """The definition of a function, a bound method, a callable object or a `Method`."""
     fn: Any = target

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar, TypeVarTuple, Unpack, overload
 
+import msgspec
 import temporalio.client
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.envconfig import ClientConfig
@@ -24,14 +25,16 @@ from ...dsl.options import ScheduleOptions, check_options
 from ...dsl.signatures import Named
 from ...dsl.workflows import workflow_definition
 from ..protocol import starts
-from ..protocol.effects import RunEffect, StartRun
+from ..protocol.effects import ReserveRoom, RunEffect, StartRun
 from ..protocol.events import Outcome
 from ..protocol.limits import Limits
 from ..protocol.registration import register
 from ..protocol.requests import HandleRequests
 from ..protocol.starts import StartPlan
 from ..sdk import remote
-from ..sdk.errors import typed_errors
+from ..sdk.errors import builtin_failure, typed_errors
+from ..sdk.payload_sizes import measure_encoding
+from ..workflow.history_room import HistoryRoom
 from .handle import Handle
 from .listing import Listing, RunFilter
 from .run import ClientRun
@@ -67,7 +70,8 @@ class Client:
         limits: Limits | None = None,
     ) -> None:
         self.sdk, self.task_queue = sdk, task_queue
-        self.codec, self.limits = codec or Codec(), limits or Limits()
+        self.codec, self.limits = codec or Codec(), (limits or Limits()).for_one_client()
+        self._room = HistoryRoom(sdk, self.limits)
         self._interpreted: dict[str, ClientRun] = {}
         self._can_interpret = False
 
@@ -144,6 +148,7 @@ class Client:
         plan = self.plan(workflow, args, options)
         (definition,) = register([workflow], self.codec).values()
         await self._require_standalone_activities()
+        await measure_encoding(self.sdk, self.limits.encoding)
         id = plan.start.id
         run = self._interpreted.get(id)
 
@@ -223,8 +228,12 @@ class Client:
         An interpreted run passes its `task_queue`, and can then address other interpreted runs.
         """
         local = self._interpreted.get(effect.id) if task_queue else None
-        if local and not isinstance(effect, StartRun):
+        if local and not isinstance(effect, StartRun | ReserveRoom):
             return await local.submit(effect, from_run=True)
+        if isinstance(effect, ReserveRoom):
+            return msgspec.json.encode(await self._room.answer(effect))
+        if refusal := await self._room.refuse_signal(effect):
+            return builtin_failure(refusal)
         return await remote.perform(self.sdk, task_queue or self.task_queue, effect, request_id)
 
     def _forget(self, id: str) -> None:

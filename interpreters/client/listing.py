@@ -18,8 +18,9 @@ from ...dsl.context import AttributeValue
 from ...dsl.options import require_count
 from ...dsl.workflows import workflow_definition
 from ..protocol.options import properties
+from ..protocol.status import NOTE_MEMO, RunDescription, StatusNote
 from ..sdk import wire
-from ..sdk.describe import state_of
+from ..sdk.describe import memo_field, state_of
 from ..sdk.errors import typed_errors
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ _STATUSES = {
     "terminated": "Terminated",
     "timed_out": "TimedOut",
 }
+# The search attribute in which the SDK lists a run's patch markers.
+_MARKERS = "TemporalChangeVersion"
 
 
 class RunFilter(TypedDict, total=False):
@@ -42,6 +45,8 @@ class RunFilter(TypedDict, total=False):
 
     state: Literal["running", "completed", "failed", "cancelled", "terminated", "timed_out"]
     search_attributes: Sequence[AttributeValue]
+    #: A `Version` site and name. Runs with more markers than Temporal indexes always match.
+    version: tuple[str, str]
     query: str
 
 
@@ -89,6 +94,13 @@ class Listing:
             raise UsageError(f"state= must be one of {', '.join(_STATUSES)}, not {state!r}")
         status = f"= '{_STATUSES[state]}'" if state else "!= 'ContinuedAsNew'"
         terms = [f"ExecutionStatus {status}"]
+        # A run of ours undoes its work when its time has passed, so to the server it has failed.
+        if state == "timed_out":
+            terms = [f"({terms[0]} OR {_MARKERS} = 'yw.timed_out')"]
+        elif state == "failed":
+            terms.append(f"({_MARKERS} IS NULL OR {_MARKERS} != 'yw.timed_out')")
+        if version := where.get("version"):
+            terms.append(f"{_MARKERS} IN ({_literal(':'.join(version))}, 'yw.full')")
         if workflow is not None:
             name = workflow if isinstance(workflow, str) else workflow_definition(workflow).name
             terms.append(f"WorkflowType = {_literal(name)}")
@@ -130,12 +142,13 @@ class Listing:
             name: wire.data_of(await found.memo_value(name, type_hint=RawValue))
             for name in found.raw_info.memo.fields
         }
+        note = await memo_field(found, NOTE_MEMO, StatusNote)
         return Listed(
             found.id,
             found.run_id,
             found.workflow_type,
             found.task_queue,
-            state_of(found),
+            RunDescription("", state_of(found), note=note).status().state,
             found.start_time,
             found.close_time,
             {pair.key.name: pair.value for pair in found.typed_search_attributes},

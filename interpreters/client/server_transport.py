@@ -12,6 +12,7 @@ from temporalio.worker import Replayer
 from ...dsl import RunNotFound, UsageError
 from ..protocol.requests import HandleRequests, RunRequest
 from ..sdk.errors import rpc_failure
+from ..sdk.payload_sizes import measure_encoding
 from ..sdk.remote import drive
 from ..transcript import Recorder, Transcript
 from ..workflow import Plugin
@@ -29,6 +30,7 @@ class ServerTransport:
         self._client, self._workflow, self._id = client, workflow, id
 
     async def drive(self, request: RunRequest[R]) -> R:
+        await measure_encoding(self._client.sdk, self._client.limits.encoding)
         return await drive(request, self._client.limits, self._client.perform)
 
     async def result(self, requests: HandleRequests) -> Any:

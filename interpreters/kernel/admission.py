@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from ...codecs.failures import encode_failure
 from ...dsl import AlreadyStarted, Failure, LimitExceeded
-from ..protocol.effects import Quota
+from ..protocol.effects import CallNexus, Effect, Properties, Quota, SetProperties
 from ..protocol.limits import Limits, history_full, no_room, payload_of
 from .operations import PendingOperation
 from .scope import Scope
@@ -27,6 +27,8 @@ _EVENTS_EACH = 7
 _BYTES_EACH = 400
 # After this many refusals for want of history, the program is taken to be swallowing them.
 _REFUSALS = 100
+# The SDK lists a run's markers in a search attribute, until their names take 2,048 bytes.
+_SEARCHABLE_MARKER_BYTES = 1_500
 # Stored in markers: too large a payload; history is full from here on; too many pending; too many
 # bytes in this workflow task; no room in history even for an undo of this size.
 _VERDICTS = ("size", "history", "count", "bytes", "room")
@@ -43,13 +45,18 @@ class Admission:
         self.missed_rules: dict[str, int] = {}
         self.in_use: dict[Quota | None, int] = defaultdict(int)
         self.held: dict[Quota | None, deque[PendingOperation]] = {}
-        # A quota's size is fixed when it first fills. Local activities that overlap are not
+        # A quota's size is set when it fills. Local activities that overlap are not
         # grouped on replay as they were live, so they go one at a time.
         self._capacity: dict[Quota | None, int] = {"local": 1}
-        self._decisions = self._size_checks = self._refusals = 0
+        self._decisions = self._size_checks = self._refusals = self._signals = 0
         #: While the present workflow task has no room for more bytes: what waits for the next.
         self._next_task: deque[PendingOperation] | None = None
         self._task = self._task_bytes = 0
+        #: The run's search attributes and memo, once it has changed them.
+        self._properties: Properties | None = None
+        self._failed = False
+        self._markers: set[str] = set()
+        self._marker_bytes = 0
 
     def decide(self, key: str, judge: Callable[[], str | None], *verdicts: str) -> str | None:
         """Record what `judge` says; on replay, answer the one of `verdicts` that was recorded."""
@@ -66,24 +73,68 @@ class Admission:
             return None
         return next((each for each in verdicts if patched(f"yw.{key}.{each}")), None)
 
-    def exceeds(self, size: int) -> bool:
-        """Whether `size` bytes are too many for one payload."""
+    def count_marker(self, name: str) -> None:
+        """Flag a run that has so many patch markers that a search may miss its later ones."""
+        before = self._marker_bytes
+        if name not in self._markers:
+            self._markers.add(name)
+            self._marker_bytes += len(name) + 3
+        if before <= _SEARCHABLE_MARKER_BYTES < self._marker_bytes:
+            self._run.new_rule("full")
+
+    def exceeds(self, sent: int | Effect) -> bool:
+        """Whether an effect, or a payload of so many bytes, is too large to send."""
+        size = self.limits.stored(sent) if isinstance(sent, int) else self.limits.size_of(sent)
         # Counted apart, so that a deploy can add an undo without renaming every later decision.
         self._size_checks += 1
         verdict = "size" if size > self.limits.payload_bytes else None
         return bool(self.decide(f"{self._decisions}s{self._size_checks}", lambda: verdict, "size"))
+
+    def is_large_signal(self, size: int) -> bool:
+        """Whether a few signals of this size could take a full history past the server's limit."""
+        large = (
+            self.limits.payload_bytes // 20 < self.limits.stored(size) <= self.limits.payload_bytes
+        )
+        return bool(self.decide(f"{self._decisions}l", lambda: "room" if large else None, "room"))
 
     def require_fit(self, size: int, what: str) -> None:
         """Refuse a payload that is too large."""
         if self.exceeds(size):
             raise self.limits.oversize(size, what) or LimitExceeded(f"{what} is too large")
 
+    def count_task_bytes(self, size: int) -> tuple[int, int]:
+        """Add to what the present workflow task sends, and answer the history's events and bytes."""
+        history = self._run.driver.history()
+        if history[0] != self._task:
+            self._task, self._task_bytes = history[0], 0
+        self._task_bytes += size
+        return history
+
+    def when_task_has_room(self, then: Callable[[], None]) -> None:
+        """Call `then` in a workflow task that has room for the payload that closes a run."""
+        self.count_task_bytes(0)
+        crowded = self._task_bytes > self.limits.payload_bytes + _BYTES_EACH
+        if self.decide(f"{self._decisions}c", lambda: "bytes" if crowded else None, "bytes"):
+            self._run.operations.start_timer(0.001, then, "waiting for the next task")
+        else:
+            then()
+
+    def overfull(self, size: int = 0) -> bool:
+        """Whether history is past even the room that it keeps for a last result or message."""
+        return self.nearly_full(size - self.limits.payload_bytes)
+
+    def check_signal(self) -> None:
+        """End a run whose history is being filled by signals that it has not asked for."""
+        self._signals += 1
+        if not self._failed and self.decide(
+            f"a{self._signals}", lambda: "history" if self.overfull() else None, "history"
+        ):
+            self.fail_run()
+
     def nearly_full(self, size: int = 0, undos: int = 0) -> bool:
         """Whether history has only just the room to finish what is pending and undo the rest."""
         run, operations = self._run, self._run.operations
-        events, used = run.driver.history()
-        if events != self._task:
-            self._task, self._task_bytes = events, 0
+        events, used = self.count_task_bytes(0)
         owed = run.undos.owed + operations.possible_undos + undos + len(operations.pending) + 1
         used += self._task_bytes + size + run.undos.owed_bytes + owed * _BYTES_EACH
         too_long = events + owed * _EVENTS_EACH > self.limits.history_events
@@ -102,7 +153,7 @@ class Admission:
 
     def fail_run(self) -> None:
         """Have the run undo its work and fail, while history still has room for that."""
-        self.history_full = True
+        self.history_full = self._failed = True
         self._run.fail_scope(self._run.root, history_full())
 
     def admit_held(self) -> bool:
@@ -142,9 +193,11 @@ class Admission:
         else:
             verdict = self._record(self._decisions, self._judge(operation))
         if verdict is None:
+            if type(effect) is SetProperties:
+                self._properties = self._merged(effect)
             return self._run.operations.issue(operation)
         if verdict == "size":
-            refusal = self.limits.refusal(effect) or LimitExceeded("over a size limit")
+            refusal = self._size_refusal(effect) or LimitExceeded("over a size limit")
             return self._refuse(operation, refusal)
         if verdict == "room":
             return self._refuse(operation, no_room(payload_of(effect)))
@@ -157,15 +210,29 @@ class Admission:
             self._run.operations.start_timer(0.001, self._on_next_task, "waiting for the next task")
         self.admit(operation, was_held)
 
+    def largest_results(self) -> int:
+        """How many results of the largest size the history has room for. Nothing can refuse some."""
+        return (
+            self.limits.history_bytes - self._run.driver.history()[1]
+        ) // self.limits.payload_bytes
+
+    def _merged(self, effect: SetProperties) -> Properties:
+        return (self._properties or self._run.driver.properties()).merged(effect.properties)
+
+    def _size_refusal(self, effect: Effect) -> LimitExceeded | None:
+        if type(effect) is SetProperties:
+            return self.limits.properties_refusal(self._merged(effect))
+        return self.limits.refusal(effect)
+
     def _refuse(self, operation: PendingOperation, refusal: Failure) -> None:
         failure = replace(encode_failure(self._run.codec, refusal), unstarted=True)
         self._run.operations.deliver(operation, failure)
 
     def _judge(self, operation: PendingOperation) -> str | None:
         limits, quota = self.limits, operation.quota
-        if limits.refusal(operation.effect):
+        if self._size_refusal(effect := operation.effect):
             return "size"
-        size = operation.effect.size() + _BYTES_EACH
+        size = limits.size_of(effect) + _BYTES_EACH
         if self.nearly_full(size, len(operation.steps)):
             if not self.history_full:
                 return "history"
@@ -174,7 +241,9 @@ class Admission:
             if size > max(limits.room_for_undos(used), limits.small_result_bytes + _BYTES_EACH):
                 return "room"
         most = limits.pending_operations if quota == "nexus" else limits.pending
-        if quota and quota not in self._capacity and self.in_use[quota] >= most:
+        if type(effect) is CallNexus and effect.unbounded:
+            most = min(most, max(self.largest_results() // 2, 1))
+        if quota and self.in_use[quota] >= most:
             return "count"
         if self._task_bytes and self._task_bytes + size > limits.task_bytes:
             return "bytes"

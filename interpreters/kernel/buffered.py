@@ -83,7 +83,9 @@ class Unreadable:
 
     def _wait(self) -> None:
         self._tries += 1
-        timer = StartTimer(wait_for_deploy(self._tries), "waiting for a deploy", for_deploy=True)
+        timer = StartTimer(
+            wait_for_deploy(self._tries), "waiting for a deploy", for_deploy="workflow"
+        )
         self._timer = self._run.operations.start(timer, None, lambda _: self._try_again())
 
     def _try_again(self) -> None:

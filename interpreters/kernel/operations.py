@@ -10,9 +10,10 @@ import msgspec
 
 from ...codecs.failures import CANCELLED, UNSTARTED, FailureData
 from ...dsl import Cancelled
-from ..protocol.activities import Callee
+from ..protocol.activities import Callee, failure_size
 from ..protocol.effects import Abort, Answer, Effect, PauseUnstarted, Quota, RunActivity, StartTimer
 from ..protocol.events import NOTHING, Done, Outcome
+from ..protocol.names import ActivityNames
 from ..protocol.outcomes import failed_with
 from .scope import Scope
 from .steps import ISSUED, REQUESTED, CompensatedStep, note_attempts, set_verdict
@@ -74,6 +75,7 @@ class Operations:
         self.activity_ids: set[str] = set()
         #: What has been worked out about each activity that the run has called.
         self.callees: dict[object, Callee] = {}
+        self.names = ActivityNames()
 
     def perform(self, scope: Scope, effect: Effect, grace: float | None = None) -> Any:
         """Start an operation. Yield the result of this for its outcome, or else for `Cancelled`."""
@@ -217,6 +219,9 @@ class Operations:
             self.possible_undos -= len(operation.steps)
             if operation.paused and outcome == CANCELLED:
                 outcome = UNSTARTED
+        if quota == "local":  # Its outcome goes to the server with this workflow task.
+            size = len(outcome) if isinstance(outcome, bytes) else failure_size(outcome)
+            self._run.admission.count_task_bytes(self._run.admission.limits.stored(size))
         self.deliver(operation, outcome)
         # A child that has started counts as pending until it closes.
         if quota != "child" or isinstance(outcome, FailureData):

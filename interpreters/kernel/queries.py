@@ -13,6 +13,7 @@ from ...dsl import CodecError, NotHandled, Query, ServerUnavailable
 from ..determinism import guarded
 from ..protocol.carryover import MessageKey
 from ..protocol.events import Message, Outcome
+from ..protocol.limits import no_room
 from ..protocol.status import INSPECT, SKIP, Inspect, Inspection, first_that_fit
 
 if TYPE_CHECKING:
@@ -64,14 +65,19 @@ class Queries:
             found.reply = mailbox.earlier_reply(asked.name, asked.key)
         if asked.unread_from is not None:
             rest = self._run.status.note.unread[asked.unread_from :]
-            room = self._run.admission.limits.payload_bytes // 2
+            room = self._run.admission.limits.plain_payload_bytes // 2
             found.unread = first_that_fit(rest, room) or rest[:1]
         return found
 
     def validate_update(self, request: Message) -> FailureData | None:
         """The reason to refuse an update before it enters history, if there is one."""
         run, name = self._run, request.name
+        # The server records the request in this workflow task, even if it is refused.
+        size = sum(map(run.admission.limits.stored, map(len, request.args)))
+        run.admission.count_task_bytes(size)
         try:
+            if run.admission.overfull():
+                raise no_room(f"the request of update {name}")
             if name == SKIP:
                 return self._validate_skip(msgspec.json.decode(request.args[0]))
             if (update := run.definition.updates.get(name)) is None:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from ...codecs.crossings import decode_arguments, encode
 from ...codecs.failures import FailureData, encode_failure
-from ...dsl import Cancelled, CodecError, LimitExceeded, RunTimedOut, UndoFailed
+from ...dsl import Cancelled, CodecError, Failure, LimitExceeded, RunTimedOut, UndoFailed
 from ...dsl.misuse import check_returned
 from ..determinism import guarded
 from ..introspection.formatting import format_call, format_value
-from ..protocol.effects import Barrier, Close, Continue
+from ..protocol.activities import failure_size
+from ..protocol.effects import Barrier, Close, Continue, ReserveRoom
 from ..protocol.outcomes import Bug
 from .commands.continue_as_new import (
     Continuing,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 # After this many restarts in a row that did nothing, the program is taken to be spinning.
 _IDLE_RESTARTS = 100
+_NO_ROOM = "its parent's history has no room for it; store the data elsewhere and pass a reference"
 
 
 def start_root(run: Run, args: Sequence[bytes], foreign: bool) -> Scope:
@@ -45,7 +47,7 @@ def start_root(run: Run, args: Sequence[bytes], foreign: bool) -> Scope:
 def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -> Routine[Any]:
     """Answers the effect that closes the run, and the program's result."""
     definition = run.definition
-    name, returns = definition.name, definition.signature.returns
+    name = definition.name
     idle, progress = 0, None
     if run.lifetime.policy:
         yield from run.lifetime.begin(scope)
@@ -60,7 +62,7 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
             break
         except Continuing as continuing:
             effect = yield from prepare_next_run(run, scope, continuing)
-        if not run.admission.exceeds(effect.size()):
+        if not run.admission.exceeds(effect):
             return effect, None
         args, foreign = effect.args, False
         earlier, progress = progress, restart_in_place(run, scope)
@@ -68,16 +70,48 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
         if idle == _IDLE_RESTARTS:
             problem = "unread messages, state and undos are too large for ContinueAsNew to carry"
             raise Bug(LimitExceeded(f"{problem}, and the program does nothing that shrinks them"))
-    if (run.mailbox.requests or run.mailbox.signals_in_service) and scope.children:
-        # Handlers that are still at work may yet change what is being returned.
+    # Handlers that are still at work may yet change what is being returned.
+    if run.mailbox.requests or run.mailbox.signals_in_service:
+        yield from _drain(run, scope)
+    data = _encode_result(run, value)
+    if parent := _parent_to_ask(run, "result", len(data)):
+        if scope.children:
+            yield from _drain(run, scope)
+            data = _encode_result(run, value)
+        _ask_for_room(run, parent, len(data), lambda fits: run.resume(scope, fits))
+        if not (yield run.park(scope)):
+            raise LimitExceeded(f"the result of {name}: {_NO_ROOM}")
+    return Close(data), value
+
+
+def _drain(run: Run, scope: Scope) -> Routine[None]:
+    if scope.children:
         scope.state = "draining"
         yield from await_children(run, scope)
+
+
+def _encode_result(run: Run, value: object) -> bytes:
+    crossing = f"result of {run.definition.name}"
     try:
-        data = encode(run.codec, value, returns, f"result of {name}")
+        data = encode(run.codec, value, run.definition.signature.returns, crossing)
     except CodecError as error:
         raise Bug(error) from None
-    run.admission.require_fit(len(data), f"the result of {name}")
-    return Close(data), value
+    run.admission.require_fit(len(data), f"the {crossing}")
+    return data
+
+
+def _parent_to_ask(run: Run, key: str, size: int) -> str | None:
+    """The run's parent, if the outcome that will enter its history is large enough to matter."""
+    large = run.admission.limits.checks_result(size)
+    asks = run.admission.decide(
+        key, lambda: "room" if large and run.driver.info().parent else None, "room"
+    )
+    return run.driver.info().parent if asks else None
+
+
+def _ask_for_room(run: Run, parent: str, size: int, then: Callable[[bool], None]) -> None:
+    effect = ReserveRoom(parent, size, run.driver.info().id)
+    run.operations.start(effect, None, lambda outcome: then(outcome != b"false"))
 
 
 def _decode_input(run: Run, args: Sequence[bytes], foreign: bool) -> Sequence[Any]:
@@ -97,7 +131,9 @@ def _end(run: Run, scope: Scope) -> None:
     if error is None:
         effect, value = scope.value
         text = f"return {format_value(value)}" if run.observer and type(effect) is Close else None
-        return _close(run, effect, text)
+        if type(effect) is Continue:
+            return _close(run, effect, text)
+        return run.admission.when_task_has_room(lambda: _close(run, effect, text))
     cause = error.original if isinstance(error, UndoFailed) else error
     if lifetime.timed_out and isinstance(cause, Cancelled):
         timed_out = RunTimedOut(run.driver.info().id, undone=cause is error)
@@ -118,14 +154,25 @@ def _retry_or_fail(run: Run, error: BaseException, failure: FailureData) -> None
     lifetime, text = run.lifetime, f"raise {format_value(error)}" if run.observer else None
     if (wait := lifetime.retry_wait(failure)) is not None:
         effect = lifetime.retry(wait)
-        if not run.admission.exceeds(effect.size()):
+        if not run.admission.exceeds(effect):
             run.status.note.timed_out = False
             return _close(run, effect, text)
     if run.status.note.timed_out and run.new_rule("timed_out"):
         run.status.set_timed_out()
     # A start from another SDK may have a retry policy on the server, which must not apply either.
     final = replace(failure, retryable=False) if lifetime.input_outdated else failure
-    _close(run, Close(final), text)
+
+    def close(fits: bool) -> None:
+        refusal: Failure = LimitExceeded(f"the failure {failure.type}: {_NO_ROOM}")
+        if isinstance(error, UndoFailed):  # The parent must still learn that work is left standing.
+            refusal = UndoFailed([refusal], None)
+        effect = Close(final if fits else encode_failure(run.codec, refusal))
+        run.admission.when_task_has_room(lambda: _close(run, effect, text))
+
+    if parent := _parent_to_ask(run, "failure", failure_size(failure)):
+        _ask_for_room(run, parent, failure_size(failure), close)
+    else:
+        close(True)
 
 
 def _close(run: Run, effect: Close | Continue, text: str | None) -> None:

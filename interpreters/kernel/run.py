@@ -87,7 +87,7 @@ class Run:
         self.admission = Admission(self, limits)
         self.mailbox = Mailbox(self)
         self.queries = Queries(self)
-        self.undos = UndoRegistry()
+        self.undos = UndoRegistry(limits)
         self.children = Children()
         self.tasks = Tasks(self)
         self.batchers: dict[Batcher, None] = {}
@@ -134,6 +134,8 @@ class Run:
             messages, self._messages = self._messages, []
             for message in messages:
                 self.mailbox.accept(message)
+                if message.caller is None:
+                    admission.check_signal()
             drain(self)
         else:
             done, self._done = self._done, []
@@ -272,6 +274,8 @@ class Run:
         found = self.driver.patched(name)
         if self.observer:
             self.observer.patch_checked(name)
+        if found:
+            self.admission.count_marker(name)
         return found
 
     def new_rule(self, name: str) -> bool:

@@ -12,6 +12,7 @@ from ...dsl.command import walk
 from ...dsl.failures import merge
 from ..introspection.formatting import format_value, name_of
 from ..introspection.frames import Place
+from ..protocol.limits import Limits
 from .encoding import EncodedParts
 from .scope import GENTLE, HARD, Inherited, Routine, Scope
 
@@ -36,7 +37,8 @@ class Undo(msgspec.Struct):
 class UndoRegistry:
     """Numbers the run's undos, and counts those still owed, for which history must keep room."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self.registered = self.owed = self.owed_bytes = 0
 
     def register(
@@ -47,7 +49,7 @@ class UndoRegistry:
         origin: Place | None = None,
     ) -> None:
         """Add an undo to a scope."""
-        size = sum(each.size for each in encoded.values())
+        size = sum(self._limits.stored(each.size) for each in encoded.values())
         self.registered += 1
         self.owed += 1
         self.owed_bytes += size

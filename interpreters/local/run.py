@@ -34,8 +34,9 @@ from ..protocol import effects
 from ..protocol.carryover import split_start
 from ..protocol.effects import Effect, RunEffect, StartRun
 from ..protocol.events import ATTACHED, NOTHING, CancelRequested, Done, Event, Message, Outcome
-from ..protocol.limits import SERVER, Limits, stalled_updates
+from ..protocol.limits import Limits, stalled_updates
 from ..protocol.same_start import summarize
+from ..protocol.server_limits import UPDATES_IN_FLIGHT
 from ..protocol.status import NOTE_MEMO, RunDescription, StatusNote
 from ..transcript import Recorder
 
@@ -61,6 +62,8 @@ class LocalRun(abc.ABC):
     versions: Mapping[str, str] | None = None
     parent: str | None = None
     reports_unstarted = True
+    #: The code that no deploy can change while the run lasts.
+    fixed_code: tuple[str, ...] = ("workflow",)
 
     def __init__(
         self, definition: WorkflowDefinition, start: StartRun, codec: Codec, limits: Limits
@@ -221,7 +224,7 @@ class LocalRun(abc.ABC):
         return None
 
     def _receive_update(self, effect: effects.AskUpdate, report: OnOutcome, from_run: bool) -> None:
-        if len(self._callers) >= SERVER.updates_in_flight:
+        if len(self._callers) >= UPDATES_IN_FLIGHT.default:
             if (
                 not from_run
                 and not self.run.busy()
@@ -244,7 +247,7 @@ class LocalRun(abc.ABC):
         match effect:
             case effects.RunActivity() | effects.CallNexus() | RunEffect():
                 self._stops[number] = self.launch(effect, report)
-            case effects.StartTimer(for_deploy=False):
+            case effects.StartTimer() if effect.for_deploy not in self.fixed_code:
                 self._stops[number] = self.later(effect.seconds, lambda: report(NOTHING))
             case effects.Abort():
                 if stop := self._stops.pop(number, None):

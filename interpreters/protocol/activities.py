@@ -15,21 +15,28 @@ from ...codecs.compiler import Decoder
 from ...codecs.crossings import check_signature, decode_arguments, encode, encoders
 from ...codecs.failures import FailureData, encode_failure
 from ...codecs.hints import Inferred
-from ...dsl import Activity, Failure, UsageError
+from ...dsl import Activity, CodecError, Failure, UsageError
 from ...dsl.activities import activity_definition
 from ...dsl.signatures import Named, Signature
 from .batches import shortened, without_results
 from .events import Outcome
 from .limits import Limits, no_room
 
-#: The type of the failure that `not_runnable` gives.
+#: The type of the failure with which a worker answers a call of an activity that it lacks.
 NOT_RUNNABLE = "yieldwork.NotRunnable"
 
 
-def not_runnable(problem: str, attempt: int, activity_id: str) -> FailureData:
-    """The answer of a worker that cannot read a call, or lacks the activity. It did not run it."""
-    fields = msgspec.json.encode(activity_id).decode()
-    return FailureData(NOT_RUNNABLE, problem, fields, earlier_attempts=attempt - 1, unstarted=True)
+def is_not_runnable(failure: FailureData) -> bool:
+    """Whether a worker did not run a call, because it lacks the activity or cannot read the call."""
+    return failure.unstarted and (failure.type == NOT_RUNNABLE or failure.is_a(CodecError))
+
+
+def of_attempt(failure: FailureData, attempt: int, activity_id: str) -> FailureData:
+    """A failure with what its caller must know of the attempts before this one."""
+    if failure.retryable or (attempt == 1 and not failure.unstarted):
+        return failure
+    id = activity_id.rpartition("/")[2] if failure.unstarted else ""
+    return replace(failure, earlier_attempts=attempt - 1, activity_id=id)
 
 
 def result_of(name: str) -> str:
@@ -65,6 +72,10 @@ def _call_with_keywords(
     fn: Callable[..., Any], positional: int, names: list[str], *args: Any
 ) -> Any:
     return fn(*args[:positional], **dict(zip(names, args[positional:], strict=False)))
+
+
+class _Unreadable(Exception):
+    """Tells the `CodecError` of a call's arguments from one that the function itself raises."""
 
 
 class Callee:
@@ -120,7 +131,10 @@ class ServedActivity:
 
     def arguments(self, args: Sequence[bytes]) -> Sequence[Any]:
         """The values to call the function with."""
-        return decode_arguments(self.codec, self.signature, args)
+        try:
+            return decode_arguments(self.codec, self.signature, args)
+        except CodecError as error:
+            raise _Unreadable(error) from None
 
     def result(self, value: object) -> bytes:
         """What the function returned, encoded. Both refusals are `Failure`s, so it is not rerun."""
@@ -146,6 +160,8 @@ class ServedActivity:
 
     def failure(self, error: BaseException) -> FailureData:
         """Whatever the function raised, as data. This never raises."""
+        if isinstance(error, _Unreadable):
+            return replace(self.failure(error.args[0]), unstarted=True)
         error = _ungrouped(error)
         try:
             failure = self._encode_error(error)

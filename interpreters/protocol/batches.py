@@ -90,9 +90,9 @@ class Batch:
     def __init__(self, data: bytes, limits: Limits) -> None:
         self.calls = msgspec.json.decode(data, type=list[ResumedCall])
         self._entries = [b"{}"] * len(self.calls)
-        self._room = limits.payload_bytes - 16 * len(self.calls)
+        self._room = limits.plain_payload_bytes - 16 * len(self.calls)
         self._largest = 0
-        self._payload_bytes = limits.payload_bytes
+        self._payload_bytes = limits.plain_payload_bytes
 
     def room(self) -> int:
         """How many more calls to start together, judging by the outcomes so far."""

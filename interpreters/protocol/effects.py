@@ -27,9 +27,13 @@ class Effect(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
         """The server's cap on pending work that it counts against."""
         return None
 
+    def payloads(self) -> tuple[bytes, ...]:
+        """The values that it sends."""
+        return getattr(self, "args", ())
+
     def size(self) -> int:
-        """The bytes of its payloads."""
-        return sum(map(len, getattr(self, "args", ())))
+        """The bytes of its payloads, before any payload codec."""
+        return sum(map(len, self.payloads()))
 
     def activity_id(self) -> str:
         """The id that the program has given it, if the server lets no two pending ones share it."""
@@ -105,8 +109,8 @@ class StartTimer(Effect, frozen=True):
 
     seconds: float
     summary: str
-    #: It waits for other code to be deployed, so a driver whose code is fixed never fires it.
-    for_deploy: bool = False
+    #: Set if it waits for such code to be deployed. A driver in which that is fixed never fires it.
+    for_deploy: Literal["workflow", "activity"] | None = None
 
 
 class CallNexus(Effect, frozen=True):
@@ -117,6 +121,8 @@ class CallNexus(Effect, frozen=True):
     operation: str
     args: tuple[bytes, ...]
     settings: Settings
+    #: Whether its type lets its result be large.
+    unbounded: bool = True
 
     def quota(self) -> Quota | None:
         return "nexus"
@@ -205,6 +211,17 @@ class PauseUnstarted(RunEffect, frozen=True):
     activity_ids: tuple[str, ...] = ()
 
 
+class ReserveRoom(RunEffect, frozen=True):
+    """Answer whether a run's history has room for a signal, or for the outcome of its child."""
+
+    read_only: ClassVar[bool] = True
+
+    length: int
+    #: The id of that child. The driver adds the `run_id` of its parent.
+    for_child: str | None = None
+    run_id: str | None = None
+
+
 class CancelRun(RunEffect, frozen=True):
     """Ask a run to stop."""
 
@@ -229,9 +246,9 @@ class Properties(msgspec.Struct, frozen=True, omit_defaults=True):
     attributes: tuple[tuple[str, str, bytes], ...] = ()
     memo: tuple[tuple[str, bytes], ...] = ()
 
-    def size(self) -> int:
-        """The bytes of its payloads."""
-        return sum(len(each[-1]) for each in (*self.attributes, *self.memo))
+    def payloads(self) -> tuple[bytes, ...]:
+        """The values."""
+        return tuple(each[-1] for each in (*self.attributes, *self.memo))
 
     def merged(self, changes: Properties) -> Properties:
         """These after an upsert, in which a null removes a field."""
@@ -267,9 +284,8 @@ class StartRun(RunEffect, frozen=True):
     #: False in requests of format 1, whose messages go to a running run and never get `ATTACHED`.
     tells_attached: bool = False
 
-    def size(self) -> int:
-        carried = self.message.size() if self.message else 0
-        return sum(map(len, self.args)) + self.properties.size() + carried
+    def payloads(self) -> tuple[bytes, ...]:
+        return *self.args, *self.properties.payloads(), *(self.message.args if self.message else ())
 
     def ids(self) -> tuple[str | None, ...]:
         return self.id, self.name, self.settings.task_queue
@@ -291,8 +307,8 @@ class Answer(Notice, frozen=True):
     caller: Hashable
     outcome: Outcome
 
-    def size(self) -> int:
-        return len(self.outcome if isinstance(self.outcome, bytes) else self.outcome.fields)
+    def payloads(self) -> tuple[bytes, ...]:
+        return (self.outcome if isinstance(self.outcome, bytes) else self.outcome.fields.encode(),)
 
 
 class SetProperties(Notice, frozen=True):
@@ -300,8 +316,8 @@ class SetProperties(Notice, frozen=True):
 
     properties: Properties
 
-    def size(self) -> int:
-        return self.properties.size()
+    def payloads(self) -> tuple[bytes, ...]:
+        return self.properties.payloads()
 
 
 class WriteLog(Notice, frozen=True):
@@ -323,5 +339,5 @@ class Continue(Notice, frozen=True):
     args: tuple[bytes, ...]
     carried: bytes | None
 
-    def size(self) -> int:
-        return sum(map(len, self.args)) + len(self.carried or b"")
+    def payloads(self) -> tuple[bytes, ...]:
+        return *self.args, self.carried or b""

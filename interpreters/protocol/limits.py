@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import json
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
 from ...dsl import LimitExceeded, ServerUnavailable
 from ...dsl.options import require_count
-from .effects import Effect
+from . import server_limits as server
+from .effects import AskUpdate, Effect, Properties, SendMessage, StartRun
 
 _ADVICE = "store the data elsewhere and pass a reference"
+# What stands for a payload in external storage, and the metadata of a memo field or an attribute.
+_REFERENCE_BYTES, _FIELD_BYTES = 500, 60
 
 
 def _positive(_: object, field: attrs.Attribute[int], value: int) -> None:
@@ -42,39 +48,89 @@ def no_room(what: str) -> LimitExceeded:
     return LimitExceeded(f"{what}: the run's history has no room for it; {_ADVICE}")
 
 
+def no_room_for_signal(signal: SendMessage) -> LimitExceeded:
+    """The same, as the sender of a signal is told it."""
+    return no_room(f"signal {signal.name} to {signal.id}")
+
+
 def no_room_for_answer(id: str) -> LimitExceeded:
     """The same, for another run's reply, state or result."""
     return no_room(f"the answer from run {id}")
 
 
-class SERVER:
-    updates_in_flight = 10
+@attrs.define
+class PayloadEncoding:
+    """What a client's payload codec and external storage do to the size of a payload."""
+
+    #: The bytes that come out for each that goes in, and those added to every payload.
+    ratio: float = 1
+    overhead: int = 0
+    #: From this size on, a payload is stored elsewhere, and history holds a reference.
+    stored_from: float = math.inf
+    measured: bool = False
+
+
+def _limit(default: int) -> Any:
+    return attrs.field(default=default, validator=_positive)
 
 
 @attrs.frozen(kw_only=True)
 class Limits:
     """Bounds a little inside the server's defaults, past which it stalls or terminates a run.
 
-    Sizes are measured before the client's payload codec; lower them if it inflates by over 4%.
+    Sizes count as they are after the client's payload codec and external storage.
     """
 
-    #: Bytes in the arguments of one call, or in one result or message. The server allows 2 MiB.
-    payload_bytes: int = attrs.field(default=2_000_000, validator=_positive)
+    #: Bytes in the arguments of one call, or in one result or signal.
+    payload_bytes: int = _limit(2_000_000)
+    #: Bytes in an update's request. One workflow task must hold all that can be in flight.
+    update_bytes: int = _limit(3_800_000 // server.UPDATES_IN_FLIGHT.default)
     #: Bytes in an id or a name.
-    id_bytes: int = attrs.field(default=1_000, validator=_positive)
-    #: Bytes of commands in one workflow task; the rest wait for the next. The server allows 4 MiB.
-    task_bytes: int = attrs.field(default=1_500_000, validator=_positive)
-    #: Activities pending at once, and likewise children and signals. The server allows 2,000.
-    pending: int = attrs.field(default=1_000, validator=_positive)
+    id_bytes: int = _limit(server.ID.default)
+    #: Bytes in one workflow task; further commands wait for the next.
+    task_bytes: int = _limit(1_500_000)
+    #: Activities pending at once, and likewise children and signals.
+    pending: int = _limit(server.PENDING.default // 2)
     #: Nexus operations pending at once.
-    pending_operations: int = attrs.field(default=30, validator=_positive)
-    #: Events in a history, counting those that its undos will need. The server allows 51,200.
-    history_events: int = attrs.field(default=50_000, validator=_positive)
-    #: Bytes in a history, counted likewise. The server allows 50 MiB.
-    history_bytes: int = attrs.field(default=44_000_000, validator=_positive)
-    #: Bytes of heartbeat details in all of a run's pending activities. The server allows 8 MiB for
-    #: these, the memo and the rest of a run's state.
-    heartbeat_bytes: int = attrs.field(default=4_000_000, validator=_positive)
+    pending_operations: int = _limit(server.NEXUS.default)
+    #: Events in a history, counting those that its undos will need.
+    history_events: int = _limit(50_000)
+    #: Bytes in a history, counted likewise.
+    history_bytes: int = _limit(44_000_000)
+    #: Bytes of heartbeat details in all of a run's pending activities.
+    heartbeat_bytes: int = _limit(4_000_000)
+    #: Bytes in a run's memo, after every upsert.
+    memo_bytes: int = _limit(2_000_000)
+    #: Bytes in one search attribute and in all of them, and how many. Temporal adds a few itself.
+    attribute_bytes: int = _limit(server.ATTRIBUTE.default)
+    attributes_bytes: int = _limit(36_000)
+    attributes: int = _limit(90)
+    #: Signals and updates that one run accepts. Only the simulation needs to be told these.
+    signals: int = _limit(server.SIGNALS.default)
+    updates: int = _limit(server.UPDATES.default)
+    encoding: PayloadEncoding = attrs.field(factory=PayloadEncoding, eq=False, repr=False)
+
+    def for_one_client(self) -> Limits:
+        """The same limits, with an `encoding` of their own to be measured."""
+        return attrs.evolve(self, encoding=PayloadEncoding())
+
+    def stored(self, size: int) -> int:
+        """What a payload of `size` bytes takes on the server."""
+        encoding = self.encoding
+        if not encoding.measured:
+            return size
+        size = int(size * encoding.ratio) + encoding.overhead
+        return _REFERENCE_BYTES if size >= encoding.stored_from else size
+
+    def size_of(self, effect: Effect) -> int:
+        """What an effect's payloads take on the server."""
+        sizes = map(len, effect.payloads())
+        return sum(map(self.stored, sizes) if self.encoding.measured else sizes)
+
+    @property
+    def plain_payload_bytes(self) -> int:
+        """The largest payload that is within `payload_bytes` once a payload codec has had it."""
+        return int((self.payload_bytes - self.encoding.overhead) / self.encoding.ratio)
 
     @property
     def small_result_bytes(self) -> int:
@@ -87,7 +143,7 @@ class Limits:
 
     def checks_result(self, size: int, local: bool = False) -> bool:
         """Whether a worker must see that there is room before it returns an activity's result."""
-        return size > self.small_result_bytes and not local
+        return self.stored(size) > self.small_result_bytes and not local
 
     def room_for_undos(self, used: int) -> int:
         """What is left for the work that a full history does not refuse."""
@@ -95,18 +151,50 @@ class Limits:
 
     def oversize(self, size: int, what: str) -> LimitExceeded | None:
         """The refusal of a payload of `size` bytes, if it is too large."""
-        if size <= self.payload_bytes:
-            return None
-        return LimitExceeded(
-            f"{what}: {size:,} bytes is over the limit of {self.payload_bytes:,}; {_ADVICE}"
-        )
+        return _over(self.stored(size), self.payload_bytes, what)
 
     def refusal(self, effect: Effect) -> LimitExceeded | None:
-        """The refusal of an effect, if its payloads or ids are too large."""
+        """The refusal of an effect, if its payloads, ids or properties are too large."""
         for name in effect.ids():
             if name and len(name.encode()) > self.id_bytes:
                 return LimitExceeded(f"the id {name[:40]!r}... is over {self.id_bytes:,} bytes")
-        size = effect.size()
-        if size <= self.payload_bytes:
-            return None
-        return self.oversize(size, payload_of(effect))
+        if (size := self.size_of(effect)) > self.payload_bytes:
+            return _over(size, self.payload_bytes, payload_of(effect))
+        if type(effect) is AskUpdate:
+            return _over(size, self.update_bytes, f"the request of update {effect.name}")
+        if type(effect) is StartRun:
+            message = effect.message and self.refusal(effect.message)
+            return message or self.properties_refusal(effect.properties)
+        return None
+
+    def properties_refusal(self, properties: Properties) -> LimitExceeded | None:
+        """The refusal of a run's search attributes and memo, taken as a whole."""
+        total = 0
+        for name, _, data in properties.attributes:
+            # The SDK writes these itself, and escapes whatever is not ASCII.
+            size = len(json.dumps(json.loads(data), separators=(",", ":")))
+            if refusal := _over(size, self.attribute_bytes, f"search attribute {name}"):
+                return refusal
+            total += len(name) + size + _FIELD_BYTES
+        memo = sum(
+            len(name) + self.stored(len(data)) + _FIELD_BYTES for name, data in properties.memo
+        )
+        for used, most, what in (
+            (len(properties.attributes), self.attributes, "search attributes"),
+            (total, self.attributes_bytes, "bytes of search attributes"),
+            (memo, self.memo_bytes, "bytes of memo"),
+        ):
+            if used > most:
+                return LimitExceeded(f"the run would have over {most:,} {what}; {_ADVICE}")
+        return None
+
+
+def _over(size: int, most: int, what: str) -> LimitExceeded | None:
+    if size <= most:
+        return None
+    return LimitExceeded(f"{what}: {size:,} bytes is over the limit of {most:,}; {_ADVICE}")
+
+
+def can_be_large(kind: object) -> bool:
+    """Whether a value of this type may take any noticeable room in a history."""
+    return kind not in (None, type(None), bool, int, float)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable
+from types import MethodType
 from typing import Any
 
 from ...codecs import Codec
 from ...codecs.crossings import check_signature, require_supported
 from ...dsl import UsageError
+from ...dsl.activities import Method
 from ...dsl.workflows import WorkflowDefinition, workflow_definition
-from ..determinism import check
+from ..determinism import check, find_dependencies
 from ..introspection.self_test import require_readable_bytecode
+from .names import ActivityNames
+
+_ACTIVITIES: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
 
 def register(
@@ -21,7 +27,7 @@ def register(
     """Workflows by name, once their annotations and their code have passed."""
     require_readable_bytecode()
     found: dict[str, WorkflowDefinition] = {}
-    activities = tuple(activities)
+    activities, methods = tuple(activities), ActivityNames()
     for fn in workflows:
         definition = workflow_definition(fn)
         if found.setdefault(definition.name, definition) is not definition:
@@ -33,4 +39,20 @@ def register(
         if findings := check(fn, activities=activities):
             lines = "".join(f"\n{finding}" for finding in findings)
             raise UsageError(f"workflow {definition.name} is refused:{lines}")
+        for target in _activities_of(fn):
+            methods.add(target, {"task_queue": definition.task_queue})
     return found
+
+
+def _activities_of(workflow: Callable[..., Any]) -> list[Any]:
+    """The methods that a workflow's source names as activities on its own task queue."""
+    if (kept := _ACTIVITIES.get(workflow)) is None:
+        named = [
+            each for each in find_dependencies(workflow) if each.is_activity and not each.routed
+        ]
+        own = ActivityNames()
+        for each in named:
+            own.add(each.target, {})
+        methods = (each.target for each in named)
+        kept = _ACTIVITIES[workflow] = [m for m in methods if isinstance(m, Method | MethodType)]
+    return kept

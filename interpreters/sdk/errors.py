@@ -16,6 +16,7 @@ from ...codecs.payloads import from_payload
 from ...dsl import (
     AlreadyStarted,
     Failure,
+    LimitExceeded,
     NexusFailed,
     RunCancelled,
     RunNotFound,
@@ -145,7 +146,9 @@ def external_failure(error: BaseException, id: str) -> FailureData:
     if failure == CANCELLED:
         return failure
     missing = failure.type == "ExternalWorkflowExecutionNotFound"
-    return builtin_failure(RunNotFound(id) if missing else ServerRefused(failure.message))
+    return builtin_failure(
+        RunNotFound(id) if missing else _refusal(f"{failure.type}: {failure.message}")
+    )
 
 
 def rpc_failure(error: RPCError, id: str | None = None) -> Failure:
@@ -153,7 +156,11 @@ def rpc_failure(error: RPCError, id: str | None = None) -> Failure:
     if error.status in _TRANSIENT or any(each in error.message for each in _NOT_READY):
         return ServerUnavailable(error.message)
     missing = error.status == RPCStatusCode.NOT_FOUND and not error.message.startswith("Namespace")
-    return RunNotFound(id) if missing and id else ServerRefused(error.message)
+    return RunNotFound(id) if missing and id else _refusal(error.message)
+
+
+def _refusal(message: str) -> Failure:
+    return LimitExceeded(message) if "limit" in message.lower() else ServerRefused(message)
 
 
 @contextlib.contextmanager

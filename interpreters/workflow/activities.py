@@ -26,7 +26,7 @@ from temporalio.converter import DataConverter
 from ...codecs.failures import FailureData
 from ...dsl import UsageError
 from ...dsl.activities import interruptible
-from ..protocol.activities import ServedActivity, failure_size
+from ..protocol.activities import NOT_RUNNABLE, ServedActivity, failure_size, of_attempt
 from ..protocol.batches import BATCH, Batch
 from ..protocol.limits import Limits
 from ..sdk import wire
@@ -100,6 +100,23 @@ class WorkerActivities(worker.Interceptor, client.Interceptor):
         return CodecInterceptor(next, self, *found) if found else next
 
 
+def unknown_activity(private: bool) -> Callable[..., Any]:
+    """Answers the calls of every activity that a worker lacks, at no cost to their attempts."""
+
+    @activity.defn(dynamic=True)
+    async def refuse(values: Sequence[RawValue]) -> NoReturn:
+        info = activity.info()
+        problem = f"Activity function {info.activity_type} is not registered on this worker"
+        if wire.is_foreign(values):  # Its caller gets the answer that the SDK would give.
+            raise exceptions.ApplicationError(problem, type="NotFoundError")
+        failure = FailureData(NOT_RUNNABLE, problem, unstarted=True)
+        raise to_error(
+            of_attempt(failure, info.attempt, info.activity_id), private=private, benign=True
+        )
+
+    return refuse
+
+
 def _require_picklable(served: ServedActivity) -> None:
     try:
         pickle.dumps(served.fn)
@@ -166,8 +183,9 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
         failure = None if cancelled else self.served.failure(error)
         # A retry would start without the details that were refused, and be refused again.
         if self.attempt.refusal and (failure is None or failure.retryable):
-            return self.served.failure(self.attempt.refusal)
-        return failure
+            failure = self.served.failure(self.attempt.refusal)
+        info = self.attempt.info()
+        return failure and of_attempt(failure, info.attempt, info.activity_id)
 
     async def _error_for(self, error: BaseException) -> BaseException:
         """What to raise to the SDK, which stores the text of whatever it is given."""

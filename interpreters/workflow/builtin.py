@@ -67,6 +67,7 @@ _RemoteEffect: TypeAlias = (
     | effects.GetStatus
     | effects.GetInput
     | effects.PauseUnstarted
+    | effects.ReserveRoom
     | effects.TerminateRun
     | effects.WatchRun
     | effects.StartRun
@@ -156,6 +157,10 @@ def remote_activity(client: Client, task_queue: str, room: HistoryRoom) -> Calla
                 found = await watch(
                     effect, info.start_to_close_timeout.total_seconds() - _ANSWER_SECONDS
                 )
+            elif isinstance(effect, effects.ReserveRoom):
+                found = msgspec.json.encode(await room.answer(effect))
+            elif refusal := await room.refuse_signal(effect):
+                found = builtin_failure(refusal)
             else:
                 request_id = f"{info.workflow_run_id}.{info.activity_id}"
                 found = await perform_within(effect, _POLL_SECONDS, request_id)

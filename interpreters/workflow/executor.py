@@ -145,6 +145,8 @@ class EffectExecutor:
         if isinstance(effect, effects.PauseUnstarted):
             ids = [str(self._ids.pending.get(each, "")) for each in (*effect.numbers, number)]
             effect = replace(effect, activity_ids=tuple(ids))
+        if isinstance(effect, effects.ReserveRoom) and effect.for_child and self._info.parent:
+            effect = replace(effect, run_id=self._info.parent.run_id)
         return builtin.start(effect, self._info, cancellation, id)
 
     def _track(self, number: int, effect: Effect, work: Awaitable[Any]) -> None:

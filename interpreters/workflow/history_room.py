@@ -1,8 +1,8 @@
-"""Checking, before an activity returns a large result or failure, that history has room for it.
+"""Checking that a run's history has room for a large result, failure or signal before it is sent.
 
-The activities of a fan-out can together return more than a history holds, and the server then
-terminates the run before any workflow task could stop them. Only the workers that run those
-activities can prevent it, so each asks the server for the history's size from time to time.
+The activities or children of a fan-out can together return more than a history holds, and the
+server then terminates the run before any workflow task could stop them. Only the senders can
+prevent it, so each process asks the server for the history's size from time to time.
 """
 
 from __future__ import annotations
@@ -18,7 +18,9 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from ..protocol.limits import Limits
+from ...dsl import LimitExceeded
+from ..protocol.effects import ReserveRoom, RunEffect, SendMessage
+from ..protocol.limits import Limits, no_room_for_signal
 
 T = TypeVar("T")
 
@@ -33,7 +35,7 @@ MAX_RUNS = 256
 class _SentResult(NamedTuple):
     """A result that has been let through, and has not yet been seen in history."""
 
-    #: Its activity's id and attempt.
+    #: Its activity's id and attempt, or its child's id and 0.
     key: tuple[str, int]
     size: int
     at: float
@@ -51,8 +53,9 @@ class _RunHistory:
         #: Results that have been let through, but are not yet counted in `_used`.
         self._sent: list[_SentResult] = []
 
-    async def reserve(self, info: activity.Info, size: int) -> bool:
-        """Say whether a result fits, waiting if too many earlier ones are not yet in history."""
+    async def reserve(self, key: tuple[str, int], size: int) -> bool:
+        """Say whether a payload fits, waiting if too many earlier ones are not yet in history."""
+        size = self._limits.stored(size)
         async with self._lock:
             while self._exceeds_allowance(size) and time.monotonic() >= self._skip_until:
                 await self._refresh()
@@ -61,7 +64,7 @@ class _RunHistory:
                 await asyncio.sleep(_POLL_SECONDS)
             if size > self._limits.room_for_results(self._used):
                 return False
-            self._sent.append(_SentResult((info.activity_id, info.attempt), size, time.monotonic()))
+            self._sent.append(_SentResult(key, size, time.monotonic()))
             return True
 
     def _exceeds_allowance(self, size: int) -> bool:
@@ -73,9 +76,11 @@ class _RunHistory:
         except RPCError:  # Results are worth more than the check, and must not queue up for it.
             self._skip_until = time.monotonic() + SERVER_TIMEOUT.total_seconds()
             return self._sent.clear()
-        self._used = described.workflow_execution_info.history_size_bytes
+        info = described.workflow_execution_info
+        self._used = 0 if info.HasField("close_time") else info.history_size_bytes
         self._allowance = self._limits.room_for_results(self._used) // _SHARES
         pending = {(each.activity_id, each.attempt) for each in described.pending_activities}
+        pending.update((each.workflow_id, 0) for each in described.pending_children)
         cutoff = time.monotonic() - SERVER_TIMEOUT.total_seconds()
         self._sent = [each for each in self._sent if each.key in pending and each.at > cutoff]
 
@@ -99,7 +104,25 @@ class HistoryRoom:
             return True
         history = self._history(info.workflow_id, info.workflow_run_id)
         # The work is done, so a cancel must not report it as stopped.
-        return await despite_cancels(asyncio.create_task(history.reserve(info, size)))
+        return await despite_cancels(
+            asyncio.create_task(history.reserve((info.activity_id, info.attempt), size))
+        )
+
+    async def refuse_signal(self, effect: RunEffect) -> LimitExceeded | None:
+        """The refusal of a signal, alone or with a start, that its run has no room for."""
+        signal = getattr(effect, "message", effect)
+        if isinstance(signal, SendMessage) and not await self.answer(
+            ReserveRoom(signal.id, signal.size())
+        ):
+            return no_room_for_signal(signal)
+        return None
+
+    async def answer(self, effect: ReserveRoom) -> bool:
+        """Whether a run has room for a signal or for the outcome of a child."""
+        if not self.limits.checks_result(effect.length):
+            return True
+        history = self._history(effect.id, effect.run_id)
+        return await history.reserve((effect.for_child or "", 0), effect.length)
 
 
 async def despite_cancels(work: asyncio.Future[T]) -> T:

@@ -16,12 +16,14 @@ from temporalio.converter import DataConverter
 
 from ...codecs import Codec
 from ...dsl import Operation
+from ...dsl.activities import is_dynamic
 from ..kernel import Observer
 from ..protocol.activities import serve
 from ..protocol.limits import Limits
 from ..protocol.registration import register
+from ..sdk.payload_sizes import measure_encoding
 from . import builtin
-from .activities import CallInterceptor, WorkerActivities
+from .activities import CallInterceptor, WorkerActivities, unknown_activity
 from .history_room import HistoryRoom
 from .host import EXTERN, Host, WorkerState
 from .inspection import Inspection
@@ -125,7 +127,7 @@ class Plugin(worker.Plugin):
         observer: Callable[[str], Observer] | None = None,
     ) -> None:
         activities = tuple(activities)
-        self._codec, self._limits = codec or Codec(), limits or Limits()
+        self._codec, self._limits = codec or Codec(), (limits or Limits()).for_one_client()
         self._operations = dict(operations or {})
         workflows = (*workflows, *self._operations.values())
         self._workflows = register(workflows, self._codec, activities)
@@ -158,6 +160,8 @@ class Plugin(worker.Plugin):
         )
         interceptor.activities = activities
         _extend(config, "activities", activities.definitions)
+        if served and not any(map(is_dynamic, config["activities"])):
+            _extend(config, "activities", [unknown_activity(private)])
         # This interceptor must be the outermost, and the SDK puts a client's before a worker's.
         inherited = client.config(active_config=True)["interceptors"]
         if any(isinstance(each, worker.Interceptor) for each in inherited):
@@ -178,6 +182,7 @@ class Plugin(worker.Plugin):
     ) -> None:
         config = worker.config(active_config=True)
         interceptor = self._installed(config)
+        await measure_encoding(config["client"], self._limits.encoding)
         try:
             with _exit_with_the_loop(), unblock_workflows(bool(interceptor.activities.threads)):
                 async with self._builtin_worker(config, interceptor.activities.history_room):

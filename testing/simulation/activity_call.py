@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ...codecs.failures import FailureData
 from ...dsl import CodecError, LimitExceeded, UsageError
 from ...dsl.options import seconds
-from ...interpreters.protocol.activities import ServedActivity, failure_size
+from ...interpreters.protocol.activities import ServedActivity, failure_size, of_attempt
 from ...interpreters.protocol.batches import Batch, BatchCall
 from ...interpreters.protocol.effects import RunActivity
 from ...interpreters.protocol.events import Outcome
@@ -58,10 +58,10 @@ class ActivityCall:
     def __call__(self, attempt: int) -> Outcome:
         outcome, settings = self._outcome(attempt), self.effect.settings
         if isinstance(outcome, bytes):
-            if self.caller.has_room_for(outcome, settings.local):
+            if self.caller.has_room_for(len(outcome), settings.local):
                 return outcome
             return self._served.refuse_result(self.effect.name, outcome)
-        if self.caller.has_room_for(bytes(failure_size(outcome)), settings.local):
+        if self.caller.has_room_for(failure_size(outcome), settings.local):
             return outcome
         last = not settings.retry or settings.retry.wait_after(attempt, outcome.type) is None
         return self._served.refuse_failure(outcome, last)
@@ -89,6 +89,10 @@ class ActivityCall:
         return batch.result()
 
     def _call(self, args: Sequence[bytes], attempt: int, id: str) -> Outcome:
+        outcome = self._call_once(args, attempt, id)
+        return outcome if isinstance(outcome, bytes) else of_attempt(outcome, attempt, id)
+
+    def _call_once(self, args: Sequence[bytes], attempt: int, id: str) -> Outcome:
         served, fake, name = self._served, self._fake, self.name
         try:
             values = served.arguments(args)

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import random
 import uuid
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from ...dsl import Failure, LimitExceeded
 from ...dsl.workflows import WorkflowDefinition
 from ...interpreters.kernel import Suspended
 from ...interpreters.local.run import LocalRun, OnOutcome, Stop
 from ...interpreters.protocol import effects
 from ...interpreters.protocol.effects import Effect, StartRun
-from ...interpreters.protocol.events import Done, Event, Message
+from ...interpreters.protocol.events import Done, Event, Message, Outcome
+from ...interpreters.protocol.limits import no_room_for_signal
+from ...interpreters.protocol.server_limits import HISTORY_BYTES, HISTORY_EVENTS
 from .busy_loops import BoundedRecorder
 
 if TYPE_CHECKING:
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
 # What Temporal adds to a history: events for a workflow task, and bytes beside each payload.
 _TASK_EVENTS = 3
 _EVENT_BYTES = 120
+_SMALL_FAILURE_BYTES = 10_000
 
 
 class Turn(msgspec.Struct):
@@ -56,6 +61,7 @@ class SimulatedRun(LocalRun):
     """A run on the virtual clock, with a history of about the size that Temporal's would have."""
 
     durable = True
+    fixed_code = ("workflow", "activity")
     _random: random.Random | None
 
     def __init__(
@@ -64,6 +70,11 @@ class SimulatedRun(LocalRun):
         super().__init__(definition, start, server.codec, server.limits)
         self.server, self.parent, self.versions = server, parent, server.versions
         self.recorder = BoundedRecorder()
+        #: The history at which the server terminates a run. `Limits` above its default imply more.
+        self._most = (
+            max(HISTORY_EVENTS.default, self.limits.history_events * 1.02),
+            max(HISTORY_BYTES.default, self.limits.room_for_undos(0) + self.limits.payload_bytes),
+        )
         #: One for each run under this id, oldest first.
         self.logs: list[RunLog] = []
         self._turn: Turn | None = None
@@ -85,6 +96,9 @@ class SimulatedRun(LocalRun):
         self._random = None
         self._events, self._bytes = 1, 0
         self._seen = 1, 0
+        self._received: Counter[str] = Counter()
+        #: Room that children have been promised for their outcomes, by their ids.
+        self._reserved: dict[str, int] = {}
         self.server.started += 1
         run_id = str(uuid.UUID(int=self.server.started, version=4))
         seed = f"{self.server.seed}/{run_id}"
@@ -104,12 +118,35 @@ class SimulatedRun(LocalRun):
         return self.server.clock.later(seconds, action)
 
     def launch(self, effect: Effect, on_outcome: OnOutcome) -> Stop:
-        return self.server.launch(self, effect, on_outcome)
+        def release_room(outcome: Outcome) -> None:
+            self._reserved.pop(getattr(effect, "id", ""), None)
+            on_outcome(outcome)
 
-    def has_room_for(self, result: bytes, local: bool = False) -> bool:
-        """Whether a worker would let an activity's result into this history."""
-        checked = self.limits.checks_result(len(result), local)
-        return not checked or len(result) <= self.limits.room_for_results(self._bytes)
+        watch = type(effect) is effects.WatchRun
+        return self.server.launch(self, effect, release_room if watch else on_outcome)
+
+    def has_room_for(self, size: int, local: bool = False) -> bool:
+        """Whether a worker would let a result, a failure or a signal into this history."""
+        used = self._bytes + sum(self._reserved.values())
+        return not self.limits.checks_result(size, local) or size <= self.limits.room_for_results(
+            used
+        )
+
+    def reserve(self, effect: effects.ReserveRoom) -> bool:
+        """Answer a sender that asks for room first."""
+        fits = self.outcome is not None or self.has_room_for(effect.length)
+        if fits and effect.for_child:
+            self._reserved[effect.for_child] = effect.length
+        return fits
+
+    def refuse_message(self, effect: effects.SendMessage | effects.AskUpdate) -> Failure | None:
+        kind = "signals" if isinstance(effect, effects.SendMessage) else "updates"
+        if self._received[kind] >= (most := getattr(self.limits, kind)):
+            return LimitExceeded(f"the run has reached its limit of {most:,} {kind}")
+        if isinstance(effect, effects.SendMessage) and not self.has_room_for(effect.size()):
+            return no_room_for_signal(effect)
+        self._received[kind] += 1
+        return None
 
     def wake(self) -> None:
         self.server.woken[self] = None
@@ -120,7 +157,7 @@ class SimulatedRun(LocalRun):
                 return self._late.append((self.logs[-1], event))
             self.logs[-1].waiting.append(event)
         if isinstance(event, Done):
-            self._grow(1, len(event.outcome) if isinstance(event.outcome, bytes) else 0)
+            self._grow(1, _size_of(event.outcome))
         else:
             self._grow(1, sum(map(len, event.args)) if isinstance(event, Message) else 0)
         super().push(event)
@@ -137,6 +174,8 @@ class SimulatedRun(LocalRun):
     def turn(self) -> None:
         self._grow(_TASK_EVENTS, 0)
         self._seen = self._events, self._bytes
+        if self.outcome is None and (self._events > self._most[0] or self._bytes > self._most[1]):
+            return self.receive(effects.TerminateRun(self.start.id), lambda _: None)
         if self._start_delay or not self.run.busy():
             return
         run_log = self.logs[-1]
@@ -167,3 +206,10 @@ class SimulatedRun(LocalRun):
     def _grow(self, events: int, size: int) -> None:
         self._events += events
         self._bytes += size + events * _EVENT_BYTES
+
+
+def _size_of(outcome: Outcome) -> int:
+    if isinstance(outcome, bytes):
+        return len(outcome)
+    # A small failure is mostly its stack trace, which would make a recording differ by machine.
+    return len(outcome.fields) if len(outcome.fields) > _SMALL_FAILURE_BYTES else 0

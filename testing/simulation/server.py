@@ -30,6 +30,7 @@ from ...interpreters.protocol.batches import BATCH
 from ...interpreters.protocol.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
 from ...interpreters.protocol.events import Outcome
 from ...interpreters.protocol.limits import Limits, no_room_for_answer
+from ...interpreters.protocol.names import ActivityNames
 from ...interpreters.protocol.outcomes import failed_with
 from ...interpreters.protocol.registration import register
 from ...interpreters.protocol.starts import check_operation, plan_operation, start_or_attach
@@ -61,6 +62,9 @@ class Server:
         self.runs: dict[str, SimulatedRun] = {}
         self.woken: dict[SimulatedRun, None] = {}
         self.started = 0
+        names = ActivityNames()
+        for key in faked:
+            names.add(key, {})
         self._fakes = {
             fakes.name_of(key): each if isinstance(each, Fake) else Fake(each)
             for key, each in faked.items()
@@ -109,7 +113,11 @@ class Server:
                 self.perform(effect, functools.partial(answered, effect), caller)
 
         def answered(asked: RunEffect, outcome: Outcome) -> None:
-            if isinstance(outcome, bytes) and asked.relayed() and not caller.has_room_for(outcome):
+            if (
+                isinstance(outcome, bytes)
+                and asked.relayed()
+                and not caller.has_room_for(len(outcome))
+            ):
                 outcome = self._failure(no_room_for_answer(asked.id))
             on_outcome(outcome)
 
@@ -136,6 +144,8 @@ class Server:
             waits = caller is not None or not self.running
             if self.injector.delays_message(run, effect, on_outcome, waits):
                 return None
+        if isinstance(effect, effects.ReserveRoom):
+            return on_outcome(b"true" if run is None or run.reserve(effect) else b"false")
         if not isinstance(effect, StartRun):
             if run is None:
                 return on_outcome(self._failure(RunNotFound(effect.id)))

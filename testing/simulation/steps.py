@@ -45,6 +45,7 @@ _ON_RUNS: dict[type, StepKind] = {
     effects.GetStatus: "Status",
     effects.GetInput: "Status",
     effects.PauseUnstarted: "Status",
+    effects.ReserveRoom: "Status",
     effects.CancelRun: "Cancel",
     effects.TerminateRun: "Terminate",
     effects.WatchRun: "Join",

@@ -13,7 +13,7 @@ from ....codecs.failures import FailureData
 from ....dsl import Activity, ActivityFailed, Cancelled, Sleep
 from ....dsl.options import seconds
 from ...introspection.formatting import format_duration
-from ...protocol.activities import NOT_RUNNABLE, Callee, result_of
+from ...protocol.activities import NOT_RUNNABLE, Callee, is_not_runnable, result_of
 from ...protocol.effects import RunActivity, Settings, StartTimer
 from ...protocol.events import Outcome
 from ...protocol.options import activity_settings, wait_for_deploy
@@ -43,6 +43,7 @@ def encode_activity(run: Run, command: Activity[Any]) -> tuple[EncodedActivity, 
     key = (fn, len(command.args)) if type(fn) is FunctionType else None
     if (callee := run.operations.callees.get(key)) is None:
         callee = Callee(run.codec, command)
+        run.operations.names.add(fn, command.options)
         if key:
             run.operations.callees[key] = callee
     signature = callee.signature
@@ -82,7 +83,7 @@ def activity(run: Run, scope: Scope, command: Activity[Any]) -> Routine[Any]:
 def _is_not_runnable(run: Run, failure: FailureData) -> bool:
     # This is the SDK's own answer. Our workers leave it for a call with no payload to carry a mark.
     unknown = failure.type == "NotFoundError" and "is not registered" in failure.message
-    return failure.type == NOT_RUNNABLE or (unknown and run.new_rule("not_found"))
+    return is_not_runnable(failure) or (unknown and run.new_rule("not_found"))
 
 
 def _wait_for_a_worker(
@@ -97,15 +98,15 @@ def _wait_for_a_worker(
     try:
         while isinstance(outcome, FailureData) and _is_not_runnable(run, outcome):
             spent, tries = spent + outcome.earlier_attempts, tries + 1
-            if spent and outcome.type == NOT_RUNNABLE and not settings.id:
+            if spent and outcome.activity_id and not settings.id:
                 # An attempt has seen this id, and may have used it to be idempotent.
-                settings = replace(settings, id=msgspec.json.decode(outcome.fields))
+                settings = replace(settings, id=outcome.activity_id)
             wait = wait_for_deploy(tries)
             waited = (run.driver.now() - since).total_seconds() + wait
             if settings.total_timeout and waited >= settings.total_timeout:
                 break
             set_verdict(scope, "none")
-            timer = StartTimer(wait, "waiting for a deploy", for_deploy=True)
+            timer = StartTimer(wait, "waiting for a deploy", for_deploy="activity")
             decode_or_raise(run.codec, (yield run.operations.perform(scope, timer)), None, "")
             retry = settings.retry
             if retry and retry.attempts:

@@ -29,6 +29,7 @@ from ...protocol.effects import (
     WatchRun,
 )
 from ...protocol.events import STILL_RUNNING, Outcome
+from ...protocol.limits import can_be_large
 from ...protocol.outcomes import decode_or_raise
 from ...protocol.starts import StartPlan
 from ..scope import Routine, Scope
@@ -93,6 +94,8 @@ class Children:
         self.watches: dict[str, _ResultWatch] = {}
         self.detached = 0
         self.keys_made = 0
+        #: Whether it asks for room before it sends a signal, and starts no more detached children.
+        self.sends_large = self.starts_apart = False
 
 
 def encode_start(run: Run, command: StartCommand[Any]) -> tuple[StartPlan, int]:
@@ -129,6 +132,19 @@ def _start_or_attach(
     return created, reply
 
 
+def _starts_apart(run: Run, plan: StartPlan) -> bool:
+    """Whether history might not hold one more child's result, which comes joined or not."""
+    children = run.children
+
+    def judge() -> str | None:
+        crowded = children.detached >= run.admission.largest_results() and run.driver.history()[0]
+        return "room" if crowded and can_be_large(plan.signature.returns) else None
+
+    if not children.starts_apart:
+        children.starts_apart = bool(run.admission.decide(f"d{children.keys_made}", judge, "room"))
+    return children.starts_apart
+
+
 def _watch(run: Run, scope: Scope, id: str, child: str | None) -> _ResultWatch:
     """The watch on a run that has just been started as a child, or else attached to."""
     watch = run.children.watches.get(id)
@@ -142,6 +158,7 @@ def start(run: Run, scope: Scope, command: dsl.Start[Any]) -> Routine[Started[An
     id, message = plan.start.id, plan.start.message
     # A child can be neither delayed nor started together with a message.
     native = not message and not plan.start.settings.delay and run.children.detached < _DETACHED
+    native = native and not _starts_apart(run, plan)
     plan = plan.under(id, child="detached" if native else None)
     if message and (isinstance(message, AskUpdate) or not isinstance(command.workflow, Named)):
         plan = plan.under(id, message=with_key(run, plan.start.message))

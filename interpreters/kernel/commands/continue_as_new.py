@@ -61,6 +61,8 @@ def prepare_next_run(run: Run, scope: Scope, continuing: Continuing) -> Routine[
     scope.state = "draining"
     if scope.children:
         yield from await_children(run, scope)
+    run.admission.when_task_has_room(lambda: run.resume(scope))
+    yield run.park(scope)
     if run.message_turn:
         # A cancel may have come in the same task as the message that led here.
         run.operations.start(Barrier(), None, lambda _: run.resume(scope))

@@ -26,11 +26,13 @@ from ...protocol.effects import (
     CancelRun,
     GetStatus,
     ReadValue,
+    ReserveRoom,
     RunEffect,
     SendMessage,
     TerminateRun,
 )
 from ...protocol.events import Message, Outcome
+from ...protocol.limits import can_be_large, no_room_for_signal
 from ...protocol.outcomes import decode_or_raise, failed_with
 from ...protocol.requests import RunRequest, T
 from ..scope import Routine, Scope
@@ -74,6 +76,13 @@ def send(run: Run, scope: Scope, command: dsl.Send) -> Routine[None]:
     effect = scope.encoded_for(command)
     if effect.id == run.driver.info().id:  # Temporal refuses a run's signal to itself.
         return run.mailbox.accept(Message(effect.name, effect.args, effect.key))
+    if not run.children.sends_large:
+        run.children.sends_large = run.admission.is_large_signal(effect.size())
+    # Once is enough to record: from then on the run asks before each signal.
+    if run.children.sends_large:
+        room = yield run.operations.perform(scope, ReserveRoom(effect.id, effect.size()))
+        if not decode_or_raise(run.codec, room, bool, "room for a signal"):
+            raise no_room_for_signal(effect)
     yield from perform_request(run, scope, requests.send_signal(run.codec, effect))
 
 
@@ -122,7 +131,14 @@ def encode_nexus(run: Run, command: dsl.Nexus[Any]) -> tuple[CallNexus, int]:
     operation = command.operation
     data = encode(run.codec, command.input, operation.input, f"input of {operation.name}")
     settings = options.settings(command.options)
-    effect = CallNexus(command.endpoint, operation.service, operation.name, (data,), settings)
+    effect = CallNexus(
+        command.endpoint,
+        operation.service,
+        operation.name,
+        (data,),
+        settings,
+        can_be_large(operation.output),
+    )
     if run.observer:
         name = f"{operation.service}/{operation.name}"
         signature = Signature(name, (("input", operation.input),), 1, None, operation.output)
