@@ -103,7 +103,7 @@ class Admission:
             raise self.limits.oversize(size, what) or LimitExceeded(f"{what} is too large")
 
     def count_task_bytes(self, size: int) -> tuple[int, int]:
-        """Add to what the present workflow task sends, and answer the history's events and bytes."""
+        """Add to what the present workflow task sends. Answers the history's events and bytes."""
         history = self._run.driver.history()
         if history[0] != self._task:
             self._task, self._task_bytes = history[0], 0
@@ -211,7 +211,7 @@ class Admission:
         self.admit(operation, was_held)
 
     def largest_results(self) -> int:
-        """How many results of the largest size the history has room for. Nothing can refuse some."""
+        """How many results of the largest size the history has room for."""
         return (
             self.limits.history_bytes - self._run.driver.history()[1]
         ) // self.limits.payload_bytes

@@ -27,7 +27,7 @@ NOT_RUNNABLE = "yieldwork.NotRunnable"
 
 
 def is_not_runnable(failure: FailureData) -> bool:
-    """Whether a worker did not run a call, because it lacks the activity or cannot read the call."""
+    """Whether a worker did not run a call, because it lacks the activity or cannot read it."""
     return failure.unstarted and (failure.type == NOT_RUNNABLE or failure.is_a(CodecError))
 
 

@@ -248,7 +248,7 @@ class Properties(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def payloads(self) -> tuple[bytes, ...]:
         """The values."""
-        return tuple(each[-1] for each in (*self.attributes, *self.memo))
+        return *(data for _, _, data in self.attributes), *(data for _, data in self.memo)
 
     def merged(self, changes: Properties) -> Properties:
         """These after an upsert, in which a null removes a field."""

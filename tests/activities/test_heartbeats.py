@@ -55,14 +55,14 @@ def copies_rows(batch: int | None) -> Program[list[str]]:
     return list((yield from All(*calls, batch=batch)))
 
 
-@pytest.mark.parametrize("batch", [None])
+@pytest.mark.parametrize("batch", [None, 4])
 async def test_typed_details_come_back_to_the_call_that_sent_them(driver, batch):
     async with driver(copies_rows, activities=[copies, copies_async]) as stage:
         found = await (await stage.start(copies_rows, batch)).result()
     assert found == [repr(Cursor(row, Decimal("1.10"))) for row in (1, 2, 1, 2)]
 
 
-@pytest.mark.parametrize("way", ["single"])
+@pytest.mark.parametrize("way", ["single", "batched"])
 async def test_untyped_details_come_back_as_the_sdk_converts_them(driver, way):
     async with driver(attempts, activities=[untyped]) as stage:
         assert await outcome(stage, "untyped", way=way, count=2) == "[[1, 2], b'raw', None]"

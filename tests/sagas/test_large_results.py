@@ -238,7 +238,7 @@ def validates(how: str) -> Program[list[str]]:
     return sorted(set((yield from All(*branches, batch=1 if how == "batched" else None))))
 
 
-@pytest.mark.parametrize("name", ["workflow"])
+@durable
 @pytest.mark.parametrize(
     ("how", "kept"), [("typed", "Rejected"), ("batched", "Rejected"), ("crash", "ActivityFailed")]
 )

@@ -150,14 +150,13 @@ def test_a_slow_fake_hears_a_cancel_only_with_a_heartbeat(options, calls):
     assert (made, run.status().state) == (calls, "completed" if calls else "cancelled")
 
 
-def test_an_attempt_that_timed_out_still_takes_effect():
+def test_an_attempt_that_timed_out_is_stopped():
     made = []
     sim = Simulation(fakes={quote: Fake(lambda item: made.append(item) or Quote(1), takes=10)})
     with pytest.raises(ActivityFailed, match="Timeout"):
         sim.execute(doing(Activity(quote, "tea", timeout=2, retry=Retry(attempts=2))))
-    assert made == []
     sim.advance(60)
-    assert made == ["tea", "tea"]
+    assert made == []
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import msgspec
 from ....codecs.failures import CANCELLED, UNSTARTED, FailureData, encode_failure
 from ....dsl import Cancelled
 from ...protocol.activities import result_of
-from ...protocol.batches import BATCH, BatchCall, BatchOutcome
+from ...protocol.batches import BATCH, BatchOutcome, pack_call
 from ...protocol.effects import RunActivity, Settings, StartTimer
 from ...protocol.events import Outcome
 from ...protocol.limits import no_room
@@ -27,6 +27,8 @@ class _BatchedCall:
     """One branch's activity. It is `over` once the branch has been given an outcome."""
 
     attempt = 1
+    #: The heartbeat details of its last attempt.
+    heartbeat = b""
     aborted = over = False
     #: It has run, and its outcome did not fit. Only a rerun can tell what there is to undo.
     must_rerun = False
@@ -98,9 +100,7 @@ class Batcher:
 
     def _send(self, calls: list[_BatchedCall]) -> None:
         run, first = self._run, calls[0]
-        packed = [
-            BatchCall(c.number, c.attempt, tuple(map(msgspec.Raw, c.effect.args))) for c in calls
-        ]
+        packed = [pack_call(c.number, c.attempt, c.effect.args, c.heartbeat) for c in calls]
         data = msgspec.json.encode(packed)
         if len(calls) > 1 and run.admission.exceeds(len(data)):
             self._send(calls[: len(calls) // 2])
@@ -141,6 +141,7 @@ class Batcher:
                 self._end(call, entry.failure)
             else:
                 call.attempt, call.must_rerun = call.attempt + 1, False
+                call.heartbeat = entry.heartbeat
                 set_verdict(call.scope, "retried")
                 later.setdefault(wait, []).append(call)
         for wait, failed in later.items():
