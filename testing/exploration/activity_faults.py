@@ -9,6 +9,7 @@ import attrs
 
 from ...codecs.failures import FailureData
 from ...interpreters.local.run import OnOutcome
+from ...interpreters.protocol.activities import of_attempt
 from ...interpreters.protocol.effects import Retries, Settings
 from ..simulation.activity_call import ActivityCall
 from ..simulation.attempts import START_TO_CLOSE, Attempts
@@ -31,7 +32,9 @@ class ActivityFault:
     queued: bool = False
     #: Called once it is running. It then finishes without hearing a cancel.
     on_start: Callable[[], None] | None = None
-    #: What it ends with, having done nothing.
+    #: Its run has a workflow task while it is running, even if it would take no time.
+    takes_time: bool = False
+    #: What it ends with, having done nothing. With `lost`, that comes after the lost attempt.
     failure: FailureData | None = None
     lost: bool = False
     repeated: bool = False
@@ -44,7 +47,7 @@ class FaultyAttempts(Attempts):
 
     def __init__(self, work: ActivityCall, on_outcome: OnOutcome, fault: ActivityFault) -> None:
         self._fault = fault
-        if fault.on_start:
+        if fault.on_start or fault.takes_time:
             work.takes = max(work.takes, TICK)
         super().__init__(work, on_outcome, TICK if fault.queued else 0)
 
@@ -57,19 +60,21 @@ class FaultyAttempts(Attempts):
     def _finish(self, attempt: int) -> None:
         fault, settings = self._fault, self._effect.settings
         if attempt != self._attempt or not self._running:
-            return super()._finish(attempt)
+            return None  # It was kept back past its deadline, where a worker stops it.
         if fault.delay and fault.delay(functools.partial(self._finish_late, attempt)):
             return self._stay_queued(attempt)
-        failure, fault.failure = fault.failure, None
-        if failure:
-            return self._keep_failing(failure, 0)
         if fault.lost:
             fault.lost = self._cancellable = False
             self._work(attempt)
             timeout = settings.timeout or 0
             expire = functools.partial(self._keep_failing, START_TO_CLOSE, timeout)
+            if fault.failure:
+                expire = functools.partial(self._retry_or_end, START_TO_CLOSE)
             self._next = self._clock.later(max(timeout - self._work.takes, 0), expire)
             return
+        failure, fault.failure = fault.failure, None
+        if failure:
+            return self._keep_failing(of_attempt(failure, attempt, ""), 0)
         if fault.repeated:
             # No time passes, so that a cancel cannot fall between the two and make this "lost".
             fault.repeated = False

@@ -5,7 +5,7 @@ A pass is one call of the scenario, and a plan is the list of faults for it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Literal, TypeAlias, get_args
 
 import msgspec
@@ -16,8 +16,21 @@ from ..simulation.run import SimulatedRun
 from ..simulation.server import Server
 from .chart import Chart
 
-FaultKind: TypeAlias = Literal["fail", "lost", "repeat", "cancel", "race"]
+FaultKind: TypeAlias = Literal[
+    "fail",
+    "lost",
+    "lost_then_fail",
+    "repeat",
+    "cancel",
+    "race",
+    "deadline",
+    "message",
+    "start",
+    "duplicate",
+]
 KINDS: tuple[FaultKind, ...] = get_args(FaultKind)
+#: A "duplicate" does what the start's own options ask for, so it breaks correct scenarios too.
+DEFAULT_KINDS = tuple(kind for kind in KINDS if kind != "duplicate")
 
 
 class Injection(msgspec.Struct, frozen=True):
@@ -32,10 +45,9 @@ class Injection(msgspec.Struct, frozen=True):
 
 
 class Choice(msgspec.Struct):
-    """A moment at which one of `options` can be injected. `matters` is asked after the pass."""
+    """A moment at which a fault can be injected. `options` is called after the pass."""
 
-    options: Sequence[Injection]
-    matters: Callable[[], bool] | None
+    options: Callable[[], Iterable[Injection]]
     #: How many steps the pass had begun by then.
     steps: int
 
@@ -93,11 +105,39 @@ class Faults(FaultPlan):
     def choose(
         self, options: Sequence[Injection], matters: Callable[[], bool] | None = None
     ) -> int | None:
-        """Note the faults that are possible here, and return the index of the planned one."""
-        self.choices.append(Choice(options, matters, len(self.steps)))
+        """Note the faults that are possible here, and return the index of the planned one.
+
+        `matters` is asked after the pass, and says whether they are worth trying.
+        """
+        self._note_choice(lambda: options if matters is None or matters() else ())
         for index, each in enumerate(options):
             if each.key in self.plan:
-                self.injected.append(each)
-                self.decided = len(self.choices)
+                self._inject(each)
                 return index
         return None
+
+    def choose_suffix(
+        self,
+        kind: FaultKind,
+        prefix: str,
+        suffixes: Callable[[], Iterable[str]],
+        words: Callable[[str], str],
+    ) -> str | None:
+        """Like `choose`, for faults whose keys end in something that only the whole pass shows."""
+
+        def fault(suffix: str) -> Injection:
+            return Injection(kind, prefix + suffix, words(suffix))
+
+        self._note_choice(lambda: map(fault, suffixes()))
+        for key in self.plan:
+            if key.startswith(prefix):
+                self._inject(fault(suffix := key.removeprefix(prefix)))
+                return suffix
+        return None
+
+    def _note_choice(self, options: Callable[[], Iterable[Injection]]) -> None:
+        self.choices.append(Choice(options, len(self.steps)))
+
+    def _inject(self, fault: Injection) -> None:
+        self.injected.append(fault)
+        self.decided = len(self.choices)

@@ -10,23 +10,33 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from ...codecs.failures import FailureData, encode_failure
+from ...codecs.failures import FailureData
 from ...interpreters.kernel import Branch, spec_of
 from ...interpreters.local.run import OnOutcome
 from ...interpreters.protocol import effects
 from ...interpreters.protocol.batches import Batch, BatchCall
 from ...interpreters.protocol.effects import AskUpdate, Effect, RunActivity, SendMessage, Settings
 from ...interpreters.protocol.events import NOTHING, Outcome
+from ...interpreters.protocol.starts import StartPlan
 from ..simulation.activity_call import ActivityCall
-from ..simulation.attempts import START_TO_CLOSE, Attempts
+from ..simulation.attempts import Attempts
 from ..simulation.injection import Injector
 from ..simulation.run import SimulatedRun
 from ..simulation.server import Server
-from .activity_faults import INJECTED_FAILURE, ActivityFault, FaultyAttempts, gives_up
+from .activity_faults import (
+    INJECTED_FAILURE,
+    ActivityFault,
+    FaultyAttempts,
+    gives_up,
+)
 from .chart import Chart
+from .delays import DeadlineDelay, Delay, Delays, deadline_ahead
 from .faults import Faults, Injection
+from .message_timing import MessageTiming
 from .path_recorder import PathRecorder, title
-from .race_delays import Delay, awaited_message, dependent_racers, enclosing_racers, race_of
+from .race_delays import RaceDelay, awaited_message, dependent_racers, enclosing_racers, race_of
+from .repeated_starts import RepeatedStarts
+from .step_endings import StepEndings
 
 #: The racing branches that wait for some work, each with its run.
 Racers: TypeAlias = dict[Branch, SimulatedRun]
@@ -40,7 +50,7 @@ class _Origin(NamedTuple):
     bounded: bool
 
 
-class _LateMessages(Delay):
+class _LateMessages(RaceDelay):
     """Messages for one run, of which the first is late and the others are behind it."""
 
     def __init__(self, target: SimulatedRun, name: str) -> None:
@@ -56,7 +66,9 @@ class FaultInjector(Injector):
         self._recorders: dict[SimulatedRun, PathRecorder] = {}
         self._origins: dict[SimulatedRun, _Origin] = {}
         self._cancelled: set[SimulatedRun] = set()
-        self._delays: list[Delay] = []
+        self._delays = Delays(server.clock)
+        self._messages = MessageTiming(faults, self._delays)
+        self._starts = RepeatedStarts(server, faults)
         self._stepped = False
         #: By run id and number, how each batched call that has been met is to end.
         self._calls: dict[tuple[str, int], FailureData | None] = {}
@@ -77,19 +89,43 @@ class FaultInjector(Injector):
             issuer = self._recorders[caller].issuers.get(id(cause))
             self._origins[run] = _Origin(caller, issuer, bounded)
 
+    def client_starts(self, plan: StartPlan) -> None:
+        self._starts.note(plan)
+
+    def wrap_client_outcome(self, effect: effects.RunEffect, on_outcome: OnOutcome) -> OnOutcome:
+        if isinstance(effect, effects.WatchRun):
+            return self._starts.follow(effect, on_outcome)
+        return on_outcome
+
     def task_ended(self, run: SimulatedRun) -> None:
         stepped, self._stepped = self._stepped, False
+        self._messages.task_ended()
         for delay in list(self._delays):
             if (isinstance(delay, _LateMessages) and not self._find_race(delay)) or delay.over():
-                self._release(delay)
-        if not (stepped or self._faults.exhausted() or self._server.is_fake(run)):
-            self._offer_cancel_of_wait(run)
+                self._delays.release(delay)
+        if self._faults.exhausted() or self._server.is_fake(run):
+            return
+        if run.outcome is not None:
+            self._starts.offer_after(run)
+        elif not stepped:
+            self._offer_at_wait(run)
 
     def idle(self) -> bool:
-        if not self._delays:
+        if self._delays:
+            self._delays.release(self._delays[0])
+        elif rerun := self._starts.waiting_rerun():
+            # It waits for a message that the scenario sent only to the run before it.
+            self._cancel(rerun)
+        else:
             return False
-        self._release(self._delays[0])
         return True
+
+    def _waiting_runs(self, run: SimulatedRun) -> list[SimulatedRun]:
+        """A run and the open runs that wait for it, innermost first."""
+        found = [run]
+        while (origin := self._origins.get(found[-1])) and origin.run.outcome is None:
+            found.append(origin.run)
+        return found
 
     # Activities.
 
@@ -116,6 +152,8 @@ class FaultInjector(Injector):
         if not (step_id := self._faults.step(f"{name}.batch" if batch else name)):
             return fault
         step = f"the undo {step_id}" if branch and branch.in_undo else step_id
+        waiting = self._waiting_runs(run)
+        self._messages.step_began(waiting, step_id, fault)
         if target := self._cancellable(run):
             whom = f"{target.definition.name} is cancelled"
             before = Injection("cancel", f"cancel:before:{step_id}", f"{whom} before {step} starts")
@@ -128,18 +166,58 @@ class FaultInjector(Injector):
             if choice == 1:
                 self._cancelled.add(target)
                 fault.on_start = functools.partial(self._cancel, target)
+        if not fault.on_start:
+            moment = f"during:{step_id}", f"while {step} runs"
+            fault.on_start = self._starts.offer_during(waiting[-1], *moment)
         if name in self._faults.spared:
             return fault
         if branches and not fault.on_start:
             self._offer_rivals(branches, step_id, step)
-        failures = [] if batch else self._failures(name, step_id, step, effect.settings)
-        options = [injection for injection, _ in failures]
-        options += self._unacknowledged(run, step_id, step, effect.settings)
-        if (choice := self._faults.choose(options)) is not None:
-            fault.failure = failures[choice][1] if choice < len(failures) else None
-            fault.lost = options[choice].kind == "lost"
-            fault.repeated = options[choice].kind == "repeat"
+        endings = StepEndings(step_id, step, effect.settings)
+        options = [] if batch else endings.failing(self._faults, name, self._server.codec)
+        if not self._server.is_fake(run):
+            options += endings.unacknowledged(options)
+        elif (origin := self._origins.get(run)) and origin.bounded:
+            # Temporal starts a workflow once, and waits for it for as long as it is allowed to.
+            options.append(endings.lost())
+        if not fault.on_start and (delay := self._offer_slow_step(waiting, step_id, step)):
+            self._delays.append(delay)
+            fault.delay = delay.hold
+        if (choice := self._faults.choose([each for each, _ in options])) is not None:
+            chosen, fault.failure = options[choice]
+            fault.lost = chosen.kind in ("lost", "lost_then_fail")
+            fault.repeated = chosen.kind == "repeat"
         return fault
+
+    def _offer_slow_step(
+        self, waiting: list[SimulatedRun], step_id: str, step: str
+    ) -> Delay | None:
+        """The delay for a step that is to last until a deadline passes or a message comes."""
+        if delay := self._offer_deadline(waiting, step_id, f"{step} is slow"):
+            return delay
+        for run in waiting:
+            if delay := self._messages.offer_slow_step(run, step_id, step):
+                return delay
+        return None
+
+    def _offer_deadline(
+        self, waiting: list[SimulatedRun], subject_id: str, slow: str
+    ) -> Delay | None:
+        """The delay for a step or message, if it is to outlast the timeout of one of these runs."""
+        for run in waiting:
+            name, settings = run.definition.name, run.start.settings
+            # The timeout of a fake is the fault "lost".
+            exempt = name in self._faults.spared or self._server.is_fake(run)
+            if (
+                (settings.timeout or settings.run_timeout)
+                and deadline_ahead(run.run)
+                and not exempt
+            ):
+                key = self._faults.unique_name(f"deadline:{subject_id}:{name}")
+                words = f"{slow} enough to let the timeout of {name} pass"
+                if self._faults.choose([Injection("deadline", key, words)]) is not None:
+                    return DeadlineDelay(run.run)
+        return None
 
     def _call_failure(
         self, run: SimulatedRun, name: str, settings: Settings, call: BatchCall
@@ -148,7 +226,8 @@ class FaultInjector(Injector):
         key = run.run_id, call.number
         if key not in self._calls:
             step_id = self._faults.unique_name(name)
-            failures = self._failures(name, step_id, step_id, settings)
+            endings = StepEndings(step_id, step_id, settings)
+            failures = endings.failing(self._faults, name, self._server.codec)
             spared = name in self._faults.spared
             choice = None if spared else self._faults.choose([each for each, _ in failures])
             self._calls[key] = None if choice is None else failures[choice][1]
@@ -157,41 +236,11 @@ class FaultInjector(Injector):
             self._calls[key] = None
         return failure
 
-    def _failures(
-        self, name: str, step_id: str, step: str, settings: Settings
-    ) -> list[tuple[Injection, FailureData]]:
-        how = "for good" if gives_up(settings, INJECTED_FAILURE.type) else "once, and is retried"
-        found = [(Injection("fail", f"fail:{step_id}", f"{step} fails {how}"), INJECTED_FAILURE)]
-        for failure in self._faults.failures.get(name, ()):
-            kind = type(failure).__name__
-            key = self._faults.unique_name(f"fail:{step_id}:{kind}")
-            encoded = encode_failure(self._server.codec, failure)
-            found.append((Injection("fail", key, f"{step} raises {failure!r}"), encoded))
-        return found
-
-    def _unacknowledged(
-        self, run: SimulatedRun, step_id: str, step: str, settings: Settings
-    ) -> list[Injection]:
-        """The ways in which a step can take effect without its caller learning of that."""
-        lost = f"{step} takes effect and then times out"
-        if self._server.is_fake(run):
-            # Temporal starts a workflow once, and waits for it for as long as it is allowed to.
-            origin = self._origins.get(run)
-            return [Injection("lost", f"lost:{step_id}", lost)] if origin and origin.bounded else []
-        if not gives_up(settings, START_TO_CLOSE.type):
-            lost += ", and is retried"
-        found = [Injection("lost", f"lost:{step_id}", lost)]
-        # A local activity runs again with its workflow task, whatever its policy says.
-        if settings.local or (settings.retry and settings.retry.attempts != 1):
-            found.append(Injection("repeat", f"repeat:{step_id}", f"{step} runs twice"))
-        return found
-
     # Cancels.
 
     def _cancellable(self, run: SimulatedRun) -> SimulatedRun | None:
         """The outermost run that waits for this one, which is the one that a person cancels."""
-        while (origin := self._origins.get(run)) and origin.run.outcome is None:
-            run = origin.run
+        run = self._waiting_runs(run)[-1]
         over = run in self._cancelled or run.run.main.cancelled or run.outcome is not None
         return None if over or run.definition.name in self._faults.spared else run
 
@@ -200,17 +249,20 @@ class FaultInjector(Injector):
         cancel = functools.partial(run.receive, effects.CancelRun(run.start.id), lambda _: None)
         self._server.clock.later(0, cancel)
 
-    def _offer_cancel_of_wait(self, run: SimulatedRun) -> None:
-        if run.outcome is not None or not (target := self._cancellable(run)):
-            return
+    def _offer_at_wait(self, run: SimulatedRun) -> None:
         commands = (branch.waits_for for branch in run.run.branches() if branch.running)
         titles = (title(each) for each in commands if each is not None and not spec_of(each).nests)
-        if name := next(filter(None, titles), None):
+        if not (name := next(filter(None, titles), None)):
+            return
+        outermost = self._waiting_runs(run)[-1]
+        moment = f"while {'it' if outermost is run else run.definition.name} is at {name}"
+        if self._cancellable(run):
             key = self._faults.unique_name(f"cancel:at:{name}")
-            where = "it" if target is run else run.definition.name
-            words = f"{target.definition.name} is cancelled while {where} is at {name}"
+            words = f"{outermost.definition.name} is cancelled {moment}"
             if self._faults.choose([Injection("cancel", key, words)]) is not None:
-                self._cancel(target)
+                self._cancel(outermost)
+        if repeat := self._starts.offer_during(outermost, f"at:{name}", moment):
+            repeat()
 
     # Races.
 
@@ -221,7 +273,7 @@ class FaultInjector(Injector):
         return found | self._racers(origin.run, origin.branch) if origin else found
 
     def _offer_rivals(self, branches: Racers, step_id: str, step: str) -> None:
-        if any(delay.slow & branches.keys() for delay in self._delays):
+        if self._race_delay(branches):
             return
         options, delays = [], []
         for branch, run in branches.items():
@@ -236,19 +288,16 @@ class FaultInjector(Injector):
                     options.append(Injection("race", key, f"{step} is slow enough to {goal}"))
                     delays.append((run.run, race, rival))
         if (choice := self._faults.choose(options)) is not None:
-            self._delays.append(Delay(*delays[choice]))
+            self._delays.append(RaceDelay(*delays[choice]))
+
+    def _race_delay(self, branches: Racers) -> Delay | None:
+        """The delay that makes one of these branches slow."""
+        races = (each for each in self._delays if isinstance(each, RaceDelay))
+        return next((each for each in races if each.slow & branches.keys()), None)
 
     def _delay(self, branches: Racers, work: Callable[[], None]) -> bool:
-        for delay in self._delays:
-            if delay.slow & branches.keys():
-                delay.held.append(work)
-                return True
-        return False
-
-    def _release(self, delay: Delay) -> None:
-        self._delays.remove(delay)
-        for work in delay.held:
-            self._server.clock.later(0, work)
+        delay = self._race_delay(branches)
+        return delay is not None and delay.hold(work)
 
     def wrap_reply(self, run: SimulatedRun, effect: AskUpdate, on_outcome: OnOutcome) -> OnOutcome:
         branches = self._racers(run, self._recorders[run].issuers.get(id(effect)))
@@ -266,30 +315,35 @@ class FaultInjector(Injector):
     def delays_message(
         self, run: SimulatedRun, effect: SendMessage | AskUpdate, on_outcome: OnOutcome, waits: bool
     ) -> bool:
-        queues = (each for each in self._delays if isinstance(each, _LateMessages))
-        late = next((each for each in queues if each.target is run), None)
+        self._messages.message_sent(run)
+        late = next((each for each in self._delays if each.recipient is run), None)
         if late is None:
-            if run.outcome is not None:
+            if run.outcome is not None or not (late := self._offer_late(run, effect.name, waits)):
                 return False
-            step_id = self._faults.unique_name(f"race:{effect.name}")
-            message = step_id.removeprefix("race:")
-            words = f"the message {message} is late, to let another branch win"
-            raced = bool(self._racers(run, None))
-            recorder = self._recorders[run]
-
-            def matters() -> bool:
-                return recorder.listened.get(effect.name, False) or raced
-
-            if self._faults.choose([Injection("race", step_id, words)], matters) is None:
-                return False
-            late = _LateMessages(run, effect.name)
-            if not self._find_race(late):
-                return False
+            late.recipient = run
             self._delays.append(late)
         if not waits and isinstance(effect, SendMessage):
             on_outcome(NOTHING)
-        late.held.append(lambda: run.receive(effect, on_outcome if waits else lambda _: None))
-        return True
+        return late.hold(lambda: run.receive(effect, on_outcome if waits else lambda _: None))
+
+    def _offer_late(self, run: SimulatedRun, name: str, waits: bool) -> Delay | None:
+        """The delay for a message, if it is to miss a race or a deadline, or meet a run's end."""
+        key = self._faults.unique_name(f"race:{name}")
+        message_id = key.removeprefix("race:")
+        is_late = f"the message {message_id} is late"
+        raced, recorder = bool(self._racers(run, None)), self._recorders[run]
+
+        def matters() -> bool:
+            return recorder.listened.get(name, False) or raced
+
+        race = Injection("race", key, f"{is_late}, to let another branch win")
+        if self._faults.choose([race], matters) is not None:
+            late = _LateMessages(run, name)
+            return late if self._find_race(late) else None
+        if not waits:  # Its sender could not be told if the run closed before it came.
+            return None
+        delay = self._offer_deadline(self._waiting_runs(run), message_id, is_late)
+        return delay or self._messages.offer_late_message(run, name, message_id)
 
     def _find_race(self, late: _LateMessages) -> bool:
         """Find the race that a message is to miss. False if it is awaited outside any race."""

@@ -77,6 +77,11 @@ class Pass:
     def _advice(self) -> Sequence[str]:
         if not self.faults.injected or isinstance(self.error, Blocked):
             return ()
+        if any(map(_has_step_in_doubt, self.faults.runs)):
+            return (
+                "A step may have taken effect, and its undo needs the result that it never gave. "
+                "Give its Compensate an if_unknown=, or allow for what status().owed reports.",
+            )
         if any(ending == UndoFailed.__name__ for _, ending in self.endings):
             return (
                 "An undo failed for good, so its step stands and the run raised UndoFailed. Drop "
@@ -96,6 +101,10 @@ class Pass:
 def _ending(run: SimulatedRun) -> str:
     failed = run.state == "failed"
     return run.outcome.type if failed and isinstance(run.outcome, FailureData) else run.state
+
+
+def _has_step_in_doubt(run: SimulatedRun) -> bool:
+    return any("may have taken effect" in reason for _, reason in run.run.status.note.owed)
 
 
 def _require_replay(run: SimulatedRun, replayed: set[int]) -> None:

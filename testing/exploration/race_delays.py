@@ -5,13 +5,11 @@ Nothing is invented and no timer fires early: a branch wins only if it can do so
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from ...dsl import Command
 from ...interpreters.kernel import Branch, Run, spec_of
-
-# A rival that can never win must not hold things up for ever beside a timer that ticks.
-_MOST_TURNS = 1_000
+from .delays import Delay
 
 
 def _is_racing(branch: Branch) -> bool:
@@ -50,16 +48,13 @@ def awaited_message(command: Command[object] | None) -> str | None:
     return getattr(command, str(spec.subject)).name if spec and spec.awaits == "message" else None
 
 
-class Delay:
-    """Keeps work back until a race is decided, or until nothing else can happen."""
+class RaceDelay(Delay):
+    """Keeps the work of all racers but one back until the race is decided."""
 
     def __init__(self, run: Run, race: Iterable[Branch] = (), winner: Branch | None = None) -> None:
-        self.run, self.race = run, list(race)
+        super().__init__(run)
+        self.race = list(race)
         self.slow = {branch for branch in self.race if branch is not winner}
-        self.held: list[Callable[[], None]] = []
-        self._turns = 0
 
     def over(self) -> bool:
-        """Whether to let the work go. It is asked after each turn of any run."""
-        self._turns += 1
-        return self.run.closed or self._turns > _MOST_TURNS or not all(map(_is_racing, self.race))
+        return super().over() or not all(map(_is_racing, self.race))

@@ -20,7 +20,7 @@ from ...dsl import Failure, UsageError
 from ...dsl.options import require_count
 from ..simulation.fakes import name_of
 from .chart import Chart
-from .faults import KINDS, FaultKind, Faults, Injection
+from .faults import DEFAULT_KINDS, KINDS, FaultKind, Faults, Injection
 from .injector import FaultInjector
 from .passes import Pass, Unreplayable
 
@@ -73,7 +73,7 @@ def explore(
     scenario: Callable[[Faults], object],
     depth: int = 2,
     *,
-    kinds: Iterable[FaultKind] = KINDS,
+    kinds: Iterable[FaultKind] = DEFAULT_KINDS,
     failures: Mapping[Any, Failure | Sequence[Failure]] | None = None,
     spare: Iterable[Any] = (),
     budget: int = 20_000,
@@ -85,9 +85,10 @@ def explore(
     invariants. The first plan to break one, or under which a run has a bug or does not replay, is
     raised as an `AssertionError`. With plans left after `budget` paths, `BudgetSpent` is raised.
 
-    `kinds` narrows the faults. `failures` maps an activity to `Failure`s that "fail" also has it
-    raise. `spare` lists activities never to fail and workflows never to cancel. `plan` runs just
-    one plan, spelled as a failure's last line has it.
+    `kinds` chooses the faults; the default is all but "duplicate". `failures` maps an activity to
+    `Failure`s that "fail" and "lost_then_fail" also have it raise. `spare` lists activities never
+    to fail, and workflows never to cancel, time out or start again. `plan` runs just one plan,
+    spelled as a failure's last line has it.
     """
     __tracebackhide__ = True
     wanted = _kinds(kinds)
@@ -227,11 +228,9 @@ class _Search:
 def _extensions(plan: _Plan, done: Pass, kinds: set[FaultKind]) -> Iterator[_Plan]:
     faults = done.faults
     for choice in faults.choices[faults.decided :]:
-        if choice.matters is None or choice.matters():
+        if keys := [each.key for each in choice.options() if each.kind in kinds]:
             steps = faults.steps[: choice.steps]
-            for each in choice.options:
-                if each.kind in kinds:
-                    yield _Plan((*plan.keys, each.key), steps)
+            yield from (_Plan((*plan.keys, key), steps) for key in keys)
 
 
 def _coverage(budget: int, size: int, tried: int, total: int) -> str:

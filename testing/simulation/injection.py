@@ -6,7 +6,8 @@ import abc
 from typing import TYPE_CHECKING
 
 from ...interpreters.local.run import OnOutcome
-from ...interpreters.protocol.effects import AskUpdate, Effect, SendMessage
+from ...interpreters.protocol.effects import AskUpdate, Effect, RunEffect, SendMessage
+from ...interpreters.protocol.starts import StartPlan
 from .activity_call import ActivityCall
 from .attempts import Attempts
 
@@ -32,6 +33,13 @@ class Injector:
 
     def started(self, run: SimulatedRun, caller: SimulatedRun | None, cause: Effect | None) -> None:
         """A run is about to begin. If `caller` waits for it, `cause` is the effect that asked."""
+
+    def client_starts(self, plan: StartPlan) -> None:
+        """The test is about to make a start, under an id that it or the workflow has chosen."""
+
+    def wrap_client_outcome(self, effect: RunEffect, on_outcome: OnOutcome) -> OnOutcome:
+        """The callback for one of the test's own requests."""
+        return on_outcome
 
     def task_ended(self, run: SimulatedRun) -> None:
         """A run has finished a workflow task."""

@@ -1,11 +1,14 @@
 """A small bank for `explore` to break: steps that can be undone, and the books that they keep."""
 
+import ast
 import contextlib
+import re
 
 import attrs
+import pytest
 
 from yieldwork.dsl import Activity, Compensate, Failure
-from yieldwork.testing import Simulation
+from yieldwork.testing import Simulation, explore
 
 
 @attrs.define
@@ -82,3 +85,22 @@ def balanced(workflow, *args, drive=lambda sim, run: None, **options):
 def keys(report):
     """The plan of each path."""
     return [[fault.key for fault in path.faults] for path in report.paths]
+
+
+def failure_of(scenario, **options):
+    """The error with which an exploration fails."""
+    with pytest.raises(AssertionError) as raised:
+        explore(scenario, **options)
+    return raised.value
+
+
+def smallest_plan(scenario, **options):
+    """The plan that an exploration fails with, which must fail again when it is rerun alone."""
+    plan = ast.literal_eval(re.search(r"plan=(\[.*?'\])", str(failure_of(scenario, **options)))[1])
+    failure_of(scenario, plan=plan, **options)
+    return plan
+
+
+def kinds_tried(report):
+    """The kinds of all the faults that were injected."""
+    return {fault.kind for path in report.paths for fault in path.faults}

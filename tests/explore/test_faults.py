@@ -86,6 +86,7 @@ def test_a_step_fails_only_once_its_retries_and_timeouts_have_run_their_course()
         "fail:notify": 1 + 2 + 3 + 3,
         "lost:notify": 1 + 2 + 3 + 3 + 5 * 10,
         "repeat:notify": 0,
+        "lost_then_fail:notify": 1 + 2 + 3 + 3 + 10,
     }
 
 
@@ -133,7 +134,7 @@ def test_each_call_of_a_batch_fails_alone_and_the_whole_is_lost_or_repeated():
 def test_what_is_spared_is_neither_broken_nor_cancelled():
     program = doing(All(Activity(notify), Activity(book, "a")))
     found = outcomes(program, spare=[notify, program])
-    assert list(found) == ["", "fail:book", "lost:book", "repeat:book"]
+    assert list(found) == ["", "fail:book", "lost:book", "repeat:book", "lost_then_fail:book"]
 
 
 def test_a_run_is_cancelled_while_it_waits():

@@ -6,7 +6,17 @@ import itertools
 
 import pytest
 
-from tests.explore.bank import Books, Declined, balanced, book, booking, keys, notify, unbook
+from tests.explore.bank import (
+    Books,
+    Declined,
+    balanced,
+    book,
+    booking,
+    failure_of,
+    keys,
+    notify,
+    unbook,
+)
 from yieldwork.dsl import (
     Activity,
     ActivityFailed,
@@ -31,12 +41,6 @@ def careless() -> Program[list[str]]:
     yield Activity(book, "debit")
     yield Activity(notify)
     return ["debit"]
-
-
-def failure_of(scenario, **options):
-    with pytest.raises(AssertionError) as raised:
-        explore(scenario, **options)
-    return raised.value
 
 
 def test_every_plan_is_tried_once_and_smaller_ones_first():
