@@ -53,3 +53,6 @@ chaos: setup
 soak: setup
 	$(BIN)/python -m tests.soak
 	$(BIN)/python -m tests.soak.entities
+	$(BIN)/python -m tests.soak.hostile
+	$(BIN)/python -m pip install --quiet --editable ".[soak]"
+	$(BIN)/python -m tests.determinism.libraries

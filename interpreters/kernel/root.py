@@ -49,6 +49,7 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
     definition = run.definition
     name = definition.name
     idle, progress = 0, None
+    run.status.begin()
     if run.lifetime.policy:
         yield from run.lifetime.begin(scope)
     while True:

@@ -33,6 +33,11 @@ class StatusKeeper:
         self._blocked: dict[object, str] = {}
         self._changed = False
 
+    def begin(self) -> None:
+        """Write what earlier runs have left."""
+        if self.note.owed or self.note.unread:
+            self._note_change()
+
     def add_owed(self, name: str, reason: str) -> None:
         """Report an undo that has failed for good, or a step in doubt."""
         owed = self.note.owed
@@ -66,7 +71,7 @@ class StatusKeeper:
         self.note.timed_out = self._changed = True
 
     def close(self) -> None:
-        """Write what has not been written. A next run inherits the memo."""
+        """Write what has not been written."""
         self._changed |= bool(self._blocked)
         self._blocked.clear()
         self._write()

@@ -261,6 +261,8 @@ class LocalRun(abc.ABC):
             case effects.Continue():
                 self._close_run()
                 self.attempt = 1
+                no_note = effects.Properties(memo=((NOTE_MEMO, NOTHING),))
+                self._properties = self._properties.merged(no_note)
                 self._next_run(effect.args, effect.carried, None)
             case effects.Close(outcome=FailureData() as failure) if failure == CANCELLED:
                 state = "cancelled" if self._cancelled else "failed"

@@ -22,6 +22,7 @@ from ..kernel import Observer, Run, Suspended
 from ..protocol.effects import Close, Continue, Properties
 from ..protocol.events import CancelRequested, Message, Outcome
 from ..protocol.limits import Limits
+from ..protocol.status import NOTE_MEMO
 from ..sdk import wire
 from ..sdk.errors import to_error
 from . import gc_pause
@@ -155,7 +156,7 @@ class Host:
                     if type(effect) is Close:
                         return self._return_or_raise(effect.outcome)
                     if type(effect) is Continue:
-                        workflow.continue_as_new(args=wire.args_with(effect.args, effect.carried))
+                        _continue_as_new(effect)
                     if executor.perform(number, effect):
                         await asyncio.sleep(0)
                 gc_pause.resume(self)
@@ -204,6 +205,13 @@ class Host:
         if not private:  # A stack trace holds source lines, and no payload codec sees it.
             cause.__traceback__ = bug.__traceback__
         raise WorkflowBug(f"{kind} {place}" if private else text[:4_000]) from cause
+
+
+def _continue_as_new(effect: Continue) -> NoReturn:
+    # Left to itself, the SDK would carry the memo as it was before any upsert.
+    fields = workflow.info().raw_memo.items()
+    memo = {name: RawValue(payload) for name, payload in fields if name != NOTE_MEMO}
+    workflow.continue_as_new(args=wire.args_with(effect.args, effect.carried), memo=memo)
 
 
 def _failing_definition(name: str, error: Exception) -> WorkflowDefinition:

@@ -210,5 +210,13 @@ async def test_no_value_is_stored_in_clear(temporal_client, how):
     await schedule.delete()
     assert any(_flip(secret.encode()) in each.SerializeToString() for each in stored)
     # Nexus puts payloads inside JSON, as base64 at any of three alignments.
-    forms = [secret.encode(), *(b64encode(secret.encode()[n : n + 30]) for n in range(3))]
+    # An update's key could be guessed from a plain hash, and a stack trace holds source lines.
+    hashed = hashlib.sha256(secret.encode()).hexdigest()[:32].encode()
+    forms = [
+        b"key:say:" + hashed,
+        b"raise Refused",
+        b"return int(text)",
+        secret.encode(),
+        *(b64encode(secret.encode()[n : n + 30]) for n in range(3)),
+    ]
     assert [each for each in stored if any(f in each.SerializeToString() for f in forms)] == []

@@ -27,6 +27,7 @@ from yieldwork.dsl import (
     Spawn,
     UnknownFailure,
     Update,
+    Upsert,
     UsageError,
     workflow,
 )
@@ -204,3 +205,17 @@ async def test_any_base_exception_of_workflow_code_is_a_bug(driver, how):
             assert f"{kind.__name__}: why" in await eventually(error)
             await run.terminate()
         assert stage.ledger == (["a", "-a"] if stage.name == "client" else ["a"])
+
+
+@workflow
+def notes_progress(again: bool) -> Program[None]:
+    if again:
+        yield Upsert(memo={"done": 1})
+        yield ContinueAsNew(False)
+
+
+async def test_a_memo_is_carried_as_it_stands(temporal_client, id):
+    async with Worker(temporal_client, workflows=[notes_progress]):
+        await temporal_client.execute(notes_progress, True, id=id, memo={"owner": "ada"})
+    described = await temporal_client.sdk.get_workflow_handle(id).describe()
+    assert await described.memo() == {"done": 1, "owner": "ada"}

@@ -82,6 +82,7 @@ async def test_a_signal_whose_handler_fails_is_undone_and_reported_across_runs(d
             await run.send(job, name)
         await wait_for_line(stage, run, "message 'c'")
         await run.send(roll)
+        await wait_for_line(stage, run, "serves_jobs(['c'])")
         await run.send(stop)
         assert (await run.result(), stage.ledger) == (["c"], ["bad", "-bad", "c"])
         assert (await run.status()).unread == (Unread("job", "bad"),)
@@ -107,7 +108,9 @@ async def test_a_task_that_is_stopped_in_the_middle_of_a_signal_reports_it(drive
         run = await stage.start(consumes_by_hand, [])
         for name in ("a", "slow", "b"):
             await run.send(job, name)
+        await wait_for_line(stage, run, "Sleep(")
         await run.send(roll)
+        await wait_for_line(stage, run, "-> 'b'")
         await run.send(stop)
         assert await run.result() == ["a", "b"]
         assert (await run.status()).unread == (Unread("job", "slow"),)
