@@ -86,6 +86,13 @@ def failure_class(name: str, module: str | None) -> type[Failure] | None:
     return classes.popitem()[1] if len(classes) == 1 else None
 
 
+class InfrastructureFailure(Failure):
+    """Base of the failures that come from the system, and not from a decision of the business.
+
+    An outage, a crash, a timeout of Temporal's, a limit, or a value that could not be read.
+    """
+
+
 class Cancelled(BaseException):
     """Thrown once into a cancelled scope. `except Exception` does not catch it."""
 
@@ -103,7 +110,7 @@ class NonDeterminism(BaseException):
 
 
 @attrs.define
-class _WithMessage(Failure):
+class _WithMessage(InfrastructureFailure):
     message: str
 
     def __str__(self) -> str:
@@ -123,7 +130,7 @@ class UnknownFailure(Failure):
 
 
 @attrs.define
-class CodecError(Failure):
+class CodecError(InfrastructureFailure):
     """A value does not fit its declared type. `path` is the field, as in `$.lines[2].qty`."""
 
     conclusive: ClassVar[bool] = False
@@ -144,7 +151,7 @@ class LimitExceeded(_WithMessage):
 
 
 @attrs.define
-class ActivityFailed(Failure):
+class ActivityFailed(InfrastructureFailure):
     """An activity ran out of attempts. `type` is the last error's class, or `"Timeout"`."""
 
     conclusive: ClassVar[bool] = False
@@ -178,7 +185,7 @@ class TimedOut(Failure):
 
 
 @attrs.define
-class UndoFailed(Failure):
+class UndoFailed(InfrastructureFailure):
     """Some undos failed. `original` is why the scope was unwinding; `None` if it lost a race."""
 
     conclusive: ClassVar[bool] = False
@@ -192,7 +199,7 @@ class UndoFailed(Failure):
 
 
 @attrs.define
-class InDoubt(Failure):
+class InDoubt(InfrastructureFailure):
     """A step may have taken effect, and nothing could undo it. It is found in `UndoFailed`."""
 
     conclusive: ClassVar[bool] = False
@@ -222,14 +229,14 @@ class RunCancelled(_WithRunId):
 
 
 @attrs.define
-class RunTerminated(_WithRunId):
+class RunTerminated(_WithRunId, InfrastructureFailure):
     """The run that was waited for was terminated, so its undos did not run."""
 
     conclusive: ClassVar[bool] = False
 
 
 @attrs.define
-class RunTimedOut(_WithRunId):
+class RunTimedOut(_WithRunId, InfrastructureFailure):
     """The run that was waited for passed its timeout. One of ours has `undone` its work."""
 
     conclusive: ClassVar[bool] = False
@@ -256,7 +263,7 @@ class AlreadyStarted(_WithRunId):
 
 
 @attrs.define
-class Unanswered(Failure):
+class Unanswered(InfrastructureFailure):
     """The run closed without answering an update. If not `received`, the program never saw it."""
 
     conclusive: ClassVar[bool] = False
@@ -266,7 +273,7 @@ class Unanswered(Failure):
 
 
 @attrs.define
-class Continued(Failure):
+class Continued(InfrastructureFailure):
     """The run continued as new before it received an update. Our client asks the next run."""
 
     update: str

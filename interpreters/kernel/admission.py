@@ -123,12 +123,14 @@ class Admission:
         """Whether history is past even the room that it keeps for a last result or message."""
         return self.nearly_full(size - self.limits.payload_bytes)
 
+    def decide_overfull(self, key: str) -> bool:
+        """Whether history is `overfull`, as it was first decided."""
+        return bool(self.decide(key, lambda: "history" if self.overfull() else None, "history"))
+
     def check_signal(self) -> None:
         """End a run whose history is being filled by signals that it has not asked for."""
         self._signals += 1
-        if not self._failed and self.decide(
-            f"a{self._signals}", lambda: "history" if self.overfull() else None, "history"
-        ):
+        if not self._failed and self.decide_overfull(f"a{self._signals}"):
             self.fail_run()
 
     def nearly_full(self, size: int = 0, undos: int = 0) -> bool:

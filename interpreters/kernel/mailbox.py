@@ -77,7 +77,7 @@ class Mailbox:
         earlier = None if key is None else self.keys.get(MessageKey(True, name, key))
         return None if isinstance(earlier, BufferedMessage) else earlier
 
-    def accept(self, message: Message) -> None:
+    def accept(self, message: Message, *, own: bool = False) -> None:
         """Buffer a message, unless its sender's key has been seen."""
         if message.name == SKIP and message.caller is not None:
             return self._skip(message)
@@ -94,7 +94,8 @@ class Mailbox:
                 self._run.notify(Answer(message.caller, earlier))
             return
         self.arrived += 1
-        if message.caller is None and self._run.lifetime.signals is not None:
+        # A retry sends its own signals again by itself.
+        if message.caller is None and not own and self._run.lifetime.signals is not None:
             self._run.lifetime.signals.append(message)
         if buffered.key is not None and message.caller is None:
             self._undecoded[buffered.key] = buffered

@@ -55,9 +55,12 @@ async def describe_if_found(client: sdk.Client, id: str) -> sdk.WorkflowExecutio
 
 
 async def memo_field(execution: sdk.WorkflowExecution, name: str, kind: Any) -> Any:
-    """One of our own memo fields, or `None`."""
+    """One of our own memo fields, or `None` if it is absent or this client lacks its codec."""
     value = await execution.memo_value(name, None, type_hint=RawValue)
-    return msgspec.json.decode(wire.data_of(value), type=kind | None)
+    try:
+        return msgspec.json.decode(wire.data_of(value), type=kind | None)
+    except msgspec.DecodeError:
+        return None
 
 
 async def describe_run(client: sdk.Client, id: str, *, with_input: bool) -> RunDescription:

@@ -21,6 +21,7 @@ from yieldwork.dsl import (
     Retry,
     RunCancelled,
     RunTimedOut,
+    Send,
     Serve,
     Signal,
     Sleep,
@@ -219,3 +220,16 @@ async def test_a_memo_is_carried_as_it_stands(temporal_client, id):
         await temporal_client.execute(notes_progress, True, id=id, memo={"owner": "ada"})
     described = await temporal_client.sdk.get_workflow_handle(id).describe()
     assert await described.memo() == {"done": 1, "owner": "ada"}
+
+
+@workflow(fail_on=[ValueError])
+def signals_itself() -> Program[list[int]]:
+    info = yield from Info()
+    yield Send(job, info.attempt, to=info.id)
+    if info.attempt == 1:
+        raise ValueError
+    return (yield from Poll(job))
+
+
+def test_a_retry_is_not_given_the_signals_that_the_run_sent_itself():
+    assert Simulation().execute(signals_itself, retry=RETRY) == [2]

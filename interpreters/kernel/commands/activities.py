@@ -105,6 +105,8 @@ def _wait_for_a_worker(
             waited = (run.driver.now() - since).total_seconds() + wait
             if settings.total_timeout and waited >= settings.total_timeout:
                 break
+            if run.admission.decide_overfull(f"w{run.operations.issued}"):
+                break  # An undo is never refused, so it would otherwise fill the history.
             set_verdict(scope, "none")
             timer = StartTimer(wait, "waiting for a deploy", for_deploy="activity")
             decode_or_raise(run.codec, (yield run.operations.perform(scope, timer)), None, "")
