@@ -41,21 +41,29 @@ def test_every_stored_run_replays_to_the_same_stream_under_two_hash_seeds():
 
 @pytest.mark.parametrize("name", sorted(folder.name for folder in STORE.iterdir()))
 async def test_a_run_replays_from_each_point_at_which_it_was_in_flight(name):
+    await assert_replays_in_flight(cases()[name].workflows, histories_of(name))
+
+
+async def assert_replays_in_flight(workflows, files):
     sources = [
         ReplaySource(
             f"{source} before event {event.event_id}",
             WorkflowHistory(whole.workflow_id, whole.events[:end]),
         )
-        for source, whole in load(*histories_of(name))
+        for source, whole in load(*files)
         for end, event in enumerate(whole.events)
         if event.HasField("workflow_task_started_event_attributes")
     ]
-    results = [each async for each in verdicts(cases()[name].workflows, sources)]
+    results = [each async for each in verdicts(workflows, sources)]
     assert results and all(each.passed for each in results), summary(results)
 
 
 def test_no_stored_run_names_the_machine_that_made_it():
-    for file in STORE.glob("*/*.json"):
+    assert_names_no_machine(STORE)
+
+
+def assert_names_no_machine(store):
+    for file in store.glob("*/*.json"):
         text = file.read_text()
         assert not re.search(r'File \\"/', text), file
         assert set(re.findall(r'"identity":"([^"]*)"', text)) <= {"corpus", "history-service"}, file
