@@ -79,6 +79,7 @@ class Faults(FaultPlan):
         #: How many choices had been met when the last fault was injected.
         self.decided = 0
         self._extended, self._text = extended, "".join(f"{key}:" for key in plan)
+        self._alone = False
         self._counts: dict[str, int] = {}
 
     def __repr__(self) -> str:
@@ -116,6 +117,12 @@ class Faults(FaultPlan):
                 return index
         return None
 
+    def choose_alone(self, fault: Injection) -> bool:
+        """Like `choose`, for a fault that changes no path and so is not combined with others."""
+        planned = self.choose([fault], lambda: not self.injected) is not None
+        self._alone |= planned
+        return planned
+
     def choose_suffix(
         self,
         kind: FaultKind,
@@ -136,7 +143,8 @@ class Faults(FaultPlan):
         return None
 
     def _note_choice(self, options: Callable[[], Iterable[Injection]]) -> None:
-        self.choices.append(Choice(options, len(self.steps)))
+        if self._extended and not self._alone:
+            self.choices.append(Choice(options, len(self.steps)))
 
     def _inject(self, fault: Injection) -> None:
         self.injected.append(fault)

@@ -20,6 +20,26 @@ from .delays import Work
 from .faults import FaultKind, Faults, Injection
 
 
+def _replaces(plan: StartPlan, run: SimulatedRun) -> bool:
+    """Whether a repeat would now make a new run in place of this one."""
+    if run.outcome is None:
+        return plan.if_running == "terminate"
+    rerun = plan.start.rerun
+    return rerun == "always" or (rerun == "if_failed" and run.state != "completed")
+
+
+def _only_attaches(plan: StartPlan, run: SimulatedRun) -> bool:
+    return plan.start.message is None and not _replaces(plan, run)
+
+
+def _is_duplicate(plan: StartPlan, run: SimulatedRun) -> bool:
+    """Whether a repeat would now redo work that has not failed, because its options say so."""
+    if _replaces(plan, run):
+        return plan.start.rerun == "always" or run.state not in ("failed", "timed_out")
+    message = plan.start.message
+    return run.outcome is None and message is not None and message.key is None
+
+
 class RepeatedStarts:
     """Offers and injects repeats of the starts that a scenario makes, in one simulation."""
 
@@ -42,13 +62,11 @@ class RepeatedStarts:
         """Offer a repeat while a run is open, and answer what sets it off if it is planned."""
         if not (plan := self._plans.get(run.start.id)):
             return None
-        message, terminates = plan.start.message, plan.if_running == "terminate"
         # With nothing to deliver it can only attach or be refused, which is alike at every moment.
-        if run in self._offered_during and not (message or terminates):
+        if run in self._offered_during and _only_attaches(plan, run):
             return None
         self._offered_during.add(run)
-        twice = terminates or (message is not None and message.key is None)
-        if not (key := self._offer(run, twice, moment, words)):
+        if not (key := self._offer(plan, run, moment, words)):
             return None
 
         def repeat_soon() -> None:
@@ -61,9 +79,7 @@ class RepeatedStarts:
         plan = self._plans.get(run.start.id)
         if plan and run not in self._offered_after and self._server.runs[run.start.id] is run:
             self._offered_after.add(run)
-            stopped = run.state in ("cancelled", "terminated")  # Someone meant it not to go on.
-            twice = plan.start.rerun == "always" or (plan.start.rerun == "if_failed" and stopped)
-            if key := self._offer(run, twice, "after", "after its run ends"):
+            if key := self._offer(plan, run, "after", "after its run ends"):
                 self._repeat(plan, key)
 
     def follow(self, effect: effects.WatchRun, on_outcome: OnOutcome) -> OnOutcome:
@@ -89,16 +105,19 @@ class RepeatedStarts:
         self._reruns = [run for run in self._reruns if run.outcome is None]
         return self._reruns.pop() if self._reruns else None
 
-    def _offer(self, run: SimulatedRun, twice: bool, moment: str, words: str) -> str | None:
+    def _offer(self, plan: StartPlan, run: SimulatedRun, moment: str, words: str) -> str | None:
         """The key of the repeat at this moment, if it is planned."""
-        kind: FaultKind = "duplicate" if twice else "start"
+        kind: FaultKind = "duplicate" if _is_duplicate(plan, run) else "start"
         name = run.definition.name
         key = self._faults.unique_name(f"{kind}:{name}:{moment}")
         repeat = Injection(kind, key, f"the caller starts {name} again {words}")
-        if self._faults.choose([repeat]) is None:
-            return None
-        self._met.add(run)
-        return key
+        if _only_attaches(plan, run):
+            planned = self._faults.choose_alone(repeat)
+        else:
+            planned = self._faults.choose([repeat]) is not None
+        if planned:
+            self._met.add(run)
+        return key if planned else None
 
     def _repeat(self, plan: StartPlan, token: str) -> None:
         server, id = self._server, plan.start.id

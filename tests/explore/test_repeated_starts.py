@@ -103,7 +103,7 @@ def appends() -> Program[list[str]]:
 @pytest.mark.parametrize("policy", ["same", "attach", "fail"])
 def test_a_repeat_that_attaches_or_is_refused_leaves_the_caller_its_first_run(policy):
     scenario = started(appends, id="a", if_running=policy, if_closed=policy)
-    assert keys(explore(scenario, depth=1, kinds=REPEATS)) == [
+    assert keys(explore(scenario, kinds=REPEATS)) == [
         [],
         ["start:appends:during:append"],
         ["start:appends:after"],
