@@ -135,13 +135,16 @@ def test_nothing_fails_after_a_lost_attempt_unless_a_later_one_can_be_the_last(o
 
 
 @workflow
-def slow_past_its_total_timeout() -> Program[list[str]]:
+def slow_past_its_total_timeout() -> Program[None]:
     with contextlib.suppress(ActivityFailed):
-        index, entry = yield from Race(booking("a", total_timeout=30), Sleep(60))
-        return [] if index else [entry]
-    yield Sleep(1)
-    return []
+        yield Race(Activity(book, "a", total_timeout=30), Sleep(60))
 
 
 def test_a_slow_attempt_does_not_take_effect_after_its_deadline():
-    assert ["race:book:race[1]"] in keys(explore(balanced(slow_past_its_total_timeout)))
+    books = Books()
+
+    def scenario(faults):
+        Simulation(fakes=books.fakes(), faults=faults).execute(slow_past_its_total_timeout)
+
+    explore(scenario, plan=["race:book:race[1]"])
+    assert books == []
