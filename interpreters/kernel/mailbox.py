@@ -72,6 +72,10 @@ class Mailbox:
         """The names of the channels that the run has waited on."""
         return [name for is_update, name in self._waiters if not is_update]
 
+    def has_taken(self, key: MessageKey) -> bool:
+        """Whether a message with this key has come, and is not a signal that is still unread."""
+        return key in self.keys and key not in self._undecoded
+
     def earlier_reply(self, name: str, key: str | None) -> Outcome | None:
         """The answer that the update with this key got, if it has had one."""
         earlier = None if key is None else self.keys.get(MessageKey(True, name, key))

@@ -61,7 +61,7 @@ class Queries:
         mailbox, found = self._run.mailbox, Inspection()
         found.stalled_updates = mailbox.stalled_updates()
         if asked.key is not None:
-            found.key_seen = MessageKey(asked.update, asked.name, asked.key) in mailbox.keys
+            found.key_seen = mailbox.has_taken(MessageKey(asked.update, asked.name, asked.key))
             found.reply = mailbox.earlier_reply(asked.name, asked.key)
         if asked.unread_from is not None:
             rest = self._run.status.note.unread[asked.unread_from :]

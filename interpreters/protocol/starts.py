@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from types import NoneType
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from ...dsl import (
     Operation,
     RunNotFound,
     Send,
+    Unanswered,
     UsageError,
 )
 from ...dsl.failures import Continued
@@ -61,6 +63,8 @@ class StartPlan(NamedTuple):
     fn: Callable[..., Any] | None
     #: The type of the reply to the update that it carries.
     reply: Any
+    #: Whether the caller gave its message a key, and so may repeat the start.
+    keyed: bool = False
 
     def under(self, id: str, **changes: Any) -> StartPlan:
         """The same start with its id settled, and any other `changes`."""
@@ -117,7 +121,7 @@ def plan(codec: Codec, workflow: Any, args: Sequence[Any], options: Mapping[str,
         ours=fn is not None,
         tells_attached=message is not None,
     )
-    return StartPlan(start, if_running, if_closed, signature, fn, reply)
+    return StartPlan(start, if_running, if_closed, signature, fn, reply, "key" in options)
 
 
 def check_operation(operation: Operation[Any, Any], workflow: Any) -> None:
@@ -159,6 +163,8 @@ def start_or_attach(
     start, message = plan.start, plan.start.message
     if isinstance(message, AskUpdate):
         start = replace(start, message=_as_first_update(message, start.token))
+    if plan.keyed and plan.if_closed == "rerun":  # The closed run may have taken this very message.
+        start = replace(start, rerun="never")
     while failed_with(outcome := (yield start), AlreadyStarted):
         current = compares()
         # A message is meant for the running run, so there the default is never to fail.
@@ -183,6 +189,11 @@ def start_or_attach(
             except RunNotFound:
                 if not found.open:
                     raise
+        elif policy == "rerun" and start.rerun == "never":
+            if found.state == "completed":
+                with contextlib.suppress(RunNotFound, Unanswered):
+                    return False, (yield from _send_to_existing(codec, plan, found))
+            start = replace(start, rerun="always")
         # The run has closed since the start was refused, so `if_closed` now applies.
     if outcome == ATTACHED and isinstance(message, SendMessage):
         return False, None

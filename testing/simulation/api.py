@@ -96,9 +96,12 @@ class Simulation:
         server.add([workflow])
         plan = starts.plan(server.codec, workflow, args, options)
         token = f"start-{server.started + 1}"
+        has_id = bool(plan.start.id)
         plan = plan.with_defaults(
             lambda: f"{plan.start.name}-{server.started + 1}", "default", token=token
         )
+        if has_id:
+            server.injector.client_starts(plan)
         created, reply = self._drive_request(starts.start_or_attach(server.codec, plan))
         return self._handle(plan.start.id, plan.signature.returns, reply, not created)
 
@@ -165,7 +168,7 @@ class Simulation:
             except StopIteration as stop:
                 result: T = stop.value
                 return result
-            server.perform(effect, outcomes.append)
+            server.perform(effect, server.injector.wrap_client_outcome(effect, outcomes.append))
             if not outcomes:
                 self._run(None, lambda: bool(outcomes))
             if not outcomes:

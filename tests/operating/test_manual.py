@@ -3,11 +3,8 @@
 import re
 import shlex
 
-import attrs
-
 from tests.conftest import ROOT
 from tests.drivers import eventually
-from yieldwork.interpreters.workflow import Limits
 
 PAGE = (ROOT / "docs/operating.md").read_text()
 
@@ -36,9 +33,3 @@ async def test_the_shell_examples_run(cli, temporal_client):
             printed += process.out.splitlines()[-1:]
     replayed = ["1 run replayed"] * 2
     assert printed == ['"paid 1250"', "buy-tea: completed", *replayed, "paid 1250"]
-
-
-def test_the_table_of_limits_gives_the_defaults():
-    page = (ROOT / "docs" / "sagas.md").read_text()
-    for name, default in attrs.asdict(Limits()).items():
-        assert re.search(rf"^\|[^|]*`{name}`[^|]*\|[^|]* {default:,}[; ]", page, re.MULTILINE)

@@ -230,6 +230,16 @@ async def test_a_start_repeated_after_the_close_gets_the_first_reply(
     assert "never retrieved" not in caplog.text
 
 
+async def test_a_keyed_start_is_not_rerun_once_its_message_was_handled(driver, id):
+    async with driver(counter) as stage:
+        start = stage.client.start if stage.name == "client" else stage.start
+        seen = []
+        for key in "aab":
+            run = await start(counter, id, 1, signal=(go, None), key=key, if_closed="rerun")
+            seen.append((await run.result(), run.attached))
+        assert seen == [(1, False), (1, True), (1, False)]
+
+
 @attrs.frozen
 class Bill:
     order: str

@@ -210,6 +210,13 @@ async def test_an_undo_does_not_overtake_the_step_that_a_timeout_left_running(dr
         assert stage.ledger == ["a", "-a", "b"] or (not started and stage.ledger == ["b"])
 
 
+def test_however_long_that_step_takes():
+    done = []
+    fakes = {held: Fake(done.append, takes=200), revert: lambda _: done.append("-a"), step: str}
+    Simulation(fakes=fakes).execute(gives_up_waiting)
+    assert done == ["a", "-a"]
+
+
 @workflow
 def fails_to_undo() -> Program[None]:
     yield Compensate(undo=Activity(decline, 7))

@@ -186,7 +186,9 @@ class ProgramBuilder:
                 return Call(self.start, node, node.parts[0], token)
         if "join" in words:
             return Call(self.start, node, _SHARED, SHARED)
-        return dsl.Child(actor, _SHARED, CarriedState(), id=SHARED)
+        return dsl.Child(
+            actor, _SHARED, CarriedState(), id=SHARED, if_running="attach", if_closed="attach"
+        )
 
     def step(self, node):
         token, end = self.token(node), node.words[0]

@@ -28,7 +28,7 @@ from ...protocol.outcomes import Bug
 from ..encoding import EncodedParts, identity, text_of
 from ..scope import Routine, Scope
 from ..steps import REQUESTED, CompensatedStep, is_conclusive
-from ..unwinding import await_detached_losers, run_undos
+from ..unwinding import await_scopes, run_undos
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -101,7 +101,8 @@ def _after_failure(
             run.undos.register(scope, error, {})
         return error
     # An undo must not overtake the work that it is for.
-    yield from await_detached_losers(run, scope, filter(step.contains, scope.children))
+    while losers := [each for each in scope.children if step.contains(each)]:
+        yield from await_scopes(run, scope, losers)
     if not _is_in_doubt(command, step, error):
         return error
     if (undo := plain if command.if_unknown is None else command.if_unknown) is not None:
@@ -120,11 +121,10 @@ def _after_failure(
 def _is_in_doubt(command: dsl.Compensate[Any], step: CompensatedStep, error: BaseException) -> bool:
     if step.in_doubt or isinstance(error, UndoFailed):
         return True
-    running = [scope for scope, verdict in step.verdicts.items() if verdict != "none"]
-    if any(map(step.is_direct, running)) or (step.took_effect and not is_conclusive(error)):
+    if step.took_effect and not is_conclusive(error):
         return True
     # A `Call` or a child has undos of its own, so only an explicit `if_unknown=` looks inside it.
-    return command.if_unknown is not None and (step.doubt_inside or bool(running))
+    return command.if_unknown is not None and step.doubt_inside
 
 
 def _lost_its_result(step: Command[Any], encoded: EncodedParts, error: BaseException) -> bool:
