@@ -212,7 +212,11 @@ async def test_an_undo_does_not_overtake_the_step_that_a_timeout_left_running(dr
 
 def test_however_long_that_step_takes():
     done = []
-    fakes = {held: Fake(done.append, takes=200), revert: lambda _: done.append("-a"), step: str}
+    fakes = {
+        held: Fake(lambda name: done.append(name) or name, takes=200),
+        revert: lambda _: done.append("-a"),
+        step: str,
+    }
     Simulation(fakes=fakes).execute(gives_up_waiting)
     assert done == ["a", "-a"]
 
