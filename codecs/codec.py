@@ -3,21 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+import cattrs
 from typing_extensions import TypeForm
 
 from ..dsl.failures import UsageError
-from .compiler import Compiler, Configure, Decoder, Encoder
+from .compiler import Compiler, CustomPayloads, Decoder, Encoder
+from .converter import StrictConverter
 from .forms import Watch
 from .hints import identity, spell
+from .labels import split_label
 from .migrations import Migration
+from .same_keys import never_runs
+from .text import parse
+
+if TYPE_CHECKING:
+    from temporalio.converter import DataConverter
 
 T = TypeVar("T")
 Old = TypeVar("Old")
+Configure = Callable[[cattrs.Converter], object]
+
+
+class _Mode(NamedTuple):
+    """What a converter is made for. See `forms.FormSource`."""
+
+    exact: bool = False
+    watch: Watch | None = None
+    for_comparison: bool = False
+
 
 # A codec is made for every simulation, so those with nothing of their own share what is compiled.
-_SHARED: dict[tuple[bool, Watch | None], Compiler] = {}
+_SHARED: dict[_Mode, Compiler] = {}
 
 
 class Codec:
@@ -26,7 +44,7 @@ class Codec:
     >>> Codec().encode({2, 1}, set[int])
     b'[1,2]'
 
-    Each `configure` is called with a `cattrs.Converter` to register hooks on, perhaps often.
+    Each `configure` is called with a `cattrs.Converter` to customise, perhaps often.
     Add hooks and migrations before use: functions that were already handed out do not change.
     """
 
@@ -38,28 +56,40 @@ class Codec:
         self._hooks = configure
         self._migrations: tuple[Migration, ...] = ()
         self._watch: Watch | None = None
+        self._custom: CustomPayloads | None = None
         self._use({} if configure else _SHARED)
 
     def encode(self, value: T, hint: TypeForm[T], /) -> bytes:
         """`value` as JSON, if it is a `hint` all the way down."""
-        return self.encoder(hint)(value)
+        return split_label(self.encoder(hint)(value))[0]
 
     def decode(self, data: bytes, hint: TypeForm[T], /, *, exact: bool = False) -> T:
         """The value in `data`. With `exact`, unknown fields and duplicate keys are refused."""
-        value: T = self._compiler(exact, self._watch).decoder(hint)(data)
+        value: T = self._compiler(_Mode(exact, self._watch)).decoder(hint)(data)
         return value
 
     def encoder(self, hint: Any, /) -> Encoder:
-        """`encode` for one type, compiled once. An unsupported type raises `UsageError` here."""
+        """`encode` for one type, compiled once. An unsupported type raises `UsageError` here.
+
+        The JSON may end in whitespace that tells `payloads.to_payload` which encoding to use.
+        """
         if self._writer is None:
-            self._writer = self._compiler(False, None)
+            self._writer = self._compiler(_Mode())
         return self._writer.encoder(hint)
 
     def decoder(self, hint: Any, /) -> Decoder:
         """`decode` for one type, compiled once. An unsupported type raises `UsageError` here."""
         if self._reader is None:
-            self._reader = self._compiler(False, self._watch)
+            self._reader = self._compiler(_Mode(watch=self._watch))
         return self._reader.decoder(hint)
+
+    def comparable(self, data: bytes, hint: Any, /) -> Any:
+        """`data` as today's `hint` would write it, in plain data that is equal if the values are.
+
+        Defaults are filled in, migrations applied, and unknown fields and pydantic's notes dropped.
+        """
+        compiler = self._compiler(_Mode(for_comparison=True))
+        return parse(compiler.encoder(hint)(compiler.decoder(hint)(data)))
 
     def register_unstructure_hook(self, hint: TypeForm[T], hook: Callable[[T], Any], /) -> None:
         """As in cattrs: `hook(value)` gives the plain JSON data for a `hint`."""
@@ -71,20 +101,51 @@ class Codec:
         self._hooks += (lambda converter: converter.register_structure_hook(hint, hook),)
         self._use({})
 
-    def migrate(self, old: TypeForm[Old], new: TypeForm[T], upgrade: Callable[[Old], T], /) -> None:
-        """Where a `new` is wanted and the data is shaped like an `old`, read `upgrade(old)`."""
+    def migrate(
+        self,
+        old: TypeForm[Old],
+        new: TypeForm[T],
+        upgrade: Callable[[Old], T],
+        /,
+        *,
+        same_keys: bool = False,
+    ) -> None:
+        """Where a `new` is wanted and the data is shaped like an `old`, read `upgrade(old)`.
+
+        Old data that has the same keys as `new` and fits it is never upgraded, so that raises
+        `UsageError`. Pass `same_keys` if a union's tag or a validator tells the two apart.
+        """
         earlier = [identity(old)]
         for key in earlier:
             earlier += (identity(m.old) for m in self._migrations if identity(m.new) == key)
         if identity(new) in earlier:
             raise UsageError(f"migrating {spell(old)} to {spell(new)} would go round in a circle")
-        self._migrations += (Migration(old, new, upgrade),)
+        migration = Migration(old, new, upgrade)
+        # The hooks are consulted last, since they may name classes that are not defined yet.
+        converters = (each._compiler(_Mode()).converter for each in (Codec(), self))
+        if not same_keys and all(never_runs(migration, each) for each in converters):
+            raise UsageError(
+                f"the migration from {spell(old)} to {spell(new)} would never run: they have the "
+                f"same keys, so old data reads as a {spell(new)}. Rename the field whose meaning "
+                "changed, or pass same_keys=True if the old data always has a union's tag."
+            )
+        self._migrations += (migration,)
         self._use({})
 
     def copy(self) -> Codec:
         """A codec with the same hooks and migrations that shares nothing compiled."""
         other = self.watched(self._watch)
         other._use({})
+        return other
+
+    def for_client(self, converter: DataConverter, /) -> Codec:
+        """This codec, honouring the payload converter of an SDK client if that is a custom one."""
+        from .payloads import custom_payloads
+
+        if (custom := custom_payloads(converter)) is None:
+            return self
+        other = self.copy()
+        other._custom = custom
         return other
 
     def watched(self, watch: Watch | None, /) -> Codec:
@@ -95,13 +156,21 @@ class Codec:
         """
         view = Codec(*self._hooks)
         view._migrations, view._compilers, view._watch = self._migrations, self._compilers, watch
+        view._custom = self._custom
         return view
 
-    def _use(self, compilers: dict[tuple[bool, Watch | None], Compiler]) -> None:
+    def _use(self, compilers: dict[_Mode, Compiler]) -> None:
         self._compilers = compilers
         self._writer = self._reader = None
 
-    def _compiler(self, exact: bool, watch: Watch | None) -> Compiler:
-        return self._compilers.get((exact, watch)) or self._compilers.setdefault(
-            (exact, watch), Compiler(self._hooks, self._migrations, exact=exact, watch=watch)
-        )
+    def _compiler(self, mode: _Mode) -> Compiler:
+        if mode not in self._compilers:
+            # For the hooks that cattrs generates, `exact` is `forbid_extra_keys`.
+            converter = StrictConverter(forbid_extra_keys=mode.exact)
+            converter.exact, converter.watch, converter.for_comparison = mode
+            converter.migrations = self._migrations
+            for configure in self._hooks:
+                configure(converter)
+            converter.configured = True
+            self._compilers.setdefault(mode, Compiler(converter, self._custom))
+        return self._compilers[mode]

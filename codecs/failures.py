@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import traceback
 from collections.abc import Iterable
 from typing import Any
 
-import attrs
 import msgspec
 
 from ..dsl.failures import (
@@ -22,6 +20,7 @@ from ..dsl.failures import (
 )
 from . import Codec
 from .crossings import decode, encode
+from .hints import is_record
 
 # Together these keep a failure under Temporal's 2 MiB, and its nesting under any recursion limit.
 _FIELDS_BYTES = 1_000_000
@@ -60,11 +59,15 @@ def encode_failure(codec: Codec, error: BaseException, depth: int = _DEPTH) -> F
     if isinstance(error, Cancelled):
         return CANCELLED
     name = type(error).__name__
-    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     fields, module = "null", None
     if isinstance(error, UnknownFailure):
-        details = msgspec.json.encode(error.details).decode()
-        return FailureData(error.name, _truncate(error.message), details)
+        return FailureData(
+            error.name,
+            _truncate(error.message),
+            msgspec.json.encode(error.details).decode(),
+            stack=_truncate(vars(error).get("_stack", "")),
+            cause=_encode_cause(codec, error, depth),
+        )
     if isinstance(error, Failure):
         try:
             fields, module = _encode_fields(codec, error, depth).decode(), type(error).__module__
@@ -82,9 +85,14 @@ def encode_failure(codec: Codec, error: BaseException, depth: int = _DEPTH) -> F
         module,
         stack="" if module else _truncate("".join(traceback.format_tb(error.__traceback__, -20))),
         retryable=module is None,
-        cause=encode_failure(codec, cause, depth - 1) if cause and depth > 0 else None,
+        cause=_encode_cause(codec, error, depth),
         others=_encode_all(codec, vars(error).get("_others", ()), 1) if depth == _DEPTH else (),
     )
+
+
+def _encode_cause(codec: Codec, error: BaseException, depth: int) -> FailureData | None:
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return encode_failure(codec, cause, depth - 1) if cause and depth > 0 else None
 
 
 def _truncate(text: str) -> str:
@@ -105,10 +113,6 @@ def _encode_all(
     return tuple(failures)
 
 
-def _is_record(kind: type) -> bool:
-    return attrs.has(kind) or dataclasses.is_dataclass(kind)
-
-
 def _encode_fields(codec: Codec, error: Failure, depth: int) -> bytes:
     crossing = f"failure {type(error).__name__}"
     if isinstance(error, UndoFailed):
@@ -117,7 +121,7 @@ def _encode_fields(codec: Codec, error: Failure, depth: int) -> bytes:
         inner = min(depth - 1, 1)
         original = encode_failure(codec, error.original, inner) if error.original else None
         return msgspec.json.encode(_UndoFields(_encode_all(codec, error.failures, inner), original))
-    if _is_record(type(error)):
+    if is_record(type(error)):
         return encode(codec, error, type(error), crossing)
     own = {name: value for name, value in vars(error).items() if name not in _BOOKKEEPING}
     return encode(codec, {**own, "args": list(error.args)}, dict[str, Any], crossing)
@@ -155,7 +159,9 @@ def _decode_or_unknown(codec: Codec, failure: FailureData) -> BaseException:
 
 
 def _unknown(failure: FailureData) -> Failure:
-    return UnknownFailure(failure.type, failure.message, msgspec.json.decode(failure.fields))
+    error = UnknownFailure(failure.type, failure.message, msgspec.json.decode(failure.fields))
+    vars(error)["_stack"] = failure.stack  # It is passed on if this becomes another's cause.
+    return error
 
 
 def _decode_fields(codec: Codec, kind: type[Failure], failure: FailureData) -> Failure:
@@ -166,7 +172,7 @@ def _decode_fields(codec: Codec, kind: type[Failure], failure: FailureData) -> F
         return UndoFailed([_decode_or_unknown(codec, each) for each in undo.failures], original)
     if kind in (UndoFailed, UnknownFailure):
         return _unknown(failure)
-    if _is_record(kind):
+    if is_record(kind):
         error: Failure = decode(codec, data, kind, crossing)
         return error
     own = decode(codec, data, dict[str, Any], crossing)

@@ -6,14 +6,14 @@ import dataclasses
 import inspect
 import sys
 import typing
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import attrs
 import typing_extensions
 
-from .forms import Unsupported
+from .errors import Unsupported
 
 _ALIASES = (typing_extensions.TypeAliasType, getattr(typing, "TypeAliasType", ()))
 _QUALIFIERS = (
@@ -31,6 +31,8 @@ class Inferred:
     @staticmethod
     def hint(value: Any) -> Any:
         cls: Any = type(unproxied(value))
+        if derives(cls, "numpy", "generic"):
+            return type(value.item())
         if cls is dict:
             keys = set(map(type, value))
             return cls[keys.pop() if len(keys) == 1 else str, Inferred]
@@ -39,17 +41,31 @@ class Inferred:
         if cls in (list, set, frozenset):
             return cls[Inferred]
         free = getattr(cls, "__parameters__", ())
-        is_generic = free and (attrs.has(cls) or dataclasses.is_dataclass(cls))
-        return cls[(Inferred,) * len(free)] if is_generic else cls
+        return cls[(Inferred,) * len(free)] if free and is_record(cls) else cls
 
 
 def unproxied(thing: Any) -> Any:
-    """The SDK's sandbox hands out stand-ins for `datetime`, `Path` and some of their instances."""
+    """The real thing, where the SDK's sandbox or freezegun has replaced a class or an instance."""
+    if type(thing).__module__ == "freezegun.api" and isinstance(thing, type):
+        return thing.__base__
     if type(thing).__name__ != "_RestrictedProxy":
         return thing
     from temporalio.worker.workflow_sandbox._restrictions import RestrictionContext
 
     return RestrictionContext.unwrap_if_proxied(thing)
+
+
+def derives(cls: Any, module: str, name: str) -> bool:
+    """`issubclass` by name, for a class of a library that need not be installed."""
+    return any(
+        each.__name__ == name and each.__module__.partition(".")[0] == module
+        for each in cls.__mro__
+    )
+
+
+def is_record(cls: Any) -> bool:
+    """Whether this is an attrs class or a dataclass."""
+    return isinstance(cls, type) and (attrs.has(cls) or dataclasses.is_dataclass(cls))
 
 
 def origin_of(hint: Any) -> Any:
@@ -107,6 +123,13 @@ def meaning(hint: Any) -> Any:
         value = _resolve(origin.__value__, origin)
         return _bind(value, dict(zip(origin.__type_params__, args, strict=False)))
     return hint
+
+
+def qualifiers(hint: Any) -> Iterator[Any]:
+    """What is wrapped round a type: `Required` and its kin, and the metadata of `Annotated`."""
+    while origin_of(hint) in _QUALIFIERS and (args := get_args(hint)):
+        yield from (origin_of(hint), *args[1:])
+        hint = args[0]
 
 
 def is_annotated(cls: type, name: str) -> bool:

@@ -11,7 +11,9 @@ from typing import Any
 
 import attrs
 
-from .forms import TAG, Convert, Form, Mismatch, within
+from .errors import Mismatch, under
+from .forms import TAG, Convert, Form
+from .trials import once
 
 
 @attrs.frozen
@@ -24,16 +26,16 @@ class Migration:
 def upgraded(old: Form, upgrade: Convert, new: Form) -> Form:
     """The shape of `old`, read as a value of `new`."""
 
-    def read(plain: Any) -> Any:
+    def read(plain: Any, _: Any = None) -> Any:
         value = old.read(plain)
         try:
-            value = within("", upgrade, value)
-            within("", new.write, value)
-        except Mismatch as error:
-            raise _UpgradeFailed(f"a migration failed: {error}", error.path) from error.__cause__
+            new.write(value := upgrade(value))
+        except Exception as error:
+            found = under("", error)
+            raise _UpgradeFailed(f"a migration failed: {found}", found.path) from found.__cause__
         return value
 
-    return attrs.evolve(old, read=read, read_each=None)
+    return attrs.evolve(old, read=read)
 
 
 class _UpgradeFailed(Mismatch):
@@ -41,27 +43,26 @@ class _UpgradeFailed(Mismatch):
 
 
 def migrated(current: Form, former: Sequence[tuple[str, Form]]) -> Form:
+    """`current`, reading the `former` shapes as well."""
     shapes = [current, *(form for _, form in former)]
 
-    def read(plain: Any) -> Any:
+    def choose(plain: Any) -> Any:
         errors = []
         for shape in _likeliest(shapes, plain):
             try:
-                return within("", shape.read, plain)
+                return shape.read(plain)
             except _UpgradeFailed:
                 raise
-            except Mismatch as error:
-                errors.append(error)
+            except Exception as error:
+                errors.append(under("", error))
         raise errors[0]
 
     return attrs.evolve(
         current,
-        read=read,
-        read_each=None,
-        as_is=None,
+        read=lambda plain, _=None: once(choose, plain),
+        scalar=False,
         native=False,
         native_text=None,
-        draft=None,
         parts=shapes,
         former=dict(former),
     )

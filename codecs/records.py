@@ -1,310 +1,291 @@
-"""Forms of classes with named fields: attrs classes, dataclasses, TypedDicts and NamedTuples."""
+"""Forms of attrs classes, dataclasses and TypedDicts, round the functions that cattrs generates."""
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
+from typing import Annotated, Any, NotRequired
 
 import attrs
-import msgspec
-from typing_extensions import ReadOnly
+from cattrs import gen
+from cattrs.gen import typeddicts
+from typing_extensions import TypedDict
 
-from . import classes, containers
-from .forms import (
-    TAG,
-    Convert,
-    Form,
+from . import classes
+from .errors import (
+    MISSING,
     Mismatch,
+    Refusal,
     Unsupported,
-    Watch,
+    at_field,
     expected,
-    generate,
     refuse_unknown,
     under,
-    within,
 )
-from .hints import field_type, origin_of
-from .text import spelled
+from .fields import NO_OVERRIDE, Field, fields_of, keys_of
+from .forms import RESOLVED, TAG, Convert, Form, FormSource, Read, Watch, located
+from .hints import origin_of
+from .hooks import overridden
+from .subclasses import as_declared, equal, is_same_record
 
-FormOf = Callable[[Any], Form]
-
-
-@attrs.frozen
-class _Field:
-    name: str
-    form: Form
-    required: bool
-    #: Its keyword in `__init__`; None if `__init__` does not take it.
-    keyword: str | None = None
+Parts = Sequence[tuple[Field, Form]]
 
 
-def _form(hint: Any, name: str, form_of: FormOf, declared: Any = None) -> Form:
-    try:
-        return form_of(field_type(hint, name, declared))
-    except Unsupported as error:
-        raise under(f".{name}", error) from error.__cause__
-
-
-def _fields(hint: Any, form_of: FormOf) -> list[_Field]:
-    cls = origin_of(hint)
-    if attrs.has(cls):
-        return [
-            _Field(
-                each.name,
-                _form(hint, each.name, form_of, each.type),
-                each.init and each.default is attrs.NOTHING,
-                each.alias if each.init else None,
-            )
-            for each in attrs.fields(cls)
-        ]
-    return [
-        _Field(
-            each.name,
-            _form(hint, each.name, form_of),
-            each.init and each.default is each.default_factory is dataclasses.MISSING,
-            each.name if each.init else None,
-        )
-        for each in dataclasses.fields(cls)
-    ]
-
-
-def _read_fields(name: str, fields: Sequence[_Field], plain: Any, exact: bool) -> dict[str, Any]:
-    if type(plain) is not dict:
-        raise expected(f"an object for {name}", plain)
-    if exact:
-        keys = (key for key in plain if (key, plain[key]) != (TAG, name))
-        refuse_unknown(keys, [field.name for field in fields])
-    return _convert_present(fields, plain, lambda form: form.read)
-
-
-def _convert_present(
-    fields: Sequence[_Field], given: dict[str, Any], way: Callable[[Form], Convert]
-) -> dict[str, Any]:
-    done = {}
-    for field in fields:
-        if field.name in given:
-            done[field.name] = within(f".{field.name}", way(field.form), given[field.name])
-        elif field.required:
-            raise Mismatch("a required field is missing", f".{field.name}")
-    return done
-
-
-def record(hint: Any, form_of: FormOf, *, exact: bool, watch: Watch | None) -> Form:
+def record(hint: Any, converter: FormSource) -> Form:
     """An attrs class or a dataclass."""
-    cls = origin_of(hint)
-    fields = _fields(hint, form_of)
-    arguments = _arguments(cls, fields)
-    build, defaults = _watched(cls, fields, watch) if watch else (cls, {})
-
-    def read_any(plain: Any) -> Any:
-        found = _read_fields(cls.__name__, fields, plain, exact)
-        present = [(field, found[field.name]) for field in fields if field.name in found]
-        keywords = {field.keyword: each for field, each in present if field.keyword}
-        for name, rehearse in defaults.items():
-            if name not in found:
-                rehearse(keywords)
-        value = build(**keywords)
-        for field, each in present:
-            if not field.keyword:
-                object.__setattr__(value, field.name, each)
-        return value
-
-    names: dict[str, Any] = {"cls": cls, "build": build, "read_any": read_any}
-    names["Packed"] = _struct(fields, [Any] * len(fields))
-    for index, field in enumerate(fields):
-        names[f"write{index}"] = field.form.pack or field.form.write
-        names[f"read{index}"] = field.form.read
-        names[f"dumped{index}"] = field.form.dumped and field.form.dumped[0]
-    made = generate([*_writer(fields), *_reader(fields, arguments)], **names)
-    form = Form(
-        made["write"],
-        made["read"],
-        {dict},
-        {cls},
-        [field.form for field in fields if not field.form.native_text],
-        doubts=[f'"{f.name}"(?!:{f.form.native_text})' for f in fields if f.form.native_text],
-        fields=[field.name for field in fields],
-        native=not defaults
-        and all(field.keyword == field.name for field in fields)
-        and classes.is_inert(cls, [field.name for field in fields]),
-        pack=made["pack"],
-        write_each=made["pack_each"],
-        read_each=made["read_each"],
+    cls, fields = origin_of(hint), fields_of(hint, converter)
+    names, parts = [field.name for field in fields], _parts(fields, converter)
+    build = _builder(cls, fields, converter.watch)
+    # By position where that is sure to be right, since it is faster.
+    order = [each.name for each in _parameters(cls, fields) if each.kind != each.KEYWORD_ONLY]
+    required = [field.keyword for field, _ in parts if field.required]
+    by_keyword = (
+        build is not cls or len(parts) < len(fields) or order[1 : len(required) + 1] != required
     )
-    if exact or not all(field.keyword for field in fields):
-        form.read, form.read_each = read_any, None
-    else:
-        form.draft = _draft(build, fields, arguments)
-    if not classes.keeps_arguments(cls):
-        form.write = _verified(form.write, form.read, fields)
-        form.pack = form.write_each = None
+    # cattrs makes a function's name from that of what it calls, and asks it for type variables.
+    make: Any = functools.partial(build)
+    make.__name__ = "record"
+
+    def generate(parts: Parts) -> Any:
+        found = [_attribute(field, form, by_keyword, reading=True) for field, form in parts]
+        return gen.make_dict_structure_fn_from_attrs(
+            found, make, RESOLVED, _cattrs_use_linecache=False
+        )
+
+    attributes = [_attribute(field, form, by_keyword, reading=False) for field, form in parts]
+    unstructure = gen.make_dict_unstructure_fn_from_attrs(
+        attributes, make, RESOLVED, _cattrs_use_linecache=False
+    )
+
+    def write(value: Any) -> Any:
+        if type(value) is not cls and not is_same_record(value, cls, names):
+            raise expected(cls.__name__, value)
+        try:
+            return unstructure(value)
+        except Exception as error:
+            raise _locate_in_value(error, parts, value, getattr)  # noqa: B904
+
+    read = _reader(cls.__name__, fields, parts, generate, converter)
+    form = _form(
+        cls, parts, write if classes.keeps_arguments(cls) else _verified(write, read, parts), read
+    )
+    form.parts = [part for _, part in parts if not part.native_text]
+    form.doubts = [f'"{f.name}"(?!:{part.native_text})' for f, part in parts if part.native_text]
+    form.native = (
+        build is cls
+        and not converter.forbid_extra_keys
+        and all(field.keyword == field.key == field.name for field in fields)
+        and len(parts) == len(fields)
+        and classes.is_inert(cls, names)
+    )
     return form
 
 
-def _watched(
-    cls: Any, fields: Sequence[_Field], watch: Watch
-) -> tuple[Callable[..., Any], dict[str, Convert]]:
-    """What to call for `cls`, and for each default that may vary, a trial of it under watch."""
+def typed_dict(hint: Any, converter: FormSource) -> Form:
+    cls, fields = origin_of(hint), fields_of(hint, converter)
+    known, parts = [field.name for field in fields], _parts(fields, converter)
 
-    def rehearsal(factory: classes.Factory) -> Convert:
-        what = f"the default of {cls.__name__}.{factory.field}, which the payload lacks"
-        make = watch(factory.make if factory.alone else cls, what)
-        return lambda keywords: make() if factory.alone else make(**keywords)
+    def resolved(parts: Parts, key: Callable[[Field], str]) -> Any:
+        hints = {key(f): Annotated[Any, _hooks(f, form)] for f, form in parts}
+        optional = {key(f): NotRequired[hints[key(f)]] for f, _ in parts if not f.required}
+        return TypedDict("record", hints | optional)  # type: ignore[operator]
 
-    defaults = {each.field: rehearsal(each) for each in classes.factories(cls)}
-    # The factory of a field that `__init__` does not take runs even if the payload overrules it.
-    overruled = any(field.name in defaults and not field.keyword for field in fields)
-    if overruled or not classes.runs_code(cls):
-        return cls, defaults
-    return watch(cls, f"the validators and initializer of {cls.__name__}"), defaults
+    # cattrs starts from a copy of the dict, so unknown keys, order and renaming are settled here.
+    def generate(parts: Parts) -> Any:
+        keys = [(field.key, field.name) for field, _ in parts]
+        declared = resolved(parts, operator.attrgetter("name"))
+        structure = typeddicts.make_dict_structure_fn(declared, RESOLVED, False, False)
+        return lambda plain: structure({n: plain[k] for k, n in keys if k in plain}, declared)
+
+    keys = [(field.key, field.name) for field, _ in parts]
+    unstructure = typeddicts.make_dict_unstructure_fn(
+        resolved(parts, operator.attrgetter("key")), RESOLVED, False
+    )
+
+    def write(value: Any) -> Any:
+        if not isinstance(value, dict):
+            raise expected(f"a dict for {cls.__name__}", value)
+        refuse_unknown(value if type(value) is dict else as_declared(value, dict), known)
+        try:
+            return unstructure({key: value[name] for key, name in keys if name in value})
+        except Exception as error:
+            given = [(f, form) for f, form in parts if f.required or f.name in value]
+            raise _locate_in_value(error, given, dict(value), _item)  # noqa: B904
+
+    return _form(dict, parts, write, _reader(cls.__name__, fields, parts, generate, converter))
 
 
-def _arguments(cls: type, fields: Sequence[_Field]) -> str:
-    """Source for the arguments of a call of `cls`, by position where it can be, which is faster."""
-    taken = {field.keyword: f"f{index}" for index, field in enumerate(fields) if field.keyword}
-    signature = inspect.signature(cls.__init__)  # type: ignore[misc]
+def _form(cls: type, parts: Parts, write: Convert, read: Read) -> Form:
+    keys, forms = [field.key for field, _ in parts], [form for _, form in parts]
+    choices = {field.key: form.literals for field, form in parts if form.literals}
+    return Form(write, read, {dict}, {cls}, forms, fields=keys, discriminators=choices)
+
+
+def _parts(fields: Sequence[Field], converter: FormSource) -> Parts:
+    if len(set(keys := keys_of(fields))) < len(keys):
+        raise Unsupported("two fields have the same key")
+    parts = []
+    for field in fields:
+        if not field.override.omit:
+            with at_field(field.name):
+                parts.append((field, overridden(field.hint, field.override, converter)))
+    return parts
+
+
+def _hooks(field: Field, form: Form) -> gen.AttributeOverride:
+    """A scalar is spared the call that notes its path, and is tried again if there is an error."""
+    write = form if form.scalar else located(f".{field.name}", form)
+    read = form if form.scalar else located(f".{field.key}", form)
+    return gen.override(struct_hook=read.read, unstruct_hook=write.write)
+
+
+def _attribute(field: Field, form: Form, by_keyword: bool, *, reading: bool) -> Any:
+    """The field as cattrs is to see it. Its override is in its type, as a name could clash."""
+    omit = field.override.omit_if_default
+    override = attrs.evolve(_hooks(field, form), rename=field.key, omit_if_default=omit)
+    # When reading, cattrs asks only whether there is a default.
+    default = None if reading and not field.required else field.default
+    options: dict[str, Any] = dict.fromkeys(("validator", "repr", "cmp", "hash", "inherited"))
+    return attrs.Attribute(  # type: ignore[call-arg]
+        name=field.name,
+        default=default,
+        init=True,
+        type=Annotated[Any, override],
+        converter=field.converter,
+        kw_only=by_keyword,
+        alias=field.keyword or field.name,
+        **options,
+    )
+
+
+def _parameters(cls: Any, fields: Sequence[Field]) -> list[inspect.Parameter]:
+    signature = inspect.signature(cls.__init__)
     try:
-        bound = signature.bind("self", **taken)
+        signature.bind("self", **{field.keyword: None for field in fields if field.keyword})
     except TypeError as error:
         raise Unsupported(f"{cls.__name__} cannot be built from its fields ({error})") from None
-    return ", ".join([*bound.args[1:], *(f"{key}={each}" for key, each in bound.kwargs.items())])
+    return list(signature.parameters.values())
 
 
-def _struct(fields: Sequence[_Field], kinds: Sequence[Any]) -> Any:
-    """A struct with the attributes `f0`, `f1` and so on, whose JSON has the fields' names."""
-    keys = {f"f{index}": field.name for index, field in enumerate(fields)}
-    return msgspec.defstruct("Fields", list(zip(keys, kinds, strict=True)), rename=keys, gc=False)
+def _builder(cls: Any, fields: Sequence[Field], watch: Watch | None) -> Any:
+    """`cls`, or a stand-in that watches it and sets the fields that `__init__` does not take."""
+    outside = [field.name for field in fields if not field.keyword]
+    keywords = {field.name: field.keyword or field.name for field in fields}
+    call, trials = cls, []
+    if watch:
+        for each in classes.factories(cls):
+            what = f"the default of {cls.__name__}.{each.field}, which the payload lacks"
+            trials.append((each, watch(each.make if each.alone else cls, what)))
+        # The factory of a field outside `__init__` runs even if the payload overrules it.
+        if classes.runs_code(cls) and not any(each.field in outside for each, _ in trials):
+            call = watch(cls, f"the validators and initializer of {cls.__name__}")
+
+    def build(**found: Any) -> Any:
+        arguments = {name: each for name, each in found.items() if name not in outside}
+        for factory, trial in trials:
+            if keywords[factory.field] not in found:
+                trial(**({} if factory.alone else arguments))
+        value = call(**arguments)
+        for name in outside:
+            if name in found:
+                object.__setattr__(value, name, found[name])
+        return value
+
+    return build if outside or trials or call is not cls else cls
 
 
-def _draft(build: Any, fields: Sequence[_Field], arguments: str) -> tuple[Any, Convert]:
-    """A struct of the fields, whose strings, times and ids msgspec reads in one pass."""
-    kinds, names = [], {}
-    source = ["def finish(draft):"]
-    for index, field in enumerate(fields):
-        name = f"f{index}"
-        kind, names[f"finish{index}"] = field.form.drafted()
-        kinds.append(kind)
-        found = f"finish{index}(draft.{name})" if names[f"finish{index}"] else f"draft.{name}"
-        source.append(f"    {name} = {found}")
-    source.append(f"    return build({arguments})")
-    return _struct(fields, kinds), generate(source, build=build, **names)["finish"]
+def _reader(
+    name: str,
+    fields: Sequence[Field],
+    parts: Parts,
+    generate: Callable[[Parts], Any],
+    converter: FormSource,
+) -> Read:
+    structure, keys = generate(parts), [field.key for field, _ in parts]
+    closed = converter.exact or converter.forbid_extra_keys
+
+    def read(plain: Any, _: Any = None) -> Any:
+        if type(plain) is not dict:
+            raise expected(f"an object for {name}", plain)
+        if closed:
+            refuse_unknown((key for key in plain if key != TAG or plain[key] != name), keys)
+        try:
+            return structure(plain)
+        except Exception as error:
+            raise _locate_in_data(error, parts, plain)  # noqa: B904
+
+    names = {field.name for field in fields}
+    if names == set(keys):
+        return read
+
+    # What was stored before an override was added has every field, under its own name.
+    forms = {field.name: form for field, form in parts}
+    for field in fields:
+        with contextlib.suppress(Unsupported):
+            forms[field.name] = forms.get(field.name) or converter.form(field.hint)
+    bare = [each._replace(override=NO_OVERRIDE) for each in fields if each.name in forms]
+    read_by_name = _reader(name, bare, [(f, forms[f.name]) for f in bare], generate, converter)
+    renamed = {field.name for field, _ in parts} - set(keys)
+    added = set(keys) - names
+
+    def read_either(plain: Any, _: Any = None) -> Any:
+        if type(plain) is not dict or not added.isdisjoint(plain):
+            return read(plain)
+        by_name = not renamed.isdisjoint(plain) or names <= plain.keys()
+        return (read_by_name if by_name else read)(plain)
+
+    return read_either
 
 
-def _step(way: str, index: int, field: _Field) -> str:
-    """Source that converts one field, noting its name in `at` for the path of an error."""
-    line = f"at = {'.' + field.name!r}; f{index} = {way}{index}(f{index})"
-    tests = [field.form.as_is] if field.form.as_is else []
-    if way == "write" and field.form.dumped:
-        tests.append(f"type({{0}}) is dumped{index} and {field.form.dumped[1]}")
-    return f"if not ({' or '.join(tests).format(f'f{index}')}): {line}" if tests else line
+def _item(entries: dict[str, Any], key: str) -> Any:
+    if key not in entries:
+        raise Mismatch(MISSING)
+    return entries[key]
 
 
-def _one(name: str, body: Callable[[str, str], list[str]]) -> list[str]:
-    return [f"def {name}(value):", *(f"    {line}" for line in body("return ({})", ""))]
+def _locate_in_value(
+    error: Exception, parts: Parts, value: Any, get: Callable[[Any, str], Any]
+) -> Refusal:
+    return _locate(error, [(f.name, form, form.write) for f, form in parts], value, get)
 
 
-def _one_and_each(name: str, body: Callable[[str, str], list[str]]) -> list[str]:
-    """The same body as a function and as a loop, which saves a call for each item of a list."""
-    return [
-        *_one(name, body),
-        f"def {name}_each(values, done):",
-        "    for value in values:",
-        *(f"        {line}" for line in body("done.append({})", "; continue")),
-    ]
+def _locate_in_data(error: Exception, parts: Parts, plain: dict[str, Any]) -> Refusal:
+    given = [(f.key, form, form.read) for f, form in parts if f.required or f.key in plain]
+    return _locate(error, given, plain, _item)
 
 
-def _writer(fields: Sequence[_Field]) -> list[str]:
-    def body(result: str, give: str, _: str) -> list[str]:
-        lines = ["if type(value) is not cls: raise expected(cls.__name__, value)", "try:"]
-        for index, field in enumerate(fields):
-            lines += [
-                f"    at = {'.' + field.name!r}; f{index} = value.{field.name}",
-                f"    {_step('write', index, field)}",
-            ]
-        return [
-            *lines,
-            f"    {give.format(result)}",
-            "except Exception as error: raise under(at, error)",
-        ]
-
-    entries = ", ".join(f"{field.name!r}: f{index}" for index, field in enumerate(fields))
-    values = ", ".join(f"f{index}" for index in range(len(fields)))
-    return [
-        *_one("write", functools.partial(body, "{" + entries + "}")),
-        *_one_and_each("pack", functools.partial(body, f"Packed({values})")),
-    ]
+def _locate(
+    error: Exception,
+    steps: Sequence[tuple[str, Form, Convert]],
+    whole: Any,
+    get: Callable[[Any, str], Any],
+) -> Refusal:
+    """`error` with its field, which is missing or a scalar. If none is, the class raised it."""
+    if not (found := under("", error)).path:
+        for name, form, convert in steps:
+            try:
+                item = get(whole, name)
+                if form.scalar:
+                    convert(item)
+            except Exception as cause:
+                return under(f".{name}", cause)
+    return found
 
 
-def _reader(fields: Sequence[_Field], arguments: str) -> list[str]:
-    """Reads an object that has every field, and leaves anything else to `read_any`."""
-
-    def body(give: str, then: str) -> list[str]:
-        otherwise = give.format("read_any(value)") + then
-        if not fields:
-            return [otherwise]
-        return [
-            "try:",
-            *(f"    f{index} = value[{field.name!r}]" for index, field in enumerate(fields)),
-            f"except (KeyError, TypeError): {otherwise}",
-            "try:",
-            *(f"    {_step('read', index, field)}" for index, field in enumerate(fields)),
-            "except Exception as error: raise under(at, error)",
-            give.format(f"build({arguments})"),
-        ]
-
-    return _one_and_each("read", body)
-
-
-def _verified(write: Convert, read: Convert, fields: Sequence[_Field]) -> Convert:
+def _verified(write: Convert, read: Read, parts: Parts) -> Convert:
     """Decoding runs converters and post-init code again, so refuse what they would change."""
 
     def verified(value: Any) -> Any:
-        plain = spelled(write(value))
-        again = read(plain)
-        for field in fields:
-            after = getattr(again, field.name)
-            # Plain data has the last word, since NaN and exceptions never equal their copies.
-            differs = after != getattr(value, field.name)
-            if differs and spelled(field.form.write(after)) != plain[field.name]:
+        again = read(plain := write(value))
+        for field, form in parts:
+            before, after = getattr(value, field.name), getattr(again, field.name)
+            # Plain data has the last word, since NaN, exceptions and arrays do not compare.
+            if not equal(before, after) and form.write(after) != form.write(before):
                 problem = f"{type(value).__name__}() changes this value, so it would not come back"
                 raise Mismatch(problem, f".{field.name}")
         return plain
 
     return verified
-
-
-def typed_dict(hint: Any, form_of: FormOf, *, exact: bool) -> Form:
-    cls = origin_of(hint)
-    names = list(cls.__annotations__)
-    fields = [_Field(name, _form(hint, name, form_of), _is_required(hint, name)) for name in names]
-
-    def write(value: Any) -> dict[str, Any]:
-        if type(value) is not dict:
-            raise expected(f"a dict for {cls.__name__}", value)
-        refuse_unknown(value, names)
-        return _convert_present(fields, value, lambda form: form.write)
-
-    def read(plain: Any) -> dict[str, Any]:
-        return _read_fields(cls.__name__, fields, plain, exact)
-
-    return Form(write, read, {dict}, {dict}, [field.form for field in fields], fields=names)
-
-
-def _is_required(hint: Any, name: str) -> bool:
-    # `__required_keys__` cannot see a qualifier inside a string annotation.
-    annotation = field_type(hint, name)
-    while (origin := get_origin(annotation)) in (Annotated, ReadOnly):
-        annotation = get_args(annotation)[0]
-    if origin in (Required, NotRequired):
-        return origin is Required
-    return name in origin_of(hint).__required_keys__
-
-
-def named_tuple(hint: Any, form_of: FormOf) -> Form:
-    cls = origin_of(hint)
-    items = [_form(hint, name, form_of) for name in cls._fields]
-    required = len(items) - len(cls._field_defaults)
-    return containers.fixed(cls, items, lambda found: cls(*found), required)

@@ -14,38 +14,46 @@ from typing import Any, get_args
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import attrs
 import msgspec
 
-from .forms import Convert, Form, Mismatch, Unsupported, expected
+from .errors import Mismatch, Unsupported, expected
+from .forms import Convert, Form
 from .hints import spell, unproxied
-from .text import MALFORMED, dump, spelled
+from .subclasses import as_declared, as_json_scalar
+from .text import MALFORMED, dump
 
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # Under the caller's context, nonsense might be read as NaN and an exponent be spelled with `e`.
 _DECIMALS = Context(
     MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, capitals=1, clamp=0, traps=[InvalidOperation, Inexact]
 )
-_SPELLINGS: dict[type, str] = {
-    date: ' like "2030-01-31"',
-    datetime: ' like "2030-01-31T09:00:00Z"',
-    time: ' like "09:00:00"',
-    timedelta: ' like "P1DT30S"',
+_SPELLINGS = {
+    "date": ' like "2030-01-31"',
+    "datetime": ' like "2030-01-31T09:00:00Z"',
+    "time": ' like "09:00:00"',
+    "timedelta": ' like "P1DT30S"',
 }
 _ATOMS = (NoneType, bool, int, str)
+_to_text: Callable[[Any], str] = msgspec.to_builtins
 
 
 def _itself(cls: type) -> Form:
-    def check(value: Any) -> Any:
-        if type(value) is cls:
-            return value
-        raise expected(spell(cls), value)
+    def write(value: Any) -> Any:
+        return value if type(value) is cls else as_declared(value, cls)
 
-    as_is = "{0} is None" if cls is NoneType else f"type({{0}}) is {cls.__name__}"
-    return Form(check, check, {cls}, {cls}, as_is=as_is, native=True, draft=(cls, None))
+    def read(plain: Any, _: Any = None) -> Any:
+        if type(plain) is cls:
+            return plain
+        raise expected(spell(cls), plain)
+
+    return Form(write, read, {cls}, {cls}, scalar=True, native=True)
 
 
 def _write_float(value: Any) -> float | str:
-    if type(value) is int:
+    if type(value) is float and value - value == 0.0:  # Only a finite number less itself is zero.
+        return value
+    if type(value := as_json_scalar(value)) is int:
         if value.bit_length() > 1023 or float(value) != value:
             raise Mismatch("expected float, got an int that no float equals")
         return float(value)
@@ -56,8 +64,10 @@ def _write_float(value: Any) -> float | str:
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
-def _read_float(plain: Any) -> float:
-    if type(plain) is float or type(plain) is int:
+def _read_float(plain: Any, _: Any = None) -> float:
+    if type(plain) is float:
+        return plain
+    if type(plain) is int:
         return float(plain)
     if type(plain) is str and plain in _NOT_FINITE:
         return _NOT_FINITE[plain]
@@ -65,61 +75,52 @@ def _read_float(plain: Any) -> float:
 
 
 def _string(
-    cls: type,
-    show: Callable[[Any], str],
-    parse: Convert,
-    *,
-    reads: tuple[type, ...] = (str,),
-    dumped_if: str | None = None,
+    cls: type, show: Callable[[Any], str], parse: Convert, reads: tuple[type, ...] = (str,)
 ) -> Form:
-    """`dumped_if` is for the classes that msgspec knows, and tells which values it spells well."""
-    name = cls.__name__
+    cls = unproxied(cls)
+    name, example = cls.__name__, _SPELLINGS.get(cls.__name__, "")
 
     def write(value: Any) -> str:
-        if type(value) is cls or type(value := unproxied(value)) is cls:
-            return show(value)
-        raise expected(name, value)
+        return show(value if type(value) is cls else as_declared(value, cls))
 
-    def read(plain: Any) -> Any:
+    def read(plain: Any, _: Any = None) -> Any:
         if type(plain) not in reads:
             raise expected(f"{name} as a string", plain)
         try:
             return parse(plain)
         except (*MALFORMED, TypeError, LookupError, ArithmeticError, OSError):
-            raise expected(name + _SPELLINGS.get(cls, ""), plain) from None
+            raise expected(name + example, plain) from None
 
-    if dumped_if is None:
-        return Form(write, read, {str}, {cls})
-    decode: Convert = msgspec.json.Decoder(cls).decode
+    return Form(write, read, {str}, {cls}, scalar=True)
 
-    def read_natively(plain: Any) -> Any:
+
+def _standard(cls: type, show: Callable[[Any], str], parse: Convert | None = None) -> Form:
+    """A class that msgspec parses. `parse` is for the spellings that msgspec does not know."""
+    # Faster than `msgspec.convert`, which studies the class at every call.
+    decode: Convert = msgspec.json.Decoder(unproxied(cls)).decode
+    form = _string(cls, show, parse or (lambda text: decode(dump(text))))
+    read_any = form.read
+
+    def read(plain: Any, _: Any = None) -> Any:
         try:
             return decode(dump(plain))
-        except Exception:
-            pass  # `read` accepts more, and words the refusal.
-        return read(plain)
+        except MALFORMED:
+            return read_any(plain)
 
-    return Form(
-        write, read_natively, {str}, {cls}, dumped=(cls, dumped_if), native=True, draft=(cls, None)
-    )
-
-
-def _by_msgspec(cls: type) -> Convert:
-    # Faster than `msgspec.convert`, which studies the class at every call.
-    decode: Convert = msgspec.json.Decoder(cls).decode
-    return lambda text: decode(dump(text))
+    return attrs.evolve(form, read=read, native=True)
 
 
 def _clock(cls: type[datetime] | type[time]) -> Convert:
+    cls, has_zone = unproxied(cls), cls is datetime
     decode: Convert = msgspec.json.Decoder(cls).decode
 
     def parse(text: str) -> Any:
         try:
             return decode(dump(text))
         except MALFORMED:
-            if cls is datetime and text.endswith("]"):
+            if has_zone and text.endswith("]"):
                 stamp, _, key = text[:-1].partition("[")
-                return _in_zone(parse(stamp), ZoneInfo(key))
+                return in_zone(parse(stamp), ZoneInfo(key))
             # RFC 3339 has no offsets with seconds. A date alone must not pass for midnight.
             if ":" not in text:
                 raise
@@ -137,8 +138,10 @@ def _parse_bytes(plain: str | list[Any]) -> bytes:
 
 def _show_datetime(value: datetime) -> str:
     zone = value.tzinfo
-    text: str = spelled(value) if zone in (None, UTC) else value.isoformat()
-    if zone is None or type(zone) is timezone:
+    if zone is UTC or zone is None or zone == UTC:
+        return _to_text(value)
+    text = value.isoformat()
+    if type(zone) is timezone:
         return text
     if isinstance(zone, ZoneInfo) and zone.key:
         return f"{text}[{zone.key}]"
@@ -147,7 +150,8 @@ def _show_datetime(value: datetime) -> str:
     return text
 
 
-def _in_zone(moment: datetime, zone: ZoneInfo) -> datetime:
+def in_zone(moment: datetime, zone: ZoneInfo) -> datetime:
+    """The same moment in `zone`, with its wall time kept if the zone agrees with it."""
     for fold in (0, 1):
         local = moment.replace(tzinfo=zone, fold=fold)
         if moment.tzinfo is None or local.utcoffset() == moment.utcoffset():
@@ -165,8 +169,6 @@ def _show_time(value: time) -> str:
 def _decimal() -> Form:
     """A JSON number with a fraction may have lost digits on its way here, so it is refused."""
     form = _string(Decimal, _DECIMALS.to_sci_string, _DECIMALS.create_decimal, reads=(str, int))
-    form.dumped = Decimal, "getcontext().capitals"
-    form.draft = str, _DECIMALS.create_decimal
     # msgspec would read such a number, and strings with spaces or underscores.
     form.native_text = r'"-?[0-9]++(?:\.[0-9]++)?+"'
     return form
@@ -178,27 +180,16 @@ def _path(cls: type[PurePath]) -> Form:
 
 SCALARS: dict[Any, Form] = {
     **{cls: _itself(cls) for cls in _ATOMS},
-    float: Form(
-        _write_float,
-        _read_float,
-        {float, str},
-        {float},
-        # Only a finite number less itself is zero.
-        as_is="(type({0}) is float and {0} - {0} == 0.0)",
-        native=True,
-        draft=(float, None),
-    ),
+    float: Form(_write_float, _read_float, {float, str}, {float}, scalar=True, native=True),
     bytes: _string(
         bytes, lambda value: base64.b64encode(value).decode(), _parse_bytes, reads=(str, list)
     ),
     Decimal: _decimal(),
-    UUID: _string(UUID, spelled, _by_msgspec(UUID), dumped_if="True"),
-    datetime: _string(
-        datetime, _show_datetime, _clock(datetime), dumped_if="{0}.tzinfo in (None, UTC)"
-    ),
-    date: _string(date, spelled, _by_msgspec(date), dumped_if="True"),
-    time: _string(time, _show_time, _clock(time), dumped_if="{0}.tzinfo is None"),
-    timedelta: _string(timedelta, spelled, _by_msgspec(timedelta), dumped_if="True"),
+    UUID: _standard(UUID, _to_text),
+    unproxied(datetime): _standard(datetime, _show_datetime, _clock(datetime)),
+    unproxied(date): _standard(date, _to_text),
+    time: _standard(time, _show_time, _clock(time)),
+    timedelta: _standard(timedelta, _to_text),
     **{cls: _path(cls) for cls in (Path, type(Path()), PurePath, PurePosixPath, PureWindowsPath)},
 }
 
@@ -215,9 +206,11 @@ def _choice(name: str, pairs: list[tuple[Any, Any]], *, native: bool) -> Form:
         try:
             return plains[type(value), value]
         except (KeyError, TypeError):
-            raise expected(name, value) from None
+            if (scalar := as_json_scalar(value)) is value:
+                raise expected(name, value) from None
+        return write(scalar)
 
-    def read(plain: Any) -> Any:
+    def read(plain: Any, _: Any = None) -> Any:
         try:
             return values[type(plain), plain]
         except (KeyError, TypeError):
@@ -225,7 +218,7 @@ def _choice(name: str, pairs: list[tuple[Any, Any]], *, native: bool) -> Form:
 
     kinds = {kind for kind, _ in values}
     native = native and kinds in ({str}, {int})
-    return Form(write, read, kinds, {cls for cls, _ in plains}, native=native)
+    return Form(write, read, kinds, {cls for cls, _ in plains}, scalar=True, native=native)
 
 
 def literal(hint: Any) -> Form:
@@ -237,7 +230,8 @@ def literal(hint: Any) -> Form:
         if form is None:
             raise Unsupported(f"{spell(hint)} is not a supported type")
         pairs.append((value, form.write(value)))
-    return _choice(spell(hint), pairs, native=all(type(each) in _ATOMS for each in values))
+    form = _choice(spell(hint), pairs, native=all(type(each) in _ATOMS for each in values))
+    return attrs.evolve(form, literals=[*values, *(plain for _, plain in pairs)])
 
 
 def enumeration(cls: type[enum.Enum]) -> Form:
@@ -250,10 +244,7 @@ def enumeration(cls: type[enum.Enum]) -> Form:
     pairs = [(each, each.value if by_value else each.name) for each in cls]
     # msgspec would ask `_missing_`, which turns a value that is not listed into one that is.
     lenient = any("_missing_" in vars(each) for each in cls.__mro__ if each is not enum.Enum)
-    form = _choice(cls.__name__, pairs, native=by_value and not lenient)
-    if form.native:
-        form.dumped, form.draft = (cls, "True"), (cls, None)
-    return form
+    return _choice(cls.__name__, pairs, native=by_value and not lenient)
 
 
 def _flags(cls: type[enum.Flag]) -> Form:
@@ -262,9 +253,9 @@ def _flags(cls: type[enum.Flag]) -> Form:
             raise expected(cls.__name__, value)
         return value.value
 
-    def read(plain: Any) -> Any:
+    def read(plain: Any, _: Any = None) -> Any:
         if type(plain) is not int or type(value := cls(plain)) is not cls or value.value != plain:
             raise expected(cls.__name__, plain)
         return value
 
-    return Form(write, read, {int}, {cls})
+    return Form(write, read, {int}, {cls}, scalar=True)

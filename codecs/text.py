@@ -9,22 +9,18 @@ from typing import Any
 
 import msgspec
 
-from .forms import KINDS, Form, Mismatch, expected, under
+from .errors import Mismatch, expected, under
+from .forms import KINDS, Form
+from .subclasses import as_json_scalar
 
 #: Without a fixed limit, what can be written and read back would depend on the caller's stack.
 MAX_DEPTH = 100
 TOO_DEEP = f"the value is cyclic, or nested more than {MAX_DEPTH} deep"
 
-#: Begins the bytes that stand in for a payload that is not JSON; the reason follows.
-UNREADABLE = b"\0unreadable: "
-
 #: In older releases, msgspec's errors are not ValueErrors.
 MALFORMED = (ValueError, msgspec.DecodeError)
 
-_NESTED = (list, dict, msgspec.Struct)
-
 dump = msgspec.json.Encoder().encode
-spelled = msgspec.to_builtins
 _parse = msgspec.json.Decoder().decode
 
 
@@ -32,8 +28,6 @@ def parse(data: bytes) -> Any:
     try:
         return _parse(data)
     except MALFORMED as error:
-        if data.startswith(UNREADABLE):
-            raise Mismatch(data.removeprefix(UNREADABLE).decode()) from None
         problem = f"not valid JSON ({error})"
     # The SDK's own converter writes these two words bare, which JSON does not allow.
     if b"NaN" in data or b"Infinity" in data:
@@ -69,15 +63,12 @@ def refuse_duplicates(data: bytes) -> None:
 def refuse_deep(plain: Any) -> None:
     level = [plain]
     for _ in range(MAX_DEPTH + 1):
-        nested = [each for each in level if isinstance(each, _NESTED)]
+        nested = [each for each in level if isinstance(each, list | dict)]
         if not nested:
             return
-        level = []
-        for each in nested:
-            if isinstance(each, msgspec.Struct):
-                level += msgspec.structs.astuple(each)
-            else:
-                level += each.values() if isinstance(each, dict) else each
+        level = [
+            item for each in nested for item in (each.values() if type(each) is dict else each)
+        ]
     raise Mismatch(TOO_DEEP)
 
 
@@ -98,6 +89,7 @@ def refuse_unwritable(plain: Any, path: str = "") -> None:
 
 
 def copy_plain(value: Any, arrays: tuple[type, ...] = (list,)) -> Any:
+    """A deep copy of `value`, which must be plain data. Instances of `arrays` become lists."""
     kind = type(value)
     if kind is dict:
         entries = {}
@@ -117,9 +109,11 @@ def copy_plain(value: Any, arrays: tuple[type, ...] = (list,)) -> Any:
         except Mismatch as error:
             raise under(f"[{len(items)}]", error) from None
         return items
+    if kind not in KINDS:
+        kind = type(value := as_json_scalar(value))
     if kind not in KINDS or (kind is float and not math.isfinite(value)):
         raise expected("plain JSON data", value)
     return value
 
 
-ANY = Form(copy_plain, lambda plain: plain, native=True, unbounded=True)
+ANY = Form(copy_plain, lambda plain, _=None: plain, native=True, unbounded=True)

@@ -13,38 +13,32 @@ from functools import cached_property
 from types import NoneType
 from typing import Any
 
-from .forms import KINDS, TAG, Convert, Form, Mismatch, Unsupported, expected, within
-from .hints import spell
+from .errors import MISSING, Mismatch, Refusal, Unsupported, expected, under
+from .forms import KINDS, TAG, Form
+from .hints import origin_of, spell
+from .subclasses import equal
+from .trials import once
 
 VALUE = "_value"
 
 
 def optional(inner: Form) -> Form:
-    write_inner, read_inner = inner.write, inner.read
-
     def write(value: Any) -> Any:
         if value is None:
             return None
-        if (plain := write_inner(value)) is None:
+        if (plain := inner.write(value)) is None:
             raise Mismatch("the value is written as null, so it would come back as None")
         return plain
 
-    def read(plain: Any) -> Any:
-        return None if plain is None else read_inner(plain)
-
-    kind, finish = inner.drafted()
-
-    def finish_present(draft: Any) -> Any:
-        return None if draft is None or finish is None else finish(draft)
+    def read(plain: Any, _: Any = None) -> Any:
+        return None if plain is None else inner.read(plain)
 
     return Form(
         write,
         read,
         {NoneType, *inner.kinds},
         parts=[inner],
-        as_is=f"({{0}} is None or {inner.as_is})" if inner.as_is else "{0} is None",
-        dumped=inner.dumped,
-        draft=inner.draft and (kind | None, finish and finish_present),
+        scalar=inner.scalar,
         native_text=inner.native_text and f"(?:{inner.native_text}|null)",
         native=True,
     )
@@ -52,17 +46,26 @@ def optional(inner: Form) -> Form:
 
 def union(members: Sequence[tuple[Any, Form]]) -> Form:
     """Two or more members, each a hint and its form. None is not among them."""
-    # Of `list[float] | list[int]`, ask the second first: the first would turn ints into floats.
-    members = sorted(members, key=lambda each: (spell(each[0]).count("float"), spell(each[0])))
+    members = sorted(members, key=lambda each: _rank(each[0]))
     names = [spell(hint) for hint, _ in members]
     short = Counter(name.partition("[")[0] for name in names)
     tags = [name if short[stem := name.partition("[")[0]] > 1 else stem for name in names]
+    # Generated API clients give one name to classes in several modules.
+    modules = [getattr(origin_of(hint), "__module__", "") for hint, _ in members]
+    tags = [
+        f"{m}.{tag}" if tags.count(tag) > 1 else tag for m, tag in zip(modules, tags, strict=True)
+    ]
     for tag, count in Counter(tags).items():
         if count > 1:
-            raise Unsupported(f"two members of a union are both called {tag}")
+            raise Unsupported(f"two members of a union are both called {tag.rpartition('.')[2]}")
     forms = [form for _, form in members]
     choice = _Union(" | ".join(names), dict(zip(tags, forms, strict=True)))
     return Form(choice.write, choice.read, {dict}.union(*(f.kinds for f in forms)), parts=forms)
+
+
+def _rank(hint: Any) -> tuple[int, str, str]:
+    # Of `list[float] | list[int]`, ask the second first: the first would turn ints into floats.
+    return spell(hint).count("float"), spell(hint), getattr(origin_of(hint), "__module__", "")
 
 
 def _takes_tag(form: Form) -> bool:
@@ -88,14 +91,6 @@ class _Union:
         return {cls: [tag for tag, form in members if cls in form.classes] for cls in classes}
 
     @cached_property
-    def _writers(self) -> dict[type, list[str]]:
-        """A class's own members, then the rest: a float takes an int, and a hook a subclass."""
-        return {
-            cls: tags + [tag for tag in self._members if tag not in tags]
-            for cls, tags in self._by_class.items()
-        }
-
-    @cached_property
     def _owners(self) -> dict[type, list[str]]:
         """For each kind of JSON, the members whose values are of that very class and stay bare."""
         return {
@@ -111,105 +106,117 @@ class _Union:
         return former | self._members
 
     @cached_property
-    def _tagged(self) -> dict[type, tuple[str, Convert]]:
-        """The classes of records that only one member takes, and that always gain its tag."""
-        members = self._members
+    def _sole(self) -> dict[type, tuple[str, Form, bool]]:
+        """For a class that just one member takes: that member, and whether it is always tagged."""
+        sole = {cls: tags[0] for cls, tags in self._by_class.items() if len(tags) == 1}
+        shared = len(self._by_kind[dict]) > 1
         return {
-            cls: (tags[0], members[tags[0]].write)
-            for cls, tags in self._by_class.items()
-            if len(tags) == 1 and cls is not dict and len(self._by_kind[dict]) > 1
-            if all(form.classes and not form.unbounded for form in members.values())
-            if _takes_tag(members[tags[0]])
+            cls: (tag, self._members[tag], shared and _takes_tag(self._members[tag]))
+            for cls, tag in sole.items()
         }
 
-    @cached_property
-    def _skipping_tag(self) -> dict[str, Convert]:
-        """Members with a draft are records that pass over unknown keys, and so over the tag."""
-        members = self._members.items()
-        return {tag: form.read for tag, form in members if form.draft and _takes_tag(form)}
-
     def write(self, value: Any) -> Any:
-        if known := self._tagged.get(type(value)):
-            return {TAG: known[0], **known[1](value)}
-        errors = []
-        for tag in self._writers.get(type(value)) or self._members:
-            try:
-                plain = within("", self._members[tag].write, value)
-            except Mismatch as error:
-                errors.append(error)
-            else:
-                return self._marked(tag, value, plain)
-        claimed = self._by_class.get(type(value), ())
-        raise errors[0] if len(claimed) == 1 else expected(self._name, value)
+        if (sole := self._sole.get(type(value))) is None:
+            return once(self._write_first_fit, value, {})
+        tag, form, always_tagged = sole
+        try:
+            plain = form.write(value)
+        except Exception as error:
+            errors = {tag: under("", error)}
+        else:
+            return {TAG: tag, **plain} if always_tagged else self._marked(tag, value, plain)
+        return once(self._write_first_fit, value, errors)
+
+    def _write_first_fit(self, value: Any, errors: dict[str, Refusal]) -> Any:
+        claimed = self._by_class.get(type(value), [])
+        # A class's own members, then the rest: a float takes an int, and a record a subclass.
+        for tag in (*claimed, *self._members):
+            if tag not in errors:
+                try:
+                    plain = self._members[tag].write(value)
+                except Exception as error:
+                    errors[tag] = under("", error)
+                else:
+                    return self._marked(tag, value, plain)
+        raise self._explain(claimed, value, errors)
 
     def _marked(self, tag: str, value: Any, plain: Any) -> Any:
         kind = type(plain)
         alone = len(self._by_kind[kind]) == 1 and not (kind is dict and TAG in plain)
-        if alone or (type(value) is kind and tag in self._owners.get(kind, ())):
+        if alone or (isinstance(value, kind) and tag in self._owners.get(kind, ())):
             return plain
         return {TAG: tag, **plain} if _takes_tag(self._members[tag]) else {TAG: tag, VALUE: plain}
 
-    def read(self, plain: Any) -> Any:
+    def read(self, plain: Any, _: Any = None) -> Any:
         kind = type(plain)
         if kind is dict and TAG in plain:
-            if type(tag := plain[TAG]) is str and (read := self._skipping_tag.get(tag)):
-                return read(plain)
-            return self._read_tagged(plain)
-        errors: dict[str, Mismatch] = {}
-        for tag in self._owners.get(kind, ()):
+            tag = plain[TAG]
+            if type(tag) is not str or (form := self._by_tag.get(tag)) is None:
+                known = ", ".join(map(repr, self._members))
+                raise Mismatch(expected(f"one of {known}", tag).problem, f".{TAG}")
+            if form.fields is not None and TAG not in form.fields:
+                del (untagged := plain.copy())[TAG]
+                return form.read(untagged)
+            if VALUE not in plain:
+                raise Mismatch(MISSING, f".{VALUE}")
+            return form.read(plain[VALUE])
+        errors: dict[str, Refusal] = {}
+        if len(likely := self._by_kind[kind]) == 1:
             try:
-                if type(value := within("", self._members[tag].read, plain)) is kind:
-                    return value
-            except Mismatch as error:
-                errors[tag] = error
+                return self._members[likely[0]].read(plain)
+            except Exception as error:
+                errors[likely[0]] = under("", error)
+        return once(self._read_only_fit, plain, errors)
+
+    def _read_only_fit(self, plain: Any, errors: dict[str, Refusal]) -> Any:
+        kind = type(plain)
         fits: dict[str, Any] = {}
+
+        def offer(tags: Iterable[str]) -> None:
+            for tag in tags:
+                if tag not in errors and tag not in fits:
+                    try:
+                        fits[tag] = self._members[tag].read(plain)
+                    except Exception as error:
+                        errors[tag] = under("", error)
+
+        for tag in self._owners.get(kind, ()):
+            offer([tag])
+            if tag in fits and type(fits[tag]) is kind:
+                return fits[tag]
         if kind is dict:
             # A record that has to ignore some of the keys fits less well than one that does not.
             # It is not built unless it is needed, since its defaults may read a clock.
-            self._try(
-                (t for t in self._by_kind[dict] if self._knows(t, plain)), plain, fits, errors
-            )
+            offer(tag for tag in self._by_kind[dict] if not self._unknown(tag, plain))
             if len(fits) == 1 and self._members[tag := next(iter(fits))].fields is not None:
                 return fits[tag]
         for tags in (self._by_kind[kind], self._members):
-            self._try(tags, plain, fits, errors)
+            offer(tags)
             if len(fits) == 1:
                 return next(iter(fits.values()))
             if fits:
                 raise Mismatch(f"could be {' or '.join(fits)}; say which with a {TAG!r} key")
-        likely = self._by_kind[kind]
-        if len(likely) == 1 and kind in (list, dict):
-            raise errors[likely[0]]
-        if kind is not dict or not likely:
-            raise expected(self._name, plain)
-        reasons = "; ".join(f"{t}{errors[t].path}: {errors[t].problem[:200]}" for t in likely)
-        raise Mismatch(f"fits no member of {self._name} ({reasons})")
+        raise self._explain(self._by_kind[kind] if kind in (list, dict) else [], plain, errors)
 
-    def _knows(self, tag: str, plain: dict[str, Any]) -> bool:
+    def _unknown(self, tag: str, given: dict[Any, Any]) -> int:
+        """How many of the keys a member does not know."""
         fields = self._members[tag].fields
-        return fields is None or all(key in fields for key in plain)
+        return 0 if fields is None else len(given) - sum(key in given for key in fields)
 
-    def _try(
-        self, tags: Iterable[str], plain: Any, fits: dict[str, Any], errors: dict[str, Mismatch]
-    ) -> None:
-        """Note what each member makes of `plain`. Asking twice would double at every level."""
-        for tag in tags:
-            if tag not in errors and tag not in fits:
-                try:
-                    fits[tag] = within("", self._members[tag].read, plain)
-                except Mismatch as error:
-                    errors[tag] = error
+    def _explain(self, likely: Sequence[str], given: Any, errors: dict[str, Refusal]) -> Refusal:
+        """Why no member fits, in the words of those that came nearest."""
+        if type(given) is dict and likely:
+            distances = {tag: self._distance(tag, given) for tag in likely}
+            likely = [tag for tag in likely if distances[tag] == min(distances.values())]
+        if len(likely) < 2:
+            return errors[likely[0]] if likely else expected(self._name, given)
+        reasons = "; ".join(f"{t}{errors[t].path}: {errors[t].problem}"[:250] for t in likely)
+        return Mismatch(f"fits no member of {self._name} ({reasons})")
 
-    def _read_tagged(self, plain: dict[str, Any]) -> Any:
-        tag = plain[TAG]
-        form = self._by_tag.get(tag) if type(tag) is str else None
-        if form is None:
-            known = ", ".join(map(repr, self._members))
-            raise Mismatch(expected(f"one of {known}", tag).problem, f".{TAG}")
-        if _takes_tag(form):
-            untagged = plain.copy()
-            del untagged[TAG]
-            return form.read(untagged)
-        if VALUE not in plain:
-            raise Mismatch("a required field is missing", f".{VALUE}")
-        return form.read(plain[VALUE])
+    def _distance(self, tag: str, given: dict[Any, Any]) -> tuple[int, int]:
+        choices = self._members[tag].discriminators.items()
+        wrong = sum(
+            key in given and not any(equal(given[key], each) for each in allowed)
+            for key, allowed in choices
+        )
+        return wrong, self._unknown(tag, given)

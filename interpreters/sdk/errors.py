@@ -8,11 +8,13 @@ from datetime import timedelta
 
 import msgspec
 from temporalio import exceptions
+from temporalio.api.failure.v1 import Failure as FailureMessage
 from temporalio.service import RPCError, RPCStatusCode
 
 from ...codecs import Codec
 from ...codecs.failures import CANCELLED, FailureData, encode_failure
-from ...codecs.payloads import from_payload
+from ...codecs.labels import WRAPPED
+from ...codecs.payloads import from_payload, to_payload
 from ...dsl import (
     AlreadyStarted,
     Failure,
@@ -28,6 +30,8 @@ from ..protocol.events import NOTHING
 from .wire import raw
 
 _CODEC = Codec()
+# How much of another SDK's chain of causes is kept.
+_CAUSES = 5
 _TRANSIENT = {
     RPCStatusCode.ABORTED,
     RPCStatusCode.CANCELLED,
@@ -43,6 +47,11 @@ _NOT_READY = ("Workflow Task in failed state", "no poller seen")
 
 class _Envelope(msgspec.Struct):
     yieldwork: FailureData
+
+
+class _ErrorWithCause(exceptions.ApplicationError):
+    # An ordinary attribute, which the SDK reads and `raise ... from None` does not clear.
+    __cause__: BaseException | None = None
 
 
 def builtin_failure(failure: Failure) -> FailureData:
@@ -63,8 +72,8 @@ def to_error(
     """
     rest = msgspec.json.encode(_Envelope(msgspec.structs.replace(failure, fields="null")))
     category = exceptions.ApplicationErrorCategory
-    return exceptions.ApplicationError(
-        failure.type if private else failure.message or failure.type,
+    error = _ErrorWithCause(
+        _message(failure, private),
         raw(failure.fields.encode()),
         raw(rest),
         type=failure.type,
@@ -72,9 +81,31 @@ def to_error(
         next_retry_delay=retry_after,
         category=category.BENIGN if benign or failure.module is not None else category.UNSPECIFIED,
     )
+    if failure.cause is not None:
+        cause = _as_cause(failure.cause, private)
+        error.__cause__ = exceptions.FailureError(cause.message, failure=cause)
+    return error
 
 
-def _application_failure(error: exceptions.ApplicationError) -> FailureData:
+def _message(failure: FailureData, private: bool) -> str:
+    return failure.type if private else failure.message or failure.type
+
+
+def _as_cause(failure: FailureData, private: bool) -> FailureMessage:
+    """A link in the chain of causes that any SDK and Temporal's UI show."""
+    message = FailureMessage(
+        message=_message(failure, private),
+        stack_trace="" if private else failure.stack,
+        cause=failure.cause and _as_cause(failure.cause, private),
+    )
+    message.application_failure_info.type = failure.type
+    if failure.fields != "null":
+        details = message.application_failure_info.details
+        details.payloads.append(to_payload(failure.fields.encode()))
+    return message
+
+
+def _application_failure(error: exceptions.ApplicationError, depth: int = _CAUSES) -> FailureData:
     wire = error.failure
     payloads = wire.application_failure_info.details.payloads if wire else ()
     details = [from_payload(each) for each in payloads]
@@ -86,12 +117,17 @@ def _application_failure(error: exceptions.ApplicationError) -> FailureData:
         msgspec.json.decode(fields)
     except msgspec.DecodeError:
         details = []
+    readable = details and not any(each.startswith(WRAPPED) for each in details)
+    cause = error.__cause__
+    while cause and not isinstance(cause, exceptions.ApplicationError):
+        cause = cause.__cause__
     return FailureData(
         error.type or "ApplicationError",
         error.message,
-        (fields if details else NOTHING).decode(),
+        (fields if readable else NOTHING).decode(),
         stack=wire.stack_trace if wire else "",
         retryable=not error.non_retryable,
+        cause=_application_failure(cause, depth - 1) if cause and depth else None,
     )
 
 
