@@ -6,11 +6,12 @@ Run `python -m benchmarks.codec`. Each figure is the peer's CPU time over ours.
 import dataclasses
 import enum
 import functools
+import statistics
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
 import attrs
@@ -116,6 +117,58 @@ def _ledger(declare: Callable[[type], Any], size: int, *parents: type, mixed: bo
     return Ledger(account="acct-1", payments=[payment(n) for n in range(size)])
 
 
+def _inventory(declare: Callable[[type], Any], size: int, *parents: type) -> Any:
+    """Stock by product and warehouse: dicts, tuples, an optional record and defaults."""
+
+    @declare
+    class Hold(*parents):
+        order: str
+        until: datetime
+
+    @declare
+    class Stock(*parents):
+        counts: dict[str, int]
+        size: tuple[float, float, float]
+        hold: Hold | None = None
+        listed: bool = True
+
+    @declare
+    class Inventory(*parents):
+        products: dict[str, Stock]
+
+    def stock(n: int) -> Any:
+        hold = Hold(order=f"order-{n}", until=datetime(2026, 1, 2, n % 24, tzinfo=UTC))
+        counts = {"AMS": n, "LHR": n * 3, "SIN": 0}
+        return Stock(counts=counts, size=(n / 2, 1.5, 20.0), hold=None if n % 4 else hold)
+
+    return Inventory(products={f"sku-{n:05}": stock(n) for n in range(size)})
+
+
+def _thread(declare: Callable[[type], Any], depth: int, *parents: type) -> Any:
+    """A recursive type: a comment with three replies, each with three of its own, and so on."""
+
+    class Comment(*parents):
+        author: str
+        kind: Literal["question", "answer"]
+        text: str
+        votes: int
+        replies: list["Comment"]
+
+    # The class is local, so each contender is told what its name means.
+    if parents:
+        Comment.model_rebuild()
+    else:
+        Comment = declare(Comment)
+        Comment.__annotations__["replies"] = list[Comment]
+
+    def comment(level: int) -> Any:
+        replies = [comment(level + 1) for _ in range(3 if level < depth else 0)]
+        kind, text = "answer" if level else "question", "It works for me. " * 6
+        return Comment(author=f"user-{level}", kind=kind, text=text, votes=level, replies=replies)
+
+    return comment(0)
+
+
 #: A label, the shape, its size, and the kind of class that we are given.
 ROWS = [
     *((f"{size} records", _order, size, attrs.frozen) for size in (1, 50, 2000)),
@@ -126,6 +179,8 @@ ROWS = [
         50,
         dataclasses.dataclass,
     ),
+    ("100 products in dicts", _inventory, 100, attrs.frozen),
+    ("a tree of 121 comments", _thread, 4, dataclasses.dataclass),
 ]
 
 
@@ -176,5 +231,9 @@ def measure() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    for label, ratio in measure().items():
+    found = measure()
+    for peer in ("default", "pydantic"):
+        rows = [ratio for label, ratio in found.items() if label.endswith(peer)]
+        found[f"geometric mean, vs {peer}"] = statistics.geometric_mean(rows)
+    for label, ratio in found.items():
         print(f"{label:<58}{ratio:6.2f}x")

@@ -177,7 +177,7 @@ def _json_encoder(form: Form) -> Encoder:
             except ValueError:
                 text.refuse_unwritable(plain)
                 raise
-            if unbounded and data.count(b"[") + data.count(b"{") > text.MAX_DEPTH:
+            if unbounded and len(data) > 2 * text.MAX_DEPTH:
                 text.refuse_deep(plain)
             if data.startswith(labels.WRAPPED):
                 raise Mismatch("this key is reserved", f".{next(iter(plain))}")

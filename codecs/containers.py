@@ -10,7 +10,7 @@ from operator import length_hint
 from types import GenericAlias, SimpleNamespace
 from typing import Any, get_args
 
-from cattrs import cols
+from cattrs import cols, gen
 
 from .errors import Mismatch, Unsupported, at_field, expected, under
 from .forms import KINDS, RESOLVED, Convert, Form, FormSource, located
@@ -41,8 +41,7 @@ def collection(hint: Any, converter: FormSource) -> Form:
         if any(getattr(each, "__unpacked__", False) for each in args):
             raise Unsupported(f"{hint!r} is not a supported type")
         return _fixed(tuple, [converter.form(each) for each in args], tuple, len(args))
-    items = converter.form(args[0] if args else Any)
-    return _unordered(cls, items) if cls in (set, frozenset) else _sequence(cls, items)
+    return _sequence(cls, converter.form(args[0] if args else Any))
 
 
 def _position(items: abc.Sized, rest: Iterator[Any]) -> int:
@@ -50,66 +49,74 @@ def _position(items: abc.Sized, rest: Iterator[Any]) -> int:
     return len(items) - length_hint(rest) - 1
 
 
-def _sequence(cls: type, item: Form, step: str = "[{}]") -> Form:
+def _sequence(cls: type, item: Form) -> Form:
+    """A list, a deque, a set or `tuple[T, ...]`."""
     hint: Any = GenericAlias(list, item)
     unstructure = cols.iterable_unstructure_factory(hint, RESOLVED, list)
     structure = cols.list_structure_factory(hint, RESOLVED)
-    build = cls if cls in (tuple, collections.deque) else None
+    # A set's order, and so a position in it, depends on the process's hash seed.
+    is_set, itself = cls in (set, frozenset), item.itself
+    listed: Convert = sorted if is_set else list
 
     def write(value: Any) -> Any:
         if type(value) is not cls:
             value = as_declared(value, cls)
+        for each in value:
+            if type(each) is not itself:
+                break
+        else:
+            return listed(value)
         try:
-            return unstructure(rest := iter(value))
+            items = unstructure(rest := iter(value))
         except Exception as error:
-            raise under(step.format(_position(value, rest)), error)  # noqa: B904
+            raise under(f"[{'*' if is_set else _position(value, rest)}]", error)  # noqa: B904
+        if is_set:
+            items.sort(key=None if set(map(type, items)) in ({str}, {int}, {float}) else dump)
+        return items
 
     def read(plain: Any, _: Any = None) -> Any:
         if type(plain) is not list:
             raise expected("list", plain)
-        try:
-            items = structure(rest := iter(plain), hint)
-        except Exception as error:
-            raise under(f"[{_position(plain, rest)}]", error)  # noqa: B904
-        return build(items) if build else items
-
-    return Form(write, read, {list}, {cls}, [item], native=cls in (list, tuple))
-
-
-def sort_plain(items: list[Any]) -> None:
-    """Put a set's plain items in an order that does not depend on the process's hash seed."""
-    items.sort(key=None if set(map(type, items)) in ({str}, {int}, {float}) else dump)
-
-
-def _unordered(cls: type, item: Form) -> Form:
-    listed = _sequence(cls, item, "[*]")  # A position in a set is hash order too.
-    write_items, read_items = listed.write, listed.read
-    sort = list.sort if item.kinds in ({str}, {int}) else sort_plain
-
-    def write(value: Any) -> Any:
-        sort(items := write_items(value))
-        return items
-
-    def read(plain: Any, _: Any = None) -> Any:
-        if len(value := cls(read_items(plain))) != len(plain):
+        items = plain
+        for each in plain:
+            if type(each) is not itself:
+                try:
+                    items = structure(rest := iter(plain), hint)
+                except Exception as error:
+                    raise under(f"[{_position(plain, rest)}]", error)  # noqa: B904
+                break
+        if len(value := cls(items)) != len(plain):
             raise Mismatch("a set holds an item twice")
         return value
 
-    return Form(write, read, {list}, {cls}, [item])
+    return Form(write, read, {list}, {cls}, [item], native=cls in (list, tuple))
 
 
 def _fixed(cls: Any, items: Sequence[Form], build: Convert, required: int) -> Form:
     """`tuple[A, B]`, or a NamedTuple, whose items after the `required` ones have defaults."""
     places = [located(f"[{index}]", form) for index, form in enumerate(items)]
 
-    def write(value: Any) -> list[Any]:
-        if cls is tuple:
-            value = value if type(value) is tuple else as_declared(value, tuple)
-        elif type(value) is not cls and not is_same_record(value, cls, cls._fields):
-            raise expected(cls.__name__, value)
+    # A shallow item is spared the call that notes its path, until there is an error.
+    shallow = all(form.is_shallow() for form in items)
+    quick, careful = (
+        gen.make_hetero_tuple_unstructure_fn(cls, RESOLVED, list, tuple(forms))
+        for forms in (items if shallow else places, places)
+    )
+
+    def write(value: Any) -> Any:
+        if type(value) is not cls:
+            if cls is tuple:
+                value = as_declared(value, tuple)
+            elif not is_same_record(value, cls, cls._fields):
+                raise expected(cls.__name__, value)
         if len(value) != len(items):
             raise Mismatch(f"expected {len(items)} items, got {len(value)}")
-        return [form.write(each) for form, each in zip(places, value, strict=True)]
+        try:
+            return quick(value)
+        except Exception:
+            if not shallow:
+                raise
+        return careful(value)
 
     def read(plain: Any, _: Any = None) -> Any:
         if type(plain) is not list:
@@ -159,13 +166,23 @@ def _mapping(cls: type, build: Convert, key: Form, item: Form) -> Form:
     unstructure = cols.mapping_unstructure_factory(hint, RESOLVED, dict)
     structure: Any = cols.mapping_structure_factory(hint, RESOLVED)
 
+    keys, items = str if key.itself is str else None, item.itself
+
+    def needs_no_hooks(entries: dict[Any, Any]) -> bool:
+        for name in entries:
+            if type(name) is not keys or type(entries[name]) is not items:
+                return False
+        return True
+
     def write(value: Any) -> Any:
-        return _entries(unstructure, value if type(value) is cls else as_declared(value, cls))
+        if type(value) is not cls:
+            value = as_declared(value, cls)
+        return {**value} if needs_no_hooks(value) else _entries(unstructure, value)
 
     def read(plain: Any, _: Any = None) -> Any:
         if type(plain) is not dict:
             raise expected("dict", plain)
-        entries = _entries(structure, plain)
+        entries = {**plain} if needs_no_hooks(plain) else _entries(structure, plain)
         return entries if cls is dict else build(entries)
 
     native = cls is dict and key is SCALARS[str]

@@ -151,7 +151,9 @@ class StrictConverter(FormSource):
             with self._making():
                 # A recursive type meets this stand-in, which then becomes a copy of the real form.
                 forward = self._forms[key] = Form(
-                    lambda value: form.write(value), lambda plain, _=None: form.read(plain)
+                    lambda value: form.write(value),
+                    lambda plain, _=None: form.read(plain),
+                    unbounded=True,
                 )
                 form = self._current(hint)
                 if former := list(self._former(hint, form)):

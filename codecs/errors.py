@@ -18,6 +18,9 @@ MISSING = "a required field is missing"
 
 
 class Refusal(Exception):
+    #: It comes straight from `forms.located`, so its path begins with its place in the parent.
+    placed = False
+
     def __init__(self, problem: str, path: str = "") -> None:
         self.problem = problem
         self.path = path

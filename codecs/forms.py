@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import attrs
 import cattrs
 
-from .errors import under
+from .errors import Refusal, under
 
 Convert = Callable[[Any], Any]
 #: Takes a function of the user's and words for it, and gives what decoding should call instead.
@@ -47,8 +47,10 @@ class Form:
     literals: Collection[Any] = ()
     #: A record's fields that are typed `Literal`, each with its choices.
     discriminators: Mapping[str, Collection[Any]] = attrs.Factory(dict)
-    #: Both hooks are quick and run none of the user's code, so they may be called a second time.
-    scalar: bool = False
+    #: A class whose values are their own plain data, so that both hooks only check for it.
+    itself: type | None = None
+    #: A record that passes over unknown keys, and so over a union's tag.
+    ignores_unknown: bool = False
     #: The type does not bound how deeply its values nest.
     unbounded: bool = False
     #: Readers for the types that this one was migrated from, by name.
@@ -59,6 +61,12 @@ class Form:
     native_text: str | None = None
     #: A record is `native` only for documents in which none of these patterns is found.
     doubts: Collection[str] = ()
+
+    def is_shallow(self, levels: int = 2) -> bool:
+        """Whether its values nest no deeper than this."""
+        return not self.unbounded and all(
+            levels > 0 and part.is_shallow(levels - 1) for part in self.parts
+        )
 
     def reachable(self) -> Iterator[Form]:
         seen, waiting = {self}, [self]
@@ -97,6 +105,12 @@ class _FormsAsTypes(cattrs.Converter):
 RESOLVED = _FormsAsTypes(detailed_validation=False)
 
 
+def _placed(step: str, error: Exception) -> Refusal:
+    found = under(step, error)
+    found.placed = True
+    return found
+
+
 def located(step: str, form: Form) -> Form:
     """`form`, with `step` added to the path of its refusals."""
 
@@ -104,12 +118,12 @@ def located(step: str, form: Form) -> Form:
         try:
             return form.write(value)
         except Exception as error:
-            raise under(step, error)  # noqa: B904 (`under` sets the cause)
+            raise _placed(step, error)  # noqa: B904 (`under` sets the cause)
 
     def read(plain: Any, _: Any = None) -> Any:
         try:
             return form.read(plain)
         except Exception as error:
-            raise under(step, error)  # noqa: B904
+            raise _placed(step, error)  # noqa: B904
 
     return Form(write, read)

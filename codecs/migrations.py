@@ -60,7 +60,8 @@ def migrated(current: Form, former: Sequence[tuple[str, Form]]) -> Form:
     return attrs.evolve(
         current,
         read=lambda plain, _=None: once(choose, plain),
-        scalar=False,
+        itself=None,
+        ignores_unknown=False,
         native=False,
         native_text=None,
         parts=shapes,

@@ -46,8 +46,10 @@ def record(hint: Any, converter: FormSource) -> Form:
         build is not cls or len(parts) < len(fields) or order[1 : len(required) + 1] != required
     )
     # cattrs makes a function's name from that of what it calls, and asks it for type variables.
-    make: Any = functools.partial(build)
-    make.__name__ = "record"
+    make = build
+    if not build.__name__.isidentifier() or getattr(build, "__parameters__", ()):
+        make = functools.partial(build)
+        make.__name__ = "record"
 
     def generate(parts: Parts) -> Any:
         found = [_attribute(field, form, by_keyword, reading=True) for field, form in parts]
@@ -72,6 +74,7 @@ def record(hint: Any, converter: FormSource) -> Form:
     form = _form(
         cls, parts, write if classes.keeps_arguments(cls) else _verified(write, read, parts), read
     )
+    form.ignores_unknown = not converter.exact and not converter.forbid_extra_keys
     form.parts = [part for _, part in parts if not part.native_text]
     form.doubts = [f'"{f.name}"(?!:{part.native_text})' for f, part in parts if part.native_text]
     form.native = (
@@ -136,9 +139,13 @@ def _parts(fields: Sequence[Field], converter: FormSource) -> Parts:
 
 
 def _hooks(field: Field, form: Form) -> gen.AttributeOverride:
-    """A scalar is spared the call that notes its path, and is tried again if there is an error."""
-    write = form if form.scalar else located(f".{field.name}", form)
-    read = form if form.scalar else located(f".{field.key}", form)
+    """cattrs gives no path when it writes, and none at full speed when it reads.
+
+    So a field notes its own, at the cost of a call. A shallow one is spared that, and is tried
+    again after an error: doing so at every level would take exponential time.
+    """
+    write = form if form.is_shallow() else located(f".{field.name}", form)
+    read = form if form.is_shallow() else located(f".{field.key}", form)
     return gen.override(struct_hook=read.read, unstruct_hook=write.write)
 
 
@@ -263,12 +270,13 @@ def _locate(
     whole: Any,
     get: Callable[[Any, str], Any],
 ) -> Refusal:
-    """`error` with its field, which is missing or a scalar. If none is, the class raised it."""
-    if not (found := under("", error)).path:
+    """`error` with its field, which is missing or shallow. If none is, the class raised it."""
+    found = under("", error)
+    if not (isinstance(error, Refusal) and error.placed):
         for name, form, convert in steps:
             try:
                 item = get(whole, name)
-                if form.scalar:
+                if form.is_shallow():
                     convert(item)
             except Exception as cause:
                 return under(f".{name}", cause)

@@ -47,7 +47,7 @@ def _itself(cls: type) -> Form:
             return plain
         raise expected(spell(cls), plain)
 
-    return Form(write, read, {cls}, {cls}, scalar=True, native=True)
+    return Form(write, read, {cls}, {cls}, itself=cls, native=True)
 
 
 def _write_float(value: Any) -> float | str:
@@ -74,9 +74,8 @@ def _read_float(plain: Any, _: Any = None) -> float:
     raise expected("float", plain)
 
 
-def _string(
-    cls: type, show: Callable[[Any], str], parse: Convert, reads: tuple[type, ...] = (str,)
-) -> Form:
+def _string(cls: type, show: Callable[[Any], str], parse: Convert, also: type = str) -> Form:
+    """A class that is written as a string. `also` is another kind of JSON that `parse` takes."""
     cls = unproxied(cls)
     name, example = cls.__name__, _SPELLINGS.get(cls.__name__, "")
 
@@ -84,14 +83,14 @@ def _string(
         return show(value if type(value) is cls else as_declared(value, cls))
 
     def read(plain: Any, _: Any = None) -> Any:
-        if type(plain) not in reads:
+        if type(plain) is not str and type(plain) is not also:
             raise expected(f"{name} as a string", plain)
         try:
             return parse(plain)
         except (*MALFORMED, TypeError, LookupError, ArithmeticError, OSError):
             raise expected(name + example, plain) from None
 
-    return Form(write, read, {str}, {cls}, scalar=True)
+    return Form(write, read, {str}, {cls})
 
 
 def _standard(cls: type, show: Callable[[Any], str], parse: Convert | None = None) -> Form:
@@ -168,7 +167,7 @@ def _show_time(value: time) -> str:
 
 def _decimal() -> Form:
     """A JSON number with a fraction may have lost digits on its way here, so it is refused."""
-    form = _string(Decimal, _DECIMALS.to_sci_string, _DECIMALS.create_decimal, reads=(str, int))
+    form = _string(Decimal, _DECIMALS.to_sci_string, _DECIMALS.create_decimal, also=int)
     # msgspec would read such a number, and strings with spaces or underscores.
     form.native_text = r'"-?[0-9]++(?:\.[0-9]++)?+"'
     return form
@@ -180,10 +179,8 @@ def _path(cls: type[PurePath]) -> Form:
 
 SCALARS: dict[Any, Form] = {
     **{cls: _itself(cls) for cls in _ATOMS},
-    float: Form(_write_float, _read_float, {float, str}, {float}, scalar=True, native=True),
-    bytes: _string(
-        bytes, lambda value: base64.b64encode(value).decode(), _parse_bytes, reads=(str, list)
-    ),
+    float: Form(_write_float, _read_float, {float, str}, {float}, native=True),
+    bytes: _string(bytes, lambda value: base64.b64encode(value).decode(), _parse_bytes, also=list),
     Decimal: _decimal(),
     UUID: _standard(UUID, _to_text),
     unproxied(datetime): _standard(datetime, _show_datetime, _clock(datetime)),
@@ -198,13 +195,15 @@ def _choice(name: str, pairs: list[tuple[Any, Any]], *, native: bool) -> Form:
     """One of a fixed list of values, each with its plain data. Keys hold the class: `True == 1`."""
     plains = {(type(value), value): plain for value, plain in pairs}
     values = {(type(plain), plain): value for value, plain in pairs}
+    texts = {value: plain for value, plain in pairs if type(value) is str}
+    named = {plain: value for value, plain in pairs if type(plain) is str}
     if len(values) < len(plains):
         raise Unsupported(f"two values of {name} would be written alike")
     choices = f"{name} (one of {', '.join(repr(plain) for _, plain in values)})"
 
     def write(value: Any) -> Any:
         try:
-            return plains[type(value), value]
+            return texts[value] if type(value) is str else plains[type(value), value]
         except (KeyError, TypeError):
             if (scalar := as_json_scalar(value)) is value:
                 raise expected(name, value) from None
@@ -212,13 +211,13 @@ def _choice(name: str, pairs: list[tuple[Any, Any]], *, native: bool) -> Form:
 
     def read(plain: Any, _: Any = None) -> Any:
         try:
-            return values[type(plain), plain]
+            return named[plain] if type(plain) is str else values[type(plain), plain]
         except (KeyError, TypeError):
             raise expected(name if name.startswith("Literal") else choices, plain) from None
 
     kinds = {kind for kind, _ in values}
     native = native and kinds in ({str}, {int})
-    return Form(write, read, kinds, {cls for cls, _ in plains}, scalar=True, native=native)
+    return Form(write, read, kinds, {cls for cls, _ in plains}, native=native)
 
 
 def literal(hint: Any) -> Form:
@@ -258,4 +257,4 @@ def _flags(cls: type[enum.Flag]) -> Form:
             raise expected(cls.__name__, plain)
         return value
 
-    return Form(write, read, {int}, {cls}, scalar=True)
+    return Form(write, read, {int}, {cls})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import math
 from collections import Counter
@@ -62,14 +63,12 @@ def refuse_duplicates(data: bytes) -> None:
 
 def refuse_deep(plain: Any) -> None:
     level = [plain]
-    for _ in range(MAX_DEPTH + 1):
-        nested = [each for each in level if isinstance(each, list | dict)]
-        if not nested:
+    for _ in range(MAX_DEPTH):
+        # The items of all these lists and dicts, many times sooner than a loop would find them.
+        if not (level := gc.get_referents(*level)):
             return
-        level = [
-            item for each in nested for item in (each.values() if type(each) is dict else each)
-        ]
-    raise Mismatch(TOO_DEEP)
+    if any(type(each) in (list, dict) for each in level):
+        raise Mismatch(TOO_DEEP)
 
 
 def refuse_unwritable(plain: Any, path: str = "") -> None:

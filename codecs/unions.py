@@ -38,7 +38,6 @@ def optional(inner: Form) -> Form:
         read,
         {NoneType, *inner.kinds},
         parts=[inner],
-        scalar=inner.scalar,
         native_text=inner.native_text and f"(?:{inner.native_text}|null)",
         native=True,
     )
@@ -155,6 +154,8 @@ class _Union:
                 known = ", ".join(map(repr, self._members))
                 raise Mismatch(expected(f"one of {known}", tag).problem, f".{TAG}")
             if form.fields is not None and TAG not in form.fields:
+                if form.ignores_unknown:
+                    return form.read(plain)
                 del (untagged := plain.copy())[TAG]
                 return form.read(untagged)
             if VALUE not in plain:
