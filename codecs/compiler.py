@@ -73,9 +73,7 @@ class Compiler:
 
     def _encoder(self, hint: Any) -> Encoder:
         form, custom = self._form(hint), self._custom
-        encode = form and _json_encoder(form)
-        if form and encode and (label := _label(form)):
-            encode = _labelling(encode, label)
+        encode = _labelling(_json_encoder(form), _label(form)) if form else None
         if custom is None:
             assert encode is not None
             return encode
@@ -104,14 +102,19 @@ class Compiler:
                 refusal = _refusal(error)
             raise refusal
 
-        quick = decode_json if exact or form is None else shortcut(hint, form, decode_json)
+        quick = None if exact or form is None else shortcut(hint, form)
 
         def decode(data: bytes) -> Any:
             if form is None or data.startswith(labels.WRAPPED):
                 return _decode_payload(custom, data, hint)
             if not own_label and data[-1:] == b"\r":
                 data = self._as_written(data, hint)
-            return quick(data)
+            if quick:
+                try:
+                    return quick(data)
+                except Exception:
+                    pass
+            return decode_json(data)
 
         return decode
 
@@ -137,7 +140,9 @@ def _label(form: Form) -> str | None:
     return messages[0].DESCRIPTOR.full_name if messages and not form.unbounded else None
 
 
-def _labelling(encode: Encoder, label: str) -> Encoder:
+def _labelling(encode: Encoder, label: str | None) -> Encoder:
+    if label is None:
+        return encode
     suffix = labels.labelled(b"", label)
     return lambda value: encode(value) if value is None else encode(value) + suffix
 

@@ -35,7 +35,7 @@ def collection(hint: Any, converter: FormSource) -> Form:
     if issubclass(cls, dict):
         key, item = (*args, int)[:2] if args else (str, Any)
         default = origin_of(item)
-        build = functools.partial(cls, default) if cls is collections.defaultdict else cls
+        build: Any = functools.partial(cls, default) if cls is collections.defaultdict else cls
         return _mapping(cls, build, converter.form(key), converter.form(item))
     if cls is tuple and hasattr(hint, "__args__") and args[1:] != (...,):
         if any(getattr(each, "__unpacked__", False) for each in args):

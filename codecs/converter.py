@@ -155,7 +155,7 @@ class StrictConverter(FormSource):
                     lambda plain, _=None: form.read(plain),
                     unbounded=True,
                 )
-                form = self._current(hint)
+                form: Form = self._current(hint)
                 if former := list(self._former(hint, form)):
                     form = migrated(form, former)
                 for name in attrs.fields_dict(Form):
@@ -224,7 +224,7 @@ class StrictConverter(FormSource):
         members = {identity(each): each for each in self._members(hint)}
         if identity(Any) in members or object in members:
             return self._builtin(Any if identity(Any) in members else object)
-        nullable = members.pop(NoneType, None)
+        nullable = members.pop(identity(NoneType), None)
         # In `str | IO[bytes] | PathLike`, as API clients declare an upload, the text can cross.
         usable = [each for each in members.values() if not self._is_open_file(each)]
         forms = [(each, self.form(each)) for each in usable or members.values()]

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, NotRequired, Required
 
 import attrs
 import cattrs
-from cattrs.gen import AttributeOverride, override
+from cattrs.gen import AttributeOverride as AttributeOverride  # type: ignore[attr-defined]
+from cattrs.gen import override
 from typing_extensions import is_typeddict
 
 from .errors import at_field

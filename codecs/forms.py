@@ -57,6 +57,8 @@ class Form:
     former: Mapping[str, Form] = attrs.Factory(dict)
     #: msgspec's typed decoder accepts nothing that `read` refuses, and builds the same value.
     native: bool = False
+    #: A record that is not customised, and is built from these fields in this order.
+    positional: dict[str, Form] | None = None
     #: If not `native`, a pattern for the JSON text on which msgspec and `read` agree all the same.
     native_text: str | None = None
     #: A record is `native` only for documents in which none of these patterns is found.

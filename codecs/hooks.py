@@ -9,9 +9,9 @@ from collections.abc import Callable, Hashable
 from typing import Annotated, Any
 
 import attrs
-from cattrs.gen import AttributeOverride
 
 from .errors import Mismatch, Unsupported, expected, under
+from .fields import AttributeOverride
 from .forms import Convert, Form, FormSource, Read
 from .hints import identity, is_union, origin_of, spell
 from .subclasses import adds_no_data, equal

@@ -62,6 +62,7 @@ def migrated(current: Form, former: Sequence[tuple[str, Form]]) -> Form:
         read=lambda plain, _=None: once(choose, plain),
         itself=None,
         ignores_unknown=False,
+        positional=None,
         native=False,
         native_text=None,
         parts=shapes,

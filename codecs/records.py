@@ -25,7 +25,7 @@ from .errors import (
     refuse_unknown,
     under,
 )
-from .fields import NO_OVERRIDE, Field, fields_of, keys_of
+from .fields import NO_OVERRIDE, AttributeOverride, Field, fields_of, keys_of
 from .forms import RESOLVED, TAG, Convert, Form, FormSource, Read, Watch, located
 from .hints import origin_of
 from .hooks import overridden
@@ -47,9 +47,9 @@ def record(hint: Any, converter: FormSource) -> Form:
     )
     # cattrs makes a function's name from that of what it calls, and asks it for type variables.
     make = build
-    if not build.__name__.isidentifier() or getattr(build, "__parameters__", ()):
+    if not build.__name__.isidentifier() or getattr(build, "__parameters__", None):
         make = functools.partial(build)
-        make.__name__ = "record"
+        vars(make)["__name__"] = "record"
 
     def generate(parts: Parts) -> Any:
         found = [_attribute(field, form, by_keyword, reading=True) for field, form in parts]
@@ -77,13 +77,11 @@ def record(hint: Any, converter: FormSource) -> Form:
     form.ignores_unknown = not converter.exact and not converter.forbid_extra_keys
     form.parts = [part for _, part in parts if not part.native_text]
     form.doubts = [f'"{f.name}"(?!:{part.native_text})' for f, part in parts if part.native_text]
-    form.native = (
-        build is cls
-        and not converter.forbid_extra_keys
-        and all(field.keyword == field.key == field.name for field in fields)
-        and len(parts) == len(fields)
-        and classes.is_inert(cls, names)
-    )
+    if build is cls and form.ignores_unknown and form.fields == names:
+        keywords = [field.keyword for field in fields]
+        form.native = keywords == names and classes.is_inert(cls, names)
+        if order[1:] == keywords:
+            form.positional = {field.name: part for field, part in parts}
     return form
 
 
@@ -138,7 +136,7 @@ def _parts(fields: Sequence[Field], converter: FormSource) -> Parts:
     return parts
 
 
-def _hooks(field: Field, form: Form) -> gen.AttributeOverride:
+def _hooks(field: Field, form: Form) -> AttributeOverride:
     """cattrs gives no path when it writes, and none at full speed when it reads.
 
     So a field notes its own, at the cost of a call. A shallow one is spared that, and is tried

@@ -1,36 +1,79 @@
-"""Reading with msgspec's typed decoder, for types in which nothing is customised."""
+"""Reading with msgspec's typed decoder, where a type is not customised.
+
+msgspec reads the whole value if it can. If not, it reads the outer records as structs, and leaves
+the fields that it does not know to their hooks. It accepts nothing that the hooks refuse, and
+whatever it refuses goes to the hooks, which accept more and word every refusal.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from types import GenericAlias
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
-from .forms import Form
+from .forms import Convert, Form
 
 
-def shortcut(hint: Any, form: Form, decode: Callable[[bytes], Any]) -> Callable[[bytes], Any]:
-    """A function that does what `decode` does, sooner if msgspec can be trusted with the type."""
-    if not all(each.native for each in form.reachable()):
-        return decode
+def shortcut(hint: Any, form: Form) -> Convert | None:
+    """A faster decoder for the type, which may raise anything for data that it does not take."""
     try:
-        native = msgspec.json.Decoder(hint).decode
-    except Exception:  # It resolves fewer annotations than we do, and takes fewer enums.
-        return decode
-    doubts = {doubt for each in form.reachable() for doubt in each.doubts}
-    # A key that is spelled with an escape would slip past the other patterns.
-    searches = [re.compile(each.encode()).search for each in (r"\\u", *doubts) if doubts]
+        return _whole(hint, form) or _in_part(form)
+    except Exception:  # msgspec resolves fewer annotations than we do, and takes fewer enums.
+        return None
 
-    def decode_natively(data: bytes) -> Any:
+
+def _whole(hint: Any, form: Form) -> Convert | None:
+    if not all(each.native for each in form.reachable()):
+        return None
+    native: Convert = msgspec.json.Decoder(hint).decode
+    if not (doubts := {doubt for each in form.reachable() for doubt in each.doubts}):
+        return native
+    # A key that is spelled with an escape would slip past the other patterns.
+    searches = [re.compile(each.encode()).search for each in (r"\\u", *doubts)]
+
+    def decode(data: bytes) -> Any:
         for search in searches:
             if search(data):
-                return decode(data)
-        try:
-            return native(data)
-        except Exception:
-            pass  # The hooks have the last word: they accept more, and word every refusal.
-        return decode(data)
+                raise ValueError("msgspec might accept what the hooks refuse")
+        return native(data)
 
-    return decode_natively
+    return decode
+
+
+def _in_part(form: Form) -> Convert | None:
+    kind, finish = _draft(form)
+    if kind is Any or finish is None:
+        return None
+    decode = msgspec.json.Decoder(kind).decode
+    return lambda data: finish(decode(data))
+
+
+def _draft(form: Form) -> tuple[Any, Convert | None]:
+    """A type for msgspec to read, and what makes the value from that, if anything must."""
+    if form.positional and not form.unbounded:
+        return _draft_record(next(iter(form.classes)), form.positional)
+    if form.native and not form.unbounded and not form.literals:
+        if not form.parts and form.fields is None and list not in form.kinds:
+            return next(iter(form.classes)), None
+        if list in form.classes:
+            kind, finish = _draft(*form.parts)
+            return GenericAlias(list, kind), finish and (lambda items: [*map(finish, items)])
+    return Any, form.read
+
+
+def _draft_record(cls: type, fields: dict[str, Form]) -> tuple[Any, Convert]:
+    keys = {f"f{index}": key for index, key in enumerate(fields)}
+    drafts = [_draft(form) for form in fields.values()]
+    kinds = [(name, kind) for name, (kind, _) in zip(keys, drafts, strict=True)]
+    unfinished = [(index, finish) for index, (_, finish) in enumerate(drafts) if finish]
+
+    def finish_record(struct: Any) -> Any:
+        values = [*astuple(struct)]
+        for index, finish in unfinished:
+            values[index] = finish(values[index])
+        return cls(*values)
+
+    return msgspec.defstruct("Draft", kinds, rename=keys, gc=False), finish_record

@@ -96,13 +96,19 @@ def _as_cause(failure: FailureData, private: bool) -> FailureMessage:
     message = FailureMessage(
         message=_message(failure, private),
         stack_trace="" if private else failure.stack,
-        cause=failure.cause and _as_cause(failure.cause, private),
+        cause=_as_cause(failure.cause, private) if failure.cause else None,
     )
     message.application_failure_info.type = failure.type
     if failure.fields != "null":
         details = message.application_failure_info.details
         details.payloads.append(to_payload(failure.fields.encode()))
     return message
+
+
+def _application_cause(error: BaseException) -> exceptions.ApplicationError | None:
+    if error.__cause__ is None or isinstance(error.__cause__, exceptions.ApplicationError):
+        return error.__cause__
+    return _application_cause(error.__cause__)
 
 
 def _application_failure(error: exceptions.ApplicationError, depth: int = _CAUSES) -> FailureData:
@@ -118,9 +124,7 @@ def _application_failure(error: exceptions.ApplicationError, depth: int = _CAUSE
     except msgspec.DecodeError:
         details = []
     readable = details and not any(each.startswith(WRAPPED) for each in details)
-    cause = error.__cause__
-    while cause and not isinstance(cause, exceptions.ApplicationError):
-        cause = cause.__cause__
+    cause = _application_cause(error)
     return FailureData(
         error.type or "ApplicationError",
         error.message,

@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 import itertools
-import json
 import typing
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -13,9 +12,10 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import attrs
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.codecs.cases import described
 from yieldwork.codecs import Codec
 from yieldwork.dsl.failures import CodecError
 
@@ -116,23 +116,6 @@ types = st.recursive(
 cases = types.flatmap(lambda typed: st.tuples(st.just(typed.hint), typed.values))
 
 
-def described(value):
-    """Equal only for values that are equal and of the same classes all the way down."""
-    if isinstance(value, dict):
-        inside = sorted(repr(described(each)) for each in value.items())
-    elif isinstance(value, list | tuple):
-        inside = [described(each) for each in value]
-    elif isinstance(value, frozenset):
-        inside = sorted(repr(described(each)) for each in value)
-    elif hasattr(value, "__match_args__"):
-        inside = [described(getattr(value, name)) for name in value.__match_args__]
-    elif isinstance(value, datetime | time):
-        inside = value.isoformat(), value.tzinfo
-    else:
-        inside = value
-    return type(value), inside
-
-
 @seeded
 @given(cases)
 def test_every_value_comes_back_equal_and_of_the_same_type(case):
@@ -152,31 +135,3 @@ def test_a_value_of_any_other_type_comes_back_equal_or_is_refused_with_its_path(
         assert error.path.startswith("$.f0[0]")
     else:
         assert Codec().decode(data, holder) == holder([value])
-
-
-def places(plain):
-    if isinstance(plain, list | dict):
-        for key in range(len(plain)) if isinstance(plain, list) else plain:
-            yield plain, key
-            yield from places(plain[key])
-
-
-@seeded
-@given(cases, st.data())
-def test_damaged_data_gets_one_verdict_from_msgspecs_decoder_and_from_ours(case, data):
-    hint, value = case
-    plain = [json.loads(Codec().encode(value, hint))]
-    parent, key = data.draw(st.sampled_from(list(places(plain))))
-    damage = data.draw(st.sampled_from([None, True, 1, 1.0, 2**70, "a", "1", [], [1], {}]))
-    assume(repr(parent[key]) != repr(damage))
-    parent[key] = damage
-
-    def verdict(plain, hint):
-        try:
-            return described(Codec().decode(json.dumps(plain).encode(), hint)[0])
-        except CodecError as error:
-            assert error.path.startswith("$[0]")
-            return error.path
-
-    # msgspec is never given a type that holds bytes.
-    assert verdict(plain, tuple[hint]) == verdict([*plain, ""], tuple[hint, bytes])

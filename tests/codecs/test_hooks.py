@@ -95,7 +95,8 @@ def test_what_a_hook_raises_is_refused_with_its_path():
 
 def test_a_hook_cannot_let_another_class_through():
     class Half(Fraction):
-        pass
+        def __init__(self, *parts):
+            self.of = "a cake"
 
     for value in (0.5, Half(1, 2)):
         with pytest.raises(CodecError):

@@ -82,3 +82,36 @@ def test_a_faulty_upgrade_is_a_refusal(upgrade):
 def test_a_circle_of_migrations_is_refused(codec):
     with pytest.raises(UsageError, match="circle"):
         codec.migrate(Fee, FeeV1, lambda new: FeeV1(0))
+
+
+def price(kind, name="Price"):
+    return attrs.make_class(name, {"amount": attrs.field(type=kind)}, frozen=True)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(int, Decimal), (int, float), (int, int), (int, int | None), (list[int], list[float])],
+)
+@pytest.mark.parametrize("name", ["Price", "PriceV1"])
+def test_a_migration_that_could_never_run_is_refused(before, after, name):
+    old, new = price(before, name), price(after)
+    with pytest.raises(UsageError, match="would never run"):
+        Codec().migrate(old, new, lambda cents: new(cents.amount // 100))
+
+
+def test_the_same_keys_are_allowed_where_old_data_does_not_fit():
+    codec, old, new = Codec(), price(str), price(int)
+    codec.migrate(old, new, lambda text: new(int(text.amount)))
+    assert codec.decode(b'{"amount":"950"}', new) == new(950)
+
+
+def test_the_same_keys_are_allowed_to_rename_a_unions_member():
+    codec, old, new = Codec(), price(int, "Cost"), price(int)
+    codec.migrate(old, new, lambda cost: new(**attrs.asdict(cost)))
+    assert codec.decode(b'{"_type":"Cost","amount":950}', new | Waived) == new(950)
+
+
+def test_the_same_keys_can_be_vouched_for():
+    codec, old, new = Codec(), price(int, "Cents"), price(Decimal)
+    codec.migrate(old, new, lambda cents: new(Decimal(cents.amount) / 100), same_keys=True)
+    assert codec.decode(b'{"_type":"Cents","amount":950}', new | Waived) == new(Decimal("9.5"))

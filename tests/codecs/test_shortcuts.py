@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import random
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
@@ -9,6 +10,7 @@ from uuid import UUID
 import attrs
 import pytest
 
+from tests.codecs.cases import Generator, damaged, described, with_fractions
 from yieldwork.codecs import Codec
 from yieldwork.dsl.failures import CodecError
 
@@ -60,3 +62,23 @@ def test_a_shortcut_gives_the_same_value_or_refuses_too(kind, body):
     for text in TEXTS:
         data = b'{"it":%s}' % text.encode()
         assert outcome(data, cls, False) == outcome(data, cls, True), text
+
+
+@pytest.mark.parametrize("seeds", [range(start, start + 100) for start in (0, 100, 200)], ids=str)
+def test_generated_data_gets_one_verdict_with_and_without_the_shortcut(seeds):
+    codec = with_fractions()
+
+    def verdict(data, hint):
+        try:
+            return described(codec.decode(data, hint)[0])
+        except CodecError as error:
+            return error.problem, error.path
+
+    for seed in seeds:
+        case, chance = Generator(seed).case(), random.Random(seed)
+        hint, value = case.load()
+        written = codec.encode(value, hint)
+        for data in (written, *(damaged(written, chance) for _ in range(10))):
+            # msgspec is given no part of a tuple that holds bytes.
+            by_hooks = verdict(b'[%b,""]' % data, tuple[hint, bytes])
+            assert verdict(b"[%b]" % data, list[hint]) == by_hooks, (case, data)
