@@ -40,6 +40,12 @@ class FailureData(msgspec.Struct, frozen=True, omit_defaults=True):
     retryable: bool = False
     cause: FailureData | None = None
     others: tuple[FailureData, ...] = ()
+    #: For an activity: how many attempts came before this one, none of them with a clear answer.
+    earlier_attempts: int = 0
+    #: The work that ended this way never began: an operation, or the handling of an update.
+    unstarted: bool = False
+    #: For an activity that a worker could not run: its id, which it keeps when it is offered again.
+    activity_id: str = ""
 
     def is_a(self, kind: Any) -> bool:
         """Whether this was an instance of exactly `kind`."""
@@ -52,6 +58,7 @@ class _UndoFields(msgspec.Struct):
 
 
 CANCELLED = FailureData(Cancelled.__name__, module=Cancelled.__module__)
+UNSTARTED = msgspec.structs.replace(CANCELLED, unstarted=True)
 
 
 def encode_failure(codec: Codec, error: BaseException, depth: int = _DEPTH) -> FailureData:

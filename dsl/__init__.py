@@ -29,6 +29,7 @@ from .failures import (
     Cancelled,
     CodecError,
     Failure,
+    InDoubt,
     LimitExceeded,
     NexusFailed,
     NonDeterminism,
@@ -69,12 +70,15 @@ from .runs import (
     ContinueAsNew,
     Nexus,
     Operation,
+    Owed,
     RunStatus,
     Start,
     Started,
     Status,
     Terminate,
+    Unread,
 )
+from .unguarded import unguarded
 from .workflows import workflow, workflow_id
 
 __all__ = [
@@ -99,6 +103,7 @@ __all__ = [
     "Duration",
     "Expose",
     "Failure",
+    "InDoubt",
     "Info",
     "Join",
     "LimitExceeded",
@@ -112,6 +117,7 @@ __all__ = [
     "NotHandled",
     "Now",
     "Operation",
+    "Owed",
     "Poll",
     "Program",
     "Publish",
@@ -151,12 +157,14 @@ __all__ = [
     "Unanswered",
     "UndoFailed",
     "UnknownFailure",
+    "Unread",
     "Until",
     "Update",
     "Upsert",
     "UsageError",
     "Version",
     "activity",
+    "unguarded",
     "workflow",
     "workflow_id",
 ]

@@ -10,7 +10,9 @@ import msgspec
 from ...dsl import Cancelled, Command, Nexus, UndoFailed
 from ...dsl.command import walk
 from ...dsl.failures import merge
+from ..introspection.formatting import format_value, name_of
 from ..introspection.frames import Place
+from ..protocol.limits import Limits
 from .encoding import EncodedParts
 from .scope import GENTLE, HARD, Inherited, Routine, Scope
 
@@ -35,7 +37,8 @@ class Undo(msgspec.Struct):
 class UndoRegistry:
     """Numbers the run's undos, and counts those still owed, for which history must keep room."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self.registered = self.owed = self.owed_bytes = 0
 
     def register(
@@ -46,7 +49,7 @@ class UndoRegistry:
         origin: Place | None = None,
     ) -> None:
         """Add an undo to a scope."""
-        size = sum(each.size for each in encoded.values())
+        size = sum(self._limits.stored(each.size) for each in encoded.values())
         self.registered += 1
         self.owed += 1
         self.owed_bytes += size
@@ -224,6 +227,7 @@ def run_undos(
     for undo in undos:
         if isinstance(undo.command, BaseException):
             failures.append(undo.command)
+            run.status.add_owed("an undo that could not be made", format_value(undo.command))
             continue
         child = run.fork(scope, "undo", "undo", undo.command)
         child.encoded, child.origin = undo.encoded, undo.origin
@@ -233,4 +237,5 @@ def run_undos(
         run.undos.take(child)
         if child.error is not None:
             failures.append(child.error)
+            run.status.add_owed(name_of(undo.command), format_value(child.error))
     return merge(error, UndoFailed(failures, None) if failures else None) or error

@@ -6,11 +6,11 @@ An operation is answered by one `Done` event with its number. A notice has no an
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import msgspec
 
-from .events import Outcome
+from .events import NOTHING, Outcome
 
 Quota: TypeAlias = Literal["activity", "local", "child", "nexus", "message"]
 
@@ -27,9 +27,17 @@ class Effect(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
         """The server's cap on pending work that it counts against."""
         return None
 
+    def payloads(self) -> tuple[bytes, ...]:
+        """The values that it sends."""
+        return getattr(self, "args", ())
+
     def size(self) -> int:
-        """The bytes of its payloads."""
-        return sum(map(len, getattr(self, "args", ())))
+        """The bytes of its payloads, before any payload codec."""
+        return sum(map(len, self.payloads()))
+
+    def activity_id(self) -> str:
+        """The id that the program has given it, if the server lets no two pending ones share it."""
+        return ""
 
     def ids(self) -> tuple[str | None, ...]:
         """Its names and ids, whose length the server limits."""
@@ -87,6 +95,9 @@ class RunActivity(Effect, frozen=True):
     def quota(self) -> Quota | None:
         return "local" if self.settings.local else "activity"
 
+    def activity_id(self) -> str:
+        return "" if self.settings.local else self.settings.id or ""
+
     def ids(self) -> tuple[str | None, ...]:
         return self.name, self.settings.id, self.settings.task_queue
 
@@ -98,6 +109,8 @@ class StartTimer(Effect, frozen=True):
 
     seconds: float
     summary: str
+    #: Set if it waits for such code to be deployed. A driver in which that is fixed never fires it.
+    for_deploy: Literal["workflow", "activity"] | None = None
 
 
 class CallNexus(Effect, frozen=True):
@@ -108,6 +121,8 @@ class CallNexus(Effect, frozen=True):
     operation: str
     args: tuple[bytes, ...]
     settings: Settings
+    #: Whether its type lets its result be large.
+    unbounded: bool = True
 
     def quota(self) -> Quota | None:
         return "nexus"
@@ -156,6 +171,8 @@ class AskUpdate(RunEffect, frozen=True):
     name: str
     args: tuple[bytes, ...]
     key: str | None = None
+    #: The key is the library's own, so it is no secret, and no later call repeats it.
+    generated_key: bool = False
 
 
 class ReadValue(RunEffect, frozen=True):
@@ -167,18 +184,42 @@ class ReadValue(RunEffect, frozen=True):
     args: tuple[bytes, ...]
 
 
-class RunDescription(msgspec.Struct):
-    """The result of `GetStatus`."""
-
-    workflow: str
-    state: str
-    error: str | None = None
-
-
 class GetStatus(RunEffect, frozen=True):
     """Describe a run."""
 
     read_only: ClassVar[bool] = True
+
+
+class GetInput(RunEffect, frozen=True):
+    """Describe a run, with the arguments of its id's first start."""
+
+    read_only: ClassVar[bool] = True
+
+
+class PauseUnstarted(RunEffect, frozen=True):
+    """Keep those of this run's activities that have never started from starting, and list them.
+
+    Temporal reports the cancel of a queued activity just as that of one between two attempts. The
+    kernel gives its operations' `numbers`, and the driver adds their `activity_ids`, and then
+    the id that it expects for this request, by which to check that it has counted correctly.
+    """
+
+    read_only: ClassVar[bool] = True
+
+    run_id: str
+    numbers: tuple[int, ...]
+    activity_ids: tuple[str, ...] = ()
+
+
+class ReserveRoom(RunEffect, frozen=True):
+    """Answer whether a run's history has room for a signal, or for the outcome of its child."""
+
+    read_only: ClassVar[bool] = True
+
+    length: int
+    #: The id of that child. The driver adds the `run_id` of its parent.
+    for_child: str | None = None
+    run_id: str | None = None
 
 
 class CancelRun(RunEffect, frozen=True):
@@ -195,6 +236,8 @@ class WatchRun(RunEffect, frozen=True):
     read_only: ClassVar[bool] = True
 
     child: bool = False
+    #: After this many seconds the driver may answer `STILL_RUNNING`.
+    patience: float | None = None
 
 
 class Properties(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -203,17 +246,29 @@ class Properties(msgspec.Struct, frozen=True, omit_defaults=True):
     attributes: tuple[tuple[str, str, bytes], ...] = ()
     memo: tuple[tuple[str, bytes], ...] = ()
 
-    def size(self) -> int:
-        """The bytes of its payloads."""
-        return sum(len(each[-1]) for each in (*self.attributes, *self.memo))
+    def payloads(self) -> tuple[bytes, ...]:
+        """The values."""
+        return tuple(each[-1] for each in (*self.attributes, *self.memo))
+
+    def merged(self, changes: Properties) -> Properties:
+        """These after an upsert, in which a null removes a field."""
+
+        def merge(old: Any, new: Any) -> Any:
+            by_name = {each[0]: each for each in (*old, *new)}
+            return tuple(each for each in by_name.values() if each[-1] != NOTHING)
+
+        return Properties(
+            merge(self.attributes, changes.attributes), merge(self.memo, changes.memo)
+        )
 
 
 class StartRun(RunEffect, frozen=True):
     """Start a run, or fail with `AlreadyStarted`.
 
-    An `awaited` child is cancelled when its parent closes, and a `detached` one is not. A start
-    that is no child may carry a message, which goes to the running run if there is one; the
-    result is then the update's reply. Starts with one `token` are one start, however repeated.
+    An `awaited` child is cancelled when its parent closes, and a `detached` one is not. Starts with
+    one `token` are one start, however repeated. A start that is no child may carry a message. A
+    signal goes to the running run if there is one, and the result is then `ATTACHED`. An update
+    goes only to a new run, and the result is its reply.
     """
 
     name: str
@@ -224,10 +279,13 @@ class StartRun(RunEffect, frozen=True):
     child: Literal["awaited", "detached"] | None = None
     message: SendMessage | AskUpdate | None = None
     token: str | None = None
+    #: The workflow is one of ours, which keeps its own timeouts and retries so that it can undo.
+    ours: bool = False
+    #: False in requests of format 1, whose messages go to a running run and never get `ATTACHED`.
+    tells_attached: bool = False
 
-    def size(self) -> int:
-        carried = self.message.size() if self.message else 0
-        return sum(map(len, self.args)) + self.properties.size() + carried
+    def payloads(self) -> tuple[bytes, ...]:
+        return *self.args, *self.properties.payloads(), *(self.message.args if self.message else ())
 
     def ids(self) -> tuple[str | None, ...]:
         return self.id, self.name, self.settings.task_queue
@@ -249,8 +307,8 @@ class Answer(Notice, frozen=True):
     caller: Hashable
     outcome: Outcome
 
-    def size(self) -> int:
-        return len(self.outcome if isinstance(self.outcome, bytes) else self.outcome.fields)
+    def payloads(self) -> tuple[bytes, ...]:
+        return (self.outcome if isinstance(self.outcome, bytes) else self.outcome.fields.encode(),)
 
 
 class SetProperties(Notice, frozen=True):
@@ -258,8 +316,8 @@ class SetProperties(Notice, frozen=True):
 
     properties: Properties
 
-    def size(self) -> int:
-        return self.properties.size()
+    def payloads(self) -> tuple[bytes, ...]:
+        return self.properties.payloads()
 
 
 class WriteLog(Notice, frozen=True):
@@ -281,5 +339,5 @@ class Continue(Notice, frozen=True):
     args: tuple[bytes, ...]
     carried: bytes | None
 
-    def size(self) -> int:
-        return sum(map(len, self.args)) + len(self.carried or b"")
+    def payloads(self) -> tuple[bytes, ...]:
+        return *self.args, self.carried or b""

@@ -18,6 +18,7 @@ from ...codecs.payloads import from_payload, to_payload
 from ...dsl import (
     AlreadyStarted,
     Failure,
+    LimitExceeded,
     NexusFailed,
     RunCancelled,
     RunNotFound,
@@ -42,7 +43,7 @@ _TRANSIENT = {
     RPCStatusCode.UNKNOWN,
 }
 # The server calls these failed preconditions, but they clear when a worker or a fix arrives.
-_NOT_READY = ("Workflow Task in failed state", "no poller seen")
+_NOT_READY = ("Workflow Task in failed state", "no poller seen", "has not started")
 
 
 class _Envelope(msgspec.Struct):
@@ -140,7 +141,10 @@ def failure_of(error: BaseException) -> FailureData:
     while not isinstance(error, exceptions.ApplicationError):
         if isinstance(error, exceptions.TimeoutError):
             kind = error.type.name.lower().replace("_", " ") if error.type else "unknown"
-            return FailureData("Timeout", f"the {kind} timeout passed", retryable=True)
+            # After any attempt, the server gives that attempt's failure as the cause.
+            unstarted = kind == "schedule to start" and error.__cause__ is None
+            text = f"the {kind} timeout passed"
+            return FailureData("Timeout", text, retryable=True, unstarted=unstarted)
         if exceptions.is_cancelled_exception(error):
             return CANCELLED
         if isinstance(error, exceptions.WorkflowAlreadyStartedError):
@@ -182,7 +186,9 @@ def external_failure(error: BaseException, id: str) -> FailureData:
     if failure == CANCELLED:
         return failure
     missing = failure.type == "ExternalWorkflowExecutionNotFound"
-    return builtin_failure(RunNotFound(id) if missing else ServerRefused(failure.message))
+    return builtin_failure(
+        RunNotFound(id) if missing else _refusal(f"{failure.type}: {failure.message}")
+    )
 
 
 def rpc_failure(error: RPCError, id: str | None = None) -> Failure:
@@ -190,7 +196,11 @@ def rpc_failure(error: RPCError, id: str | None = None) -> Failure:
     if error.status in _TRANSIENT or any(each in error.message for each in _NOT_READY):
         return ServerUnavailable(error.message)
     missing = error.status == RPCStatusCode.NOT_FOUND and not error.message.startswith("Namespace")
-    return RunNotFound(id) if missing and id else ServerRefused(error.message)
+    return RunNotFound(id) if missing and id else _refusal(error.message)
+
+
+def _refusal(message: str) -> Failure:
+    return LimitExceeded(message) if "limit" in message.lower() else ServerRefused(message)
 
 
 @contextlib.contextmanager

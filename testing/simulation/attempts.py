@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
-from ...codecs.failures import CANCELLED, FailureData
+from ...codecs.failures import CANCELLED, UNSTARTED, FailureData
 from ...dsl import Blocked
 from ...interpreters.local.run import OnOutcome, Stop
 from ...interpreters.protocol.events import Outcome
@@ -47,7 +47,8 @@ class Attempts:
         if not self._running or self._cancellable:
             self._interrupt()
             self._next()
-            self._next = self._clock.later(0, lambda: self._end(CANCELLED))
+            outcome = CANCELLED if self._attempt else UNSTARTED
+            self._next = self._clock.later(0, lambda: self._end(outcome))
 
     def _begin(self) -> None:
         self._attempt += 1
@@ -60,7 +61,7 @@ class Attempts:
             self._next = self._clock.later(timeout, lambda: self._expire("start to close"))
 
     def _finish(self, attempt: int) -> None:
-        outcome = self._work(attempt)  # An attempt that has timed out still takes effect.
+        outcome = self._work(attempt)
         if attempt == self._attempt and self._running:
             self._retry_or_end(outcome)
 
@@ -70,11 +71,11 @@ class Attempts:
 
     def _interrupt(self) -> None:
         self._running = False
-        if self._working and self._cancellable:
+        if self._working:
             self._working()
 
     def _expire(self, kind: str) -> None:
-        self._interrupt()
+        self._interrupt()  # A worker stops an attempt at its deadline.
         if kind == "start to close":
             self._retry_or_end(_timeout(kind))
         else:
@@ -102,4 +103,5 @@ class Attempts:
             stop()
         on_outcome, self._on_outcome = self._on_outcome, None
         if on_outcome:
+            self._work.ended()
             on_outcome(outcome)

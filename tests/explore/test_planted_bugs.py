@@ -11,7 +11,6 @@ from yieldwork.dsl import (
     Activity,
     ActivityFailed,
     All,
-    Call,
     Cancelled,
     Channel,
     Child,
@@ -127,17 +126,6 @@ def undo_gives_up(mended: bool) -> Program[list[str]]:
 
 
 @workflow
-def fallback_after_a_lost_answer(mended: bool) -> Program[list[str]]:
-    def first_choice():
-        return (yield from booking("a"))
-
-    try:
-        return [(yield from Call(first_choice) if mended else first_choice())]
-    except ActivityFailed:
-        return [(yield from booking("b"))]
-
-
-@workflow
 def expiry_keeps_the_hold(mended: bool) -> Program[list[str]]:
     yield booking("a")
     match (yield from Race(Signal(approval), Sleep(3_600))):
@@ -223,7 +211,6 @@ BUGS = [
     (swallowed_cancel, balanced, None, ["cancel:during:book"]),
     (cleanup_misses_a_cancel, balanced, None, ["cancel:during:book"]),
     (undo_gives_up, balanced, ["fail"], ["fail:notify", "fail:unbook"]),
-    (fallback_after_a_lost_answer, balanced, None, ["lost:book"]),
     (expiry_keeps_the_hold, approved, None, ["race:approval"]),
     (finished_child_is_not_undone, balanced, ["fail"], ["fail:notify"]),
     (careless_child, balanced, None, ["lost:book"]),
