@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import cattrs
 from typing_extensions import TypeForm
@@ -17,9 +17,6 @@ from .labels import split_label
 from .migrations import Migration
 from .same_keys import never_runs
 from .text import parse
-
-if TYPE_CHECKING:
-    from temporalio.converter import DataConverter
 
 T = TypeVar("T")
 Old = TypeVar("Old")
@@ -138,12 +135,8 @@ class Codec:
         other._use({})
         return other
 
-    def for_client(self, converter: DataConverter, /) -> Codec:
-        """This codec, honouring the payload converter of an SDK client if that is a custom one."""
-        from .payloads import custom_payloads
-
-        if (custom := custom_payloads(converter)) is None:
-            return self
+    def with_custom_payloads(self, custom: CustomPayloads, /) -> Codec:
+        """A copy that consults a client's own payload converter. See `payloads.codec_for`."""
         other = self.copy()
         other._custom = custom
         return other

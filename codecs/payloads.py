@@ -112,13 +112,13 @@ class _OurConverter(PayloadConverter):
     """The base of what `data_converter_for` makes, which adds nothing to a codec."""
 
 
-def custom_payloads(converter: DataConverter) -> _CustomPayloads | None:
-    """What `Codec.for_client` consults, or None if the converter is the SDK's default or ours."""
+def codec_for(codec: Codec, converter: DataConverter) -> Codec:
+    """`codec`, honouring the payload converter of an SDK client if that is a custom one."""
     cls = converter.payload_converter_class
     is_usual = cls is DefaultPayloadConverter or (
         isinstance(cls, type) and issubclass(cls, _OurConverter)
     )
-    return None if is_usual else _CustomPayloads(cls())
+    return codec if is_usual else codec.with_custom_payloads(_CustomPayloads(cls()))
 
 
 def data_converter_for(codec: Codec) -> DataConverter:

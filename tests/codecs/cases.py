@@ -235,6 +235,8 @@ def damaged(data: bytes, chance: random.Random) -> bytes:
 def garbled(data: bytes, chance: random.Random) -> bytes:
     """Bytes in which a short stretch was replaced, dropped or repeated."""
     start = chance.randrange(len(data))
+    if chance.random() < 0.5:  # Base64 stays valid, so that what is inside it is damaged.
+        return data[:start] + bytes([chance.choice(b"ABQg/09z")]) + data[start + 1 :]
     end = start + chance.randint(0, 4)
     pieces = [b"", chance.randbytes(1), data[start:end] * 500, b'"', b"\\ud800", b"1e999", b"NaN"]
     return data[:start] + chance.choice([*pieces, b"[" * 2_000, b"9" * 5_000]) + data[end:]

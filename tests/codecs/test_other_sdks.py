@@ -15,7 +15,7 @@ from temporalio.common import RawValue
 
 from yieldwork.codecs import Codec
 from yieldwork.codecs.failures import decode_failure, encode_failure
-from yieldwork.codecs.payloads import from_payload, to_payload
+from yieldwork.codecs.payloads import codec_for, from_payload, to_payload
 from yieldwork.dsl import Activity, Failure, Program, workflow
 from yieldwork.dsl.failures import CodecError
 from yieldwork.interpreters.sdk.errors import failure_of, to_error
@@ -119,7 +119,7 @@ def labels(sku: Sku, share: Fraction) -> Program[Sku]:
 
 async def test_a_custom_payload_converter_is_honoured(temporal_client):
     sdk = temporalio.client.Client(**temporal_client.sdk.config() | {"data_converter": CUSTOM})
-    codec = Codec().for_client(CUSTOM)
+    codec = codec_for(Codec(), CUSTOM)
     async with Worker(temporal_client, workflows=[labels], activities=[label], codec=codec):
         args = Sku("tea"), Fraction(1, 3)
         result = await start(sdk, temporal_client, "labels", *args, result_type=RawValue)
@@ -127,14 +127,14 @@ async def test_a_custom_payload_converter_is_honoured(temporal_client):
 
 
 def test_beside_a_custom_converter_the_codec_stays_strict_and_reads_its_own_json():
-    codec = Codec().for_client(CUSTOM)
+    codec = codec_for(Codec(), CUSTOM)
     assert codec.decode(b'{"code":"tea"}', Sku) == Sku("tea")
     assert codec.encode([Sku("tea")], list[Sku]) == b'[{"code":"tea"}]'
     with pytest.raises(CodecError, match="expected str"):
         codec.encode(Sku(1), Sku)
     with pytest.raises(CodecError, match="ZeroDivisionError"):
         codec.decode(from_payload(Text().to_payload(Sku("1/0"))), Fraction)
-    assert (plain := Codec()).for_client(converter.DataConverter.default) is plain
+    assert codec_for(plain := Codec(), converter.DataConverter.default) is plain
 
 
 @dataclasses.dataclass
