@@ -18,6 +18,7 @@ import attrs
 import pydantic
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.converter import DataConverter
+from typing_extensions import TypedDict
 
 from yieldwork.codecs import Codec
 from yieldwork.codecs.payloads import from_payload, to_payload
@@ -169,6 +170,22 @@ def _thread(declare: Callable[[type], Any], depth: int, *parents: type) -> Any:
     return comment(0)
 
 
+def _chat(declare: Callable[[type], Any], size: int, *parents: type) -> Any:
+    """Messages that are TypedDicts for every contender."""
+
+    class Message(TypedDict):
+        role: Literal["user", "assistant"]
+        content: str
+        tokens: int
+
+    @declare
+    class Chat(*parents):
+        messages: list[Message]
+
+    text = "hello there " * 20
+    return Chat(messages=[Message(role="user", content=text, tokens=n) for n in range(size)])
+
+
 #: A label, the shape, its size, and the kind of class that we are given.
 ROWS = [
     *((f"{size} records", _order, size, attrs.frozen) for size in (1, 50, 2000)),
@@ -181,6 +198,7 @@ ROWS = [
     ),
     ("100 products in dicts", _inventory, 100, attrs.frozen),
     ("a tree of 121 comments", _thread, 4, dataclasses.dataclass),
+    ("50 TypedDict messages", _chat, 50, attrs.frozen),
 ]
 
 

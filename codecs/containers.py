@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import math
 from collections import abc
 from collections.abc import Iterator, Sequence
 from operator import length_hint
@@ -61,11 +62,12 @@ def _sequence(cls: type, item: Form) -> Form:
     def write(value: Any) -> Any:
         if type(value) is not cls:
             value = as_declared(value, cls)
-        for each in value:
+        for each in value:  # Items that are their own plain data need no call each.
             if type(each) is not itself:
                 break
         else:
-            return listed(value)
+            if itself is not float or math.isfinite(sum(value)):
+                return listed(value)
         try:
             items = unstructure(rest := iter(value))
         except Exception as error:
@@ -172,7 +174,7 @@ def _mapping(cls: type, build: Convert, key: Form, item: Form) -> Form:
         for name in entries:
             if type(name) is not keys or type(entries[name]) is not items:
                 return False
-        return True
+        return items is not float or math.isfinite(sum(entries.values()))
 
     def write(value: Any) -> Any:
         if type(value) is not cls:

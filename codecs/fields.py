@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NotRequired, Required
 
 import attrs
-import cattrs
 from cattrs.gen import AttributeOverride as AttributeOverride  # type: ignore[attr-defined]
 from cattrs.gen import override
 from typing_extensions import is_typeddict
 
 from .errors import at_field
+from .forms import FormSource
 from .hints import field_type, identity, origin_of, qualifiers
 
 NO_OVERRIDE = override()
@@ -33,7 +33,7 @@ class Field(NamedTuple):
         return self.override.rename or self.name
 
 
-def fields_of(hint: Any, converter: cattrs.Converter) -> list[Field]:
+def fields_of(hint: Any, converter: FormSource) -> list[Field]:
     """Every field, including those that an override omits."""
     return [each._replace(override=_override(each, converter)) for each in _declared(hint)]
 
@@ -71,7 +71,7 @@ def _declared(hint: Any) -> Iterator[Field]:
             yield Field(field.name, annotation(field.name), required, keyword, default)
 
 
-def _override(field: Field, converter: cattrs.Converter) -> AttributeOverride:
+def _override(field: Field, converter: FormSource) -> AttributeOverride:
     """As cattrs ranks them: `type_overrides`, then `Annotated`, then the converter's options."""
     by_type = converter.type_overrides.items()
     found = [each for hint, each in by_type if identity(hint) == identity(field.hint)]
@@ -79,6 +79,8 @@ def _override(field: Field, converter: cattrs.Converter) -> AttributeOverride:
     chosen = found[0] if found else NO_OVERRIDE
     if converter.use_alias and chosen.rename is None and field.keyword not in (None, field.name):
         chosen = attrs.evolve(chosen, rename=field.keyword)
+    if converter.for_comparison:
+        return attrs.evolve(chosen, omit_if_default=None)
     if converter.omit_if_default and chosen.omit_if_default is None:
         chosen = attrs.evolve(chosen, omit_if_default=True)
     return chosen

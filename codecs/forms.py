@@ -48,6 +48,7 @@ class Form:
     #: A record's fields that are typed `Literal`, each with its choices.
     discriminators: Mapping[str, Collection[Any]] = attrs.Factory(dict)
     #: A class whose values are their own plain data, so that both hooks only check for it.
+    #: For `float`, that holds of the finite ones.
     itself: type | None = None
     #: A record that passes over unknown keys, and so over a union's tag.
     ignores_unknown: bool = False

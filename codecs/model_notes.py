@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from decimal import Decimal
+from types import NoneType
 from typing import Any, Literal, get_origin
 from zoneinfo import ZoneInfo
 
@@ -22,13 +25,22 @@ UNSET, ZONES = NOTES = "__unset__", "__zones__"
 _ROOT = "__root__"
 
 
+_SETS = (set, frozenset)
+_LEAVES = frozenset({NoneType, bool, int, float, str, bytes, Decimal})
+# Weak, since the SDK's sandbox makes new classes for each run.
+_KEYS = weakref.WeakKeyDictionary[type, dict[str, str]]()
+
+
 def keys_of(cls: Any) -> dict[str, str]:
     """The key of each field of a model or a dataclass."""
-    if fields := getattr(cls, "__pydantic_fields__", None):
-        return {name: each.serialization_alias or name for name, each in fields.items()}
-    return (
-        {f.name: f.name for f in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else {}
-    )
+    if (keys := _KEYS.get(cls)) is None:
+        if fields := getattr(cls, "__pydantic_fields__", None):
+            keys = {name: each.serialization_alias or name for name, each in fields.items()}
+        else:
+            declared = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+            keys = {each.name: each.name for each in declared}
+        _KEYS[cls] = keys
+    return keys
 
 
 def _is_model(value: Any) -> bool:
@@ -55,28 +67,33 @@ def _order(item: Any) -> tuple[str, Any]:
 def _children(value: Any, plain: Any) -> Iterator[tuple[Any, Any]]:
     """Each part of a value, with the key or index of its JSON, where the two have one shape."""
     if type(plain) is dict and (keys := keys_of(type(value))):
-        yield from ((getattr(value, n, None), key) for n, key in keys.items() if key in plain)
+        for name, key in keys.items():
+            if type(plain.get(key)) in (list, dict):
+                yield getattr(value, name, None), key
     elif type(plain) is dict and isinstance(value, dict) and len(value) == len(plain):
         named = value.keys() == plain.keys()
         yield from (
             ((value[k], k) for k in plain) if named else zip(value.values(), plain, strict=True)
         )
     elif type(plain) is list and isinstance(value, list | tuple | deque | set | frozenset):
-        items = sorted(value, key=_order) if isinstance(value, set | frozenset) else value
+        items = sorted(value, key=_order) if isinstance(value, _SETS) else value
         if len(value) == len(plain):
             yield from zip(items, range(len(plain)), strict=True)
 
 
 def _with_datetimes(value: Any, change: Callable[[datetime], datetime]) -> Any:
     """`value` with each datetime changed, in a fixed order. A nested model sees to its own."""
+    if type(value) in _LEAVES or (_is_model(value) and not _is_root(value)):
+        return value
     if isinstance(value, datetime):
         return change(value)
     if type(value) is dict:
         return {_with_datetimes(k, change): _with_datetimes(v, change) for k, v in value.items()}
-    if isinstance(value, list | tuple | deque | set | frozenset):
-        items = sorted(value, key=_order) if isinstance(value, set | frozenset) else value
+    is_named = isinstance(value, tuple) and hasattr(value, "_make")
+    if is_named or type(value) in (list, tuple, deque, set, frozenset):
+        items = sorted(value, key=_order) if isinstance(value, _SETS) else value
         changed = [_with_datetimes(each, change) for each in items]
-        return getattr(value, "_make", type(value))(changed)
+        return value._make(changed) if is_named else type(value)(changed)
     if _is_root(value) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
         value = copy.copy(value)
         for name in keys_of(type(value)):
@@ -110,7 +127,7 @@ def annotated(value: Any, plain: Any, *, notes: bool, omit: bool) -> Any:
     def visit(value: Any, plain: Any) -> Any:
         if _is_root(value):
             return visit(value.root, plain)
-        if isinstance(value, set | frozenset) and type(plain) is list and len(plain) == len(value):
+        if isinstance(value, _SETS) and type(plain) is list and len(plain) == len(value):
             pairs = sorted(zip(value, plain, strict=True), key=lambda pair: _order(pair[0]))
             plain = [item for _, item in pairs]
         for child, key in _children(value, plain):
@@ -128,12 +145,13 @@ def annotated(value: Any, plain: Any, *, notes: bool, omit: bool) -> Any:
 def _add_notes(model: Any, plain: dict[str, Any], omit: bool) -> None:
     # Without this codec, such a model would refuse a note, or keep it as a field.
     minds_notes = model.model_config.get("extra") in ("forbid", "allow")
-    unset, zones = [], {}
+    unset, zones, given = [], {}, model.model_fields_set
     for name, key in keys_of(type(model)).items():
         if key not in plain:
             continue
-        field, held = type(model).model_fields[name], getattr(model, name)
-        if name not in model.model_fields_set:
+        held = getattr(model, name)
+        if name not in given:
+            field = type(model).model_fields[name]
             is_default = equal(held, field.default)
             if field.default_factory in (list, dict, set):
                 is_default = equal(held, field.default_factory())
@@ -144,9 +162,12 @@ def _add_notes(model: Any, plain: dict[str, Any], omit: bool) -> None:
                 del plain[key]
                 continue
             unset.append(name)
-        if found := _zones(held):
+        if type(held) not in _LEAVES and (found := _zones(held)):
             zones[name] = found
-    plain.update((note, content) for note, content in ((UNSET, unset), (ZONES, zones)) if content)
+    if unset:
+        plain[UNSET] = unset
+    if zones:
+        plain[ZONES] = zones
 
 
 def stripped(plain: Any) -> Any:

@@ -96,27 +96,33 @@ def typed_dict(hint: Any, converter: FormSource) -> Form:
 
     # cattrs starts from a copy of the dict, so unknown keys, order and renaming are settled here.
     def generate(parts: Parts) -> Any:
-        keys = [(field.key, field.name) for field, _ in parts]
+        names = {field.key: field.name for field, _ in parts}
         declared = resolved(parts, operator.attrgetter("name"))
         structure = typeddicts.make_dict_structure_fn(declared, RESOLVED, False, False)
-        return lambda plain: structure({n: plain[k] for k, n in keys if k in plain}, declared)
+        return lambda plain: structure({names[k]: plain[k] for k in names if k in plain}, declared)
 
-    keys = [(field.key, field.name) for field, _ in parts]
-    unstructure = typeddicts.make_dict_unstructure_fn(
-        resolved(parts, operator.attrgetter("key")), RESOLVED, False
-    )
+    keys = {field.name: field.key for field, _ in parts}
+    is_plain = keys_of(fields) == known
+    declared = resolved(parts, operator.attrgetter("key"))
+    unstructure = typeddicts.make_dict_unstructure_fn(declared, RESOLVED, False)
 
     def write(value: Any) -> Any:
-        if not isinstance(value, dict):
-            raise expected(f"a dict for {cls.__name__}", value)
-        refuse_unknown(value if type(value) is dict else as_declared(value, dict), known)
+        ordered = value
+        if type(value) is not dict or not is_plain or [*value] != known:
+            if not isinstance(value, dict):
+                raise expected(f"a dict for {cls.__name__}", value)
+            refuse_unknown(value := as_declared(value, dict), known)
+            ordered = {keys[name]: value[name] for name in keys if name in value}
         try:
-            return unstructure({key: value[name] for key, name in keys if name in value})
+            return unstructure(ordered)
         except Exception as error:
             given = [(f, form) for f, form in parts if f.required or f.name in value]
-            raise _locate_in_value(error, given, dict(value), _item)  # noqa: B904
+            raise _locate_in_value(error, given, value, _item)  # noqa: B904
 
-    return _form(dict, parts, write, _reader(cls.__name__, fields, parts, generate, converter))
+    form = _form(dict, parts, write, _reader(cls.__name__, fields, parts, generate, converter))
+    if is_plain and not converter.forbid_extra_keys and all(field.required for field in fields):
+        form.positional = {field.name: part for field, part in parts}
+    return form
 
 
 def _form(cls: type, parts: Parts, write: Convert, read: Read) -> Form:

@@ -179,7 +179,7 @@ def _path(cls: type[PurePath]) -> Form:
 
 SCALARS: dict[Any, Form] = {
     **{cls: _itself(cls) for cls in _ATOMS},
-    float: Form(_write_float, _read_float, {float, str}, {float}, native=True),
+    float: Form(_write_float, _read_float, {float, str}, {float}, itself=float, native=True),
     bytes: _string(bytes, lambda value: base64.b64encode(value).decode(), _parse_bytes, also=list),
     Decimal: _decimal(),
     UUID: _standard(UUID, _to_text),

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import re
 from types import GenericAlias
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from .forms import Convert, Form
 
@@ -55,7 +55,9 @@ def _draft(form: Form) -> tuple[Any, Convert | None]:
     """A type for msgspec to read, and what makes the value from that, if anything must."""
     if form.positional and not form.unbounded:
         return _draft_record(next(iter(form.classes)), form.positional)
-    if form.native and not form.unbounded and not form.literals:
+    if form.native and form.literals:
+        return Literal[*form.literals], None
+    if form.native and not form.unbounded:
         if not form.parts and form.fields is None and list not in form.kinds:
             return next(iter(form.classes)), None
         if list in form.classes:
@@ -65,15 +67,22 @@ def _draft(form: Form) -> tuple[Any, Convert | None]:
 
 
 def _draft_record(cls: type, fields: dict[str, Form]) -> tuple[Any, Convert]:
-    keys = {f"f{index}": key for index, key in enumerate(fields)}
-    drafts = [_draft(form) for form in fields.values()]
-    kinds = [(name, kind) for name, (kind, _) in zip(keys, drafts, strict=True)]
-    unfinished = [(index, finish) for index, (_, finish) in enumerate(drafts) if finish]
+    drafts = {key: _draft(form) for key, form in fields.items()}
+    struct = msgspec.defstruct(
+        "Draft", [(key, kind) for key, (kind, _) in drafts.items()], gc=False
+    )
+    unfinished = [(n, key, finish) for n, (key, (_, finish)) in enumerate(drafts.items()) if finish]
 
-    def finish_record(struct: Any) -> Any:
-        values = [*astuple(struct)]
-        for index, finish in unfinished:
+    def finish_dict(draft: Any) -> Any:
+        entries = asdict(draft)
+        for _, key, finish in unfinished:
+            entries[key] = finish(entries[key])
+        return entries
+
+    def finish_instance(draft: Any) -> Any:
+        values = [*astuple(draft)]
+        for index, _, finish in unfinished:
             values[index] = finish(values[index])
         return cls(*values)
 
-    return msgspec.defstruct("Draft", kinds, rename=keys, gc=False), finish_record
+    return struct, finish_dict if cls is dict else finish_instance

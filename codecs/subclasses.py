@@ -49,10 +49,11 @@ def is_same_record(value: Any, cls: type, fields: Collection[str]) -> bool:
 
 def as_declared(value: Any, cls: type) -> Any:
     """A scalar or a collection as an equal instance of exactly `cls`, or else a `Mismatch`."""
-    value = unproxied(value)
+    if type(value) is cls or type(value := unproxied(value)) is cls:
+        return value
     if derives(type(value), "numpy", "generic") and value.dtype.kind in "biufUS":
         same = value.item()
-    elif type(value) is not cls and adds_no_data(value, cls):
+    elif adds_no_data(value, cls):
         same = _copy(value, cls)
         # A class written in C, such as pandas' `Timestamp`, can hold more than it shows.
         if same != value and same == same:

@@ -146,6 +146,10 @@ def test_a_converters_option(settings, data):
     crosses(options(**settings), Account("a"), Account, data)
 
 
+def test_omitted_defaults_are_there_for_comparison():
+    assert Codec().comparable(b'{"unitPrice":5}', Line) == {"unitPrice": 5, "qty": 1}
+
+
 @pytest.mark.parametrize("hint", [Rule, Rule | Limit, Row])
 def test_forbid_extra_keys(hint):
     known = b'"from":"2026-01-02"' if hint is Row else b'"_type":"Rule","name":"a"'

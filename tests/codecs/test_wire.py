@@ -120,6 +120,8 @@ WIRE = [
     (NewType("Sku", str), "a", b'"a"'),
     (Any, {"a": [1, 1.0, None]}, b'{"a":[1,1.0,null]}'),
     (Sequence[int], [1], b"[1]"),
+    (list[float], [1.0, math.inf], b'[1.0,"Infinity"]'),
+    (dict[str, float], {"a": math.nan}, b'{"a":"NaN"}'),
     (tuple[int, str], (1, "a"), b'[1,"a"]'),
     (tuple[()], (), b"[]"),
     (Point, Point(1), b"[1,0]"),
