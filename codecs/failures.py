@@ -152,13 +152,14 @@ def decode_failure(codec: Codec, failure: FailureData) -> BaseException:
             raise
         error = _unknown(failure)  # It came from other code, and only shares the class's name.
     if failure.cause is not None:
-        error.__cause__ = _decode_or_unknown(codec, failure.cause)
+        error.__cause__ = decode_cause(codec, failure.cause)
     if failure.others:
-        error.others.extend(_decode_or_unknown(codec, each) for each in failure.others)
+        error.others.extend(decode_cause(codec, each) for each in failure.others)
     return error
 
 
-def _decode_or_unknown(codec: Codec, failure: FailureData) -> BaseException:
+def decode_cause(codec: Codec, failure: FailureData) -> BaseException:
+    """`decode_failure` for what is attached to another failure, and so must not itself fail."""
     try:
         return decode_failure(codec, failure)
     except CodecError:
@@ -175,8 +176,8 @@ def _decode_fields(codec: Codec, kind: type[Failure], failure: FailureData) -> F
     data, crossing = failure.fields.encode(), f"failure {failure.type}"
     if kind is UndoFailed and failure.module is not None:
         undo = msgspec.json.decode(data, type=_UndoFields)
-        original = _decode_or_unknown(codec, undo.original) if undo.original else None
-        return UndoFailed([_decode_or_unknown(codec, each) for each in undo.failures], original)
+        original = decode_cause(codec, undo.original) if undo.original else None
+        return UndoFailed([decode_cause(codec, each) for each in undo.failures], original)
     if kind in (UndoFailed, UnknownFailure):
         return _unknown(failure)
     if is_record(kind):
