@@ -21,12 +21,14 @@ from yieldwork.dsl import (
     Retry,
     RunCancelled,
     RunTimedOut,
+    Send,
     Serve,
     Signal,
     Sleep,
     Spawn,
     UnknownFailure,
     Update,
+    Upsert,
     UsageError,
     workflow,
 )
@@ -204,3 +206,30 @@ async def test_any_base_exception_of_workflow_code_is_a_bug(driver, how):
             assert f"{kind.__name__}: why" in await eventually(error)
             await run.terminate()
         assert stage.ledger == (["a", "-a"] if stage.name == "client" else ["a"])
+
+
+@workflow
+def notes_progress(again: bool) -> Program[None]:
+    if again:
+        yield Upsert(memo={"done": 1})
+        yield ContinueAsNew(False)
+
+
+async def test_a_memo_is_carried_as_it_stands(temporal_client, id):
+    async with Worker(temporal_client, workflows=[notes_progress]):
+        await temporal_client.execute(notes_progress, True, id=id, memo={"owner": "ada"})
+    described = await temporal_client.sdk.get_workflow_handle(id).describe()
+    assert await described.memo() == {"done": 1, "owner": "ada"}
+
+
+@workflow(fail_on=[ValueError])
+def signals_itself() -> Program[list[int]]:
+    info = yield from Info()
+    yield Send(job, info.attempt, to=info.id)
+    if info.attempt == 1:
+        raise ValueError
+    return (yield from Poll(job))
+
+
+def test_a_retry_is_not_given_the_signals_that_the_run_sent_itself():
+    assert Simulation().execute(signals_itself, retry=RETRY) == [2]
