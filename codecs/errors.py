@@ -18,8 +18,8 @@ MISSING = "a required field is missing"
 
 
 class Refusal(Exception):
-    #: It comes straight from `forms.located`, so its path begins with its place in the parent.
-    placed = False
+    #: It comes straight from `forms.located`, with a path that begins at a record's field.
+    names_field = False
 
     def __init__(self, problem: str, path: str = "") -> None:
         self.problem = problem

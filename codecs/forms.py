@@ -110,7 +110,7 @@ RESOLVED = _FormsAsTypes(detailed_validation=False)
 
 def _placed(step: str, error: Exception) -> Refusal:
     found = under(step, error)
-    found.placed = True
+    found.names_field = step.startswith(".")
     return found
 
 

@@ -276,7 +276,7 @@ def _locate(
 ) -> Refusal:
     """`error` with its field, which is missing or shallow. If none is, the class raised it."""
     found = under("", error)
-    if not (isinstance(error, Refusal) and error.placed):
+    if not (isinstance(error, Refusal) and error.names_field):
         for name, form, convert in steps:
             try:
                 item = get(whole, name)

@@ -163,6 +163,13 @@ def test_data_that_does_not_fit_is_refused_with_its_path(hint, data, path):
     assert refusal(Codec().decode, data, hint).path == path
 
 
+@pytest.mark.parametrize("inner", [int, list[list[list[int]]]], ids=["shallow", "deep"])
+def test_the_path_through_a_tuple_keeps_its_field(inner):
+    cls = dataclasses.make_dataclass("Holder", [("pair", tuple[str, inner] | None)])
+    assert refusal(Codec().encode, cls(("a", "b")), cls).path == "$.pair[1]"
+    assert refusal(Codec().decode, b'{"pair":["a","b"]}', cls).path == "$.pair[1]"
+
+
 def test_a_refusal_says_what_was_expected_and_what_was_found():
     error = refusal(Codec().decode, b'{"qty":"2"}', Line)
     assert str(error) == "expected int, got str '2' at $.qty"
