@@ -14,6 +14,7 @@ from temporalio.envconfig import ClientConfig
 from typing_extensions import TypeForm
 
 from ...codecs import Codec
+from ...codecs.payloads import codec_for
 from ...dsl import (
     Program,
     ServerRefused,
@@ -70,7 +71,8 @@ class Client:
         limits: Limits | None = None,
     ) -> None:
         self.sdk, self.task_queue = sdk, task_queue
-        self.codec, self.limits = codec or Codec(), (limits or Limits()).for_one_client()
+        self.codec = codec_for(codec or Codec(), sdk.data_converter)
+        self.limits = (limits or Limits()).for_one_client()
         self._room = HistoryRoom(sdk, self.limits)
         self._interpreted: dict[str, ClientRun] = {}
         self._can_interpret = False

@@ -10,6 +10,7 @@ import temporalio.client
 import temporalio.worker
 
 from ...codecs import Codec
+from ...codecs.payloads import codec_for
 from ...dsl import Operation
 from ..kernel import Observer
 from ..protocol.limits import Limits
@@ -52,7 +53,7 @@ class Worker(temporalio.worker.Worker):
             operations=operations,
             sandbox=sandbox,
             observer=observer,
-            codec=codec or client.codec,
+            codec=codec_for(codec, client.sdk.data_converter) if codec else client.codec,
             limits=limits or client.limits,
         )
         options.setdefault("graceful_shutdown_timeout", timedelta(seconds=30))

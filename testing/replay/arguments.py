@@ -85,7 +85,7 @@ def _call(
 
 def _plain(codec: Codec, data: Raw, kind: Any) -> Any:
     """The value as today's type writes it: with defaults, migrated, and less unknown fields."""
-    return codec.decoder(Any)(codec.encoder(kind)(codec.decoder(kind)(bytes(data))))
+    return codec.comparable(bytes(data), kind)
 
 
 def _first_change(old: Any, new: Any, path: str) -> str | None:

@@ -16,6 +16,7 @@ from temporalio.converter import DataConverter
 from temporalio.runtime import Runtime, TelemetryConfig
 
 from ...codecs import Codec
+from ...codecs.payloads import codec_for
 from ...interpreters.kernel import Run
 from ...interpreters.protocol.limits import Limits
 from ...interpreters.transcript import Line
@@ -104,7 +105,7 @@ class HistoryReplayer:
         plugin = Plugin(
             workflows=[*workflows, *builtin.WORKFLOWS],
             codec=noting_reads(
-                self._options.get("codec") or Codec(),
+                codec_for(self._options.get("codec") or Codec(), self._converter),
                 lambda data, kind: self._observer.value_decoded(data, kind),
             ),
             limits=self._options.get("limits") or Limits(),

@@ -39,7 +39,7 @@ def renames(codec: Codec, data: bytes, kind: Any) -> Iterator[str]:
 
     def rewritten(stored: bytes) -> bytes | None:
         try:
-            return codec.encoder(kind)(codec.decoder(kind)(stored))
+            return codec.encoder(Any)(codec.comparable(stored, kind))
         except CodecError:
             return None
 

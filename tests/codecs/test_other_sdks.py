@@ -16,8 +16,9 @@ from temporalio.common import RawValue
 from yieldwork.codecs import Codec
 from yieldwork.codecs.failures import decode_failure, encode_failure
 from yieldwork.codecs.payloads import codec_for, from_payload, to_payload
-from yieldwork.dsl import Activity, Failure, Program, workflow
+from yieldwork.dsl import Activity, Failure, Program, Retry, workflow
 from yieldwork.dsl.failures import CodecError
+from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.sdk.errors import failure_of, to_error
 from yieldwork.interpreters.workflow import Worker
 
@@ -119,8 +120,10 @@ def labels(sku: Sku, share: Fraction) -> Program[Sku]:
 
 async def test_a_custom_payload_converter_is_honoured(temporal_client):
     sdk = temporalio.client.Client(**temporal_client.sdk.config() | {"data_converter": CUSTOM})
-    codec = codec_for(Codec(), CUSTOM)
-    async with Worker(temporal_client, workflows=[labels], activities=[label], codec=codec):
+    client = Client(sdk, task_queue=temporal_client.task_queue)
+    async with Worker(client, workflows=[labels], activities=[label]):
+        run = await client.start(labels, Sku("tea"), Fraction(1))
+        assert await run.result() == Sku("tea:2")
         args = Sku("tea"), Fraction(1, 3)
         result = await start(sdk, temporal_client, "labels", *args, result_type=RawValue)
     assert result.payload == Payload(metadata={"encoding": b"text/plain"}, data=b"tea:2/3")
@@ -172,6 +175,24 @@ async def test_a_plain_client_sees_the_chain_of_causes(temporal_client):
         ("OSError", "reset by peer"),
     ]
     assert "in charge" in chain[2].failure.stack_trace
+
+
+async def crash() -> None:
+    raise ValueError("no answer") from OSError("reset by peer")
+
+
+@workflow
+def crashes() -> Program[None]:
+    yield Activity(crash, retry=Retry(attempts=1))
+
+
+async def test_an_activitys_last_error_is_the_cause_of_its_failure(temporal_client):
+    async with Worker(temporal_client, workflows=[crashes], activities=[crash]):
+        with pytest.raises(temporalio.client.WorkflowFailureError) as caught:
+            await start(temporal_client.sdk, temporal_client, "crashes")
+    chain = causes(caught.value)
+    assert [each.type for each in chain] == ["ActivityFailed", "ValueError", "OSError"]
+    assert "in crash" in chain[1].failure.stack_trace
 
 
 def as_read_by_the_sdk(error):

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ....codecs.crossings import convert
-from ....codecs.failures import FailureData
+from ....codecs.failures import FailureData, decode_cause
 from ....dsl import Activity, ActivityFailed, Cancelled, Sleep
 from ....dsl.options import seconds
 from ...introspection.formatting import format_duration
@@ -76,7 +76,8 @@ def activity(run: Run, scope: Scope, command: Activity[Any]) -> Routine[Any]:
             callee.decoder, outcome, callee.crossing
         )
     if outcome.retryable or outcome.is_a(Cancelled) or outcome.type == NOT_RUNNABLE:
-        raise ActivityFailed(effect.name, outcome.type, outcome.message, outcome.stack)
+        failed = ActivityFailed(effect.name, outcome.type, outcome.message, outcome.stack)
+        raise failed from decode_cause(run.codec, outcome)
     return decode_or_raise(run.codec, outcome, None, result_of(effect.name))
 
 
