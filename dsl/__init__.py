@@ -6,8 +6,20 @@ Everything here is data. It may import nothing else of yieldwork, and nothing of
 from .activities import Activity, activity
 from .branches import All, Race
 from .command import Command, Composite, Program
-from .context import Info, Log, NewId, Now, Random, RunInfo, SearchAttribute, Upsert, Version
+from .context import (
+    Info,
+    Log,
+    NewId,
+    Now,
+    Observe,
+    Random,
+    RunInfo,
+    SearchAttribute,
+    Upsert,
+    Version,
+)
 from .control import (
+    Attempt,
     Call,
     Cancel,
     Commit,
@@ -80,6 +92,7 @@ from .runs import (
     Unread,
 )
 from .unguarded import unguarded
+from .variables import Context
 from .workflows import workflow, workflow_id
 
 __all__ = [
@@ -89,6 +102,7 @@ __all__ = [
     "All",
     "AlreadyStarted",
     "Ask",
+    "Attempt",
     "Blocked",
     "Call",
     "Cancel",
@@ -100,6 +114,7 @@ __all__ = [
     "Commit",
     "Compensate",
     "Composite",
+    "Context",
     "ContinueAsNew",
     "Duration",
     "Expose",
@@ -118,6 +133,7 @@ __all__ = [
     "NonDeterminism",
     "NotHandled",
     "Now",
+    "Observe",
     "Operation",
     "Owed",
     "Poll",

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, Generic
+from typing import Any, Generic, ParamSpec
 
 import attrs
 from typing_extensions import TypeForm
 
 from .command import Command, T
-from .failures import UsageError
+from .failures import Failure, UsageError
 from .options import require_name
+from .variables import require_log_field
+
+P = ParamSpec("P")
 
 _KINDS: dict[Any, str] = {
     str: "keyword",
@@ -54,6 +58,31 @@ class RunInfo:
     history_events: int = 0
     history_bytes: int = 0
     should_continue: bool = False
+    #: When a schedule meant this run to start, in the schedule's zone.
+    scheduled: datetime | None = None
+    #: The run that this one continues, retries, or follows under `cron=`.
+    continued_run_id: str | None = None
+    cron_schedule: str | None = None
+    #: These three hold plain JSON data. `headers` are those that interceptors gave the start.
+    memo: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+    search_attributes: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+    headers: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+    #: Under a schedule or `cron=`: the result of the last run that completed.
+    last_result: Any = attrs.field(default=None, hash=False)
+    #: Why the run before this one failed, under those or `retry=`.
+    last_failure: Failure | None = attrs.field(default=None, hash=False)
+    #: In a handler of `Serve`: the id of its update.
+    update_id: str | None = None
+    #: Once the run has been asked to stop: the reason given, which may be empty.
+    cancel_reason: str | None = None
+
+    def attribute(self, attribute: SearchAttribute[T]) -> T | None:
+        """The value of a search attribute, if the run has it."""
+        value: Any = self.search_attributes.get(attribute.name)
+        if value is not None and attribute.kind == "datetime":
+            value = datetime.fromisoformat(value)
+        found: T | None = value
+        return found
 
 
 @attrs.frozen
@@ -63,14 +92,44 @@ class Info(Command[RunInfo]):
 
 @attrs.frozen(init=False)
 class Log(Command[None]):
-    """Log `message % args`. Silent on replay."""
+    """Log `message % args`. Silent on replay. `extra` adds fields to the record."""
 
     message: str
     args: tuple[Any, ...]
     level: int = attrs.field(default=logging.INFO, kw_only=True)
+    extra: Mapping[str, object] | None = attrs.field(default=None, kw_only=True)
 
-    def __init__(self, message: str, /, *args: object, level: int = logging.INFO) -> None:
-        self.__attrs_init__(message, args, level=level)
+    def __init__(
+        self,
+        message: str,
+        /,
+        *args: object,
+        level: int = logging.INFO,
+        extra: Mapping[str, object] | None = None,
+    ) -> None:
+        for name in extra or ():
+            require_log_field(name, "each key of Log(extra=)")
+        self.__attrs_init__(message, args, level=level, extra=extra)
+
+
+@attrs.frozen(init=False)
+class Observe(Command[None]):
+    """Call a plain function now, free of the guard, except on replay. What it raises is logged.
+
+    It is for metrics, loggers and progress bars. It must change nothing that the workflow reads,
+    and a workflow task that fails and is tried again calls it again.
+    """
+
+    fn: Callable[..., object]
+    args: tuple[Any, ...]
+    options: Mapping[str, Any]
+
+    def __init__(self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
+        if not callable(fn):
+            raise UsageError("write Observe(fn, *args), not Observe(fn(*args))")
+        if inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn):
+            raise UsageError("Observe calls a plain function; for this one, write Activity or Call")
+        self.__attrs_init__(fn, args, kwargs)
 
 
 @attrs.frozen(init=False)

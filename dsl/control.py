@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar, TypeVarTuple, overload
 
 import attrs
 
-from .command import Command, Program, T, T_co, require_commands
-from .failures import UsageError
+from .command import Command, Composite, Program, T, T_co, require_commands
+from .failures import Failure, UsageError
 from .messages import Address, run_id
 from .options import Duration, require_name, seconds
 from .runs import Started
@@ -88,6 +88,19 @@ class Shield(_Wrapper[T]):
     """Run a command to its end. A cancel that arrives meanwhile is deferred until after it."""
 
     command: Command[T]
+
+
+@attrs.frozen
+class Attempt(_Wrapper[T | Failure], Composite[T | Failure]):
+    """Answer the command's result, or the `Failure` that it raised. A cancel is still raised."""
+
+    command: Command[T]
+
+    def expand(self) -> Program[T | Failure]:
+        try:
+            return (yield from self.command)
+        except Failure as failure:
+            return failure
 
 
 @attrs.frozen

@@ -94,6 +94,8 @@ class Request(Generic[A, R]):
 
     update: Update[A, R]
     value: A
+    #: The update's id, which is unique within the run.
+    id: str = ""
 
 
 @attrs.frozen

@@ -115,7 +115,10 @@ class Client:
         transport = ServerTransport(self, None if isinstance(workflow, Named) else workflow, id)
         created, reply = await transport.drive(starts.start_or_attach(self.codec, plan))
         return Handle(
-            HandleRequests(self.codec, id, plan.signature.returns), transport, reply, not created
+            HandleRequests(self.codec, id, plan.signature.returns, plan.start.ours),
+            transport,
+            reply,
+            not created,
         )
 
     async def start_named(
@@ -174,7 +177,9 @@ class Client:
     def handle(self, workflow: Any, id: str, *, returns: Any = Any) -> Handle[Any]:
         """A handle on the durable run with this id. Nothing is asked of the server yet."""
         if isinstance(workflow, str):
-            return Handle(HandleRequests(self.codec, id, returns), ServerTransport(self, None, id))
+            return Handle(
+                HandleRequests(self.codec, id, returns, ours=False), ServerTransport(self, None, id)
+            )
         returns = workflow_definition(workflow).signature.returns
         return Handle(HandleRequests(self.codec, id, returns), ServerTransport(self, workflow, id))
 

@@ -76,9 +76,9 @@ class Handle(Generic[T]):
         """Pass over the message on channel `step` that no worker can read. It is then `unread`."""
         await self.transport.drive(self.requests.skip(step, reason))
 
-    async def cancel(self) -> None:
-        """Ask the run to stop and undo its work."""
-        await self.transport.drive(self.requests.cancel())
+    async def cancel(self, *, reason: str = "") -> None:
+        """Ask the run to stop and undo its work. It reads `reason` in `Info().cancel_reason`."""
+        await self.transport.drive(self.requests.cancel(reason))
 
     async def terminate(self) -> None:
         """End the run at once, with no undos."""

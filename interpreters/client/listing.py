@@ -18,7 +18,7 @@ from ...dsl.context import AttributeValue
 from ...dsl.options import require_count
 from ...dsl.workflows import workflow_definition
 from ..protocol.options import properties
-from ..protocol.status import NOTE_MEMO, RunDescription, StatusNote
+from ..protocol.status import CHANGE_VERSION, NOTE_MEMO, RunDescription, StatusNote
 from ..sdk import wire
 from ..sdk.describe import memo_field, state_of
 from ..sdk.errors import typed_errors
@@ -36,8 +36,6 @@ _STATUSES = {
     "terminated": "Terminated",
     "timed_out": "TimedOut",
 }
-# The search attribute in which the SDK lists a run's patch markers.
-_MARKERS = "TemporalChangeVersion"
 
 
 class RunFilter(TypedDict, total=False):
@@ -96,11 +94,11 @@ class Listing:
         terms = [f"ExecutionStatus {status}"]
         # A run of ours undoes its work when its time has passed, so to the server it has failed.
         if state == "timed_out":
-            terms = [f"({terms[0]} OR {_MARKERS} = 'yw.timed_out')"]
+            terms = [f"({terms[0]} OR {CHANGE_VERSION} = 'yw.timed_out')"]
         elif state == "failed":
-            terms.append(f"({_MARKERS} IS NULL OR {_MARKERS} != 'yw.timed_out')")
+            terms.append(f"({CHANGE_VERSION} IS NULL OR {CHANGE_VERSION} != 'yw.timed_out')")
         if version := where.get("version"):
-            terms.append(f"{_MARKERS} IN ({_literal(':'.join(version))}, 'yw.full')")
+            terms.append(f"{CHANGE_VERSION} IN ({_literal(':'.join(version))}, 'yw.full')")
         if workflow is not None:
             name = workflow if isinstance(workflow, str) else workflow_definition(workflow).name
             terms.append(f"WorkflowType = {_literal(name)}")

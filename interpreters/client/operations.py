@@ -124,7 +124,7 @@ class ClientOperation:
         options = {"task_queue": self._task_queue, **wire.activity_options(effect.settings)}
         reuse = ActivityIDReusePolicy
         policy = reuse.ALLOW_DUPLICATE if effect.settings.id else reuse.REJECT_DUPLICATE
-        args = wire.raws(effect.args)
+        args = wire.activity_args(effect)
         start = functools.partial(sdk.start_activity, effect.name, args=args, id=id, **options)
         if not self._started:
             with contextlib.suppress(ActivityAlreadyStartedError):

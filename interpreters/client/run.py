@@ -9,6 +9,7 @@ import logging
 import random
 import uuid
 from collections.abc import Callable
+from contextvars import Context, ContextVar, copy_context
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -31,6 +32,9 @@ R = TypeVar("R")
 _LOG = logging.getLogger("yieldwork")
 # How long a closing run stays to see its last cancels reach the server.
 _SHUTDOWN_WAIT = 5
+# The context of whoever started the run or sent a message. The program does not see its variables,
+# but the client's interceptors do, as a trace needs.
+_CALLER: ContextVar[Context] = ContextVar("yieldwork.caller")
 
 
 class ClientRun(LocalRun):
@@ -60,6 +64,19 @@ class ClientRun(LocalRun):
 
     def new_run_id(self) -> str:
         return str(uuid.uuid4())
+
+    def new_context(self) -> Context:
+        context = Context()
+        context.run(_CALLER.set, copy_context())
+        return context
+
+    def perform_in(self, context: Context | None, number: int, effect: Effect) -> None:
+        if context is not None:
+            at_yield, context = context, context[_CALLER].copy()
+            for variable, value in at_yield.items():
+                if variable is not _CALLER:
+                    context.run(variable.set, value)
+        super().perform_in(context, number, effect)
 
     def later(self, seconds: float, action: Callable[[], None]) -> Stop:
         def fire() -> None:

@@ -48,7 +48,9 @@ def decode_into(
     try:
         if isinstance(declaration, Update):
             value = decode_message(codec, args, declaration.request, f"update {name}")
-            buffered.value = Request(declaration, value)
+            buffered.value = Request(
+                declaration, value, buffered.message.id or f"{buffered.number}"
+            )
         else:
             buffered.value = decode_message(codec, args, declaration.type, f"signal {name}")
     except CodecError as error:

@@ -19,6 +19,7 @@ from ..protocol.effects import Continue
 from ..protocol.events import Message
 from ..protocol.same_start import summarize
 from .commands.activities import wait_on_timer
+from .facts import RunFacts
 from .scope import Routine, Scope
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Lifetime:
         self._run, self._first_input = run, None if carryover and not carryover.first else args
         #: What a retry starts from.
         self.args, self.carryover = tuple(args), carryover or Carryover()
-        self.policy = self.carryover.policy
+        self.policy, self.facts = self.carryover.policy, RunFacts(run)
         self._inherited_unread = list(self.carryover.note.unread) if self.carryover.note else []
         #: If it may be retried: every signal since it began, for the retry to take again.
         self.signals: list[Message] | None = [] if self.policy and self.policy.retry else None
@@ -92,16 +93,17 @@ class Lifetime:
         left = (policy.deadline or float("inf")) - self._run.driver.now().timestamp()
         return wait if wait is not None and wait < left else None
 
-    def retry(self, wait: float) -> Continue:
+    def retry(self, wait: float, failure: FailureData) -> Continue:
         """The effect that starts the next attempt."""
         assert self.policy is not None
-        signals = [CarriedSignal(m.name, m.args, m.key, m.foreign) for m in self.signals or ()]
+        signals = list(map(CarriedSignal.of, self.signals or ()))
         note = self._run.status.for_next_run()
         carryover = replace(
             self.carryover,
             messages=signals,
             policy=replace(self.policy, delay=wait, backoff=True, attempt=self.policy.attempt + 1),
             first=False,
+            last_failure=replace(failure, stack=""),
             first_args=self.first_args(),
             # The signals that this attempt left half handled are among those taken again.
             note=note and replace(note, unread=self._inherited_unread),

@@ -276,7 +276,7 @@ class Mailbox:
         is_update, name = buffered.queue
         if is_update and (check := self._run.queries.update_checks.get(name)):
             try:
-                guarded(check, buffered.value.value)
+                self._run.contexts.call_for(buffered.message, guarded, check, buffered.value.value)
             except Failure as refusal:
                 self._run.note(self._run.root, f"refused {name}: {type(refusal).__name__}")
                 failure = encode_failure(self._run.codec, refusal)

@@ -119,6 +119,8 @@ class Operations:
         run, effect = self._run, operation.effect
         self.issued = operation.number = number = self.issued + 1
         run.effects.append((number, effect))
+        if operation.scope:
+            run.contexts.of_operations[number] = operation.scope.context.copy()
         for step in operation.steps:
             step.advance(ISSUED)
             self.possible_undos += not effect.notice

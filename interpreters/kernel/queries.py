@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -35,9 +35,9 @@ class Queries:
         """The states and queries that can be read."""
         return [*self.states, *self.handlers]
 
-    def answer(self, name: str, args: Sequence[bytes]) -> Outcome:
+    def answer(self, asked: Message) -> Outcome:
         """The answer to a query. Temporal gives its caller no more of a failure than the text."""
-        codec = self._run.codec
+        codec, name, args = self._run.codec, asked.name, asked.args
         if name == INSPECT:
             return msgspec.json.encode(self._inspect(msgspec.json.decode(args[0], type=Inspect)))
         if name not in self.handlers and name not in self.states:
@@ -48,7 +48,8 @@ class Queries:
             if name in self.handlers:
                 query, handler = self.handlers[name]
                 argument = decode_message(codec, args, query.argument, f"query {name}")
-                data = encode(codec, guarded(handler, argument), query.result, f"answer to {name}")
+                value = self._run.contexts.call_for(asked, guarded, handler, argument)
+                data = encode(codec, value, query.result, f"answer to {name}")
             else:
                 data = self.states[name]
             if refusal := self._run.admission.limits.oversize(len(data), f"the answer to {name}"):
@@ -93,7 +94,7 @@ class Queries:
                 raise ServerUnavailable(f"{_UNREADABLE}: {error}") from None
             if request.key is None or MessageKey(True, name, request.key) not in run.mailbox.keys:
                 for check in filter(None, (update.validate, self.update_checks.get(name))):
-                    guarded(check, value)
+                    run.contexts.call_for(request, guarded, check, value)
         except BaseException as error:
             return encode_failure(run.codec, error)
         return None

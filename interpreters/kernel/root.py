@@ -66,7 +66,7 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
         if not run.admission.exceeds(effect):
             return effect, None
         args, foreign = effect.args, False
-        earlier, progress = progress, restart_in_place(run, scope)
+        earlier, progress = progress, restart_in_place(run, scope, effect)
         idle = idle + 1 if progress == earlier else 0
         if idle == _IDLE_RESTARTS:
             problem = "unread messages, state and undos are too large for ContinueAsNew to carry"
@@ -154,7 +154,7 @@ def _end(run: Run, scope: Scope) -> None:
 def _retry_or_fail(run: Run, error: BaseException, failure: FailureData) -> None:
     lifetime, text = run.lifetime, f"raise {format_value(error)}" if run.observer else None
     if (wait := lifetime.retry_wait(failure)) is not None:
-        effect = lifetime.retry(wait)
+        effect = lifetime.retry(wait, failure)
         if not run.admission.exceeds(effect):
             run.status.note.timed_out = False
             return _close(run, effect, text)

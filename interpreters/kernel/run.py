@@ -5,13 +5,14 @@ from __future__ import annotations
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import Context
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from ...codecs import Codec
-from ...dsl import Cancelled, Command, Failure, NonDeterminism, UndoFailed, UsageError
+from ...dsl import Activity, Cancelled, Command, Failure, NonDeterminism, UndoFailed, UsageError
 from ...dsl.command import walk
 from ...dsl.failures import merge
 from ...dsl.workflows import WorkflowDefinition
@@ -28,6 +29,7 @@ from .commands.batches import Batcher
 from .commands.children import Children
 from .commands.continue_as_new import Continuing
 from .commands.tasks import Tasks
+from .contexts import Contexts, close_in, independent_copy
 from .encoding import Encoded, EncodedParts, identity
 from .lifetime import Lifetime
 from .mailbox import Mailbox
@@ -69,6 +71,7 @@ class Run:
         versions: Mapping[str, str] | None = None,
         durable: bool = True,
         foreign: bool = False,
+        context: Context | None = None,
     ) -> None:
         # From thirty attributes up, CPython gives each instance a dict of 1.5 KB, and is slower.
         self.definition = definition
@@ -102,6 +105,8 @@ class Run:
         self.lifetime = Lifetime(self, args, carried)
         self.status = StatusKeeper(self, carried.note if carried else None)
         self.root = start_root(self, args, carried is None and (foreign or not args))
+        self.contexts = Contexts(self)
+        self.contexts.start_from(Context() if context is None else context)
 
     # What a driver calls.
 
@@ -113,6 +118,7 @@ class Run:
             self._messages.append(event)
         elif type(event) is CancelRequested:
             self.lifetime.cancel_due = True
+            self.lifetime.facts.cancel_reason = event.reason
 
     def busy(self) -> bool:
         """Whether `advance` has anything to do."""
@@ -127,6 +133,7 @@ class Run:
         """
         operations, admission = self.operations, self.admission
         admission.replaying = self.driver.replaying()
+        self.contexts.of_operations.clear()
         if self.observer:
             self.observer.turn_started(self)
         self.message_turn = bool(self._messages or self.ready)
@@ -164,7 +171,7 @@ class Run:
         scopes, self.scopes = self.scopes, {}
         for scope in reversed(scopes):
             while scope.frames:
-                frames.close(scope.frames.pop())
+                close_in(scope.context, scope.frames.pop())
             scope.program = scope.interrupt = None
         self.ready.clear()
 
@@ -211,7 +218,10 @@ class Run:
             inherited = parent.inherited
             if inherited.in_undo and inherited.batcher:  # There, only direct branches are batched.
                 inherited = replace(inherited, batcher=None)
-            scope = Scope(parent, kind, label, parent.encoded, inherited, caller)
+            context = parent.context
+            if kind != "call":  # A lone activity runs none of the program's code.
+                context = context.copy() if type(body) is Activity else independent_copy(context)
+            scope = Scope(parent, kind, label, parent.encoded, inherited, caller, context)
             parent.children[scope] = None
         if isinstance(body, Command):
             scope.command = body
@@ -313,7 +323,7 @@ class Run:
 
     def warn(self, scope: Scope, text: str) -> None:
         """Report in the log and the transcript."""
-        self.notify(WriteLog(logging.WARNING, text))
+        self.notify(WriteLog(logging.WARNING, text, context=scope.context.copy()))
         self.note(scope, f"warning: {text}")
 
     def classify(self, scope: Scope, error: BaseException) -> BaseException:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
+from contextvars import Context
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
@@ -56,6 +57,8 @@ class Scope(msgspec.Struct, eq=False):
     inherited: Inherited = Inherited()
     #: The nearest scope around it that has a line of the user's to show.
     caller: Scope | None = None
+    #: The context that it is stepped in.
+    context: Context = msgspec.field(default_factory=Context)
     #: Where an undo was registered or a task was spawned.
     origin: Place | None = None
     state: Literal["running", "draining", "closing", "done"] = "running"

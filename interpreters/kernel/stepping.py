@@ -29,7 +29,7 @@ def drain(run: Run) -> None:
     while not run.closed:
         if ready:
             scope, value, error = ready.popleft()
-            _step(run, scope, value, error)
+            scope.context.run(_step, run, scope, value, error)
         elif run.idle:
             idle, run.idle = run.idle, []
             for scope in idle:

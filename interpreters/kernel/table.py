@@ -120,6 +120,7 @@ _ROWS: dict[type, CommandSpec] = {
     dsl.NewId: _row(context.new_id),
     dsl.Info: _row(context.info, result="type"),
     dsl.Log: _row(context.log),
+    dsl.Observe: _row(context.observe),
     dsl.Upsert: _row(context.upsert, context.encode_upsert, cancellable=False),
 }
 #: Gives `None` for a type that is no command.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -13,6 +14,7 @@ from ...dsl.failures import merge
 from ..introspection.formatting import format_value, name_of
 from ..introspection.frames import Place
 from ..protocol.limits import Limits
+from .contexts import independent_copy
 from .encoding import EncodedParts
 from .scope import GENTLE, HARD, Inherited, Routine, Scope
 
@@ -32,6 +34,8 @@ class Undo(msgspec.Struct):
     encoded: EncodedParts
     size: int
     origin: Place | None
+    #: The context in which it was registered. One that an earlier run handed over has none.
+    context: Context | None
 
 
 class UndoRegistry:
@@ -47,13 +51,14 @@ class UndoRegistry:
         command: Command[Any] | BaseException,
         encoded: EncodedParts,
         origin: Place | None = None,
+        context: Context | None = None,
     ) -> None:
         """Add an undo to a scope."""
         size = sum(self._limits.stored(each.size) for each in encoded.values())
         self.registered += 1
         self.owed += 1
         self.owed_bytes += size
-        scope.undos.append(Undo(self.registered, command, encoded, size, origin))
+        scope.undos.append(Undo(self.registered, command, encoded, size, origin, context))
 
     def take(self, scope: Scope) -> list[Undo]:
         """Remove a scope's undos, and return them newest first."""
@@ -231,6 +236,8 @@ def run_undos(
             continue
         child = run.fork(scope, "undo", "undo", undo.command)
         child.encoded, child.origin = undo.encoded, undo.origin
+        if undo.context is not None:
+            child.context = independent_copy(undo.context)
         child.inherited = Inherited(scope.inherited.step, in_undo=True)
         child.on_done = lambda _: run.resume(scope)
         yield run.park(scope)

@@ -67,9 +67,9 @@ class BlockingHandle(Generic[T]):
         """Pass over the message on channel `step` that no worker can read. It is then `unread`."""
         self._drive(self._requests.skip(step, reason))
 
-    def cancel(self) -> None:
-        """Ask the run to stop and undo its work."""
-        self._drive(self._requests.cancel())
+    def cancel(self, *, reason: str = "") -> None:
+        """Ask the run to stop and undo its work. It reads `reason` in `Info().cancel_reason`."""
+        self._drive(self._requests.cancel(reason))
 
     def terminate(self) -> None:
         """End the run at once, with no undos."""

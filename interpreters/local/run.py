@@ -10,8 +10,9 @@ import functools
 import logging
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextvars import Context
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -28,12 +29,22 @@ from ...dsl import (
     ServerUnavailable,
     Unanswered,
 )
+from ...dsl.variables import Context as ContextVariable
 from ...dsl.workflows import WorkflowDefinition
 from ..kernel import Run
 from ..protocol import effects
 from ..protocol.carryover import split_start
 from ..protocol.effects import Effect, RunEffect, StartRun
-from ..protocol.events import ATTACHED, NOTHING, CancelRequested, Done, Event, Message, Outcome
+from ..protocol.events import (
+    ATTACHED,
+    NOTHING,
+    CancelRequested,
+    Done,
+    Event,
+    Message,
+    Origin,
+    Outcome,
+)
 from ..protocol.limits import Limits, stalled_updates
 from ..protocol.same_start import summarize
 from ..protocol.server_limits import UPDATES_IN_FLIGHT
@@ -44,12 +55,23 @@ OnOutcome: TypeAlias = Callable[[Outcome], None]
 Stop: TypeAlias = Callable[[], None]
 
 _LOG = logging.getLogger("yieldwork")
+_LOG.addFilter(ContextVariable.log_filter)
 _ADVISED_EVENTS, _ADVISED_BYTES = 4_096, 4 << 20
 
 
 def should_continue(events: int, size: int) -> bool:
     """Whether the server advises a run with such a history to continue as new."""
     return events >= _ADVISED_EVENTS or size >= _ADVISED_BYTES
+
+
+class Beginning(NamedTuple):
+    """What one of an id's runs began with."""
+
+    run_id: str
+    definition: WorkflowDefinition
+    start: StartRun
+    origin: Origin
+    properties: effects.Properties
 
 
 class LocalRun(abc.ABC):
@@ -76,6 +98,7 @@ class LocalRun(abc.ABC):
         self.state = "running"
         self.outcome: Outcome | None = None
         self.attempt = 1
+        self.beginnings: list[Beginning] = []
         self._result_waiters: list[OnOutcome] = []
         self._callers: dict[object, tuple[str, OnOutcome]] = {}
         #: Messages that wait for the run to begin, or for room among its updates in flight.
@@ -110,6 +133,13 @@ class LocalRun(abc.ABC):
     @abc.abstractmethod
     def wake(self) -> None:
         """See that `turn` is called soon."""
+
+    def new_context(self) -> Context:
+        """The context in which a run begins, or a message arrives."""
+        return Context()
+
+    def origin(self) -> Origin:
+        return self.beginnings[-1].origin
 
     def replaying(self) -> bool:
         return False
@@ -156,7 +186,7 @@ class LocalRun(abc.ABC):
         run = self.run
         while run.busy() and not self._start_delay:
             for number, effect in run.advance():
-                self.perform(number, effect)
+                self.perform_in(run.contexts.of_effect(number, effect), number, effect)
         for _ in range(len(self._waiting)):
             self.receive(*self._waiting.popleft(), from_run=True)
 
@@ -198,7 +228,7 @@ class LocalRun(abc.ABC):
                     return self._waiting.append((effect, report))
                 return report(self._failure(ServerUnavailable("the run has not begun")))
             case effects.ReadValue():
-                return report(self.run.queries.answer(effect.name, effect.args))
+                return report(self.run.queries.answer(self._message(effect)))
             case effects.AskUpdate() if reply := self.run.mailbox.earlier_reply(
                 effect.name, effect.key
             ):
@@ -210,11 +240,11 @@ class LocalRun(abc.ABC):
             case effects.SendMessage():
                 if refusal := self.refuse_message(effect):
                     return report(self._failure(refusal))
-                self.push(Message(effect.name, effect.args, effect.key))
+                self.push(self._message(effect))
             case effects.CancelRun():
                 if not self._cancelled:
                     self._cancelled = True
-                    self.push(CancelRequested())
+                    self.push(CancelRequested(effect.reason))
             case effects.TerminateRun():
                 self._end("terminated", self._failure(RunTerminated(effect.id)))
         report(NOTHING)
@@ -222,6 +252,14 @@ class LocalRun(abc.ABC):
     def refuse_message(self, effect: effects.SendMessage | effects.AskUpdate) -> Failure | None:
         """Why a server would refuse a message to this run, which is then counted if it does not."""
         return None
+
+    def _message(
+        self,
+        sent: effects.SendMessage | effects.AskUpdate | effects.ReadValue,
+        caller: object = None,
+    ) -> Message:
+        key = getattr(sent, "key", None)
+        return Message(sent.name, sent.args, key, caller, False, sent.bound, self.new_context())
 
     def _receive_update(self, effect: effects.AskUpdate, report: OnOutcome, from_run: bool) -> None:
         if len(self._callers) >= UPDATES_IN_FLIGHT.default:
@@ -232,7 +270,7 @@ class LocalRun(abc.ABC):
             ):
                 return report(self._failure(stalled_updates(names)))
             return self._waiting.append((effect, report))
-        request = Message(effect.name, effect.args, effect.key, caller := object())
+        request = self._message(effect, caller := object())
         if refusal := self.run.queries.validate_update(request):
             # No newer code will come to this process, so a command that waits for it never ends.
             return None if from_run and refusal.is_a(ServerUnavailable) else report(refusal)
@@ -240,6 +278,13 @@ class LocalRun(abc.ABC):
             return report(self._failure(too_many))
         self._callers[caller] = effect.name, report
         self.push(request)
+
+    def perform_in(self, context: Context | None, number: int, effect: Effect) -> None:
+        """Carry out an effect in the context of the yield that asked for it, if one did."""
+        if context is None:
+            self.perform(number, effect)
+        else:
+            context.run(self.perform, number, effect)
 
     def perform(self, number: int, effect: Effect) -> None:
         """Carry out one effect that the kernel has issued."""
@@ -257,7 +302,8 @@ class LocalRun(abc.ABC):
             case effects.Answer():
                 self._callers.pop(effect.caller)[1](effect.outcome)
             case effects.WriteLog():
-                _LOG.log(effect.level, "%s", effect.text, extra={"workflow_id": self.start.id})
+                extra = {"workflow_id": self.start.id, **effect.extra}
+                _LOG.log(effect.level, "%s", effect.text, extra=extra)
             case effects.Continue():
                 self._close_run()
                 self.attempt = 1
@@ -298,6 +344,10 @@ class LocalRun(abc.ABC):
     ) -> None:
         self._input, self._cancelled = (args, carried), False
         self.run_id, self._started = self.new_run_id(), self.now()
+        origin = Origin(self.beginnings[-1].run_id if self.beginnings else None)
+        self.beginnings.append(
+            Beginning(self.run_id, self.definition, self.start, origin, self._properties)
+        )
         self.run = Run(
             self.definition,
             args,
@@ -308,6 +358,7 @@ class LocalRun(abc.ABC):
             observer=self.recorder,
             versions=self.versions,
             durable=self.durable,
+            context=self.new_context(),
         )
         if limit := self._settings.run_timeout:
             self._stops[0] = self.later(

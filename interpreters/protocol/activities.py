@@ -84,6 +84,8 @@ class Callee:
     def __init__(self, codec: Codec, command: Activity[Any]) -> None:
         self._codec = codec
         self.options: Mapping[str, Any] = {}
+        #: Whether it is called by its function, and so may be given `Context` values.
+        self.ours = not isinstance(command.fn, Named)
         if isinstance(command.fn, Named):
             self.signature = command.fn.signature(command.args)
         else:

@@ -11,7 +11,7 @@ from ...codecs import Codec
 from ...codecs.failures import FailureData, encode_failure
 from ...dsl import Unanswered
 from .effects import Retries, Settings, StartRun
-from .events import Outcome
+from .events import Message, Outcome
 from .status import StatusNote
 
 # How many senders' keys go on to the next run, and how many bytes of them and of their replies.
@@ -26,6 +26,12 @@ class CarriedSignal(msgspec.Struct, frozen=True, omit_defaults=True):
     args: tuple[bytes, ...]
     key: str | None = None
     foreign: bool = True
+    bound: bytes | None = None
+
+    @classmethod
+    def of(cls, message: Message) -> CarriedSignal:
+        """What is kept of a signal."""
+        return cls(message.name, message.args, message.key, message.foreign, message.bound)
 
 
 class MessageKey(msgspec.Struct, frozen=True, array_like=True):
@@ -36,12 +42,13 @@ class MessageKey(msgspec.Struct, frozen=True, array_like=True):
     key: str
 
 
-class CarriedUndo(msgspec.Struct, frozen=True):
+class CarriedUndo(msgspec.Struct, frozen=True, omit_defaults=True):
     """An activity that is registered as an undo."""
 
     name: str
     args: tuple[bytes, ...]
     settings: Settings
+    bound: bytes | None = None
 
 
 class RunPolicy(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -57,6 +64,8 @@ class RunPolicy(msgspec.Struct, frozen=True, omit_defaults=True):
     #: When `timeout` passes, as a Unix time. The first run sets it.
     deadline: float | None = None
     attempt: int = 1
+    #: The server starts the run again and again with this same policy, and retries it itself.
+    cron: bool = False
 
 
 class Carryover(msgspec.Struct, omit_defaults=True):
@@ -73,16 +82,24 @@ class Carryover(msgspec.Struct, omit_defaults=True):
     first_args: tuple[str, ...] | None = None
     #: What earlier runs have left unread or owed.
     note: StatusNote | None = None
+    #: The `Context` values that the run begins with.
+    bound: bytes | None = None
+    #: The time zone of the schedule that started the id.
+    zone: str | None = None
+    #: For a retry: why the last attempt failed.
+    last_failure: FailureData | None = None
 
 
 def split_start(start: StartRun) -> tuple[Settings, bytes | None]:
     """The settings of a start that are for the server, and the carryover that holds the rest."""
-    given = start.settings
-    if not (start.ours and (given.timeout or given.run_timeout or given.retry)):
+    given, policy = start.settings, None
+    if start.ours and (given.timeout or given.run_timeout or given.retry):
+        policy = RunPolicy(given.timeout, given.run_timeout, given.retry, given.delay or 0)
+        given = msgspec.structs.replace(given, timeout=None, run_timeout=None, retry=None)
+    if not (start.ours and (policy or start.bound or start.zone)):
         return given, None
-    policy = RunPolicy(given.timeout, given.run_timeout, given.retry, given.delay or 0)
-    rest = msgspec.structs.replace(given, timeout=None, run_timeout=None, retry=None)
-    return rest, msgspec.msgpack.encode(Carryover(policy=policy, first=True))
+    carryover = Carryover(policy=policy, first=True, bound=start.bound, zone=start.zone)
+    return given, msgspec.msgpack.encode(carryover)
 
 
 def recent_keys(

@@ -5,7 +5,8 @@ An operation is answered by one `Done` event with its number. A notice has no an
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from contextvars import Context
 from typing import Any, ClassVar, Literal, TypeAlias
 
 import msgspec
@@ -29,7 +30,8 @@ class Effect(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
 
     def payloads(self) -> tuple[bytes, ...]:
         """The values that it sends."""
-        return getattr(self, "args", ())
+        args, bound = getattr(self, "args", ()), getattr(self, "bound", None)
+        return args if bound is None else (*args, bound)
 
     def size(self) -> int:
         """The bytes of its payloads, before any payload codec."""
@@ -91,6 +93,8 @@ class RunActivity(Effect, frozen=True):
     name: str
     args: tuple[bytes, ...]
     settings: Settings
+    #: Here and below: the `Context` values that go with it.
+    bound: bytes | None = None
 
     def quota(self) -> Quota | None:
         return "local" if self.settings.local else "activity"
@@ -163,6 +167,7 @@ class SendMessage(RunEffect, frozen=True):
     name: str
     args: tuple[bytes, ...]
     key: str | None = None
+    bound: bytes | None = None
 
 
 class AskUpdate(RunEffect, frozen=True):
@@ -173,6 +178,7 @@ class AskUpdate(RunEffect, frozen=True):
     key: str | None = None
     #: The key is the library's own, so it is no secret, and no later call repeats it.
     generated_key: bool = False
+    bound: bytes | None = None
 
 
 class ReadValue(RunEffect, frozen=True):
@@ -182,6 +188,7 @@ class ReadValue(RunEffect, frozen=True):
 
     name: str
     args: tuple[bytes, ...]
+    bound: bytes | None = None
 
 
 class GetStatus(RunEffect, frozen=True):
@@ -224,6 +231,8 @@ class ReserveRoom(RunEffect, frozen=True):
 
 class CancelRun(RunEffect, frozen=True):
     """Ask a run to stop."""
+
+    reason: str = ""
 
 
 class TerminateRun(RunEffect, frozen=True):
@@ -283,9 +292,13 @@ class StartRun(RunEffect, frozen=True):
     ours: bool = False
     #: False in requests of format 1, whose messages go to a running run and never get `ATTACHED`.
     tells_attached: bool = False
+    bound: bytes | None = None
+    #: The time zone of the schedule that makes this start.
+    zone: str | None = None
 
     def payloads(self) -> tuple[bytes, ...]:
-        return *self.args, *self.properties.payloads(), *(self.message.args if self.message else ())
+        message = self.message.payloads() if self.message else ()
+        return *super().payloads(), *self.properties.payloads(), *message
 
     def ids(self) -> tuple[str | None, ...]:
         return self.id, self.name, self.settings.task_queue
@@ -325,6 +338,8 @@ class WriteLog(Notice, frozen=True):
 
     level: int
     text: str
+    extra: Mapping[str, object] = {}
+    context: Context | None = None
 
 
 class Close(Notice, frozen=True):
@@ -338,6 +353,7 @@ class Continue(Notice, frozen=True):
 
     args: tuple[bytes, ...]
     carried: bytes | None
+    context: Context | None = None
 
     def payloads(self) -> tuple[bytes, ...]:
         return *self.args, self.carried or b""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Hashable
+from contextvars import Context
 from datetime import datetime
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
@@ -38,10 +39,28 @@ class Message(msgspec.Struct):
     caller: Hashable | None = None
     #: Its payloads lack the mark that says that yieldwork encoded them.
     foreign: bool = False
+    #: The sender's `Context` values.
+    bound: bytes | None = None
+    #: The context that it arrived in, with whatever interceptors have set for it.
+    context: Context | None = None
+    #: An update's id, if it has one outside this process.
+    id: str | None = None
 
 
 class CancelRequested(msgspec.Struct):
     """The run has been asked to stop."""
+
+    reason: str = ""
+
+
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the server tells a run about its start and the runs before it. Recordings store it."""
+
+    continued_run_id: str | None = None
+    cron: str | None = None
+    headers: tuple[tuple[str, bytes], ...] = ()
+    last_result: bytes | None = None
+    last_failure: FailureData | None = None
 
 
 Event: TypeAlias = Done | Message | CancelRequested
@@ -58,6 +77,8 @@ class Driver(Protocol):
     def random(self) -> random.Random: ...
 
     def info(self) -> RunInfo: ...
+
+    def origin(self) -> Origin: ...
 
     def history(self) -> tuple[int, int]:
         """The events and bytes in the run's history when the present task began."""

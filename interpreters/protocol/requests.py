@@ -27,6 +27,7 @@ from ...dsl import (
 )
 from ...dsl.failures import Continued
 from ...dsl.options import require_name
+from .bindings import encode_bound
 from .effects import (
     AskUpdate,
     CancelRun,
@@ -75,26 +76,34 @@ def for_client(request: RunRequest[T], limits: Limits) -> RunRequest[T]:
         raise bug.error from None
 
 
-def signal_effect(codec: Codec, command: Send) -> SendMessage:
+def _bound_for(codec: Codec, args: tuple[bytes, ...], ours: bool) -> bytes | None:
+    """A message's `Context` values. They go with an argument, where other SDKs ignore them.
+
+    With no argument they take a payload of their own, which only a workflow of ours would accept.
+    """
+    return encode_bound(codec) if args or ours else None
+
+
+def signal_effect(codec: Codec, command: Send, ours: bool = False) -> SendMessage:
     """The effect of a `Send`."""
     name = command.channel.name
     args = encode_message(codec, command.value, command.channel.type, f"signal {name}")
-    return SendMessage(command.to, name, args, command.key)
+    return SendMessage(command.to, name, args, command.key, bound=_bound_for(codec, args, ours))
 
 
-def update_effect(codec: Codec, command: Ask[Any]) -> AskUpdate:
+def update_effect(codec: Codec, command: Ask[Any], ours: bool = False) -> AskUpdate:
     """The effect of an `Ask`."""
     name = command.update.name
     args = encode_message(codec, command.value, command.update.request, f"update {name}")
-    return AskUpdate(command.to, name, args, command.key)
+    return AskUpdate(command.to, name, args, command.key, bound=_bound_for(codec, args, ours))
 
 
-def query_effect(codec: Codec, command: Read[Any]) -> ReadValue:
+def query_effect(codec: Codec, command: Read[Any], ours: bool = False) -> ReadValue:
     """The effect of a `Read`."""
     subject = command.subject
     kind = subject.argument if isinstance(subject, Query) else None
     args = encode_message(codec, command.argument, kind, f"query {subject.name}")
-    return ReadValue(command.of, subject.name, args)
+    return ReadValue(command.of, subject.name, args, _bound_for(codec, args, ours))
 
 
 def send_signal(codec: Codec, effect: SendMessage) -> RunRequest[None]:
@@ -159,31 +168,33 @@ def await_result(codec: Codec, id: str, returns: Any) -> RunRequest[Any]:
 class HandleRequests:
     """The request behind each method of a handle."""
 
-    def __init__(self, codec: Codec, id: str, returns: Any) -> None:
+    def __init__(self, codec: Codec, id: str, returns: Any, ours: bool = True) -> None:
         self.codec, self.id, self.returns = codec, id, returns
+        #: Whether the workflow is known to be one of ours, and not only by its name.
+        self._ours = ours
 
     def result(self) -> RunRequest[Any]:
         return await_result(self.codec, self.id, self.returns)
 
     def send(self, channel: Channel[Any], value: Any, key: str | None) -> RunRequest[None]:
-        effect = signal_effect(self.codec, Send(channel, value, to=self.id, key=key))
+        effect = signal_effect(self.codec, Send(channel, value, to=self.id, key=key), self._ours)
         return send_signal(self.codec, effect)
 
     def ask(self, update: Update[Any, Any], value: Any, key: str | None) -> RunRequest[Any]:
-        effect = update_effect(self.codec, Ask(update, value, to=self.id, key=key))
+        effect = update_effect(self.codec, Ask(update, value, to=self.id, key=key), self._ours)
         return send_update(self.codec, effect, update.reply)
 
     def read(self, subject: Any, argument: Any) -> RunRequest[Any]:
         command = Read(subject, argument, of=self.id)
-        return send_query(self.codec, query_effect(self.codec, command), command)
+        return send_query(self.codec, query_effect(self.codec, command, self._ours), command)
 
     def skip(self, step: str, reason: str) -> RunRequest[None]:
         require_name(step, "what to skip")
         effect = AskUpdate(self.id, SKIP, (msgspec.json.encode(step), msgspec.json.encode(reason)))
         return send_update(self.codec, effect, None)
 
-    def cancel(self) -> RunRequest[None]:
-        return stop_run(self.codec, CancelRun(self.id))
+    def cancel(self, reason: str = "") -> RunRequest[None]:
+        return stop_run(self.codec, CancelRun(self.id, reason))
 
     def terminate(self) -> RunRequest[None]:
         return stop_run(self.codec, TerminateRun(self.id))

@@ -22,6 +22,7 @@ from ...dsl.failures import Continued
 from ...dsl.signatures import Named, Signature
 from ...dsl.workflows import workflow_definition
 from ..determinism import guarded
+from .bindings import encode_bound
 from .effects import (
     AskUpdate,
     GetInput,
@@ -92,20 +93,20 @@ def plan(codec: Codec, workflow: Any, args: Sequence[Any], options: Mapping[str,
             options = {"task_queue": definition.task_queue, **options}
     if_running, if_closed = options.get("if_running"), options.get("if_closed")
     message: SendMessage | AskUpdate | None = None
-    reply = None
+    reply, fn = None, None if isinstance(workflow, Named) else workflow
+    ours = fn is not None
     if "signal" in options:
         channel, value = options["signal"]
-        message = signal_effect(codec, Send(channel, value, to="?", key=options.get("key")))
+        message = signal_effect(codec, Send(channel, value, to="?", key=options.get("key")), ours)
     elif "update" in options:
         update, value = options["update"]
         message, reply = (
-            update_effect(codec, Ask(update, value, to="?", key=options.get("key"))),
+            update_effect(codec, Ask(update, value, to="?", key=options.get("key")), ours),
             update.reply,
         )
     if message and if_running not in (None, "same", "attach"):
         raise UsageError("a start that carries a message goes to the running run; drop if_running=")
     extras = properties(codec, options.get("search_attributes", ()), options.get("memo"))
-    fn = None if isinstance(workflow, Named) else workflow
     start = StartRun(
         id or "",
         signature.name,
@@ -114,7 +115,9 @@ def plan(codec: Codec, workflow: Any, args: Sequence[Any], options: Mapping[str,
         extras,
         _RERUN.get(if_closed or "", "never"),
         message=message,
-        ours=fn is not None,
+        ours=ours,
+        bound=encode_bound(codec) if ours else None,
+        zone=options.get("zone"),
         tells_attached=message is not None,
     )
     return StartPlan(start, if_running, if_closed, signature, fn, reply)

@@ -5,7 +5,6 @@ These are stored, so a field may be added, with a default, and no more.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -18,6 +17,9 @@ from .events import Outcome
 NOTE_MEMO = "yieldwork.status"
 #: The query that takes an `Inspect`, and the update that passes over an unreadable signal.
 INSPECT, SKIP = "__yieldwork_inspect", "__yieldwork_skip"
+
+#: The search attributes in which the SDK lists a run's patch markers, and a schedule its due time.
+CHANGE_VERSION, SCHEDULED_TIME = "TemporalChangeVersion", "TemporalScheduledStartTime"
 
 
 class UnreadSignal(msgspec.Struct, frozen=True):
@@ -94,9 +96,14 @@ def first_that_fit(signals: Iterable[UnreadSignal], room: int) -> list[UnreadSig
     return kept
 
 
+def plain_data(data: bytes) -> Any:
+    """The value in some JSON. Another SDK's bytes that are not JSON are given as text."""
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        return data.decode(errors="replace")
+
+
 def _value(args: Sequence[str]) -> Any:
-    values: list[Any] = list(args)
-    for index, text in enumerate(args):
-        with contextlib.suppress(msgspec.DecodeError):  # Another SDK's bytes stay as they are.
-            values[index] = msgspec.json.decode(text)
+    values = [plain_data(text.encode()) for text in args]
     return values[0] if len(values) == 1 else values or None

@@ -70,7 +70,7 @@ async def perform(
             case effects.AskUpdate():
                 return await send_update(client, effect, request_id or str(uuid.uuid4()))
             case effects.ReadValue():
-                args = wire.raws(effect.args)
+                args = wire.args_with(effect.args, None, effect.bound)
                 answer = await handle.query(effect.name, args=args, result_type=RawValue)
                 return wire.data_of(answer)
             case effects.GetStatus() | effects.GetInput():
@@ -82,7 +82,7 @@ async def perform(
             case effects.SendMessage():
                 await handle.signal(effect.name, args=wire.signal_args(effect))
             case effects.CancelRun():
-                await handle.cancel()
+                await handle.cancel(reason=effect.reason)
             case effects.TerminateRun():
                 await handle.terminate()
         return NOTHING

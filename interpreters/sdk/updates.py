@@ -60,7 +60,7 @@ async def _execute(
     client: sdk.Client, execute: Callable[..., Awaitable[Any]], update: AskUpdate, id: str | None
 ) -> Outcome:
     key = wire.key_digest(update.key).encode() if id and update.key is not None else None
-    args, id = wire.args_with(update.args, key), id or wire.update_id(update)
+    args, id = wire.args_with(update.args, key, update.bound), id or wire.update_id(update)
     check_at = time.monotonic() + _STALL_SECONDS
     while True:
         try:

@@ -23,13 +23,24 @@ from temporalio.common import (
 
 from ...codecs.payloads import from_payload, to_payload
 from ..protocol.carryover import split_start
-from ..protocol.effects import AskUpdate, Properties, Retries, SendMessage, Settings, StartRun
+from ..protocol.effects import (
+    AskUpdate,
+    Properties,
+    Retries,
+    RunActivity,
+    SendMessage,
+    Settings,
+    StartRun,
+)
 from ..protocol.events import NOTHING
 
 _INTERNAL_TAG = "yieldwork"
 _KEY_PREFIX = "key:"
 # In the metadata of arguments that yieldwork encoded. A worker that cannot read those is too old.
 _MARK = "yw"
+# Holds `Context` values: in the metadata of a message's first payload, or in an activity's last.
+_BOUND = "yieldwork.context"
+_BOUND_PREFIX = b'{"%b":' % _BOUND.encode()
 _REUSE_POLICIES = {
     "never": WorkflowIDReusePolicy.REJECT_DUPLICATE,
     "always": WorkflowIDReusePolicy.ALLOW_DUPLICATE,
@@ -55,9 +66,40 @@ def is_foreign(values: Sequence[Any]) -> bool:
     return not (values and type(values[0]) is RawValue and _MARK in values[0].payload.metadata)
 
 
-def args_with(args: Sequence[bytes], extra: bytes | None) -> list[RawValue]:
-    """The user's arguments, followed by a key or a carryover if there is one."""
-    return raws(args) + ([] if extra is None else [internal(extra)])
+def args_with(
+    args: Sequence[bytes], extra: bytes | None, bound: bytes | None = None
+) -> list[RawValue]:
+    """The user's arguments, followed by a key or a carryover if there is one.
+
+    A message's `Context` values go in a payload's metadata. A header would miss the payload codec.
+    """
+    values = raws(args) + ([] if extra is None else [internal(extra)])
+    if bound is not None:
+        values = values or [internal(b"")]
+        values[0].payload.metadata[_BOUND] = bound
+    return values
+
+
+def bound_of(values: Sequence[RawValue]) -> bytes | None:
+    """The `Context` values that `args_with` has added."""
+    return values[0].payload.metadata.get(_BOUND) if values else None
+
+
+def activity_args(effect: RunActivity) -> list[RawValue]:
+    """An activity's arguments, followed by its `Context` values if it has any.
+
+    Those are no metadata, which the SDK drops when a call leaves out a parameter.
+    """
+    if effect.bound is None:
+        return raws(effect.args)
+    return raws((*effect.args, _BOUND_PREFIX + effect.bound + b"}"))
+
+
+def split_bound(args: Sequence[bytes]) -> tuple[Sequence[bytes], bytes | None]:
+    """The reverse of `activity_args`."""
+    if args and args[-1].startswith(_BOUND_PREFIX):
+        return args[:-1], args[-1][len(_BOUND_PREFIX) : -1]
+    return args, None
 
 
 def data_of(value: RawValue | None) -> bytes:
@@ -73,13 +115,14 @@ def internal(data: bytes) -> RawValue:
 def split_args(values: Sequence[RawValue]) -> tuple[tuple[bytes, ...], bytes | None]:
     """The user's arguments, and the `internal` bytes that follow them, if any."""
     if values and _INTERNAL_TAG in values[-1].payload.metadata:
-        return tuple(map(data_of, values[:-1])), values[-1].payload.data
+        return tuple(map(data_of, values[:-1])), values[-1].payload.data or None
     return tuple(map(data_of, values)), None
 
 
 def signal_args(message: SendMessage) -> list[RawValue]:
     """A signal's arguments, followed by its sender's key if it has one."""
-    return args_with(message.args, None if message.key is None else message.key.encode())
+    key = None if message.key is None else message.key.encode()
+    return args_with(message.args, key, message.bound)
 
 
 def key_digest(key: str) -> str:

@@ -26,13 +26,15 @@ from temporalio.converter import DataConverter
 from ...codecs.failures import FailureData
 from ...dsl import UsageError
 from ...dsl.activities import interruptible
+from ...dsl.variables import BINDINGS
 from ..protocol.activities import NOT_RUNNABLE, ServedActivity, failure_size, of_attempt
 from ..protocol.batches import BATCH, Batch
+from ..protocol.bindings import bind_received, encode_bound
 from ..protocol.limits import Limits
 from ..sdk import wire
 from ..sdk.errors import to_error
 from . import heartbeats, sync_calls
-from .attempt import Attempt
+from .attempt import RunningAttempt
 from .deadlines import ServerClock
 from .heartbeat_room import HeartbeatRoom
 from .history_room import HistoryRoom, despite_cancels
@@ -142,11 +144,12 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
 
     def init(self, outbound: worker.ActivityOutboundInterceptor) -> None:
         self._info = outbound.info()
-        self.attempt = Attempt(outbound, self.served, self.activities.heartbeat_room)
+        self.attempt = RunningAttempt(outbound, self.served, self.activities.heartbeat_room)
         self.next.init(self.attempt)
 
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> RawValue:
         _RUNNING.set(self)
+        BINDINGS.set({})  # Whatever was bound where the worker was started is not this call's.
         heartbeats.CODEC.set(self.served.codec)
         self.attempt.begin(self.activities.clock)
         try:
@@ -157,7 +160,9 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
     async def _run(self, input: worker.ExecuteActivityInput) -> RawValue:
         served, attempt = self.served, self.attempt
         try:
-            data = await (self._run_batch if self._batched else self._run_one)(input)
+            args, bound = wire.split_bound(_payloads(input.args))
+            bind_received(served.codec, bound)
+            data = await (self._run_batch if self._batched else self._run_one)(input, args)
         except heartbeats.COMPLETE_ASYNC:
             raise
         except BaseException as error:
@@ -173,8 +178,8 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
             raise self._to_error(outcome, None)
         return wire.raw(outcome)
 
-    async def _run_one(self, input: worker.ExecuteActivityInput) -> bytes:
-        input.fn, input.args = self.served.fn, self.served.arguments(_payloads(input.args))
+    async def _run_one(self, input: worker.ExecuteActivityInput, args: Sequence[bytes]) -> bytes:
+        input.fn, input.args = self.served.fn, self.served.arguments(args)
         return self.served.result(await self.next.execute_activity(input))
 
     def _failure_of(self, error: BaseException) -> FailureData | None:
@@ -219,12 +224,12 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
             error = stock.failure_converter.from_failure(message, stock.payload_converter)
         return error.with_traceback(raised.__traceback__ if raised else None)
 
-    async def _run_batch(self, input: worker.ExecuteActivityInput) -> bytes:
+    async def _run_batch(self, input: worker.ExecuteActivityInput, args: Sequence[bytes]) -> bytes:
         """Async calls run side by side, and sync ones in turn.
 
         When cancelled it answers with the calls that have ended, so that they can be undone.
         """
-        batch = Batch(wire.data_of(input.args[0]), self.served.limits)
+        batch = Batch(args[0], self.served.limits)
         self.attempt.begin_batch(batch.calls)
         try:
             if self.served.returns_awaitable:
@@ -329,6 +334,8 @@ class CallInterceptor(worker.ActivityInboundInterceptor):
             attempt.in_process, deadline = True, None
             if attempt.deadline and interruptible(running.served.fn):
                 deadline = attempt.deadline - asyncio.get_running_loop().time() + time.monotonic()
+            if bound := encode_bound(running.served.codec):
+                fn = functools.partial(sync_calls.call_with_bound, bound, fn)
             call = functools.partial(sync_calls.call_in_process, deadline, fn, *input.args)
         try:
             outcome = await self.in_executor(input, call)

@@ -52,7 +52,7 @@ def _id(call: ResumedCall) -> str:
     return f"call-{call.number}"
 
 
-class Attempt(worker.ActivityOutboundInterceptor):
+class RunningAttempt(worker.ActivityOutboundInterceptor):
     """Stands between an attempt and the SDK's `info` and `heartbeat`."""
 
     #: The loop's time at which it is stopped, just before the server times it out.

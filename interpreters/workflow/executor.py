@@ -6,7 +6,7 @@ import asyncio
 import contextvars
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec.structs import replace
 from temporalio import workflow
@@ -18,6 +18,7 @@ from ..kernel import Run
 from ..protocol import effects
 from ..protocol.effects import Effect, RunEffect
 from ..protocol.events import NOTHING, Done, Outcome
+from ..protocol.status import NOTE_MEMO
 from ..sdk import errors, wire
 from . import builtin
 from .activity_ids import ActivityIds
@@ -81,7 +82,9 @@ class EffectExecutor:
             start, options = _activity_starter(effect.settings)
             if id := self._ids.assign(number, effect.settings.id):
                 options = {**options, "activity_id": id}
-            self._track(number, effect, start(effect.name, args=wire.raws(effect.args), **options))
+            self._track(
+                number, effect, start(effect.name, args=wire.activity_args(effect), **options)
+            )
             return False
         match effect:
             case effects.Abort():
@@ -92,9 +95,11 @@ class EffectExecutor:
                 caller: Any = effect.caller
                 caller.set_result(effect.outcome)
             case effects.WriteLog():
-                workflow.logger.log(effect.level, "%s", effect.text)
+                workflow.logger.log(effect.level, "%s", effect.text, extra=effect.extra)
             case effects.SetProperties():
                 _upsert(effect.properties)
+            case effects.Continue():
+                _continue_as_new(effect)
             case effects.Barrier():
                 # The SDK's core answers a command that is cancelled before it is sent in a further
                 # activation of this task, and none of that reaches history.
@@ -206,6 +211,13 @@ def _activity_starter(settings: effects.Settings) -> tuple[Callable[..., Any], d
     if settings.local:
         del options["priority"]
     return workflow.start_local_activity if settings.local else workflow.start_activity, options
+
+
+def _continue_as_new(effect: effects.Continue) -> NoReturn:
+    # Left to itself, the SDK would carry the memo as it was before any upsert.
+    fields = workflow.info().raw_memo.items()
+    memo = {name: RawValue(payload) for name, payload in fields if name != NOTE_MEMO}
+    workflow.continue_as_new(args=wire.args_with(effect.args, effect.carried), memo=memo)
 
 
 def _upsert(properties: effects.Properties) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import copy_context
 from typing import Any, NoReturn
 
 import attrs
@@ -16,15 +17,15 @@ from temporalio.common import RawValue, VersioningBehavior
 
 from ...codecs import Codec
 from ...codecs.failures import CANCELLED, FailureData
+from ...codecs.payloads import from_payload
 from ...dsl import Program, RunInfo, UsageError
 from ...dsl.workflows import WorkflowDefinition
 from ..kernel import Observer, Run, Suspended
-from ..protocol.effects import Close, Continue, Properties
-from ..protocol.events import CancelRequested, Message, Outcome
+from ..protocol.effects import Close, Properties
+from ..protocol.events import CancelRequested, Message, Origin, Outcome
 from ..protocol.limits import Limits
-from ..protocol.status import NOTE_MEMO
 from ..sdk import wire
-from ..sdk.errors import to_error
+from ..sdk.errors import failure_of, to_error
 from . import gc_pause
 from .executor import EffectExecutor
 
@@ -80,6 +81,17 @@ class _SdkDriver:
 
     def properties(self) -> Properties:
         return wire.properties_of(self._info.typed_search_attributes, self._info.raw_memo)
+
+    def origin(self) -> Origin:
+        info, failure = self._info, workflow.get_last_failure()
+        result = workflow.get_last_completion_result(RawValue)
+        return Origin(
+            info.continued_run_id,
+            info.cron_schedule,
+            tuple(sorted((name, from_payload(each)) for name, each in info.headers.items())),
+            None if result is None else wire.data_of(result),
+            None if failure is None else failure_of(failure),
+        )
 
     def history(self) -> tuple[int, int]:
         return self._info.get_current_history_length(), self._info.get_current_history_size()
@@ -142,22 +154,26 @@ class Host:
     async def run(self, values: Sequence[RawValue]) -> RawValue:
         kernel, executor = self.kernel, self._executor
         self._worker.live.add(kernel)
+        kernel.contexts.start_from(copy_context())  # Interceptors have set theirs only by now.
         try:
             while True:
                 try:
                     await workflow.wait_condition(executor.busy)
                 except asyncio.CancelledError:
                     # An eviction comes this way too, and then the next wait raises.
-                    if workflow.cancellation_reason() is not None:
-                        kernel.push(CancelRequested())
+                    if (reason := workflow.cancellation_reason()) is not None:
+                        kernel.push(CancelRequested(reason))
                     continue
                 gc_pause.pause(self)
                 for number, effect in executor.collect() + kernel.advance():
                     if type(effect) is Close:
                         return self._return_or_raise(effect.outcome)
-                    if type(effect) is Continue:
-                        _continue_as_new(effect)
-                    if executor.perform(number, effect):
+                    context = kernel.contexts.of_effect(number, effect)
+                    if context is None:
+                        must_yield = executor.perform(number, effect)
+                    else:
+                        must_yield = context.run(executor.perform, number, effect)
+                    if must_yield:
                         await asyncio.sleep(0)
                 gc_pause.resume(self)
         except Suspended:
@@ -184,7 +200,7 @@ class Host:
 
     @workflow.query(dynamic=True)
     def query(self, name: str, values: Sequence[RawValue]) -> RawValue:
-        outcome = self.kernel.queries.answer(name, wire.split_args(values)[0])
+        outcome = self.kernel.queries.answer(_message(name, values, None))
         if isinstance(outcome, FailureData):
             raise exceptions.ApplicationError(outcome.message, type=outcome.type)
         return wire.raw(outcome)
@@ -207,13 +223,6 @@ class Host:
         raise WorkflowBug(f"{kind} {place}" if private else text[:4_000]) from cause
 
 
-def _continue_as_new(effect: Continue) -> NoReturn:
-    # Left to itself, the SDK would carry the memo as it was before any upsert.
-    fields = workflow.info().raw_memo.items()
-    memo = {name: RawValue(payload) for name, payload in fields if name != NOTE_MEMO}
-    workflow.continue_as_new(args=wire.args_with(effect.args, effect.carried), memo=memo)
-
-
 def _failing_definition(name: str, error: Exception) -> WorkflowDefinition:
     """A stand-in for a workflow that could not be loaded. It leaves the run stuck with `error`."""
 
@@ -225,9 +234,12 @@ def _failing_definition(name: str, error: Exception) -> WorkflowDefinition:
 
 
 def _message(name: str, values: Sequence[RawValue], caller: object) -> Message:
-    """A signal, or an update if it has a `caller`."""
+    """A signal or a query, or an update if it has a `caller`."""
     args, extra = wire.split_args(values)
     key = None if extra is None else extra.decode(errors="replace")
-    if key is None and caller is not None and (update := workflow.current_update_info()):
+    update = None if caller is None else workflow.current_update_info()
+    if key is None and update:
         key = wire.update_key(update.id, name)
-    return Message(name, args, key, caller, wire.is_foreign(values))
+    foreign, bound = wire.is_foreign(values), wire.bound_of(values)
+    id = update.id if update else None
+    return Message(name, args, key, caller, foreign, bound, copy_context(), id)

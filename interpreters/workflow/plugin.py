@@ -9,13 +9,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from temporalio import worker
+from temporalio import activity, worker, workflow
 from temporalio.client import Client, WorkflowHistory
 from temporalio.common import WorkerDeploymentVersion
 from temporalio.converter import DataConverter
 
 from ...codecs import Codec
-from ...dsl import Operation
+from ...dsl import Context, Operation
 from ...dsl.activities import is_dynamic
 from ..kernel import Observer
 from ..protocol.activities import serve
@@ -35,6 +35,9 @@ from .thread_cancels import unblock_workflows
 _DEFAULT_SLOTS = 100
 # How long each step of the SDK's shutdown gets once the event loop is being closed.
 _TEARDOWN_SECONDS = 0.25
+
+for _logger in (activity.logger, workflow.logger):
+    _logger.base_logger.addFilter(Context.log_filter)
 
 
 def _extend(config: Any, key: str, items: Iterable[Any]) -> None:

@@ -17,9 +17,13 @@ import threading
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
+from contextvars import copy_context
 from typing import Any, NamedTuple
 
 from temporalio import activity, exceptions
+
+from ...codecs import Codec
+from ..protocol.bindings import bind_received
 
 # An exception can be raised in a thread only between two waits.
 _WAIT_SECONDS = 0.01
@@ -73,6 +77,13 @@ def result_or_raise(outcome: Any) -> Any:
     if type(outcome) is Raised:
         raise outcome.error
     return outcome
+
+
+def call_with_bound(bound: bytes, fn: Callable[..., Any], *args: Any) -> Any:
+    """Call `fn` with `Context` values, in a process that has no codec but the default."""
+    context = copy_context()
+    context.run(bind_received, Codec(), bound)
+    return context.run(fn, *args)
 
 
 def call(fn: Callable[..., Any], *args: Any) -> Any:

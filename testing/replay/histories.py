@@ -244,4 +244,5 @@ class ParsedHistory:
     async def _args(
         self, payloads: Sequence[Payload], context: SerializationContext
     ) -> tuple[Raw, ...]:
-        return tuple(map(Raw, wire.split_args(await self._decoded(payloads, context))[0]))
+        args, _ = wire.split_args(await self._decoded(payloads, context))
+        return tuple(map(Raw, wire.split_bound(args)[0]))

@@ -12,7 +12,7 @@ from ...dsl import RunInfo
 from ...dsl.workflows import WorkflowDefinition
 from ...interpreters.kernel import Run, Suspended
 from ...interpreters.protocol.effects import Barrier, Properties
-from ...interpreters.protocol.events import NOTHING, CancelRequested, Done, Event, Message
+from ...interpreters.protocol.events import NOTHING, CancelRequested, Done, Event, Message, Origin
 from ...interpreters.protocol.limits import Limits
 from ..simulation import recordings
 from ..simulation.recordings import RecordedRun, RecordedTask, Recording
@@ -92,9 +92,13 @@ def _events(task: RecordedTask, numbers: dict[int, int]) -> Iterator[Event]:
             yield Done(numbers.get(event.step, 0), event.failure or bytes(event.result))
         elif isinstance(event, recordings.RecordedSignal):
             caller = object() if isinstance(event, recordings.RecordedUpdate) else None
-            yield Message(event.name, tuple(map(bytes, event.args)), event.key, caller)
+            args, bound = (
+                tuple(map(bytes, event.args)),
+                event.bound.encode() if event.bound else None,
+            )
+            yield Message(event.name, args, event.key, caller, bound=bound)
         else:
-            yield CancelRequested()
+            yield CancelRequested(event.reason)
 
 
 class _RecordingDriver:
@@ -116,7 +120,10 @@ class _RecordingDriver:
     reports_unstarted = True
 
     def properties(self) -> Properties:
-        return Properties()
+        return self._run.properties or Properties()
+
+    def origin(self) -> Origin:
+        return self._run.origin or Origin()
 
     def now(self) -> datetime:
         return self._task.time

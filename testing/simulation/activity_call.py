@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ...codecs.failures import FailureData
 from ...dsl import CodecError, LimitExceeded, UsageError
 from ...dsl.options import seconds
+from ...dsl.variables import BINDINGS
 from ...interpreters.protocol.activities import ServedActivity, failure_size, of_attempt
 from ...interpreters.protocol.batches import Batch, BatchCall
+from ...interpreters.protocol.bindings import bind_received
 from ...interpreters.protocol.effects import RunActivity
 from ...interpreters.protocol.events import Outcome
 from .fakes import Fake
@@ -89,7 +91,11 @@ class ActivityCall:
         return batch.result()
 
     def _call(self, args: Sequence[bytes], attempt: int, id: str) -> Outcome:
-        outcome = self._call_once(args, attempt, id)
+        # As on a worker, it sees the caller's `Context` values, and what it sets stays with it.
+        context = contextvars.copy_context()
+        context.run(BINDINGS.set, {})
+        context.run(bind_received, self._served.codec, self.effect.bound)
+        outcome = context.run(self._call_once, args, attempt, id)
         return outcome if isinstance(outcome, bytes) else of_attempt(outcome, attempt, id)
 
     def _call_once(self, args: Sequence[bytes], attempt: int, id: str) -> Outcome:

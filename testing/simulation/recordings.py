@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from ...codecs.failures import FailureData
 from ...dsl import UsageError
-from ...interpreters.local.run import should_continue
-from ...interpreters.protocol.effects import Answer
-from ...interpreters.protocol.events import NOTHING, Done, Event, Message
+from ...interpreters.local.run import Beginning, should_continue
+from ...interpreters.protocol.effects import Answer, Properties
+from ...interpreters.protocol.events import NOTHING, Done, Event, Message, Origin
 from .run import RunLog, SimulatedRun
 from .stacks import Stacks
 from .steps import LoggedStep, Step, StepLog
@@ -43,6 +43,7 @@ class RecordedSignal(_Stored, tag="signal", tag_field="event"):
     name: str
     args: tuple[Raw, ...] = ()
     key: str | None = None
+    bound: str | None = None
 
 
 class RecordedUpdate(RecordedSignal, tag="update"):
@@ -50,7 +51,7 @@ class RecordedUpdate(RecordedSignal, tag="update"):
 
 
 class RecordedCancel(_Stored, tag="cancel", tag_field="event"):
-    pass
+    reason: str = ""
 
 
 class RecordedTask(_Stored):
@@ -77,6 +78,8 @@ class RecordedRun(_Stored, kw_only=True):
     seed: str
     args: tuple[Raw, ...] = ()
     carried: bytes | None = None
+    origin: Origin | None = None
+    properties: Properties | None = None
     tasks: Annotated[list[RecordedTask], msgspec.Meta(min_length=1)]
 
 
@@ -166,6 +169,7 @@ def _comparable(recording: Recording) -> bytes:
     stripped = _without_stacks(recording)
     for run in stripped.runs:
         run.carried = None  # It follows from the run before.
+        run.origin = run.properties = None  # Earlier releases did not record them.
         for task in run.tasks:
             task.history_events = task.history_bytes = 0
     return msgspec.json.encode(stripped)
@@ -180,11 +184,15 @@ def raw_recording(simulated: SimulatedRun) -> Recording:
         id=start.id,
         task_queue=start.settings.task_queue or "",
         parent=simulated.parent,
-        runs=[_recorded(run_log) for run_log in simulated.logs if run_log.turns],
+        runs=[
+            _recorded(run_log, beginning)
+            for run_log, beginning in zip(simulated.logs, simulated.beginnings, strict=True)
+            if run_log.turns
+        ],
     )
 
 
-def _recorded(run_log: RunLog) -> RecordedRun:
+def _recorded(run_log: RunLog, beginning: Beginning) -> RecordedRun:
     log, tasks, updates = StepLog(), [], {}
     for turn in run_log.turns:
         first = len(log.taken)
@@ -209,6 +217,8 @@ def _recorded(run_log: RunLog) -> RecordedRun:
         seed=run_log.seed,
         args=tuple(map(Raw, run_log.args)),
         carried=run_log.carried,
+        origin=None if beginning.origin == Origin() else beginning.origin,
+        properties=None if beginning.properties == Properties() else beginning.properties,
         tasks=tasks,
     )
 
@@ -221,5 +231,10 @@ def _stored(event: Event, log: StepLog) -> RecordedOutcome | RecordedSignal | Re
         return RecordedOutcome(step, failure=event.outcome)
     if isinstance(event, Message):
         kind = RecordedSignal if event.caller is None else RecordedUpdate
-        return kind(event.name, tuple(map(Raw, event.args)), event.key)
-    return RecordedCancel()
+        return kind(
+            event.name,
+            tuple(map(Raw, event.args)),
+            event.key,
+            event.bound.decode() if event.bound else None,
+        )
+    return RecordedCancel(event.reason)

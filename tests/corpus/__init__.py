@@ -2,7 +2,7 @@
 
 
 def cases():
-    from tests.corpus import basics, messages, runs, sagas  # noqa: F401 - they fill CASES
+    from tests.corpus import basics, context, messages, runs, sagas  # noqa: F401 - they fill CASES
     from tests.corpus.case import CASES
 
     return CASES

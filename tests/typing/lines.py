@@ -11,17 +11,23 @@ from yieldwork.dsl import (
     Activity,
     All,
     Ask,
+    Attempt,
     Call,
     Channel,
     Child,
     Compensate,
+    Context,
     Expose,
+    Failure,
+    Info,
     Join,
     Lock,
     Locked,
+    Log,
     NewId,
     Nexus,
     Now,
+    Observe,
     Operation,
     Poll,
     Program,
@@ -32,6 +38,7 @@ from yieldwork.dsl import (
     Read,
     Receive,
     Reply,
+    SearchAttribute,
     Send,
     Serve,
     Shield,
@@ -166,3 +173,25 @@ def rejected() -> Program[None]:
     yield Signal("holds")  # rejected
     yield part(1)  # rejected
     yield 5  # rejected
+
+
+tenant = Context("tenant", str)
+
+
+def count(amount: int, *, unit: str = "") -> None: ...
+
+
+def ordinary_python() -> Program[None]:
+    assert_type(tenant.get(), str)
+    assert_type(tenant.get(None), str | None)
+    with tenant.bind("acme"):
+        assert_type((yield from Attempt(Activity(reserve, "a"))), Hold | Failure)
+    assert_type((yield from Observe(count, 1, unit="kg")), None)
+    yield Log("sent", extra={"sku": "a"})
+    info = yield from Info()
+    assert_type(info.scheduled, datetime | None)
+    assert_type(info.attribute(SearchAttribute("Qty", int)), int | None)
+    tenant.bind(1)  # rejected
+    yield Observe(count, "1")  # rejected
+    yield Observe(count, 1, units="kg")  # rejected
+    yield Attempt(part(1))  # rejected

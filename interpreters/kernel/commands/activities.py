@@ -14,6 +14,7 @@ from ....dsl import Activity, ActivityFailed, Cancelled, Sleep
 from ....dsl.options import seconds
 from ...introspection.formatting import format_duration
 from ...protocol.activities import NOT_RUNNABLE, Callee, is_not_runnable, result_of
+from ...protocol.bindings import encode_bound
 from ...protocol.effects import RunActivity, Settings, StartTimer
 from ...protocol.events import Outcome
 from ...protocol.options import activity_settings, wait_for_deploy
@@ -57,6 +58,13 @@ def encode_activity(run: Run, command: Activity[Any]) -> tuple[EncodedActivity, 
     return EncodedActivity(effect, as_undo, callee), sum(map(len, args))
 
 
+def with_bound(run: Run, encoded: EncodedActivity, effect: RunActivity) -> RunActivity:
+    """An activity's effect with the `Context` values of the present context."""
+    if (callee := encoded.callee) and callee.ours and (bound := encode_bound(run.codec)):
+        return replace(effect, bound=bound)
+    return effect
+
+
 def activity(run: Run, scope: Scope, command: Activity[Any]) -> Routine[Any]:
     encoded: EncodedActivity = scope.encoded_for(command)
     effect = encoded.effect
@@ -64,6 +72,7 @@ def activity(run: Run, scope: Scope, command: Activity[Any]) -> Routine[Any]:
     inherited = scope.inherited
     if inherited.in_undo:
         effect = replace(effect, settings=encoded.as_undo)
+    effect = with_bound(run, encoded, effect)
     outcome: Outcome
     if inherited.batcher and not usual.local and not usual.id:
         outcome = yield from inherited.batcher.perform(scope, effect)

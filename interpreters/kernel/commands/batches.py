@@ -6,6 +6,7 @@ import functools
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from ....codecs.failures import CANCELLED, UNSTARTED, FailureData, encode_failure
 from ....dsl import Cancelled
@@ -82,11 +83,11 @@ class Batcher:
 
     def pack(self) -> None:
         """Send what has gathered."""
-        kinds: dict[tuple[str, Settings, bool], list[_BatchedCall]] = {}
+        kinds: dict[tuple[str, Settings, bytes | None, bool], list[_BatchedCall]] = {}
         waiting, self._waiting = self._waiting, []
         for call in waiting:
             if not call.over:
-                kind = call.effect.name, call.effect.settings, call.must_rerun
+                kind = call.effect.name, call.effect.settings, call.effect.bound, call.must_rerun
                 kinds.setdefault(kind, []).append(call)
         for calls in kinds.values():
             for start in range(0, len(calls), self._size):
@@ -105,7 +106,7 @@ class Batcher:
         if len(calls) > 1 and run.admission.exceeds(len(data)):
             self._send(calls[: len(calls) // 2])
             return self._send(calls[len(calls) // 2 :])
-        effect = RunActivity(first.effect.name + BATCH, (data,), first.effect.settings)
+        effect = replace(first.effect, name=first.effect.name + BATCH, args=(data,))
         group = _Group(calls)
         group.operation = run.operations.start(
             effect,

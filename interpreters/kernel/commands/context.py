@@ -1,18 +1,18 @@
-"""`Version`, `Now`, `Random`, `NewId`, `Info`, `Log` and `Upsert`."""
+"""`Version`, `Now`, `Random`, `NewId`, `Info`, `Log`, `Observe` and `Upsert`."""
 
 from __future__ import annotations
 
+import logging
 import random
 import uuid
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-import attrs
-
-from ....dsl import Info, Log, NewId, Now, Random, RunInfo, Upsert, UsageError, Version
+from ....dsl import Info, Log, NewId, Now, Observe, Random, RunInfo, Upsert, UsageError, Version
 from ...protocol.effects import SetProperties, WriteLog
 from ...protocol.options import properties
 from ...protocol.outcomes import decode_or_raise
+from ..contexts import independent_copy
 from ..scope import Routine, Scope
 
 if TYPE_CHECKING:
@@ -59,16 +59,24 @@ def new_id(run: Run, scope: Scope, command: NewId) -> str:
 
 
 def info(run: Run, scope: Scope, command: Info) -> RunInfo:
-    found = run.driver.info()
-    if policy := run.lifetime.policy:
-        found = attrs.evolve(found, attempt=policy.attempt)
-    # A backlog too large to carry must be read, which a loop that heeds the advice would never do.
-    return attrs.evolve(found, should_continue=False) if run.mailbox.overflowing() else found
+    return run.lifetime.facts.info()
 
 
 def log(run: Run, scope: Scope, command: Log) -> None:
     text = command.message % command.args if command.args else command.message
-    run.notify(WriteLog(command.level, text))
+    run.notify(WriteLog(command.level, text, dict(command.extra or ()), scope.context.copy()))
+
+
+def observe(run: Run, scope: Scope, command: Observe) -> None:
+    if run.admission.replaying:
+        return
+    try:
+        # In a copy, since a replay would not repeat whatever it sets.
+        independent_copy(scope.context).run(command.fn, *command.args, **command.options)
+    except Exception as error:
+        # Not a line of the transcript, which a replay could not give again.
+        text = f"Observe at {scope.place()} raised {type(error).__name__}: {error}"
+        run.notify(WriteLog(logging.ERROR, text, context=scope.context.copy()))
 
 
 def encode_upsert(run: Run, command: Upsert) -> tuple[SetProperties, int]:
@@ -77,5 +85,6 @@ def encode_upsert(run: Run, command: Upsert) -> tuple[SetProperties, int]:
 
 
 def upsert(run: Run, scope: Scope, command: Upsert) -> Routine[None]:
-    outcome = yield run.operations.perform(scope, scope.encoded_for(command))
-    decode_or_raise(run.codec, outcome, None, "Upsert")
+    effect: SetProperties = scope.encoded_for(command)
+    decode_or_raise(run.codec, (yield run.operations.perform(scope, effect)), None, "Upsert")
+    run.lifetime.facts.upserted(effect.properties)

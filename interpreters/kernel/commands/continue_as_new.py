@@ -8,9 +8,10 @@ import msgspec
 
 from ....codecs.crossings import encode_arguments
 from ....dsl import Activity, Cancelled, ContinueAsNew, Failure, Locked, UsageError
+from ....dsl.variables import BINDINGS
 from ...determinism import guarded
 from ...introspection.formatting import format_call
-from ...introspection.frames import Place
+from ...protocol.bindings import encode_bound
 from ...protocol.carryover import CarriedSignal, CarriedUndo, Carryover, MessageKey, recent_keys
 from ...protocol.effects import Barrier, Continue, RunActivity
 from ...protocol.events import Message
@@ -19,7 +20,7 @@ from ..buffered import BufferedMessage
 from ..encoding import Encoded, identity
 from ..scope import Routine, Scope
 from ..unwinding import await_children
-from .activities import EncodedActivity
+from .activities import EncodedActivity, with_bound
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -28,10 +29,11 @@ if TYPE_CHECKING:
 class Continuing(BaseException):
     """Ends the program's generator, running its `finally` blocks, on the way to the next run."""
 
-    def __init__(
-        self, command: ContinueAsNew, payloads: tuple[bytes, ...], served: int, place: Place | None
-    ) -> None:
-        self.command, self.payloads, self.served, self.place = command, payloads, served, place
+    def __init__(self, run: Run, scope: Scope, command: ContinueAsNew) -> None:
+        self.command, self.served, self.place = command, run.mailbox.served, scope.place()
+        self.payloads: tuple[bytes, ...] = scope.encoded_for(command)
+        # As they are at the yield, before the program has left its `with` blocks.
+        self.context, self.bound = scope.context.copy(), encode_bound(run.codec)
 
 
 def encode_args(run: Run, command: ContinueAsNew) -> tuple[tuple[bytes, ...], int]:
@@ -51,9 +53,9 @@ def request(run: Run, scope: Scope, command: ContinueAsNew) -> Routine[NoReturn]
             "waits is running, and the next run might lose its work; "
             "write ContinueAsNew(lambda: (state,)) to take them afterwards"
         )
-    _undos_to_carry(scope, command.undos)
+    _undos_to_carry(run, scope, command.undos)
     yield from ()
-    raise Continuing(command, payloads, run.mailbox.served, scope.place())
+    raise Continuing(run, scope, command)
 
 
 def prepare_next_run(run: Run, scope: Scope, continuing: Continuing) -> Routine[Continue]:
@@ -72,12 +74,12 @@ def prepare_next_run(run: Run, scope: Scope, continuing: Continuing) -> Routine[
     while scope.joins and scope.joins.finished_tasks:
         run.mailbox.put_back(scope.joins.finished_tasks.pop(0))
     payloads = _final_arguments(run, continuing)
-    undos = _undos_to_carry(scope, continuing.command.undos)
+    undos = _undos_to_carry(run, scope, continuing.command.undos)
     if continuing.command.undos == "commit":
         run.undos.take(scope)
     mailbox = run.mailbox
     mailbox.abandon_requests()
-    messages = [CarriedSignal(m.name, m.args, m.key, m.foreign) for m in mailbox.unread()]
+    messages = list(map(CarriedSignal.of, mailbox.unread()))
     # An update that was never received has no outcome, and the next run must accept its key.
     keys = [
         (key, seen) for key, seen in mailbox.keys.items() if not isinstance(seen, BufferedMessage)
@@ -90,8 +92,10 @@ def prepare_next_run(run: Run, scope: Scope, continuing: Continuing) -> Routine[
         run.lifetime.next_policy(),
         first_args=run.lifetime.first_args(),
         note=run.status.for_next_run(),
+        bound=continuing.bound,
+        zone=run.lifetime.carryover.zone,
     )
-    return Continue(payloads, msgspec.msgpack.encode(carryover))
+    return Continue(payloads, msgspec.msgpack.encode(carryover), continuing.context)
 
 
 def _final_arguments(run: Run, continuing: Continuing) -> tuple[bytes, ...]:
@@ -104,7 +108,7 @@ def _final_arguments(run: Run, continuing: Continuing) -> tuple[bytes, ...]:
                 "next run might lose; write ContinueAsNew(lambda: (state,)) to take them afterwards"
             )
         return continuing.payloads
-    args = guarded(late)
+    args = continuing.context.run(guarded, late)
     if type(args) is not tuple:
         raise UsageError(f"{where} needs a tuple of arguments from its function: lambda: (state,)")
     try:
@@ -115,18 +119,20 @@ def _final_arguments(run: Run, continuing: Continuing) -> tuple[bytes, ...]:
     return payloads
 
 
-def restart_in_place(run: Run, scope: Scope) -> object:
+def restart_in_place(run: Run, scope: Scope, effect: Continue) -> object:
     """Ready this run for the program's next start. The answer changes if it waits or reads."""
     mailbox = run.mailbox
     scope.state = "running"
     run.lifetime.input_outdated = True
+    if effect.context is not None and BINDINGS in effect.context:
+        BINDINGS.set(effect.context[BINDINGS])
     run.queries.handlers.clear()
     run.queries.update_checks.clear()
     mailbox.overflow = mailbox.backlog()
     return mailbox.overflow, mailbox.arrived, run.operations.issued
 
 
-def _undos_to_carry(scope: Scope, choice: str | None) -> list[CarriedUndo]:
+def _undos_to_carry(run: Run, scope: Scope, choice: str | None) -> list[CarriedUndo]:
     if scope.undos and choice is None:
         raise UsageError(
             'ContinueAsNew with undos pending: say undos="carry" to hand them to the next run, '
@@ -140,9 +146,10 @@ def _undos_to_carry(scope: Scope, choice: str | None) -> list[CarriedUndo]:
         if not isinstance(command, Activity):
             raise UsageError(f"only Activity undos can be carried, not {type(command).__name__}")
         invocation: EncodedActivity = undo.encoded[identity(command)].value
-        carryover.append(
-            CarriedUndo(invocation.effect.name, invocation.effect.args, invocation.as_undo)
-        )
+        effect = invocation.effect
+        if undo.context is not None:
+            effect = undo.context.run(with_bound, run, invocation, effect)
+        carryover.append(CarriedUndo(effect.name, effect.args, invocation.as_undo, effect.bound))
     return carryover
 
 
@@ -153,13 +160,13 @@ def apply_carryover(run: Run, scope: Scope, carryover: Carryover) -> None:
         if message.key is not None:  # The key was carried too, and this is no repeat.
             run.mailbox.keys.pop(MessageKey(False, message.name, message.key), None)
         run.mailbox.accept(
-            Message(message.name, message.args, message.key, foreign=message.foreign)
+            Message(message.name, message.args, message.key, None, message.foreign, message.bound)
         )
-    for name, args, settings in map(msgspec.structs.astuple, carryover.undos):
+    for name, args, settings, bound in map(msgspec.structs.astuple, carryover.undos):
         command = Activity.named(name, returns=None)
         text = (
             format_call("Activity", [name, *map(msgspec.json.decode, args)]) if run.observer else ""
         )
-        effect = RunActivity(name, args, settings)
+        effect = RunActivity(name, args, settings, bound)
         sealed = Encoded(EncodedActivity(effect, settings, None), effect.size(), text)
         run.undos.register(scope, command, {identity(command): sealed})

@@ -75,7 +75,8 @@ def encode_send(run: Run, command: dsl.Send) -> tuple[SendMessage, int]:
 def send(run: Run, scope: Scope, command: dsl.Send) -> Routine[None]:
     effect = scope.encoded_for(command)
     if effect.id == run.driver.info().id:  # Temporal refuses a run's signal to itself.
-        return run.mailbox.accept(Message(effect.name, effect.args, effect.key), own=True)
+        message = Message(effect.name, effect.args, effect.key, bound=effect.bound)
+        return run.mailbox.accept(message, own=True)
     if not run.children.sends_large:
         run.children.sends_large = run.admission.is_large_signal(effect.size())
     # Once is enough to record: from then on the run asks before each signal.

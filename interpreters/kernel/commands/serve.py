@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import inspect
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from ....codecs.crossings import encode
 from ....codecs.failures import encode_failure
-from ....dsl import Cancelled, CodecError, Command, Failure, Serve, Unanswered, Update
+from ....dsl import Cancelled, CodecError, Command, Failure, Request, Serve, Unanswered, Update
 from ....dsl.misuse import check_returned
 from ...determinism import guarded
 from ...introspection.formatting import format_value
 from ...protocol.events import NOTHING
 from ...protocol.outcomes import Bug
 from ..buffered import BufferedMessage
+from ..facts import UPDATE_ID
 from ..scope import Routine, Scope
 from ..waiters import Waiters
 from .branches import await_child
@@ -47,12 +49,23 @@ def serve(run: Run, scope: Scope, command: Serve) -> Routine[None]:
             run.mailbox.signals_in_service += signals
             branch = run.fork(scope, "handler", f"{subject.name}[{count}]")
             branch.inherited = replace(branch.inherited, signals_in_hand=None)
+            branch.context = _handler_context(run, scope, value)
             branch.frames.append(server.handle(branch, value))
             branch.on_done = done
             branch.unconsumed_messages, scope.unconsumed_messages = scope.unconsumed_messages, []
     finally:
         run.mailbox.waiting_handlers -= server.waits
         server.waits = True  # Handlers that are still at work must not count it again.
+
+
+def _handler_context(run: Run, scope: Scope, taken: object) -> Context:
+    """The context of the message that `Serve` has just taken."""
+    buffered = scope.unconsumed_messages[-1]
+    assert isinstance(buffered, BufferedMessage)
+    context = run.contexts.of_message(buffered.message, scope.context)
+    if isinstance(taken, Request):
+        context.run(UPDATE_ID.set, taken.id)
+    return context
 
 
 class _Server:

@@ -41,7 +41,7 @@ class Tasks:
             nonlocal scope
             for waiter, predicate in self.conditions.items():
                 scope = waiter
-                if predicate():
+                if waiter.context.run(predicate):
                     return True
             return False
 

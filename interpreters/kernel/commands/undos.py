@@ -155,7 +155,7 @@ def _register(
     if run.observer:
         origin = scope.place()
         run.observer.undo_registered(scope, command, " ".join(text_of(p, own) for p in walk(undo)))
-    run.undos.register(scope, undo, own, origin)
+    run.undos.register(scope, undo, own, origin, scope.context.copy())
 
 
 def commit(run: Run, scope: Scope, command: dsl.Commit) -> None:

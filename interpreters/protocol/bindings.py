@@ -1,0 +1,37 @@
+"""The values of `Context` variables as they travel: one JSON object, called `bound`."""
+
+from __future__ import annotations
+
+import functools
+
+import msgspec
+
+from ...codecs import Codec
+from ...codecs.crossings import decode, encode
+from ...dsl.variables import BINDINGS, Binding
+
+
+def encode_bound(codec: Codec) -> bytes | None:
+    """The values that are bound in the present context, if there are any."""
+    if not (bindings := BINDINGS.get()):
+        return None
+    fields = {
+        name: msgspec.Raw(each.data or encode(codec, each.value, each.type, f"context {name}"))
+        for name, each in bindings.items()
+    }
+    return msgspec.json.encode(fields)
+
+
+def bind_received(codec: Codec, bound: bytes | None) -> None:
+    """Bind received values in the present context, over those that it has.
+
+    Only a `Context` knows its type, so each is decoded when it is read.
+    """
+    if bound is None:
+        return
+    bindings = dict(BINDINGS.get())
+    for name, raw in msgspec.json.decode(bound, type=dict[str, msgspec.Raw]).items():
+        data = bytes(raw)
+        read = functools.partial(decode, codec, data, crossing=f"context {name}")
+        bindings[name] = Binding(msgspec.json.decode(data), data=data, decode=read)
+    BINDINGS.set(bindings)
