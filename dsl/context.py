@@ -7,7 +7,7 @@ import logging
 import random
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, Generic, ParamSpec
+from typing import Any, Generic, Literal, ParamSpec
 
 import attrs
 from typing_extensions import TypeForm
@@ -41,7 +41,13 @@ class Random(Command[random.Random]):
 
 @attrs.frozen
 class NewId(Command[str]):
-    """Answer a new random UUID, as text."""
+    """Answer a new random UUID, as text. Those of `version=7` sort by the run's time."""
+
+    version: Literal[4, 7] = attrs.field(default=4, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if self.version not in (4, 7):
+            raise UsageError(f"NewId(version=) is 4 or 7, not {self.version!r}")
 
 
 @attrs.frozen
@@ -149,6 +155,22 @@ class Version(Command[str]):
         if not names or len(set(names)) < len(names):
             raise UsageError('write Version(site, "v1", "v2"): distinct names, oldest first')
         self.__attrs_init__(site, names)
+
+
+@attrs.frozen
+class Patched(Command[bool]):
+    """The SDK's `patched(id)`, for a port: answer true, unless the run passed here without it.
+
+    With `deprecated=True` it is `deprecate_patch(id)`. New code is better served by `Version`.
+    """
+
+    id: str
+    deprecated: bool = attrs.field(default=False, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        require_name(self.id, "a patch's id")
+        if self.id.startswith("yw."):
+            raise UsageError(f"patch ids that start with 'yw.' are the library's: {self.id!r}")
 
 
 @attrs.frozen

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Generic, NoReturn, Protocol, TypeAlias, TypeVar, overload
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NoReturn, Protocol, TypeAlias, TypeVar, get_origin, overload
 
 import attrs
 from typing_extensions import TypeForm
@@ -53,12 +53,36 @@ def run_id(address: Address) -> str:
     return str(found)
 
 
+def _require_tuple_to_spread(spread: bool, kind: object) -> None:
+    if spread and get_origin(kind) is not tuple:
+        raise UsageError(f"spread=True needs a type such as tuple[int, str], not {kind!r}")
+
+
+@attrs.frozen
+class Dynamic:
+    """A signal, update, query or start under any name, with its arguments as plain JSON data.
+
+    A declaration of this type takes every message of its kind that has no declaration of its own.
+    """
+
+    name: str
+    args: Sequence[Any] = attrs.field(default=(), converter=tuple)
+
+
 @attrs.frozen
 class Channel(Generic[T]):
-    """A Temporal signal of this name, buffered first in, first out. Its type may be `None`."""
+    """A Temporal signal of this name, buffered first in, first out. Its type may be `None`.
+
+    With `spread=True`, here and on an `Update` or a `Query`, the type is a tuple and each of its
+    items is an argument of its own, as a handler with several parameters has them in the SDK.
+    """
 
     name: str = attrs.field(validator=_check_name)
     type: TypeForm[T]
+    spread: bool = attrs.field(default=False, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        _require_tuple_to_spread(self.spread, self.type)
 
 
 @attrs.frozen
@@ -69,6 +93,10 @@ class Update(Generic[A, R]):
     request: TypeForm[A]
     reply: TypeForm[R]
     validate: Callable[[A], object] | None = attrs.field(default=None, kw_only=True)
+    spread: bool = attrs.field(default=False, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        _require_tuple_to_spread(self.spread, self.request)
 
 
 @attrs.frozen
@@ -86,6 +114,10 @@ class Query(Generic[A, R]):
     name: str = attrs.field(validator=_check_name)
     argument: TypeForm[A]
     result: TypeForm[R]
+    spread: bool = attrs.field(default=False, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        _require_tuple_to_spread(self.spread, self.argument)
 
 
 @attrs.frozen(eq=False)

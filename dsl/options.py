@@ -99,6 +99,7 @@ class ActivityOptions(_SharedOptions, total=False):
     heartbeat: Duration
     grace: Duration
     local: bool
+    local_retry_threshold: Duration
 
 
 class _RunOptions(_SharedOptions, total=False):
@@ -110,16 +111,39 @@ class _RunOptions(_SharedOptions, total=False):
     search_attributes: Sequence[AttributeValue]
 
 
-class StartOptions(_RunOptions, total=False):
-    """`timeout` bounds the run with its continuations and retries, `run_timeout` one of them."""
+class OptionsBesideUpdate(_RunOptions, total=False):
+    """The options of a start but for `update`, which gives a start's `reply` its type."""
 
     delay: Duration
     grace: Duration
     if_running: Literal["same", "attach", "fail", "terminate"]
     if_closed: Literal["same", "attach", "fail", "rerun", "rerun_if_failed"]
     signal: tuple[Channel[Any], object]
-    update: tuple[Update[Any, Any], object]
     key: str
+    cron: str
+
+
+class StartOptions(OptionsBesideUpdate, total=False):
+    """`timeout` bounds the run with its continuations and retries, `run_timeout` one of them."""
+
+    update: tuple[Update[Any, Any], object]
+
+
+class ChildOptions(StartOptions, total=False):
+    """`parent_close` is what the server does to a child that its parent has left running."""
+
+    parent_close: Literal["cancel", "terminate"]
+
+
+class ContinueOptions(TypedDict, total=False):
+    """What changes for the next run. `upgrade` lets a pinned run move to the current version."""
+
+    task_queue: str
+    run_timeout: Duration
+    task_timeout: Duration
+    retry: Retry
+    delay: Duration
+    upgrade: bool
 
 
 class ScheduleOptions(_RunOptions, total=False):
@@ -144,9 +168,12 @@ class ScheduleOptions(_RunOptions, total=False):
 
 
 class NexusOptions(TypedDict, total=False):
-    """`timeout` bounds the whole operation."""
+    """`timeout` bounds the whole operation, `queue_timeout` its start, `run_timeout` the rest."""
 
     timeout: Duration
+    queue_timeout: Duration
+    run_timeout: Duration
+    headers: Mapping[str, str]
     grace: Duration
     summary: str
 
@@ -177,7 +204,7 @@ _CHECKS: dict[str, _Check] = {
     **dict.fromkeys(("grace", "delay", "offset", "jitter"), _check_duration),
     **dict.fromkeys(("id", "task_queue", "summary", "details", "zone", "key"), require_name),
     "retry": _require(lambda v: isinstance(v, Retry), "a Retry(...)"),
-    **dict.fromkeys(("local", "paused", "pause_on_failure"), _check_bool),
+    **dict.fromkeys(("local", "upgrade", "paused", "pause_on_failure"), _check_bool),
     **dict.fromkeys(("starts", "ends"), _check_datetime),
     "cron": _require(lambda v: isinstance(v, str | list | tuple), "a cron line, or a list of them"),
     "overlap": _one_of(*get_args(Overlap)),
@@ -190,6 +217,12 @@ _CHECKS: dict[str, _Check] = {
     "search_attributes": _require(lambda v: isinstance(v, list | tuple), "[attribute.set(value)]"),
     "if_running": _one_of("same", "attach", "fail", "terminate"),
     "if_closed": _one_of("same", "attach", "fail", "rerun", "rerun_if_failed"),
+    "parent_close": _one_of("cancel", "terminate"),
+    "local_retry_threshold": _check_timeout,
+    "headers": _require(
+        lambda v: isinstance(v, Mapping) and all(isinstance(s, str) for s in (*v, *v.values())),
+        "a mapping of strings to strings",
+    ),
     "signal": _check_pair,
     "update": _check_pair,
 }

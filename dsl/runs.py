@@ -4,28 +4,40 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, Literal, NoReturn, TypeVar, TypeVarTuple, Unpack
+from typing import Any, Generic, Literal, NoReturn, TypeVar, TypeVarTuple, Unpack, overload
 
 import attrs
+import typing_extensions
 from typing_extensions import TypeForm
 
 from .command import Command, Program, T_co
 from .failures import UsageError
-from .messages import run_id
-from .options import NexusOptions, StartOptions, check_options, require_name
+from .messages import Update, run_id
+from .options import (
+    ChildOptions,
+    ContinueOptions,
+    NexusOptions,
+    OptionsBesideUpdate,
+    StartOptions,
+    check_options,
+    require_name,
+)
 from .signatures import Named
 
 A = TypeVar("A")
 R = TypeVar("R")
+U = TypeVar("U")
 Ts = TypeVarTuple("Ts")
+#: The type of the reply to the update that a start carried.
+Reply_co = typing_extensions.TypeVar("Reply_co", covariant=True, default=Any)
 
 
 @attrs.frozen
-class Started(Generic[T_co]):
+class Started(Generic[T_co, Reply_co]):
     """What `Start` answers. `reply` answers the update that the start carried, if any."""
 
     id: str
-    reply: Any = None
+    reply: Reply_co = attrs.field(default=None)
     returns: Any = attrs.field(default=Any, repr=False)
     #: Whether the run was there already.
     attached: bool = attrs.field(default=False, repr=False)
@@ -68,7 +80,8 @@ class StartCommand(Command[T_co]):
     options: Mapping[str, Any]
 
     def _init(self, workflow: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> None:
-        check_options(type(self).__name__, options, StartOptions)
+        schema = ChildOptions if isinstance(self, Child) else StartOptions
+        check_options(type(self).__name__, options, schema)
         self.__attrs_init__(workflow, args, options)
 
 
@@ -87,7 +100,7 @@ class Child(StartCommand[T_co]):
         workflow: Callable[[*Ts], Program[R]],
         /,
         *args: *Ts,
-        **options: Unpack[StartOptions],
+        **options: Unpack[ChildOptions],
     ) -> None:
         self._init(workflow, args, options)
 
@@ -98,24 +111,35 @@ class Child(StartCommand[T_co]):
         *args: object,
         returns: TypeForm[R],
         types: Sequence[Any] | None = None,
-        **options: Unpack[StartOptions],
+        **options: Unpack[ChildOptions],
     ) -> Child[R]:
         """Run a workflow by name. Arguments are encoded as `types`, or else as their classes."""
         return Child(_named(name, returns, types), *args, **options)
 
 
-class Start(StartCommand[Started[T_co]]):
+class Start(StartCommand[Started[T_co, Reply_co]]):
     """Start a workflow that outlives this run."""
 
     __slots__ = ()
 
+    @overload
+    def __init__(
+        self: Start[R, U],
+        workflow: Callable[[*Ts], Program[R]],
+        /,
+        *args: *Ts,
+        update: tuple[Update[A, U], A],
+        **options: Unpack[OptionsBesideUpdate],
+    ) -> None: ...
+    @overload
     def __init__(
         self: Start[R],
         workflow: Callable[[*Ts], Program[R]],
         /,
         *args: *Ts,
         **options: Unpack[StartOptions],
-    ) -> None:
+    ) -> None: ...
+    def __init__(self, workflow: Any, /, *args: Any, **options: Any) -> None:  # type: ignore[misc]
         self._init(workflow, args, options)
 
     @staticmethod
@@ -192,15 +216,27 @@ class ContinueAsNew(Command[NoReturn]):
 
     `Serve` first finishes the requests that it has begun. If its handlers may change the state
     meanwhile, write `ContinueAsNew(lambda: (state,))`: the function is called once they are done.
+
+    `workflow=` continues as another workflow with the same result type. As a function's last line,
+    write `return (yield from ContinueAsNew(...))`, which type checkers accept.
     """
 
     args: tuple[Any, ...]
     undos: Literal["carry", "commit"] | None = attrs.field(default=None, kw_only=True)
+    workflow: Callable[..., Program[Any]] | None = attrs.field(default=None, kw_only=True)
+    options: Mapping[str, Any] = attrs.field(kw_only=True)
 
-    def __init__(self, *args: object, undos: Literal["carry", "commit"] | None = None) -> None:
+    def __init__(
+        self,
+        *args: object,
+        undos: Literal["carry", "commit"] | None = None,
+        workflow: Callable[..., Program[Any]] | None = None,
+        **options: Unpack[ContinueOptions],
+    ) -> None:
+        check_options("ContinueAsNew", options, ContinueOptions)
         if undos not in (None, "carry", "commit"):
             raise UsageError(f"ContinueAsNew(undos=) is 'carry' or 'commit', not {undos!r}")
-        self.__attrs_init__(args, undos=undos)
+        self.__attrs_init__(args, undos=undos, workflow=workflow, options=options)
 
     @property
     def late(self) -> Callable[[], object] | None:

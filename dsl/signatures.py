@@ -88,7 +88,9 @@ def read_signature(
         raise UsageError(f"{name} needs a return annotation, such as `-> {example}`")
     returns = hints.get("return", Any)
     if program:
-        return Signature(name, parameters, required, rest, _program_result(name, returns))
+        if inspect.isgeneratorfunction(inspect.unwrap(fn)):
+            returns = _program_result(name, returns)
+        return Signature(name, parameters, required, rest, returns)
     origin = typing.get_origin(returns) or returns
     awaitable = isinstance(origin, type) and hasattr(origin, "__await__")
     if awaitable:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeVar, TypeVarTuple, overload
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, TypeVarTuple, overload
 
 import attrs
 
 from .command import Program
 from .failures import UsageError
-from .messages import Update
+from .messages import Channel, Dynamic, Update
 from .options import require_name
 from .signatures import Signature, read_signature
 
 F = TypeVar("F", bound=Callable[..., Program[Any]])
+P = ParamSpec("P")
+R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
 
 
@@ -30,6 +33,16 @@ class WorkflowDefinition:
     updates: Mapping[str, Update[Any, Any]]
     fail_on: tuple[type[Exception], ...]
     versioning: Literal["pinned", "auto_upgrade"] | None
+    signals: Mapping[str, Channel[Any]] = attrs.field(factory=dict)
+    #: Whether it runs for every name that no other workflow of its worker has.
+    dynamic: bool = False
+
+    def route(self, is_update: bool, name: str) -> str:
+        """The name of the declaration that takes a message: its own, or else a `Dynamic` one's."""
+        listed: Mapping[str, Any] = self.updates if is_update else self.signals
+        if not listed or name in listed:
+            return name
+        return next((each.name for each in listed.values() if _is_dynamic(each)), name)
 
     @functools.cached_property
     def signature(self) -> Signature:
@@ -53,8 +66,41 @@ def place_of(fn: Callable[..., Any]) -> str:
     return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(fn)
 
 
+def _is_dynamic(declared: Channel[Any] | Update[Any, Any]) -> bool:
+    return (declared.type if isinstance(declared, Channel) else declared.request) is Dynamic
+
+
+def _by_name(subject: str, kind: str, declared: Sequence[Any]) -> dict[str, Any]:
+    listed = {each.name: each for each in declared}
+    if len(listed) < len(declared):
+        raise UsageError(f"{subject} lists two {kind} of one name")
+    if sum(map(_is_dynamic, declared)) > 1:
+        raise UsageError(f"{subject} lists two Dynamic {kind}")
+    return listed
+
+
+def _as_program(fn: Callable[..., Any]) -> Callable[..., Program[Any]]:
+    """A workflow that yields nothing, as a generator function."""
+
+    @functools.wraps(fn)
+    def program(*args: Any, **keywords: Any) -> Program[Any]:
+        yield from ()
+        return fn(*args, **keywords)
+
+    return program
+
+
+class _Declare(Protocol):
+    @overload
+    def __call__(self, fn: F, /) -> F: ...
+    @overload
+    def __call__(self, fn: Callable[P, R], /) -> Callable[P, Program[R]]: ...
+
+
 @overload
 def workflow(fn: F, /) -> F: ...
+@overload
+def workflow(fn: Callable[P, R], /) -> Callable[P, Program[R]]: ...
 @overload
 def workflow(
     *,
@@ -64,9 +110,11 @@ def workflow(
     updates: Sequence[Update[Any, Any]] = (),
     fail_on: Sequence[type[Exception]] | type[Exception] = (),
     versioning: Literal["pinned", "auto_upgrade"] | None = None,
-) -> Callable[[F], F]: ...
+    signals: Sequence[Channel[Any]] = (),
+    dynamic: bool = False,
+) -> _Declare: ...
 def workflow(
-    fn: F | None = None,
+    fn: Any = None,
     /,
     *,
     name: str | None = None,
@@ -75,36 +123,48 @@ def workflow(
     updates: Sequence[Update[Any, Any]] = (),
     fail_on: Sequence[type[Exception]] | type[Exception] = (),
     versioning: Literal["pinned", "auto_upgrade"] | None = None,
-) -> F | Callable[[F], F]:
+    signals: Sequence[Channel[Any]] = (),
+    dynamic: bool = False,
+) -> Any:
     """Declare a generator function as a workflow, and return the function itself.
 
     `id` maps the arguments to the run's id, so that a repeated start attaches. `updates` lists
     the updates that it accepts. `fail_on` lists exceptions that fail the run, as a `Failure`
     does, where they would otherwise suspend it as bugs.
+
+    `signals` lists its channels, which is needed only if one is `Dynamic`. A `dynamic` workflow
+    takes one `Dynamic` argument, and runs for every name that its worker has no workflow for.
+    A function with nothing to yield is annotated with its plain result, and becomes a generator.
     """
 
-    def declare(fn: F) -> F:
+    def declare(fn: Any) -> Any:
         if not callable(fn):
             raise UsageError(f"@workflow takes keywords only: write @workflow(name={fn!r})")
         own = inspect.unwrap(fn)
         subject = f"{place_of(fn)}: workflow {fn.__name__}"
         if inspect.iscoroutinefunction(own) or inspect.isasyncgenfunction(own):
             raise UsageError(f"{subject} is `async def`; write `def`, and `yield from` for `await`")
-        if not inspect.isgeneratorfunction(own):
+        plain = not inspect.isgeneratorfunction(own)
+        # As text, since the annotation may name a class that is defined further down.
+        returns = str(inspect.get_annotations(own).get("return", "Program"))
+        if plain and re.match(r"[\w.]*\b(Program|Generator)\b", returns):
             raise UsageError(
                 f"{subject} never yields; write `yield from Activity(...)`, or "
-                "`return (yield from helper())` to hand over to a sub-program"
+                "`return (yield from helper())` to hand over to a sub-program; if it has nothing "
+                "to yield, annotate it with its plain result, as in `-> int`"
             )
         if id is not None and not callable(id):
             raise UsageError(f"{subject}: id= takes a function of the workflow's arguments")
         if versioning not in (None, "pinned", "auto_upgrade"):
             raise UsageError(f"{subject}: versioning= is 'pinned' or 'auto_upgrade'")
-        accepted = {update.name: update for update in updates}
-        if len(accepted) < len(updates):
-            raise UsageError(f"{subject} lists two updates of one name")
+        accepted, heard = (
+            _by_name(subject, "updates", updates),
+            _by_name(subject, "signals", signals),
+        )
+        fn = _as_program(fn) if plain else fn
         errors = (fail_on,) if isinstance(fail_on, type) else tuple(fail_on)
         vars(fn)["__yieldwork_workflow__"] = WorkflowDefinition(
-            fn, name or fn.__name__, id, task_queue, accepted, errors, versioning
+            fn, name or fn.__name__, id, task_queue, accepted, errors, versioning, heard, dynamic
         )
         return fn
 

@@ -7,11 +7,12 @@ Read `client` and `handle`, then `run` and `operations` for the interpreter. It 
 from ...dsl.options import ScheduleOptions
 from ..local.handle import BlockingHandle
 from ..protocol.limits import Limits
+from ..protocol.schedules import ScheduleStatus
 from .blocking import BlockingClient, BlockingListing, BlockingSchedule
 from .client import Client
 from .handle import Handle
 from .listing import Listed, Listing, Page, RunFilter
-from .schedules import Schedule, ScheduleStatus
+from .schedules import Schedule
 
 __all__ = [
     "BlockingClient",

@@ -11,17 +11,20 @@ from typing import Any, Self, TypeVar, TypeVarTuple, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from ...dsl import Program, StartOptions
-from ...dsl.options import Overlap, ScheduleOptions
+from ...dsl import Program, StartOptions, Update
+from ...dsl.options import OptionsBesideUpdate, Overlap, ScheduleOptions
 from ...dsl.signatures import Named
 from ..local.handle import BlockingHandle
+from ..protocol.schedules import ScheduleStatus
 from .background import BackgroundLoop
 from .client import Client
 from .handle import Handle
 from .listing import Listed, Listing, Page, RunFilter
-from .schedules import Schedule, ScheduleStatus
+from .schedules import Schedule
 
+A = TypeVar("A")
 T = TypeVar("T")
+U = TypeVar("U")
 Ts = TypeVarTuple("Ts")
 
 
@@ -51,9 +54,20 @@ class BlockingClient:
         self._background.close()
         atexit.unregister(self._background.close)
 
+    @overload
+    def start(
+        self,
+        workflow: Callable[[*Ts], Program[T]],
+        /,
+        *args: *Ts,
+        update: tuple[Update[A, U], A],
+        **options: Unpack[OptionsBesideUpdate],
+    ) -> BlockingHandle[T, U]: ...
+    @overload
     def start(
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
-    ) -> BlockingHandle[T]:
+    ) -> BlockingHandle[T]: ...
+    def start(self, workflow: Any, /, *args: Any, **options: Any) -> BlockingHandle[Any]:  # type: ignore[misc]
         """Start a durable run on a worker, or attach to the one that has its id."""
         return self._blocking(self._call(lambda client: client.start(workflow, *args, **options)))
 
@@ -76,9 +90,20 @@ class BlockingClient:
         """Start a durable run and wait for its result."""
         return self.start(workflow, *args, **options).result()
 
+    @overload
+    def interpret(
+        self,
+        workflow: Callable[[*Ts], Program[T]],
+        /,
+        *args: *Ts,
+        update: tuple[Update[A, U], A],
+        **options: Unpack[OptionsBesideUpdate],
+    ) -> BlockingHandle[T, U]: ...
+    @overload
     def interpret(
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
-    ) -> BlockingHandle[T]:
+    ) -> BlockingHandle[T]: ...
+    def interpret(self, workflow: Any, /, *args: Any, **options: Any) -> BlockingHandle[Any]:  # type: ignore[misc]
         """Run a workflow in this process. It is not durable. Ctrl-C in `result()` undoes it."""
         handle = self._call(lambda client: client.interpret(workflow, *args, **options))
         return self._blocking(handle)

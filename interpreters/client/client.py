@@ -19,9 +19,10 @@ from ...dsl import (
     ServerRefused,
     ServerUnavailable,
     StartOptions,
+    Update,
     UsageError,
 )
-from ...dsl.options import ScheduleOptions, check_options
+from ...dsl.options import OptionsBesideUpdate, ScheduleOptions, check_options
 from ...dsl.signatures import Named
 from ...dsl.workflows import workflow_definition
 from ..protocol import starts
@@ -41,7 +42,9 @@ from .run import ClientRun
 from .schedules import Schedule, create_or_replace
 from .server_transport import ServerTransport
 
+A = TypeVar("A")
 T = TypeVar("T")
+U = TypeVar("U")
 Ts = TypeVarTuple("Ts")
 
 DEFAULT_TASK_QUEUE = "default"
@@ -106,9 +109,20 @@ class Client:
             ) from error
         return cls(sdk, task_queue=task_queue, codec=codec, limits=limits)
 
+    @overload
+    async def start(
+        self,
+        workflow: Callable[[*Ts], Program[T]],
+        /,
+        *args: *Ts,
+        update: tuple[Update[A, U], A],
+        **options: Unpack[OptionsBesideUpdate],
+    ) -> Handle[T, U]: ...
+    @overload
     async def start(
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
-    ) -> Handle[T]:
+    ) -> Handle[T]: ...
+    async def start(self, workflow: Any, /, *args: Any, **options: Any) -> Handle[Any]:  # type: ignore[misc]
         """Start a durable run on a worker, or attach to the one that has its id."""
         plan = self.plan(workflow, args, options)
         id = plan.start.id
@@ -140,9 +154,20 @@ class Client:
         """Start a durable run and wait for its result."""
         return await (await self.start(workflow, *args, **options)).result()
 
+    @overload
+    async def interpret(
+        self,
+        workflow: Callable[[*Ts], Program[T]],
+        /,
+        *args: *Ts,
+        update: tuple[Update[A, U], A],
+        **options: Unpack[OptionsBesideUpdate],
+    ) -> Handle[T, U]: ...
+    @overload
     async def interpret(
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
-    ) -> Handle[T]:
+    ) -> Handle[T]: ...
+    async def interpret(self, workflow: Any, /, *args: Any, **options: Any) -> Handle[Any]:  # type: ignore[misc]
         """Run a workflow in this process, with its activities on the workers.
 
         It is not durable: if the process dies, so does the run, and nothing is undone. Its id is

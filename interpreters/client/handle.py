@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Generic, Protocol, TypeVar, overload
 
 from ...dsl import Channel, Query, RunStatus, State, Update
+from ...dsl.runs import Reply_co
 from ..protocol.requests import HandleRequests, RunRequest
 from ..transcript import Transcript
 
@@ -23,7 +24,7 @@ class Transport(Protocol):
     async def transcript(self) -> Transcript: ...
 
 
-class Handle(Generic[T]):
+class Handle(Generic[T, Reply_co]):
     """A handle on a run. Each method does what the command of the same meaning does.
 
     `reply` answers the update that the start carried, if it carried one. `attached` says that the
@@ -37,7 +38,8 @@ class Handle(Generic[T]):
         reply: Any = None,
         attached: bool = False,
     ) -> None:
-        self.id, self.reply, self.attached = requests.id, reply, attached
+        self.id, self.attached = requests.id, attached
+        self.reply: Reply_co = reply
         self.requests, self.transport = requests, transport
 
     async def result(self) -> T:

@@ -149,6 +149,13 @@ class ClientOperation:
         names = effect.endpoint, effect.service, effect.operation
         timeout = msgspec.json.encode(effect.settings.timeout)
         args = (*map(msgspec.json.encode, names), *effect.args, timeout)
+        given = {
+            "queue_timeout": effect.settings.queue_timeout,
+            "run_timeout": effect.settings.run_timeout,
+            "headers": dict(effect.headers),
+        }
+        if more := {name: value for name, value in given.items() if value}:
+            args = (*args, msgspec.json.encode(more))  # Only then, for workers of earlier releases.
         settings = effects.Settings(task_queue=builtin.task_queue_for(self._task_queue))
         started = await self._run_effect(effects.StartRun(self._id, builtin.RELAY, args, settings))
         if isinstance(started, FailureData) and not started.is_a(AlreadyStarted):

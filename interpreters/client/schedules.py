@@ -6,29 +6,18 @@ from collections.abc import Awaitable, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-import attrs
 from temporalio import client as sdk
 from temporalio.common import TypedSearchAttributes
 
-from ...dsl import RunNotFound, ServerRefused, UsageError
+from ...dsl import RunNotFound
 from ...dsl.options import Overlap, ScheduleOptions, check_options, require_name, seconds
-from ..protocol import starts
+from ..protocol.effects import StartRun
+from ..protocol.schedules import ScheduleStatus, cron_lines, no_schedule, plan_schedule
 from ..sdk import wire
 from ..sdk.errors import typed_errors
 
 if TYPE_CHECKING:
     from .client import Client
-
-
-@attrs.frozen
-class ScheduleStatus:
-    """A schedule's state. `recent` holds the ids of its last few runs, oldest first."""
-
-    paused: bool
-    note: str | None
-    started: int
-    recent: Sequence[str]
-    upcoming: Sequence[datetime]
 
 
 class Schedule:
@@ -84,18 +73,18 @@ class Schedule:
                 return await request
         except RunNotFound:
             if must_exist:
-                raise ServerRefused(f"there is no schedule {self.id!r}") from None
+                raise no_schedule(self.id) from None
 
 
 async def create_or_replace(
     client: Client, id: str, workflow: Any, args: Sequence[Any], options: ScheduleOptions
 ) -> Schedule:
     """Create a schedule, or replace all of it but whether it is paused."""
-    check_options("schedule", options, ScheduleOptions)
+    start = plan_schedule(client.codec, client.limits, id, workflow, args, options)
     handle = Schedule(client, id)
     catch_up = options.get("catch_up")
     schedule = sdk.Schedule(
-        _action(client, id, workflow, args, options),
+        _action(client, start),
         _spec(options),
         sdk.SchedulePolicy(
             _overlap(options.get("overlap")) or sdk.ScheduleOverlapPolicy.SKIP,
@@ -119,13 +108,7 @@ async def create_or_replace(
     return handle
 
 
-def _action(
-    client: Client, id: str, workflow: Any, args: Sequence[Any], options: ScheduleOptions
-) -> sdk.ScheduleAction:
-    plan = starts.plan(client.codec, workflow, args, options)
-    start = plan.under(plan.start.id or id).start
-    if refusal := client.limits.refusal(start):
-        raise refusal
+def _action(client: Client, start: StartRun) -> sdk.ScheduleAction:
     keywords = wire.start_options(start, client.task_queue)
     del keywords["result_type"], keywords["id_reuse_policy"]
     attributes = keywords.pop("search_attributes") or TypedSearchAttributes.empty
@@ -135,20 +118,15 @@ def _action(
 
 
 def _spec(options: Any) -> sdk.ScheduleSpec:
-    for option, needs in (("offset", "every"), ("zone", "cron")):
-        if option in options and needs not in options:
-            raise UsageError(f"schedule({option}=) has a meaning only with {needs}=")
-    if not options.get("every") and not options.get("cron"):
-        raise UsageError("a schedule needs every= or cron=")
     spans = {
         name: timedelta(seconds=seconds(options[name]))
         for name in ("every", "offset", "jitter")
         if name in options
     }
-    every, cron = spans.get("every"), options.get("cron", ())
+    every = spans.get("every")
     return sdk.ScheduleSpec(
         intervals=[sdk.ScheduleIntervalSpec(every, spans.get("offset"))] if every else [],
-        cron_expressions=[cron] if isinstance(cron, str) else cron,
+        cron_expressions=cron_lines(options),
         start_at=options.get("starts"),
         end_at=options.get("ends"),
         jitter=spans.get("jitter"),

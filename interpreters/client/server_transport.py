@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
+import itertools
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from temporalio.client import WorkflowHistory
@@ -39,9 +40,21 @@ class ServerTransport:
     async def transcript(self) -> Transcript:
         if self._workflow is None:
             raise UsageError("a transcript needs the workflow's code, and this run has only a name")
-        client, recorder = self._client, Recorder()
+        recorder, workflow = Recorder(), self._workflow
+        begun = [each async for each in histories(self._client, self._id) if has_begun(each)]
+        for name, runs in itertools.groupby(begun, _workflow_type):
+            # An earlier run may have continued as another workflow.
+            callee, _ = recorder.callees.get(("workflow", name), (None, None))
+            workflow = callee if callable(callee) else workflow
+            await self._replay(workflow, runs, recorder)
+        return recorder.transcript()
+
+    async def _replay(
+        self, workflow: Callable[..., Any], runs: Iterable[WorkflowHistory], recorder: Recorder
+    ) -> None:
+        client = self._client
         plugin = Plugin(
-            workflows=[self._workflow],
+            workflows=[workflow],
             codec=client.codec,
             limits=client.limits,
             observer=lambda _: recorder,
@@ -52,14 +65,21 @@ class ServerTransport:
             data_converter=client.sdk.data_converter,
             namespace=client.sdk.namespace,
         )
-        begun = (each async for each in histories(client, self._id) if has_begun(each))
-        replayed = await replayer.replay_workflows(begun, raise_on_replay_failure=False)
+
+        async def each_run() -> AsyncIterator[WorkflowHistory]:
+            for history in runs:
+                yield history
+
+        replayed = await replayer.replay_workflows(each_run(), raise_on_replay_failure=False)
         # A stuck run fails here as it does on its worker, and its last line says so.
         stuck = recorder.lines and recorder.lines[-1].text.startswith("bug: ")
         if replayed.replay_failures and not stuck:
             cause = next(iter(replayed.replay_failures.values()))
             raise UsageError(f"run {self._id} does not replay with this code: {cause}") from cause
-        return recorder.transcript()
+
+
+def _workflow_type(history: WorkflowHistory) -> str:
+    return history.events[0].workflow_execution_started_event_attributes.workflow_type.name
 
 
 def has_begun(history: WorkflowHistory) -> bool:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ...codecs import Codec
-from ...codecs.crossings import decode_message
 from ...dsl import Channel, CodecError, Request, Update
+from ...dsl.workflows import WorkflowDefinition
 from ..protocol.carryover import MessageKey
 from ..protocol.effects import StartTimer
 from ..protocol.events import Message
+from ..protocol.messages import decode_value
 from ..protocol.options import wait_for_deploy
 
 if TYPE_CHECKING:
@@ -31,10 +32,11 @@ class BufferedMessage:
     #: Whether it waits for a worker that can read it.
     held = False
 
-    def __init__(self, number: int, message: Message) -> None:
+    def __init__(self, number: int, message: Message, definition: WorkflowDefinition) -> None:
         self.number, self.message = number, message
-        self.queue = message.caller is not None, message.name
-        self.key = None if message.key is None else MessageKey(*self.queue, message.key)
+        is_update, name, key = message.caller is not None, message.name, message.key
+        self.queue = is_update, definition.route(is_update, name)
+        self.key = None if key is None else MessageKey(is_update, name, key)
         self.callers = [message.caller]
         #: Other values that have come under a signal's key, for if this one does not decode.
         self.resent: list[Message] = []
@@ -44,17 +46,14 @@ def decode_into(
     codec: Codec, buffered: BufferedMessage, declaration: Declaration
 ) -> CodecError | None:
     """Give a message the value that the program is to see, or return why there is none."""
-    name, args = declaration.name, buffered.message.args
+    message = buffered.message
     try:
-        if isinstance(declaration, Update):
-            value = decode_message(codec, args, declaration.request, f"update {name}")
-            buffered.value = Request(
-                declaration, value, buffered.message.id or f"{buffered.number}"
-            )
-        else:
-            buffered.value = decode_message(codec, args, declaration.type, f"signal {name}")
+        value = decode_value(codec, declaration, message.name, message.args)
     except CodecError as error:
         return error
+    if isinstance(declaration, Update):
+        value = Request(declaration, value, message.id or str(buffered.number))
+    buffered.value = value
     return None
 
 

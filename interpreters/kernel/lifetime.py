@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ...codecs.failures import FailureData
 from ..protocol.carryover import CarriedSignal, Carryover, RunPolicy
-from ..protocol.effects import Continue
+from ..protocol.effects import Continue, Settings
 from ..protocol.events import Message
 from ..protocol.same_start import summarize
 from .commands.activities import wait_on_timer
@@ -52,7 +52,9 @@ class Lifetime:
         if policy is None or not run.new_rule("lifetime"):
             self.policy = None
             return
-        due = run.driver.info().started.timestamp() + policy.delay
+        # The server creates a cron run as soon as the last has ended, long before it is due.
+        begun = run.driver.now() if policy.cron else run.driver.info().started
+        due = begun.timestamp() + policy.delay
         if policy.timeout and policy.deadline is None:
             policy = self.policy = replace(policy, deadline=due + policy.timeout)
         now = run.driver.now().timestamp()
@@ -78,9 +80,18 @@ class Lifetime:
         first = self._first_input
         return self.carryover.first_args if first is None else summarize(first)
 
-    def next_policy(self) -> RunPolicy | None:
+    def next_policy(self, changes: Settings) -> RunPolicy | None:
         """The policy of the run that continues this one."""
-        return self.policy and replace(self.policy, delay=0, backoff=False, attempt=1)
+        if not (self.policy or changes.run_timeout or changes.retry):
+            return None
+        policy = self.policy or RunPolicy()
+        return RunPolicy(
+            policy.timeout,
+            changes.run_timeout or policy.run_timeout,
+            changes.retry or policy.retry,
+            changes.delay or 0,
+            deadline=policy.deadline,
+        )
 
     def retry_wait(self, failure: FailureData) -> float | None:
         """The seconds until the run is retried after this failure, or `None` if it is not."""

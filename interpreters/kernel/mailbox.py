@@ -81,12 +81,12 @@ class Mailbox:
         """Buffer a message, unless its sender's key has been seen."""
         if message.name == SKIP and message.caller is not None:
             return self._skip(message)
-        buffered = BufferedMessage(self.arrived + 1, message)
+        buffered = BufferedMessage(self.arrived + 1, message, self._run.definition)
         if buffered.key in self.keys:
             earlier = self.keys[buffered.key]
             if (first := self._undecoded.get(buffered.key)) and first.message.args != message.args:
                 first.resent.append(message)
-                if (held := self.unreadable.get(message.name)) and held.buffered is first:
+                if (held := self.unreadable.get(buffered.queue[1])) and held.buffered is first:
                     held.release()
             if isinstance(earlier, BufferedMessage):
                 earlier.callers.append(message.caller)
@@ -190,7 +190,7 @@ class Mailbox:
             taken: dict[str, list[Message]] = {}
             for each in scope.unconsumed_messages:
                 if isinstance(each, BufferedMessage) and each.message.caller is None:
-                    taken.setdefault(each.message.name, []).append(each.message)
+                    taken.setdefault(each.queue[1], []).append(each.message)
             in_hand.update(taken)
         scope.unconsumed_messages = []
 
@@ -261,7 +261,7 @@ class Mailbox:
             run.warn(run.root, f"skipped a malformed message: {problem or message.name}")
             self.drop_first(buffered, use_resent=bool(buffered.key) and run.new_rule("key"))
         elif verdict == "wait":
-            self.unreadable[message.name] = Unreadable(run, buffered, declaration, problem)
+            self.unreadable[declaration.name] = Unreadable(run, buffered, declaration, problem)
         elif problem:
             raise Bug(problem)
         else:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ...codecs.crossings import decode_message, encode
+from ...codecs.crossings import encode
 from ...codecs.failures import FailureData, encode_failure
-from ...dsl import CodecError, NotHandled, Query, ServerUnavailable
+from ...dsl import CodecError, Dynamic, NotHandled, Query, ServerUnavailable
 from ..determinism import guarded
 from ..protocol.carryover import MessageKey
 from ..protocol.events import Message, Outcome
 from ..protocol.limits import no_room
+from ..protocol.messages import decode_value
 from ..protocol.status import INSPECT, SKIP, Inspect, Inspection, first_that_fit
 
 if TYPE_CHECKING:
@@ -41,13 +42,18 @@ class Queries:
         if name == INSPECT:
             return msgspec.json.encode(self._inspect(msgspec.json.decode(args[0], type=Inspect)))
         if name not in self.handlers and name not in self.states:
+            dynamic = (
+                key for key, (query, _) in self.handlers.items() if query.argument is Dynamic
+            )
+            name = next(dynamic, name)
+        if name not in self.handlers and name not in self.states:
             known = ", ".join(self.names()) or "nothing"
             missing = f"the run has not published {name!r}; it has published {known}"
             return encode_failure(codec, NotHandled(missing))
         try:
             if name in self.handlers:
                 query, handler = self.handlers[name]
-                argument = decode_message(codec, args, query.argument, f"query {name}")
+                argument = decode_value(codec, query, asked.name, args)
                 value = self._run.contexts.call_for(asked, guarded, handler, argument)
                 data = encode(codec, value, query.result, f"answer to {name}")
             else:
@@ -81,19 +87,19 @@ class Queries:
                 raise no_room(f"the request of update {name}")
             if name == SKIP:
                 return self._validate_skip(msgspec.json.decode(request.args[0]))
-            if (update := run.definition.updates.get(name)) is None:
+            if (update := run.definition.updates.get(run.definition.route(True, name))) is None:
                 known = ", ".join(run.definition.updates) or "none"
                 raise NotHandled(
                     f"{run.definition.name} has no update {name!r}; it accepts: {known}"
                 )
             try:
-                value = decode_message(run.codec, request.args, update.request, f"update {name}")
+                value = decode_value(run.codec, update, name, request.args)
             except CodecError as error:
                 if request.foreign or not request.args:
                     raise
                 raise ServerUnavailable(f"{_UNREADABLE}: {error}") from None
             if request.key is None or MessageKey(True, name, request.key) not in run.mailbox.keys:
-                for check in filter(None, (update.validate, self.update_checks.get(name))):
+                for check in filter(None, (update.validate, self.update_checks.get(update.name))):
                     run.contexts.call_for(request, guarded, check, value)
         except BaseException as error:
             return encode_failure(run.codec, error)

@@ -17,6 +17,7 @@ from ..determinism import guarded
 from ..introspection.formatting import format_call, format_value
 from ..protocol.activities import failure_size
 from ..protocol.effects import Barrier, Close, Continue, ReserveRoom
+from ..protocol.messages import decode_dynamic
 from ..protocol.outcomes import Bug
 from .commands.continue_as_new import (
     Continuing,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 # After this many restarts in a row that did nothing, the program is taken to be spinning.
 _IDLE_RESTARTS = 100
+_TOO_MUCH_TO_CARRY = "unread messages, state and undos are too large for ContinueAsNew to carry"
 _NO_ROOM = "its parent's history has no room for it; store the data elsewhere and pass a reference"
 
 
@@ -65,12 +67,14 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
             effect = yield from prepare_next_run(run, scope, continuing)
         if not run.admission.exceeds(effect):
             return effect, None
+        if effect.name:  # This program cannot stand in for that one until there is less to carry.
+            raise Bug(LimitExceeded(f"{_TOO_MUCH_TO_CARRY} to {effect.name}; read some first"))
         args, foreign = effect.args, False
         earlier, progress = progress, restart_in_place(run, scope, effect)
         idle = idle + 1 if progress == earlier else 0
         if idle == _IDLE_RESTARTS:
-            problem = "unread messages, state and undos are too large for ContinueAsNew to carry"
-            raise Bug(LimitExceeded(f"{problem}, and the program does nothing that shrinks them"))
+            problem = f"{_TOO_MUCH_TO_CARRY}, and the program does nothing that shrinks them"
+            raise Bug(LimitExceeded(problem))
     # Handlers that are still at work may yet change what is being returned.
     if run.mailbox.requests or run.mailbox.signals_in_service:
         yield from _drain(run, scope)
@@ -117,6 +121,8 @@ def _ask_for_room(run: Run, parent: str, size: int, then: Callable[[bool], None]
 
 def _decode_input(run: Run, args: Sequence[bytes], foreign: bool) -> Sequence[Any]:
     try:
+        if run.definition.dynamic:
+            return [decode_dynamic(run.codec, run.driver.info().workflow, args)]
         return decode_arguments(run.codec, run.definition.signature, args)
     except CodecError as error:
         if run.admission.decide("input", lambda: "refused" if foreign else None, "refused"):

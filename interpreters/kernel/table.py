@@ -115,6 +115,7 @@ _ROWS: dict[type, CommandSpec] = {
     dsl.Start: _step(children.start, children.encode_start, "workflow", detaches=True),
     dsl.ContinueAsNew: _row(continue_as_new.request, continue_as_new.encode_args, shape="step"),
     dsl.Version: _row(context.version),
+    dsl.Patched: _row(context.patched),
     dsl.Now: _row(context.now, result="time"),
     dsl.Random: _row(context.generator),
     dsl.NewId: _row(context.new_id),

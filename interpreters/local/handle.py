@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
 
 from ...dsl import Channel, Query, RunStatus, State, Update
+from ...dsl.runs import Reply_co
 from ..protocol.requests import HandleRequests, RunRequest
 from ..transcript import Transcript
 
@@ -14,7 +15,7 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 
-class BlockingHandle(Generic[T]):
+class BlockingHandle(Generic[T, Reply_co]):
     """A handle on a run. Each method does what the command of the same meaning does.
 
     `reply` answers the update that the start carried, if it carried one. `attached` says that the
@@ -30,7 +31,8 @@ class BlockingHandle(Generic[T]):
         attached: bool = False,
         result: Callable[[], Any] | None = None,
     ) -> None:
-        self.id, self.reply, self.attached = requests.id, reply, attached
+        self.id, self.attached = requests.id, attached
+        self.reply: Reply_co = reply
         self._requests, self._drive, self._transcript = requests, drive, transcript
         self._result = result
 

@@ -8,25 +8,20 @@ from __future__ import annotations
 import abc
 import functools
 import logging
-from collections import deque
 from collections.abc import Callable, Mapping
 from contextvars import Context
 from datetime import datetime
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from ...codecs import Codec
-from ...codecs.failures import CANCELLED, FailureData, encode_failure
+from ...codecs.failures import CANCELLED, FailureData
 from ...dsl import (
-    AlreadyStarted,
-    Failure,
     RunCancelled,
     RunInfo,
-    RunNotFound,
-    RunTerminated,
     RunTimedOut,
-    ServerUnavailable,
     Unanswered,
 )
 from ...dsl.variables import Context as ContextVariable
@@ -36,23 +31,21 @@ from ..protocol import effects
 from ..protocol.carryover import split_start
 from ..protocol.effects import Effect, RunEffect, StartRun
 from ..protocol.events import (
-    ATTACHED,
     NOTHING,
-    CancelRequested,
     Done,
     Event,
-    Message,
     Origin,
     Outcome,
 )
-from ..protocol.limits import Limits, stalled_updates
+from ..protocol.limits import Limits
+from ..protocol.registration import register
 from ..protocol.same_start import summarize
-from ..protocol.server_limits import UPDATES_IN_FLIGHT
 from ..protocol.status import NOTE_MEMO, RunDescription, StatusNote
 from ..transcript import Recorder
+from .cron import Cron
+from .receiver import OnOutcome, Receiver, Stop
 
-OnOutcome: TypeAlias = Callable[[Outcome], None]
-Stop: TypeAlias = Callable[[], None]
+__all__ = ["Beginning", "LocalRun", "OnOutcome", "Stop", "should_continue"]
 
 _LOG = logging.getLogger("yieldwork")
 _LOG.addFilter(ContextVariable.log_filter)
@@ -74,13 +67,11 @@ class Beginning(NamedTuple):
     properties: effects.Properties
 
 
-class LocalRun(abc.ABC):
+class LocalRun(Receiver):
     """One workflow id's run, with those that continue or retry it. It is the kernel's `Driver`."""
 
     #: Whether a bug suspends the run, or unwinds it.
     durable: bool
-    run: Run
-    _cancelled: bool
     versions: Mapping[str, str] | None = None
     parent: str | None = None
     reports_unstarted = True
@@ -90,24 +81,21 @@ class LocalRun(abc.ABC):
     def __init__(
         self, definition: WorkflowDefinition, start: StartRun, codec: Codec, limits: Limits
     ) -> None:
-        self.definition, self.start, self.codec, self.limits = definition, start, codec, limits
+        super().__init__(start, codec)
+        self.definition, self.limits = definition, limits
+        if start.settings.cron:
+            Cron(start.settings.cron, of_schedule=False)  # A bad line is refused before any run.
         #: The settings that the server keeps. The kernel keeps the rest.
         self._settings, self._policy = split_start(start)
-        self._properties = start.properties
+        self._properties, self._origin = start.properties, Origin(cron=self._settings.cron)
         self.recorder = Recorder()
         self.state = "running"
-        self.outcome: Outcome | None = None
         self.attempt = 1
         self.beginnings: list[Beginning] = []
-        self._result_waiters: list[OnOutcome] = []
-        self._callers: dict[object, tuple[str, OnOutcome]] = {}
-        #: Messages that wait for the run to begin, or for room among its updates in flight.
-        self._waiting: deque[tuple[RunEffect, OnOutcome]] = deque()
         self._stops: dict[int, Stop] = {}
-        self._children: dict[str, None] = {}
+        #: The awaited children that are running, each with what stops it when this run closes.
+        self._children: dict[str, RunEffect] = {}
         self._stop_timeout: Stop = lambda: None
-        #: Set while a start delay or a retry's backoff keeps the run from taking turns.
-        self._start_delay: Stop | None = None
 
     @abc.abstractmethod
     def now(self) -> datetime: ...
@@ -134,10 +122,6 @@ class LocalRun(abc.ABC):
     def wake(self) -> None:
         """See that `turn` is called soon."""
 
-    def new_context(self) -> Context:
-        """The context in which a run begins, or a message arrives."""
-        return Context()
-
     def origin(self) -> Origin:
         return self.beginnings[-1].origin
 
@@ -158,7 +142,7 @@ class LocalRun(abc.ABC):
         return RunInfo(
             self.start.id,
             self.run_id,
-            self.definition.name,
+            self.start.name,
             self.start.settings.task_queue or "",
             self._started,
             self.attempt,
@@ -168,13 +152,13 @@ class LocalRun(abc.ABC):
             should_continue=should_continue(events, size),
         )
 
-    def begin(self) -> None:
-        """Start the first run."""
-        settings = self._settings
+    def begin(self, origin: Origin | None = None) -> None:
+        """Start the first run. A schedule gives it the `origin` that earlier runs have left."""
+        settings, self._origin = self._settings, origin or self._origin
         if settings.timeout:
             seconds = (settings.delay or 0) + settings.timeout
             self._stop_timeout = self.later(seconds, self._time_out)
-        self._next_run(self.start.args, self._policy, settings.delay)
+        self._next_run(self.start.args, self._policy, self._cron_wait() or settings.delay)
 
     def push(self, event: Event) -> None:
         """Give the present run an event."""
@@ -193,91 +177,11 @@ class LocalRun(abc.ABC):
     def describe(self, with_input: bool = False) -> RunDescription:
         """What the server would say of the run."""
         note = dict(self._properties.memo).get(NOTE_MEMO, NOTHING)
-        found = RunDescription(self.definition.name, self.state)
+        found = RunDescription(self.start.name, self.state)
         found.note = msgspec.json.decode(note, type=StatusNote | None)
         if with_input:
             found.first_args, found.token = summarize(self.start.args), self.start.token
         return found
-
-    def receive_start(self, start: StartRun, report: OnOutcome, from_run: bool = False) -> None:
-        """Take a start that has made this run, or has found its id taken by it."""
-        made, message = start is self.start, start.message
-        if made and message:
-            self.receive(message, report, from_run)
-        elif made:
-            report(NOTHING)
-        elif isinstance(message, effects.SendMessage) and self.outcome is None:
-            self.receive(message, lambda sent: report(ATTACHED if sent == NOTHING else sent))
-        else:
-            report(self._failure(AlreadyStarted(start.id)))
-
-    def receive(self, effect: RunEffect, report: OnOutcome, from_run: bool = False) -> None:
-        """Take a signal, query or the like from outside. Only replies and results come later.
-
-        A command of another run waits in cases where a client is told to try again.
-        """
-        match effect:
-            case effects.WatchRun():
-                if self.outcome is None:
-                    return self._result_waiters.append(report)
-                return report(self.outcome)
-            case effects.GetStatus() | effects.GetInput():
-                return report(msgspec.json.encode(self.describe(type(effect) is effects.GetInput)))
-            case effects.ReadValue() if self._start_delay:
-                if from_run:
-                    return self._waiting.append((effect, report))
-                return report(self._failure(ServerUnavailable("the run has not begun")))
-            case effects.ReadValue():
-                return report(self.run.queries.answer(self._message(effect)))
-            case effects.AskUpdate() if reply := self.run.mailbox.earlier_reply(
-                effect.name, effect.key
-            ):
-                return report(reply)
-            case _ if self.outcome is not None:
-                return report(self._failure(RunNotFound(effect.id)))
-            case effects.AskUpdate():
-                return self._receive_update(effect, report, from_run)
-            case effects.SendMessage():
-                if refusal := self.refuse_message(effect):
-                    return report(self._failure(refusal))
-                self.push(self._message(effect))
-            case effects.CancelRun():
-                if not self._cancelled:
-                    self._cancelled = True
-                    self.push(CancelRequested(effect.reason))
-            case effects.TerminateRun():
-                self._end("terminated", self._failure(RunTerminated(effect.id)))
-        report(NOTHING)
-
-    def refuse_message(self, effect: effects.SendMessage | effects.AskUpdate) -> Failure | None:
-        """Why a server would refuse a message to this run, which is then counted if it does not."""
-        return None
-
-    def _message(
-        self,
-        sent: effects.SendMessage | effects.AskUpdate | effects.ReadValue,
-        caller: object = None,
-    ) -> Message:
-        key = getattr(sent, "key", None)
-        return Message(sent.name, sent.args, key, caller, False, sent.bound, self.new_context())
-
-    def _receive_update(self, effect: effects.AskUpdate, report: OnOutcome, from_run: bool) -> None:
-        if len(self._callers) >= UPDATES_IN_FLIGHT.default:
-            if (
-                not from_run
-                and not self.run.busy()
-                and (names := self.run.mailbox.stalled_updates())
-            ):
-                return report(self._failure(stalled_updates(names)))
-            return self._waiting.append((effect, report))
-        request = self._message(effect, caller := object())
-        if refusal := self.run.queries.validate_update(request):
-            # No newer code will come to this process, so a command that waits for it never ends.
-            return None if from_run and refusal.is_a(ServerUnavailable) else report(refusal)
-        if too_many := self.refuse_message(effect):
-            return report(self._failure(too_many))
-        self._callers[caller] = effect.name, report
-        self.push(request)
 
     def perform_in(self, context: Context | None, number: int, effect: Effect) -> None:
         """Carry out an effect in the context of the yield that asked for it, if one did."""
@@ -305,46 +209,43 @@ class LocalRun(abc.ABC):
                 extra = {"workflow_id": self.start.id, **effect.extra}
                 _LOG.log(effect.level, "%s", effect.text, extra=extra)
             case effects.Continue():
-                self._close_run()
-                self.attempt = 1
-                no_note = effects.Properties(memo=((NOTE_MEMO, NOTHING),))
-                self._properties = self._properties.merged(no_note)
-                self._next_run(effect.args, effect.carried, None)
+                self._continue(effect)
             case effects.Close(outcome=FailureData() as failure) if failure == CANCELLED:
                 state = "cancelled" if self._cancelled else "failed"
                 self._end(state, self._failure(RunCancelled(self.start.id)))
             case effects.Close(outcome=FailureData() as failure):
+                self._origin = replace(self._origin, last_failure=failure)
                 if not (failure.retryable and self._retry(failure.type)):
-                    self._end("failed", failure)
-            case effects.Close():
-                self._end("completed", effect.outcome)
+                    self._end_or_repeat("failed", failure)
+            case effects.Close(outcome=bytes() as result):
+                self._origin = replace(self._origin, last_result=result, last_failure=None)
+                self._end_or_repeat("completed", result)
             case effects.SetProperties():
                 self._properties = self._properties.merged(effect.properties)
 
-    def _failure(self, failure: Failure) -> FailureData:
-        return encode_failure(self.codec, failure)
-
     def _report(self, run: Run, number: int, effect: Effect, outcome: Outcome) -> None:
         if isinstance(effect, StartRun) and effect.child == "awaited" and outcome == NOTHING:
-            self._children[effect.id] = None
+            terminate = effect.settings.parent_close == "terminate"
+            stop = effects.TerminateRun if terminate else effects.CancelRun
+            self._children[effect.id] = stop(effect.id)
             if run.closed:
-                self._cancel_child(effect.id)
+                self._stop_child(effect.id)
         elif isinstance(effect, effects.WatchRun):
             self._children.pop(effect.id, None)
         if not run.closed:
             self._stops.pop(number, None)
             self.push(Done(number, outcome))
 
-    def _cancel_child(self, id: str) -> None:
-        del self._children[id]
-        self.launch(effects.CancelRun(id), lambda _: None)
+    def _stop_child(self, id: str) -> None:
+        self.launch(self._children.pop(id), lambda _: None)
 
     def _next_run(
         self, args: tuple[bytes, ...], carried: bytes | None, delay: float | None
     ) -> None:
         self._input, self._cancelled = (args, carried), False
         self.run_id, self._started = self.new_run_id(), self.now()
-        origin = Origin(self.beginnings[-1].run_id if self.beginnings else None)
+        last = self.beginnings[-1].run_id if self.beginnings else None
+        origin = replace(self._origin, continued_run_id=last)
         self.beginnings.append(
             Beginning(self.run_id, self.definition, self.start, origin, self._properties)
         )
@@ -366,6 +267,32 @@ class LocalRun(abc.ABC):
             )
         self._start_delay = self.later(delay, self._end_delay) if delay else None
         self.wake()
+
+    def _continue(self, effect: effects.Continue) -> None:
+        self._close_run()
+        if effect.name:
+            callee, _ = self.recorder.callees["workflow", effect.name]
+            (self.definition,) = register([callee], self.codec).values()
+        queue = effect.settings.task_queue or self.start.settings.task_queue
+        settings = replace(self.start.settings, task_queue=queue)
+        self.start = replace(self.start, name=effect.name or self.start.name, settings=settings)
+        no_note = effects.Properties(memo=((NOTE_MEMO, NOTHING),))
+        self._properties = self._properties.merged(no_note)
+        self.attempt, self._origin = 1, Origin()  # As on a server, this ends a cron schedule.
+        self._next_run(effect.args, effect.carried, effect.settings.delay)
+
+    def _cron_wait(self) -> float | None:
+        if not (line := self._origin.cron):
+            return None
+        due = Cron(line, of_schedule=False).next_after(self.now())
+        return None if due is None else (due - self.now()).total_seconds()
+
+    def _end_or_repeat(self, state: str, outcome: Outcome) -> None:
+        if (wait := self._cron_wait()) is None:
+            return self._end(state, outcome)
+        self._close_run()
+        self.attempt, self._properties = 1, self.start.properties
+        self._next_run(*self._input, wait)
 
     def _end_delay(self) -> None:
         self._start_delay = None
@@ -391,7 +318,7 @@ class LocalRun(abc.ABC):
             stop()
         self._start_delay = None
         for id in list(self._children):
-            self._cancel_child(id)
+            self._stop_child(id)
         callers, self._callers = self._callers, {}
         for name, report in callers.values():
             report(self._failure(Unanswered(name, True)))

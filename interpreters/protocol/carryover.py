@@ -93,7 +93,11 @@ class Carryover(msgspec.Struct, omit_defaults=True):
 def split_start(start: StartRun) -> tuple[Settings, bytes | None]:
     """The settings of a start that are for the server, and the carryover that holds the rest."""
     given, policy = start.settings, None
-    if start.ours and (given.timeout or given.run_timeout or given.retry):
+    if start.ours and given.cron:
+        # A retry of the kernel's would continue as new, which ends a cron schedule.
+        policy = RunPolicy(run_timeout=given.run_timeout, cron=True) if given.run_timeout else None
+        given = msgspec.structs.replace(given, run_timeout=None)
+    elif start.ours and (given.timeout or given.run_timeout or given.retry):
         policy = RunPolicy(given.timeout, given.run_timeout, given.retry, given.delay or 0)
         given = msgspec.structs.replace(given, timeout=None, run_timeout=None, retry=None)
     if not (start.ours and (policy or start.bound or start.zone)):

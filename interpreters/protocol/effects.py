@@ -85,6 +85,9 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True)
     priority: int | None = None
     fairness_key: str | None = None
     fairness_weight: float | None = None
+    local_retry_threshold: float | None = None
+    cron: str | None = None
+    parent_close: str | None = None
 
 
 class RunActivity(Effect, frozen=True):
@@ -127,6 +130,7 @@ class CallNexus(Effect, frozen=True):
     settings: Settings
     #: Whether its type lets its result be large.
     unbounded: bool = True
+    headers: tuple[tuple[str, str], ...] = ()
 
     def quota(self) -> Quota | None:
         return "nexus"
@@ -354,6 +358,10 @@ class Continue(Notice, frozen=True):
     args: tuple[bytes, ...]
     carried: bytes | None
     context: Context | None = None
+    #: The next run's workflow, if it is another, and those of the server's settings that change.
+    name: str | None = None
+    settings: Settings = Settings()
+    upgrade: bool = False
 
     def payloads(self) -> tuple[bytes, ...]:
         return *self.args, self.carried or b""

@@ -28,6 +28,7 @@ _DURATIONS = {
     "heartbeat",
     "delay",
     "grace",
+    "local_retry_threshold",
     *(n for n in Settings.__struct_fields__ if "timeout" in n),
 }
 
@@ -71,6 +72,8 @@ def activity_settings(*options: tuple[str, Any]) -> tuple[Settings, Settings]:
     given = settings(dict(options))
     if given.local and (given.heartbeat or given.task_queue):
         raise UsageError("a local activity takes neither heartbeat= nor task_queue=")
+    if given.local_retry_threshold and not given.local:
+        raise UsageError("local_retry_threshold= has a meaning only with local=True")
     given = replace(given, timeout=given.timeout or given.total_timeout or _TIMEOUT)
     summary = f"undo: {given.summary}" if given.summary else "undo"
     return (

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from types import MethodType
 from typing import Any
 
 from ...codecs import Codec
 from ...codecs.crossings import check_signature, require_supported
-from ...dsl import UsageError
+from ...dsl import Dynamic, UsageError
 from ...dsl.activities import Method
 from ...dsl.workflows import WorkflowDefinition, workflow_definition
 from ..determinism import check, find_dependencies
@@ -32,6 +32,8 @@ def register(
         definition = workflow_definition(fn)
         if found.setdefault(definition.name, definition) is not definition:
             raise UsageError(f"two workflows are named {definition.name}; use @workflow(name=...)")
+        if definition.dynamic:
+            _check_dynamic(definition, found)
         check_signature(codec, definition.signature)
         for name, update in definition.updates.items():
             require_supported(codec, update.request, f"request of update {name}")
@@ -42,6 +44,20 @@ def register(
         for target in _activities_of(fn):
             methods.add(target, {"task_queue": definition.task_queue})
     return found
+
+
+def find_workflow(
+    registered: Mapping[str, WorkflowDefinition], name: str
+) -> WorkflowDefinition | None:
+    """The workflow that runs under a name: the one that has it, or else the dynamic one."""
+    return registered.get(name) or next((e for e in registered.values() if e.dynamic), None)
+
+
+def _check_dynamic(definition: WorkflowDefinition, found: Mapping[str, WorkflowDefinition]) -> None:
+    if [kind for _, kind in definition.signature.parameters] != [Dynamic]:
+        raise UsageError(f"dynamic workflow {definition.name} must take one argument, a Dynamic")
+    if len(names := [each.name for each in found.values() if each.dynamic]) > 1:
+        raise UsageError(f"only one workflow can be dynamic, not {' and '.join(names)}")
 
 
 def _activities_of(workflow: Callable[..., Any]) -> list[Any]:

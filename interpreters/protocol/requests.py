@@ -12,7 +12,6 @@ from typing import Any, TypeAlias, TypeVar
 import msgspec
 
 from ...codecs import Codec
-from ...codecs.crossings import encode_message
 from ...codecs.failures import FailureData, decode_failure
 from ...dsl import (
     Ask,
@@ -41,6 +40,7 @@ from .effects import (
 )
 from .events import Outcome
 from .limits import Limits
+from .messages import encode_value
 from .outcomes import Bug, decode_or_raise, failed_with
 from .status import INSPECT, SKIP, Inspect, Inspection, RunDescription
 
@@ -86,24 +86,20 @@ def _bound_for(codec: Codec, args: tuple[bytes, ...], ours: bool) -> bytes | Non
 
 def signal_effect(codec: Codec, command: Send, ours: bool = False) -> SendMessage:
     """The effect of a `Send`."""
-    name = command.channel.name
-    args = encode_message(codec, command.value, command.channel.type, f"signal {name}")
+    name, args = encode_value(codec, command.channel, command.value)
     return SendMessage(command.to, name, args, command.key, bound=_bound_for(codec, args, ours))
 
 
 def update_effect(codec: Codec, command: Ask[Any], ours: bool = False) -> AskUpdate:
     """The effect of an `Ask`."""
-    name = command.update.name
-    args = encode_message(codec, command.value, command.update.request, f"update {name}")
+    name, args = encode_value(codec, command.update, command.value)
     return AskUpdate(command.to, name, args, command.key, bound=_bound_for(codec, args, ours))
 
 
 def query_effect(codec: Codec, command: Read[Any], ours: bool = False) -> ReadValue:
     """The effect of a `Read`."""
-    subject = command.subject
-    kind = subject.argument if isinstance(subject, Query) else None
-    args = encode_message(codec, command.argument, kind, f"query {subject.name}")
-    return ReadValue(command.of, subject.name, args, _bound_for(codec, args, ours))
+    name, args = encode_value(codec, command.subject, command.argument)
+    return ReadValue(command.of, name, args, _bound_for(codec, args, ours))
 
 
 def send_signal(codec: Codec, effect: SendMessage) -> RunRequest[None]:

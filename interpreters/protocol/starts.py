@@ -19,6 +19,7 @@ from ...dsl import (
     UsageError,
 )
 from ...dsl.failures import Continued
+from ...dsl.options import require_name
 from ...dsl.signatures import Named, Signature
 from ...dsl.workflows import workflow_definition
 from ..determinism import guarded
@@ -32,6 +33,7 @@ from .effects import (
     TerminateRun,
 )
 from .events import ATTACHED
+from .messages import call_of
 from .options import properties, settings
 from .outcomes import decode_or_raise, failed_with
 from .requests import (
@@ -86,8 +88,8 @@ def plan(codec: Codec, workflow: Any, args: Sequence[Any], options: Mapping[str,
         payloads = encode_arguments(codec, signature, args)
     else:
         definition = workflow_definition(workflow)
-        signature = definition.signature
-        payloads = encode_arguments(codec, signature, args)
+        signature, values = call_of(definition, args)
+        payloads = encode_arguments(codec, signature, values)
         id = id or guarded(definition.id_for, args)
         if definition.task_queue:
             options = {"task_queue": definition.task_queue, **options}
@@ -106,6 +108,8 @@ def plan(codec: Codec, workflow: Any, args: Sequence[Any], options: Mapping[str,
         )
     if message and if_running not in (None, "same", "attach"):
         raise UsageError("a start that carries a message goes to the running run; drop if_running=")
+    if "cron" in options:
+        _check_cron(options, ours)
     extras = properties(codec, options.get("search_attributes", ()), options.get("memo"))
     start = StartRun(
         id or "",
@@ -121,6 +125,17 @@ def plan(codec: Codec, workflow: Any, args: Sequence[Any], options: Mapping[str,
         tells_attached=message is not None,
     )
     return StartPlan(start, if_running, if_closed, signature, fn, reply)
+
+
+def _check_cron(options: Mapping[str, Any], ours: bool) -> None:
+    require_name(options["cron"], "a start's cron=")
+    if options.get("delay") or "update" in options:
+        raise UsageError("a start with cron= takes neither delay= nor update=")
+    if ours and "timeout" in options:
+        raise UsageError(
+            "with cron=, the server would end the run at its timeout= and skip its undos; "
+            "use run_timeout=, or a schedule with ends="
+        )
 
 
 def check_operation(operation: Operation[Any, Any], workflow: Any) -> None:

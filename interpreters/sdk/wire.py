@@ -209,6 +209,7 @@ def start_options(start: StartRun, task_queue: str) -> dict[str, Any]:
         "search_attributes": TypedSearchAttributes(pairs) if pairs else None,
         "static_summary": settings.summary,
         "static_details": settings.details,
+        **({"cron_schedule": settings.cron} if settings.cron else {}),
     }
 
 

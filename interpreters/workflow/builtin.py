@@ -177,11 +177,16 @@ def remote_activity(client: Client, task_queue: str, room: HistoryRoom) -> Calla
 
 @workflow(name=RELAY)
 def relay(
-    endpoint: str, service: str, name: str, input: Any, timeout: float | None
+    endpoint: str,
+    service: str,
+    name: str,
+    input: Any,
+    timeout: float | None,
+    more: Any = None,
 ) -> Program[Any]:
     """Call a Nexus operation for the client interpreter."""
     operation: Operation[Any, Any] = Operation(service, name, Any, Any)
-    options: Any = {"timeout": timeout} if timeout else {}
+    options: Any = {**({"timeout": timeout} if timeout else {}), **(more or {})}
     return (yield from Nexus(operation, input, endpoint=endpoint, **options))
 
 

@@ -125,6 +125,9 @@ class EffectExecutor:
                     wire.raw(effect.args[0]),
                     output_type=RawValue,
                     schedule_to_close_timeout=wire.duration(effect.settings.timeout),
+                    schedule_to_start_timeout=wire.duration(effect.settings.queue_timeout),
+                    start_to_close_timeout=wire.duration(effect.settings.run_timeout),
+                    headers=dict(effect.headers) or None,
                     summary=effect.settings.summary,
                 )
             case _ if effect.relayed():
@@ -134,6 +137,8 @@ class EffectExecutor:
                 # The SDK's default, to terminate children, would skip their undos.
                 awaited = effect.child == "awaited"
                 policy = ParentClosePolicy.REQUEST_CANCEL if awaited else ParentClosePolicy.ABANDON
+                if effect.settings.parent_close == "terminate":
+                    policy = ParentClosePolicy.TERMINATE
                 options = wire.start_options(effect, self._info.task_queue)
                 return workflow.start_child_workflow(
                     effect.name, parent_close_policy=policy, **options
@@ -210,6 +215,7 @@ def _activity_starter(settings: effects.Settings) -> tuple[Callable[..., Any], d
     options["cancellation_type"] = _WAIT
     if settings.local:
         del options["priority"]
+        options["local_retry_threshold"] = wire.duration(settings.local_retry_threshold)
     return workflow.start_local_activity if settings.local else workflow.start_activity, options
 
 
@@ -217,7 +223,15 @@ def _continue_as_new(effect: effects.Continue) -> NoReturn:
     # Left to itself, the SDK would carry the memo as it was before any upsert.
     fields = workflow.info().raw_memo.items()
     memo = {name: RawValue(payload) for name, payload in fields if name != NOTE_MEMO}
-    workflow.continue_as_new(args=wire.args_with(effect.args, effect.carried), memo=memo)
+    upgrade = workflow.ContinueAsNewVersioningBehavior.AUTO_UPGRADE if effect.upgrade else None
+    options: dict[str, Any] = {
+        "workflow": effect.name,
+        "task_queue": effect.settings.task_queue,
+        "task_timeout": wire.duration(effect.settings.task_timeout),
+        "backoff_start_interval": wire.duration(effect.settings.delay),
+        "initial_versioning_behavior": upgrade,
+    }
+    workflow.continue_as_new(args=wire.args_with(effect.args, effect.carried), memo=memo, **options)
 
 
 def _upsert(properties: effects.Properties) -> None:

@@ -24,6 +24,7 @@ from ..kernel import Observer, Run, Suspended
 from ..protocol.effects import Close, Properties
 from ..protocol.events import CancelRequested, Message, Origin, Outcome
 from ..protocol.limits import Limits
+from ..protocol.registration import find_workflow
 from ..sdk import wire
 from ..sdk.errors import failure_of, to_error
 from . import gc_pause
@@ -50,10 +51,10 @@ class WorkerState:
 
     def find(self, name: str) -> WorkflowDefinition:
         """The workflow of this name."""
-        if name not in self.workflows:
+        if (found := find_workflow(self.workflows, name)) is None:
             known = ", ".join(sorted(self.workflows))
             raise UsageError(f"this worker has no workflow {name}; it has: {known}")
-        return self.workflows[name]
+        return found
 
     def close(self) -> None:
         """End every generator still suspended. A worker that shuts down evicts nothing."""

@@ -13,8 +13,10 @@ from ...codecs import Codec
 from ...dsl import Ask, CodecError, Query, Read, Send
 from ...dsl.runs import StartCommand
 from ...dsl.signatures import Signature
+from ...dsl.workflows import workflow_definition
 from ...interpreters.kernel import Run
 from ...interpreters.protocol.batches import BATCH, BatchCall
+from ...interpreters.protocol.messages import payload_types
 from ...interpreters.transcript import Recorder
 from ..simulation.steps import LoggedStep, Step, brief
 from .renames import renames
@@ -115,7 +117,9 @@ def _parameters(run: Run, old: Step, new: LoggedStep, count: int) -> Sequence[tu
     if old.kind == "Reply" and name in definition.updates:
         return [("the reply", definition.updates[name].reply)]
     if old.kind == "ContinueAsNew":
-        signature = definition.signature
+        target = getattr(new.line and new.line.command, "workflow", None)
+        following = workflow_definition(target) if callable(target) else definition
+        signature = None if following.dynamic else following.signature
     elif old.kind in _CALLEES and isinstance(run.observer, Recorder):
         signature = run.observer.callees.get((_CALLEES[old.kind], name), (None, None))[1]
     elif new.line:
@@ -125,15 +129,20 @@ def _parameters(run: Run, old: Step, new: LoggedStep, count: int) -> Sequence[tu
 
 
 def _message_type(command: object) -> list[Any]:
+    declared = _declaration(command)
+    return [] if declared is None else payload_types(declared)
+
+
+def _declaration(command: object) -> Any:
     match command:
         case Send():
-            return [command.channel.type]
+            return command.channel
         case Ask():
-            return [command.update.request]
+            return command.update
         case Read(subject=Query() as query):
-            return [query.argument]
+            return query
         case StartCommand(options={"signal": (channel, _)}):
-            return [channel.type]
+            return channel
         case StartCommand(options={"update": (update, _)}):
-            return [update.request]
-    return []
+            return update
+    return None

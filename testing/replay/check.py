@@ -16,7 +16,7 @@ from ...codecs import Codec
 from ...dsl import UsageError
 from ...interpreters.introspection.formatting import printable
 from ...interpreters.protocol.limits import Limits
-from ...interpreters.protocol.registration import register
+from ...interpreters.protocol.registration import find_workflow, register
 from ...interpreters.transcript import Transcript
 from ..simulation.activity_call import await_in_thread
 from ..simulation.recordings import Recording
@@ -174,7 +174,7 @@ class _Checker:
             name, id, found = "", "", [content]
         elif isinstance(content, Recording):
             name, id = content.workflow, content.id
-            found = self._missing_workflow(name) or self._recording(content, effect_log)
+            found = self._recording(content, effect_log)
         else:
             started = content.events[0].workflow_execution_started_event_attributes
             name, id = started.workflow_type.name, content.workflow_id
@@ -185,7 +185,7 @@ class _Checker:
         return Verdict(source.name, name, id, tuple(found), effect_log.transcript())
 
     def _missing_workflow(self, name: str) -> list[Difference]:
-        if name in self._definitions:
+        if find_workflow(self._definitions, name):
             return []
         known = ", ".join(sorted(self._definitions)) or "none"
         problem = (
@@ -195,9 +195,12 @@ class _Checker:
         return [Difference("workflow", problem)]
 
     def _recording(self, recording: Recording, effect_log: EffectLog) -> list[Difference]:
-        given = self._definitions[recording.workflow], self._codec, self._limits, effect_log
-        found = []
+        found: list[Difference] = []
         for count, run in enumerate(recording.runs, 1):
+            name = run.workflow or recording.workflow
+            if (definition := find_workflow(self._definitions, name)) is None:
+                return found + self._missing_workflow(name)
+            given = definition, self._codec, self._limits, effect_log
             prefix = f"run {count} of {len(recording.runs)}, " * (len(recording.runs) > 1)
             for each in replay(recording, run, *given):
                 found.append(attrs.evolve(each, problem=prefix + each.problem))

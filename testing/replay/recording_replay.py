@@ -26,8 +26,9 @@ from .reads import noting_reads
 def differences(simulated: SimulatedRun) -> list[Difference]:
     """How a simulated run differs when its own code is given the same events again."""
     recording, found = recordings.raw_recording(simulated), []
-    given = simulated.definition, simulated.codec, simulated.limits
+    definitions = {each.run_id: each.definition for each in simulated.beginnings}
     for run in recording.runs:
+        given = definitions[run.run_id], simulated.codec, simulated.limits
         # Keeping lines takes most of the time, so it is done only to explain a difference.
         if bare := replay(recording, run, *given, None):
             found += replay(recording, run, *given, EffectLog()) or bare
@@ -137,8 +138,8 @@ class _RecordingDriver:
         return RunInfo(
             recording.id,
             run.run_id,
-            recording.workflow,
-            recording.task_queue,
+            run.workflow or recording.workflow,
+            run.task_queue or recording.task_queue,
             run.started,
             run.attempt,
             recording.parent,

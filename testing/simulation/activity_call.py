@@ -102,7 +102,10 @@ class ActivityCall:
         served, fake, name = self._served, self._fake, self.name
         try:
             values = served.arguments(args)
-            value = self._call_fake(values) if fake else self._call_real(values, attempt, id)
+            plain = fake and not self.caller.server.interceptors
+            value = (
+                self._call_fake(values) if plain else self._call_as_activity(values, attempt, id)
+            )
         except BaseException as error:
             if _ends_the_test(error):
                 raise
@@ -122,11 +125,13 @@ class ActivityCall:
             return served.failure(error)
 
     def _call_fake(self, values: Sequence[Any]) -> Any:
-        fn = self._served.fn
-        if self._served.signature.keywords and not _accepts(fn, len(values)):
-            fn = self._served.by_position(fn)
-        value = fn(*values)
+        value = self._invoke(self._served.fn, values)
         return await_in_thread(value) if inspect.isawaitable(value) else value
+
+    def _invoke(self, fn: Callable[..., Any], values: Sequence[Any]) -> Any:
+        # A fake may take by position what the real function takes by keyword.
+        as_given = self._fake and self._served.signature.keywords and _accepts(fn, len(values))
+        return (fn if as_given else self._served.by_position(fn))(*values)
 
     def _keep_details(self, id: str, details: bytes) -> None:
         from ...interpreters.workflow import heartbeats
@@ -144,12 +149,13 @@ class ActivityCall:
                 raise _Refused(heartbeats.no_room(self._served))
             held[self._id], self._details[id] = size, details
 
-    def _call_real(self, values: Sequence[Any], attempt: int, id: str) -> Any:
-        """Run a real activity where `temporalio.activity.info()` and `heartbeat()` work."""
+    def _call_as_activity(self, values: Sequence[Any], attempt: int, id: str) -> Any:
+        """Run the function where `temporalio.activity.info()` and `heartbeat()` work."""
         from temporalio.testing import ActivityEnvironment
 
         from ...interpreters.workflow import heartbeats
         from ...interpreters.workflow.sync_calls import Raised, result_or_raise
+        from .interceptors import intercepted
 
         settings, start, served = self.effect.settings, self.caller.start, self._served
         environment = ActivityEnvironment()
@@ -182,6 +188,9 @@ class ActivityCall:
 
         token = heartbeats.CODEC.set(served.codec)
         try:
+            if interceptors := self.caller.server.interceptors:
+                work = intercepted(interceptors, environment, served, self._invoke, values)
+                return result_or_raise(await_in_thread(environment.run(wait, work)))
             call = functools.partial(environment.run, served.by_position(served.fn), *values)
             # A plain function over an async one may run a loop, and the test may be inside one.
             value = _in_thread(call) if served.returns_awaitable and not served.is_async else call()

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any, TypeVar, TypeVarTuple, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, Unpack, overload
+
+from msgspec.structs import replace
 
 from ...codecs import Codec
-from ...dsl import Blocked, Duration, Operation, Program, RunNotFound, StartOptions, UsageError
-from ...dsl.options import check_options, seconds
+from ...dsl import (
+    Blocked,
+    Duration,
+    Operation,
+    Program,
+    RunNotFound,
+    StartOptions,
+    Update,
+    UsageError,
+)
+from ...dsl.options import OptionsBesideUpdate, ScheduleOptions, check_options, seconds
 from ...dsl.workflows import workflow_definition
 from ...interpreters.introspection.frames import trim_traceback
 from ...interpreters.local.handle import BlockingHandle
@@ -16,14 +27,21 @@ from ...interpreters.protocol import requests, starts
 from ...interpreters.protocol.events import Outcome
 from ...interpreters.protocol.limits import Limits
 from ...interpreters.protocol.requests import HandleRequests, RunRequest
+from ...interpreters.protocol.schedules import plan_schedule
 from ...interpreters.transcript import Transcript, describe_waits
 from .fakes import Fake
 from .injection import FaultPlan
 from .recordings import Recording, record
 from .run import SimulatedRun
+from .schedules import SimulatedSchedule
 from .server import Server
 
+if TYPE_CHECKING:
+    from temporalio.worker import Interceptor
+
+A = TypeVar("A")
 T = TypeVar("T")
+U = TypeVar("U")
 Ts = TypeVarTuple("Ts")
 
 _LIMITS = Limits()
@@ -39,7 +57,8 @@ class Simulation:
     activity runs for real only if it is in `activities`. Children need no listing; `workflows`
     is for those called by name, and `operations` maps an operation to the workflow that serves
     it. `versions` maps a `Version` site to the name to answer there. `seed` decides `Random` and
-    `NewId`. `faults` comes from `explore`. A bug in a workflow is raised at once, from whichever
+    `NewId`. `faults` comes from `explore`. `interceptors` are a worker's, of which the parts
+    for activities run. A bug in a workflow is raised at once, from whichever
     call let it run.
     """
 
@@ -56,11 +75,17 @@ class Simulation:
         start: datetime = _START,
         seed: int = 0,
         faults: FaultPlan | None = None,
+        interceptors: Iterable[Interceptor] = (),
     ) -> None:
         if faults is not None and not isinstance(faults, FaultPlan):
             raise UsageError("Simulation(faults=) takes what `explore` hands to its scenario")
         if start.utcoffset() is None:
             raise UsageError("Simulation(start=) takes a datetime with a zone")
+        if interceptors := tuple(interceptors):
+            from .interceptors import require_activity_interceptors
+
+            require_activity_interceptors(interceptors)
+        self._schedules: dict[str, SimulatedSchedule] = {}
         self._server = Server(
             fakes or {},
             list(activities),
@@ -71,6 +96,7 @@ class Simulation:
             start.astimezone(UTC),
             seed,
             faults,
+            tuple(interceptors),
         )
         if workflows:
             self._server.add(workflows)
@@ -87,9 +113,20 @@ class Simulation:
         """The time on the virtual clock."""
         return self._server.clock.now
 
+    @overload
+    def start(
+        self,
+        workflow: Callable[[*Ts], Program[T]],
+        /,
+        *args: *Ts,
+        update: tuple[Update[A, U], A],
+        **options: Unpack[OptionsBesideUpdate],
+    ) -> BlockingHandle[T, U]: ...
+    @overload
     def start(
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
-    ) -> BlockingHandle[T]:
+    ) -> BlockingHandle[T]: ...
+    def start(self, workflow: Any, /, *args: Any, **options: Any) -> BlockingHandle[Any]:  # type: ignore[misc]
         """Start a run, or attach to the one with its id, and let it go as far as it can for now."""
         server = self._server
         check_options("start", options, StartOptions)
@@ -111,6 +148,28 @@ class Simulation:
     def handle(self, workflow: Callable[..., Program[T]], id: str) -> BlockingHandle[T]:
         """A handle on the run with this id, such as a child."""
         return self._handle(id, workflow_definition(workflow).signature.returns)
+
+    def schedule(
+        self,
+        id: str,
+        workflow: Callable[[*Ts], Program[Any]],
+        /,
+        *args: *Ts,
+        **options: Unpack[ScheduleOptions],
+    ) -> SimulatedSchedule:
+        """Create or replace a schedule, as a client does. `advance` then starts its runs."""
+        server = self._server
+        start = plan_schedule(server.codec, server.limits, id, workflow, args, options)
+        server.add([workflow])
+        schedule, queue = self.schedule_handle(id), start.settings.task_queue or "default"
+        schedule.define(replace(start, settings=replace(start.settings, task_queue=queue)), options)
+        return schedule
+
+    def schedule_handle(self, id: str) -> SimulatedSchedule:
+        """A handle on the schedule with this id."""
+        if id not in self._schedules:
+            self._schedules[id] = SimulatedSchedule(self._server, id, self._settle)
+        return self._schedules[id]
 
     def advance(self, duration: Duration) -> None:
         """Move the clock on, doing all that falls due on the way."""
@@ -170,8 +229,12 @@ class Simulation:
                 self._run(None, lambda: bool(outcomes))
             if not outcomes:
                 raise Blocked(f"nothing more can happen, and runs are waiting:\n{self._waits()}")
-            if not server.running:
-                self._run(server.clock.tick, lambda: False)
+            self._settle()
+
+    def _settle(self) -> None:
+        """Let the runs go as far as they can without the clock moving, unless they are at it."""
+        if not self._server.running:
+            self._run(self._server.clock.tick, lambda: False)
 
     def _run(self, end: int | None, finished: Callable[[], bool]) -> None:
         """Take rounds up to the tick `end`. A round is what is due, then a task for each run."""

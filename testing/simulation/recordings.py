@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ...codecs.failures import FailureData
 from ...dsl import UsageError
 from ...interpreters.local.run import Beginning, should_continue
-from ...interpreters.protocol.effects import Answer, Properties
+from ...interpreters.protocol.effects import Answer, Properties, StartRun
 from ...interpreters.protocol.events import NOTHING, Done, Event, Message, Origin
 from .run import RunLog, SimulatedRun
 from .stacks import Stacks
@@ -78,6 +78,9 @@ class RecordedRun(_Stored, kw_only=True):
     seed: str
     args: tuple[Raw, ...] = ()
     carried: bytes | None = None
+    #: Set where it differs from the first run's.
+    workflow: str | None = None
+    task_queue: str | None = None
     origin: Origin | None = None
     properties: Properties | None = None
     tasks: Annotated[list[RecordedTask], msgspec.Meta(min_length=1)]
@@ -177,22 +180,22 @@ def _comparable(recording: Recording) -> bytes:
 
 def raw_recording(simulated: SimulatedRun) -> Recording:
     """The recording with its stack traces intact, for replay in this process."""
-    start = simulated.start
+    start = simulated.beginnings[0].start
     return Recording(
         format=_FORMAT,
-        workflow=simulated.definition.name,
+        workflow=start.name,
         id=start.id,
         task_queue=start.settings.task_queue or "",
         parent=simulated.parent,
         runs=[
-            _recorded(run_log, beginning)
+            _recorded(run_log, beginning, start)
             for run_log, beginning in zip(simulated.logs, simulated.beginnings, strict=True)
             if run_log.turns
         ],
     )
 
 
-def _recorded(run_log: RunLog, beginning: Beginning) -> RecordedRun:
+def _recorded(run_log: RunLog, beginning: Beginning, first_start: StartRun) -> RecordedRun:
     log, tasks, updates = StepLog(), [], {}
     for turn in run_log.turns:
         first = len(log.taken)
@@ -210,7 +213,10 @@ def _recorded(run_log: RunLog, beginning: Beginning) -> RecordedRun:
         task.steps = [taken.step for taken in log.taken[first:]]
         task.retired, task.stuck = list(turn.deprecated), turn.stuck
         tasks.append(task)
+    name, queue = beginning.start.name, beginning.start.settings.task_queue
     return RecordedRun(
+        workflow=None if name == first_start.name else name,
+        task_queue=None if queue == first_start.settings.task_queue else queue,
         run_id=run_log.run_id,
         started=run_log.started,
         attempt=run_log.attempt,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -21,18 +22,18 @@ from ...dsl import (
     RunTimedOut,
     UsageError,
 )
-from ...dsl.signatures import Named, Signature
+from ...dsl.signatures import Signature
 from ...dsl.workflows import WorkflowDefinition
 from ...interpreters.local.run import OnOutcome, Stop
 from ...interpreters.protocol import effects
 from ...interpreters.protocol.activities import ServedActivity, serve
 from ...interpreters.protocol.batches import BATCH
 from ...interpreters.protocol.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
-from ...interpreters.protocol.events import Outcome
+from ...interpreters.protocol.events import Origin, Outcome
 from ...interpreters.protocol.limits import Limits, no_room_for_answer
 from ...interpreters.protocol.names import ActivityNames
 from ...interpreters.protocol.outcomes import failed_with
-from ...interpreters.protocol.registration import register
+from ...interpreters.protocol.registration import find_workflow, register
 from ...interpreters.protocol.starts import check_operation, plan_operation, start_or_attach
 from . import fakes
 from .activity_call import ActivityCall
@@ -56,7 +57,9 @@ class Server:
         start: datetime,
         seed: int,
         faults: FaultPlan | None,
+        interceptors: Sequence[Any] = (),
     ) -> None:
+        self.interceptors = interceptors
         self.codec, self.limits, self.versions, self.seed = codec, limits, versions, seed
         self.clock = VirtualClock(start)
         self.runs: dict[str, SimulatedRun] = {}
@@ -137,6 +140,7 @@ class Server:
         on_outcome: OnOutcome,
         caller: SimulatedRun | None = None,
         call: CallNexus | None = None,
+        origin: Origin | None = None,
     ) -> None:
         """Carry out an operation on a run, now. A start may be on behalf of a Nexus `call`."""
         run = self.runs.get(effect.id)
@@ -159,29 +163,25 @@ class Server:
             parent = caller.start.id if caller and effect.child else None
             run = self.runs[effect.id] = SimulatedRun(self, definition, effect, parent)
             self.injector.started(run, caller, effect if effect.child == "awaited" else call)
-            run.begin()
+            run.begin(origin)
         run.receive_start(effect, on_outcome, caller is not None)
 
     def _failure(self, failure: Exception) -> FailureData:
         return encode_failure(self.codec, failure)
 
     def _workflow(self, name: str, caller: SimulatedRun | None) -> WorkflowDefinition:
-        if caller is None:
-            return self._workflows[name]
-        callees = caller.recorder.callees
+        callees = caller.recorder.callees if caller else {}
         callee = callees.get(("workflow", name)) or callees.get(("operation", name))
         target, signature = callee or (None, None)
         if signature and name in self._fakes:
             definition = fakes.fake_workflow(signature)
             self._fake_workflows.add(definition)
             return definition
-        if name not in self._workflows:
-            if isinstance(target, Named | Operation):
-                raise UsageError(
-                    f"{name} is unknown here; add it to fakes=, workflows= or operations="
-                )
-            self.add([target] if target else [])
-        return self._workflows[name]
+        if name not in self._workflows and callable(target):
+            self.add([target])
+        if (found := find_workflow(self._workflows, name)) is None:
+            raise UsageError(f"{name} is unknown here; add it to fakes=, workflows= or operations=")
+        return found
 
     def _activity(self, caller: SimulatedRun, effect: RunActivity, on_outcome: OnOutcome) -> Stop:
         name, callees = effect.name, caller.recorder.callees
@@ -235,8 +235,10 @@ class Server:
                 outcome = self._failure(NexusFailed(f"{outcome.type}: {outcome.message}"))
             on_outcome(outcome)
 
-        late = self._failure(NexusFailed("Timeout: the schedule to close timeout passed"))
-        timeout = effect.settings.timeout
+        # An operation starts at once here, so the shorter of the other two timeouts decides.
+        limits = {"schedule": effect.settings.timeout, "start": effect.settings.run_timeout}
+        since, timeout = min(limits.items(), key=lambda each: each[1] or math.inf)
+        late = self._failure(NexusFailed(f"Timeout: the {since} to close timeout passed"))
         expire = self.clock.later(timeout, lambda: on_outcome(late)) if timeout else lambda: None
         self.perform(effects.WatchRun(start.id), ended)
         if created:

@@ -10,12 +10,17 @@ from yieldwork.dsl import (
     All,
     Attempt,
     Call,
+    Channel,
     Child,
     Context,
     ContinueAsNew,
+    Dynamic,
     Log,
+    NewId,
     Observe,
+    Patched,
     Program,
+    Signal,
     workflow,
 )
 
@@ -62,3 +67,34 @@ def attempts() -> Program[list[int | str]]:
     yield Observe(print, "declined", end="!\n")
     yield Log("declined", extra={"code": failed.code})
     return [failed.code, str((yield from Attempt(Activity(step, "b"))))]
+
+
+move = Channel("move", tuple[int, str], spread=True)
+other = Channel("other", Dynamic)
+
+
+async def send_both(stage, run):
+    await run.send(other, Dynamic("unheard_of", [1, "b"]))
+    await run.send(move, (3, "north"))
+
+
+@case(outcome="3 north, unheard_of(1, 'b')", script=send_both)
+@workflow(signals=[move, other])
+def spread_and_dynamic_signals() -> Program[str]:
+    steps, heading = yield from Signal(move)
+    call = yield from Signal(other)
+    return f"{steps} {heading}, {call.name}{call.args}"
+
+
+@workflow
+def shouts(word: str) -> str:
+    return word.upper()
+
+
+@case(outcome="7", needs=(shouts,))
+@workflow
+def patches_and_continues_as_another() -> Program[str]:
+    assert (yield from Patched("new-step"))
+    yield Patched("old-step", deprecated=True)
+    id = yield from NewId(version=7)
+    return (yield from ContinueAsNew(id[14], workflow=shouts))

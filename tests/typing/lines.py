@@ -17,6 +17,8 @@ from yieldwork.dsl import (
     Child,
     Compensate,
     Context,
+    ContinueAsNew,
+    Dynamic,
     Expose,
     Failure,
     Info,
@@ -29,6 +31,7 @@ from yieldwork.dsl import (
     Now,
     Observe,
     Operation,
+    Patched,
     Poll,
     Program,
     Publish,
@@ -53,7 +56,7 @@ from yieldwork.dsl import (
     workflow,
     workflow_id,
 )
-from yieldwork.interpreters.client import Client
+from yieldwork.interpreters.client import BlockingClient, Client, Handle
 from yieldwork.testing import Simulation
 
 
@@ -195,3 +198,53 @@ def ordinary_python() -> Program[None]:
     yield Observe(count, "1")  # rejected
     yield Observe(count, 1, units="kg")  # rejected
     yield Attempt(part(1))  # rejected
+
+
+move = Channel("move", tuple[int, str], spread=True)
+other = Channel("other", Dynamic)
+
+
+@workflow
+def yields_nothing(a: int, b: int) -> int:
+    return a + b
+
+
+@workflow(name="Sum", signals=[move, other])
+def renamed(a: int) -> str:
+    return str(a)
+
+
+@workflow
+def continues(left: int) -> Program[int]:
+    if not left:
+        return 0
+    return (yield from ContinueAsNew(left - 1, task_queue="next"))
+
+
+def ported() -> Program[None]:
+    assert_type((yield from Signal(move)), tuple[int, str])
+    assert_type((yield from Signal(other)).name, str)
+    assert_type((yield from Patched("id")), bool)
+    assert_type((yield from NewId(version=7)), str)
+    assert_type((yield from Child(yields_nothing, 1, 2, parent_close="terminate")), int)
+    assert_type((yield from Child(renamed, 1)), str)
+    started = yield from Start(order, "a", update=(add, 1), key="k")
+    assert_type(started.reply, str)
+    assert_type((yield from Join(started)), Hold)
+    yield Child(yields_nothing, 1)  # rejected
+    yield Start(order, "a", parent_close="terminate")  # rejected
+    yield Send(move, (1, 2), to="id")  # rejected
+    yield NewId(version=5)  # rejected
+    yield ContinueAsNew(1, queue="next")  # rejected
+
+
+async def replies(client: Client, blocking: BlockingClient, sim: Simulation) -> Handle[Hold]:
+    assert_type((await client.interpret(order, "a", update=(add, 1))).reply, str)
+    assert_type(blocking.start(order, "a", update=(add, 1)).reply, str)
+    assert_type(blocking.interpret(order, "a", update=(add, 1)).reply, str)
+    assert_type(sim.start(order, "a", update=(add, 1), id="o").reply, str)
+    assert_type(sim.schedule("daily", order, "a", cron="@daily").status().started, int)
+    sim.schedule("daily", order, 1, cron="@daily")  # rejected
+    run = await client.start(order, "a", update=(add, 1))
+    assert_type(run.reply, str)
+    return run

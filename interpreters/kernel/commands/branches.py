@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import logging
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from ....dsl.options import seconds
 from ....dsl.signatures import cannot_return
 from ...determinism import guarded
 from ...introspection.formatting import format_duration
+from ...protocol.effects import WriteLog
 from ..encoding import text_of
 from ..observer import ScopeKind
 from ..scope import HARD, Routine, Scope
@@ -181,6 +183,12 @@ def _first_to_settle(
 def all_of(run: Run, scope: Scope, command: dsl.All[Any]) -> Routine[tuple[Any, ...]]:
     if not command.commands:
         return ()
+    if (
+        command.batch
+        and command.limit
+        and command.limit < min(command.batch, len(command.commands))
+    ):
+        _warn_of_small_batches(run, scope, command.batch, command.limit)
     branches = _AllBranches(run, scope, command)
     yield run.park(scope, branches.stop)
     held, error = branches.held, branches.error
@@ -190,6 +198,15 @@ def all_of(run: Run, scope: Scope, command: dsl.All[Any]) -> Routine[tuple[Any, 
     if held.undos:
         yield from await_detached_losers(run, scope, branches.detached_losers)
     raise (yield from run_undos(run, scope, run.undos.take(held), error))
+
+
+def _warn_of_small_batches(run: Run, scope: Scope, batch: int, limit: int) -> None:
+    """Only in the log: the program is correct, and snapshots of its transcript must still hold."""
+    text = (
+        f"{scope.place()}: All(batch={batch}, limit={limit}) makes batches of {limit}, because "
+        f"limit= counts calls; for {limit} batches at a time, write limit={batch * limit}"
+    )
+    run.notify(WriteLog(logging.WARNING, text))
 
 
 class _AllBranches:

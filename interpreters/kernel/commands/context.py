@@ -1,14 +1,26 @@
-"""`Version`, `Now`, `Random`, `NewId`, `Info`, `Log`, `Observe` and `Upsert`."""
+"""`Version`, `Patched`, `Now`, `Random`, `NewId`, `Info`, `Log`, `Observe` and `Upsert`."""
 
 from __future__ import annotations
 
 import logging
 import random
 import uuid
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
-from ....dsl import Info, Log, NewId, Now, Observe, Random, RunInfo, Upsert, UsageError, Version
+from ....dsl import (
+    Info,
+    Log,
+    NewId,
+    Now,
+    Observe,
+    Patched,
+    Random,
+    RunInfo,
+    Upsert,
+    UsageError,
+    Version,
+)
 from ...protocol.effects import SetProperties, WriteLog
 from ...protocol.options import properties
 from ...protocol.outcomes import decode_or_raise
@@ -17,6 +29,8 @@ from ..scope import Routine, Scope
 
 if TYPE_CHECKING:
     from ..run import Run
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def version(run: Run, scope: Scope, command: Version) -> str:
@@ -27,15 +41,27 @@ def version(run: Run, scope: Scope, command: Version) -> str:
         if run.versions[site] == names[0]:
             # Once older names are retired the first has marks in history, which must be claimed.
             # Alone, it goes on marking, so that a rollback still knows which way a run went.
-            run.driver.deprecate_patch(f"{site}:{names[0]}")
-            if run.observer:
-                run.observer.patch_checked(f"{site}:{names[0]}")
+            _deprecate_patch(run, f"{site}:{names[0]}")
     elif run.versions[site] in names[1:]:
         # A name that a simulation chose is marked as a real run's is. A repeat adds nothing.
         run.patched(f"{site}:{run.versions[site]}")
     if run.versions[site] not in names:
         raise UsageError(f"this run follows {run.versions[site]!r} at {site!r}, not one of {names}")
     return run.versions[site]
+
+
+def patched(run: Run, scope: Scope, command: Patched) -> bool:
+    if not command.deprecated:
+        # A simulation plays a run that passed here earlier with `versions={id: "old"}`.
+        return run.versions.get(command.id) != "old" and run.patched(command.id)
+    _deprecate_patch(run, command.id)
+    return True
+
+
+def _deprecate_patch(run: Run, name: str) -> None:
+    run.driver.deprecate_patch(name)
+    if run.observer:
+        run.observer.patch_checked(name)
 
 
 def now(run: Run, scope: Scope, command: Now) -> datetime:
@@ -46,16 +72,23 @@ def generator(run: Run, scope: Scope, command: Random) -> random.Random:
     return run.driver.random()
 
 
-def fresh_id(run: Run) -> str:
+def fresh_id(run: Run, version: int = 4) -> str:
     """A UUID drawn as the SDK draws it, so that a ported workflow's children keep their ids."""
-    made = str(uuid.UUID(int=run.driver.random().getrandbits(128), version=4))
+    bits = run.driver.random().getrandbits
+    if version == 4:
+        made = str(uuid.UUID(int=bits(128), version=4))
+    else:  # RFC 9562: milliseconds, the version, random bits, the variant, and more random bits.
+        milliseconds = (run.driver.now() - _EPOCH) // timedelta(milliseconds=1)
+        made = str(
+            uuid.UUID(int=milliseconds << 80 | 7 << 76 | bits(12) << 64 | 2 << 62 | bits(62))
+        )
     if run.observer:
         run.observer.id_generated(made)
     return made
 
 
 def new_id(run: Run, scope: Scope, command: NewId) -> str:
-    return fresh_id(run)
+    return fresh_id(run, command.version)
 
 
 def info(run: Run, scope: Scope, command: Info) -> RunInfo:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 import msgspec
+from msgspec.structs import replace
 
 from ....codecs.crossings import encode_arguments
 from ....dsl import Activity, Cancelled, ContinueAsNew, Failure, Locked, UsageError
 from ....dsl.variables import BINDINGS
+from ....dsl.workflows import WorkflowDefinition, workflow_definition
 from ...determinism import guarded
 from ...introspection.formatting import format_call
+from ...protocol import options
 from ...protocol.bindings import encode_bound
 from ...protocol.carryover import CarriedSignal, CarriedUndo, Carryover, MessageKey, recent_keys
 from ...protocol.effects import Barrier, Continue, RunActivity
 from ...protocol.events import Message
+from ...protocol.messages import call_of
 from ...protocol.outcomes import Bug
 from ..buffered import BufferedMessage
 from ..encoding import Encoded, identity
@@ -26,26 +31,52 @@ if TYPE_CHECKING:
     from ..run import Run
 
 
+#: The name of the next run's workflow if it is another, and that run's arguments.
+_NextInput: TypeAlias = tuple[str | None, tuple[bytes, ...]]
+
+
 class Continuing(BaseException):
     """Ends the program's generator, running its `finally` blocks, on the way to the next run."""
 
     def __init__(self, run: Run, scope: Scope, command: ContinueAsNew) -> None:
         self.command, self.served, self.place = command, run.mailbox.served, scope.place()
-        self.payloads: tuple[bytes, ...] = scope.encoded_for(command)
+        self.name, self.payloads = scope.encoded_for(command)
         # As they are at the yield, before the program has left its `with` blocks.
         self.context, self.bound = scope.context.copy(), encode_bound(run.codec)
 
 
-def encode_args(run: Run, command: ContinueAsNew) -> tuple[tuple[bytes, ...], int]:
-    if command.late:
-        return (), 0
-    return encode_arguments(run.codec, run.definition.signature, command.args), 0
+def encode_args(run: Run, command: ContinueAsNew) -> tuple[_NextInput, int]:
+    _next_workflow(run, command)
+    return (None, ()) if command.late else _encode_input(run, command, command.args), 0
+
+
+def _next_workflow(run: Run, command: ContinueAsNew) -> WorkflowDefinition:
+    if command.workflow is None:
+        return run.definition
+    own, other = run.definition, workflow_definition(command.workflow)
+    if other.signature.returns != own.signature.returns:
+        raise UsageError(
+            f"{own.name} cannot continue as {other.name}: its callers expect a result of type "
+            f"{own.signature.returns!r}, not {other.signature.returns!r}"
+        )
+    return other
+
+
+def _encode_input(run: Run, command: ContinueAsNew, args: Sequence[object]) -> _NextInput:
+    definition = _next_workflow(run, command)
+    signature, values = call_of(definition, args)
+    payloads = encode_arguments(run.codec, signature, values)
+    if definition is run.definition and not definition.dynamic:
+        return None, payloads
+    if run.observer:
+        run.observer.callee_used("workflow", definition.fn, signature)
+    return None if signature.name == run.driver.info().workflow else signature.name, payloads
 
 
 def request(run: Run, scope: Scope, command: ContinueAsNew) -> Routine[NoReturn]:
     if scope is not run.root:
         raise UsageError("ContinueAsNew works only in the run's own scope, not in a Call or branch")
-    payloads = scope.encoded_for(command)
+    _, payloads = scope.encoded_for(command)
     run.admission.require_fit(sum(map(len, payloads)), "the arguments of ContinueAsNew")
     if payloads and run.mailbox.waiting_handlers and run.new_rule("stale"):
         raise UsageError(
@@ -73,8 +104,14 @@ def prepare_next_run(run: Run, scope: Scope, continuing: Continuing) -> Routine[
         raise Cancelled
     while scope.joins and scope.joins.finished_tasks:
         run.mailbox.put_back(scope.joins.finished_tasks.pop(0))
-    payloads = _final_arguments(run, continuing)
-    undos = _undos_to_carry(run, scope, continuing.command.undos)
+    name, payloads = _final_arguments(run, continuing)
+    command, declared = continuing.command, _next_workflow(run, continuing.command).task_queue
+    changes = options.settings(command.options)
+    if name and declared and not changes.task_queue:
+        changes = replace(changes, task_queue=declared)
+    undos = _undos_to_carry(run, scope, command.undos)
+    if changes.task_queue:
+        undos = [_on_queue(each, run.driver.info().task_queue) for each in undos]
     if continuing.command.undos == "commit":
         run.undos.take(scope)
     mailbox = run.mailbox
@@ -89,16 +126,23 @@ def prepare_next_run(run: Run, scope: Scope, continuing: Continuing) -> Routine[
         run.queries.states,
         recent_keys(run.codec, keys),
         undos,
-        run.lifetime.next_policy(),
+        run.lifetime.next_policy(changes),
         first_args=run.lifetime.first_args(),
         note=run.status.for_next_run(),
         bound=continuing.bound,
         zone=run.lifetime.carryover.zone,
     )
-    return Continue(payloads, msgspec.msgpack.encode(carryover), continuing.context)
+    carried, upgrade = msgspec.msgpack.encode(carryover), command.options.get("upgrade", False)
+    return Continue(payloads, carried, continuing.context, name, changes, upgrade)
 
 
-def _final_arguments(run: Run, continuing: Continuing) -> tuple[bytes, ...]:
+def _on_queue(undo: CarriedUndo, task_queue: str) -> CarriedUndo:
+    """An undo that stays with the workers that have it, although its run moves to others."""
+    queue = undo.settings.task_queue or task_queue
+    return replace(undo, settings=replace(undo.settings, task_queue=queue, local=False))
+
+
+def _final_arguments(run: Run, continuing: Continuing) -> _NextInput:
     """The next run's arguments, which must not be older than any reply that a caller has had."""
     late, where = continuing.command.late, f"{continuing.place}: ContinueAsNew"
     if late is None:
@@ -107,16 +151,16 @@ def _final_arguments(run: Run, continuing: Continuing) -> tuple[bytes, ...]:
                 f"{where} took its arguments before Serve had finished a request, whose work the "
                 "next run might lose; write ContinueAsNew(lambda: (state,)) to take them afterwards"
             )
-        return continuing.payloads
+        return continuing.name, continuing.payloads
     args = continuing.context.run(guarded, late)
     if type(args) is not tuple:
         raise UsageError(f"{where} needs a tuple of arguments from its function: lambda: (state,)")
     try:
-        payloads = encode_arguments(run.codec, run.definition.signature, args)
+        name, payloads = _encode_input(run, continuing.command, args)
         run.admission.require_fit(sum(map(len, payloads)), "the arguments of ContinueAsNew")
     except Failure as error:  # The program has ended, so it cannot catch this.
         raise Bug(error) from None
-    return payloads
+    return name, payloads
 
 
 def restart_in_place(run: Run, scope: Scope, effect: Continue) -> object:

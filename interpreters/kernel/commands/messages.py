@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 from .... import dsl
 from ....codecs.crossings import encode
 from ....codecs.failures import FailureData, decode_failure, encode_failure
-from ....dsl import Failure, Request, Update, UsageError
+from ....dsl import Dynamic, Failure, Request, Update, UsageError
 from ...protocol.effects import Answer
 from ...protocol.events import Outcome
+from ..buffered import Declaration
 from ..mailbox import finish_signals
 from ..scope import Routine, Scope
 
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
 
 
 def signal(run: Run, scope: Scope, command: dsl.Signal[Any]) -> Routine[Any]:
+    require_listed(run, command.channel)
     return (yield from run.mailbox.wait(scope, command.channel))
 
 
 def poll(run: Run, scope: Scope, command: dsl.Poll[Any]) -> list[Any]:
+    require_listed(run, command.channel)
     finish_signals(scope, command.channel)
     values = []
     while buffered := run.mailbox.peek(command.channel):
@@ -29,9 +32,13 @@ def poll(run: Run, scope: Scope, command: dsl.Poll[Any]) -> list[Any]:
     return values
 
 
-def require_listed(run: Run, update: Update[Any, Any]) -> None:
-    if update.name not in run.definition.updates:
-        raise UsageError(f"update {update.name} would never arrive; add it to @workflow(updates=)")
+def require_listed(run: Run, declared: Declaration) -> None:
+    name, definition = declared.name, run.definition
+    if isinstance(declared, Update):
+        if name not in definition.updates:
+            raise UsageError(f"update {name} would never arrive; add it to @workflow(updates=)")
+    elif (definition.signals or declared.type is Dynamic) and name not in definition.signals:
+        raise UsageError(f"channel {name} is not listed; add it to @workflow(signals=)")
 
 
 def receive(run: Run, scope: Scope, command: dsl.Receive[Any, Any]) -> Routine[Any]:

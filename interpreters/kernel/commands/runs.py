@@ -139,6 +139,7 @@ def encode_nexus(run: Run, command: dsl.Nexus[Any]) -> tuple[CallNexus, int]:
         (data,),
         settings,
         can_be_large(operation.output),
+        tuple(command.options.get("headers", {}).items()),
     )
     if run.observer:
         name = f"{operation.service}/{operation.name}"

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 
 def serve(run: Run, scope: Scope, command: Serve) -> Routine[None]:
     subject, server = command.subject, _Server(run, command)
+    require_listed(run, subject)
     if isinstance(subject, Update):
-        require_listed(run, subject)
         run.mailbox.served_updates.add(subject.name)
     count, signals = 0, not isinstance(subject, Update)
 
