@@ -60,6 +60,7 @@ def patched(run: Run, scope: Scope, command: Patched) -> bool:
 
 def _deprecate_patch(run: Run, name: str) -> None:
     run.driver.deprecate_patch(name)
+    run.admission.count_marker(name)
     if run.observer:
         run.observer.patch_checked(name)
 
