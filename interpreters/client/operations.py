@@ -124,7 +124,7 @@ class ClientOperation:
         options = {"task_queue": self._task_queue, **wire.activity_options(effect.settings)}
         reuse = ActivityIDReusePolicy
         policy = reuse.ALLOW_DUPLICATE if effect.settings.id else reuse.REJECT_DUPLICATE
-        args = wire.raws(effect.args)
+        args = wire.activity_args(effect)
         start = functools.partial(sdk.start_activity, effect.name, args=args, id=id, **options)
         if not self._started:
             with contextlib.suppress(ActivityAlreadyStartedError):
@@ -149,6 +149,13 @@ class ClientOperation:
         names = effect.endpoint, effect.service, effect.operation
         timeout = msgspec.json.encode(effect.settings.timeout)
         args = (*map(msgspec.json.encode, names), *effect.args, timeout)
+        given = {
+            "queue_timeout": effect.settings.queue_timeout,
+            "run_timeout": effect.settings.run_timeout,
+            "headers": dict(effect.headers),
+        }
+        if more := {name: value for name, value in given.items() if value}:
+            args = (*args, msgspec.json.encode(more))  # Only then, for workers of earlier releases.
         settings = effects.Settings(task_queue=builtin.task_queue_for(self._task_queue))
         started = await self._run_effect(effects.StartRun(self._id, builtin.RELAY, args, settings))
         if isinstance(started, FailureData) and not started.is_a(AlreadyStarted):

@@ -15,10 +15,11 @@ from msgspec.structs import replace
 
 from ...codecs.failures import FailureData
 from ..protocol.carryover import CarriedSignal, Carryover, RunPolicy
-from ..protocol.effects import Continue
+from ..protocol.effects import Continue, Settings
 from ..protocol.events import Message
 from ..protocol.same_start import summarize
 from .commands.activities import wait_on_timer
+from .facts import RunFacts
 from .scope import Routine, Scope
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Lifetime:
         self._run, self._first_input = run, None if carryover and not carryover.first else args
         #: What a retry starts from.
         self.args, self.carryover = tuple(args), carryover or Carryover()
-        self.policy = self.carryover.policy
+        self.policy, self.facts = self.carryover.policy, RunFacts(run)
         self._inherited_unread = list(self.carryover.note.unread) if self.carryover.note else []
         #: If it may be retried: every signal since it began, for the retry to take again.
         self.signals: list[Message] | None = [] if self.policy and self.policy.retry else None
@@ -51,7 +52,9 @@ class Lifetime:
         if policy is None or not run.new_rule("lifetime"):
             self.policy = None
             return
-        due = run.driver.info().started.timestamp() + policy.delay
+        # The server creates a cron run as soon as the last has ended, long before it is due.
+        begun = run.driver.now() if policy.cron else run.driver.info().started
+        due = begun.timestamp() + policy.delay
         if policy.timeout and policy.deadline is None:
             policy = self.policy = replace(policy, deadline=due + policy.timeout)
         now = run.driver.now().timestamp()
@@ -77,9 +80,18 @@ class Lifetime:
         first = self._first_input
         return self.carryover.first_args if first is None else summarize(first)
 
-    def next_policy(self) -> RunPolicy | None:
+    def next_policy(self, changes: Settings) -> RunPolicy | None:
         """The policy of the run that continues this one."""
-        return self.policy and replace(self.policy, delay=0, backoff=False, attempt=1)
+        if not (self.policy or changes.run_timeout or changes.retry):
+            return None
+        policy = self.policy or RunPolicy()
+        return RunPolicy(
+            policy.timeout,
+            changes.run_timeout or policy.run_timeout,
+            changes.retry or policy.retry,
+            changes.delay or 0,
+            deadline=policy.deadline,
+        )
 
     def retry_wait(self, failure: FailureData) -> float | None:
         """The seconds until the run is retried after this failure, or `None` if it is not."""
@@ -92,16 +104,17 @@ class Lifetime:
         left = (policy.deadline or float("inf")) - self._run.driver.now().timestamp()
         return wait if wait is not None and wait < left else None
 
-    def retry(self, wait: float) -> Continue:
+    def retry(self, wait: float, failure: FailureData) -> Continue:
         """The effect that starts the next attempt."""
         assert self.policy is not None
-        signals = [CarriedSignal(m.name, m.args, m.key, m.foreign) for m in self.signals or ()]
+        signals = list(map(CarriedSignal.of, self.signals or ()))
         note = self._run.status.for_next_run()
         carryover = replace(
             self.carryover,
             messages=signals,
             policy=replace(self.policy, delay=wait, backoff=True, attempt=self.policy.attempt + 1),
             first=False,
+            last_failure=replace(failure, stack=""),
             first_args=self.first_args(),
             # The signals that this attempt left half handled are among those taken again.
             note=note and replace(note, unread=self._inherited_unread),

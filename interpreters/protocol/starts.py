@@ -21,9 +21,11 @@ from ...dsl import (
     UsageError,
 )
 from ...dsl.failures import Continued
+from ...dsl.options import require_name
 from ...dsl.signatures import Named, Signature
 from ...dsl.workflows import workflow_definition
 from ..determinism import guarded
+from .bindings import encode_bound
 from .effects import (
     AskUpdate,
     GetInput,
@@ -33,6 +35,7 @@ from .effects import (
     TerminateRun,
 )
 from .events import ATTACHED
+from .messages import call_of
 from .options import properties, settings
 from .outcomes import decode_or_raise, failed_with
 from .requests import (
@@ -89,27 +92,29 @@ def plan(codec: Codec, workflow: Any, args: Sequence[Any], options: Mapping[str,
         payloads = encode_arguments(codec, signature, args)
     else:
         definition = workflow_definition(workflow)
-        signature = definition.signature
-        payloads = encode_arguments(codec, signature, args)
+        signature, values = call_of(definition, args)
+        payloads = encode_arguments(codec, signature, values)
         id = id or guarded(definition.id_for, args)
         if definition.task_queue:
             options = {"task_queue": definition.task_queue, **options}
     if_running, if_closed = options.get("if_running"), options.get("if_closed")
     message: SendMessage | AskUpdate | None = None
-    reply = None
+    reply, fn = None, None if isinstance(workflow, Named) else workflow
+    ours = fn is not None
     if "signal" in options:
         channel, value = options["signal"]
-        message = signal_effect(codec, Send(channel, value, to="?", key=options.get("key")))
+        message = signal_effect(codec, Send(channel, value, to="?", key=options.get("key")), ours)
     elif "update" in options:
         update, value = options["update"]
         message, reply = (
-            update_effect(codec, Ask(update, value, to="?", key=options.get("key"))),
+            update_effect(codec, Ask(update, value, to="?", key=options.get("key")), ours),
             update.reply,
         )
     if message and if_running not in (None, "same", "attach"):
         raise UsageError("a start that carries a message goes to the running run; drop if_running=")
+    if "cron" in options:
+        _check_cron(options, ours)
     extras = properties(codec, options.get("search_attributes", ()), options.get("memo"))
-    fn = None if isinstance(workflow, Named) else workflow
     start = StartRun(
         id or "",
         signature.name,
@@ -118,10 +123,23 @@ def plan(codec: Codec, workflow: Any, args: Sequence[Any], options: Mapping[str,
         extras,
         _RERUN.get(if_closed or "", "never"),
         message=message,
-        ours=fn is not None,
+        ours=ours,
+        bound=encode_bound(codec) if ours else None,
+        zone=options.get("zone"),
         tells_attached=message is not None,
     )
     return StartPlan(start, if_running, if_closed, signature, fn, reply, "key" in options)
+
+
+def _check_cron(options: Mapping[str, Any], ours: bool) -> None:
+    require_name(options["cron"], "a start's cron=")
+    if options.get("delay") or "update" in options:
+        raise UsageError("a start with cron= takes neither delay= nor update=")
+    if ours and "timeout" in options:
+        raise UsageError(
+            "with cron=, the server would end the run at its timeout= and skip its undos; "
+            "use run_timeout=, or a schedule with ends="
+        )
 
 
 def check_operation(operation: Operation[Any, Any], workflow: Any) -> None:

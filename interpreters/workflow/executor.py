@@ -6,7 +6,7 @@ import asyncio
 import contextvars
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec.structs import replace
 from temporalio import workflow
@@ -18,6 +18,7 @@ from ..kernel import Run
 from ..protocol import effects
 from ..protocol.effects import Effect, RunEffect
 from ..protocol.events import NOTHING, Done, Outcome
+from ..protocol.status import NOTE_MEMO
 from ..sdk import errors, wire
 from . import builtin
 from .activity_ids import ActivityIds
@@ -81,7 +82,9 @@ class EffectExecutor:
             start, options = _activity_starter(effect.settings)
             if id := self._ids.assign(number, effect.settings.id):
                 options = {**options, "activity_id": id}
-            self._track(number, effect, start(effect.name, args=wire.raws(effect.args), **options))
+            self._track(
+                number, effect, start(effect.name, args=wire.activity_args(effect), **options)
+            )
             return False
         match effect:
             case effects.Abort():
@@ -92,9 +95,11 @@ class EffectExecutor:
                 caller: Any = effect.caller
                 caller.set_result(effect.outcome)
             case effects.WriteLog():
-                workflow.logger.log(effect.level, "%s", effect.text)
+                workflow.logger.log(effect.level, "%s", effect.text, extra=effect.extra)
             case effects.SetProperties():
                 _upsert(effect.properties)
+            case effects.Continue():
+                _continue_as_new(effect)
             case effects.Barrier():
                 # The SDK's core answers a command that is cancelled before it is sent in a further
                 # activation of this task, and none of that reaches history.
@@ -120,6 +125,9 @@ class EffectExecutor:
                     wire.raw(effect.args[0]),
                     output_type=RawValue,
                     schedule_to_close_timeout=wire.duration(effect.settings.timeout),
+                    schedule_to_start_timeout=wire.duration(effect.settings.queue_timeout),
+                    start_to_close_timeout=wire.duration(effect.settings.run_timeout),
+                    headers=dict(effect.headers) or None,
                     summary=effect.settings.summary,
                 )
             case _ if effect.relayed():
@@ -129,6 +137,8 @@ class EffectExecutor:
                 # The SDK's default, to terminate children, would skip their undos.
                 awaited = effect.child == "awaited"
                 policy = ParentClosePolicy.REQUEST_CANCEL if awaited else ParentClosePolicy.ABANDON
+                if effect.settings.parent_close == "terminate":
+                    policy = ParentClosePolicy.TERMINATE
                 options = wire.start_options(effect, self._info.task_queue)
                 return workflow.start_child_workflow(
                     effect.name, parent_close_policy=policy, **options
@@ -205,7 +215,23 @@ def _activity_starter(settings: effects.Settings) -> tuple[Callable[..., Any], d
     options["cancellation_type"] = _WAIT
     if settings.local:
         del options["priority"]
+        options["local_retry_threshold"] = wire.duration(settings.local_retry_threshold)
     return workflow.start_local_activity if settings.local else workflow.start_activity, options
+
+
+def _continue_as_new(effect: effects.Continue) -> NoReturn:
+    # Left to itself, the SDK would carry the memo as it was before any upsert.
+    fields = workflow.info().raw_memo.items()
+    memo = {name: RawValue(payload) for name, payload in fields if name != NOTE_MEMO}
+    upgrade = workflow.ContinueAsNewVersioningBehavior.AUTO_UPGRADE if effect.upgrade else None
+    options: dict[str, Any] = {
+        "workflow": effect.name,
+        "task_queue": effect.settings.task_queue,
+        "task_timeout": wire.duration(effect.settings.task_timeout),
+        "backoff_start_interval": wire.duration(effect.settings.delay),
+        "initial_versioning_behavior": upgrade,
+    }
+    workflow.continue_as_new(args=wire.args_with(effect.args, effect.carried), memo=memo, **options)
 
 
 def _upsert(properties: effects.Properties) -> None:

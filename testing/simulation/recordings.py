@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from ...codecs.failures import FailureData
 from ...dsl import UsageError
-from ...interpreters.local.run import should_continue
-from ...interpreters.protocol.effects import Answer
-from ...interpreters.protocol.events import NOTHING, Done, Event, Message
+from ...interpreters.local.run import Beginning, should_continue
+from ...interpreters.protocol.effects import Answer, Properties, StartRun
+from ...interpreters.protocol.events import NOTHING, Done, Event, Message, Origin
 from .run import RunLog, SimulatedRun
 from .stacks import Stacks
 from .steps import LoggedStep, Step, StepLog
@@ -43,6 +43,7 @@ class RecordedSignal(_Stored, tag="signal", tag_field="event"):
     name: str
     args: tuple[Raw, ...] = ()
     key: str | None = None
+    bound: str | None = None
 
 
 class RecordedUpdate(RecordedSignal, tag="update"):
@@ -50,7 +51,7 @@ class RecordedUpdate(RecordedSignal, tag="update"):
 
 
 class RecordedCancel(_Stored, tag="cancel", tag_field="event"):
-    pass
+    reason: str = ""
 
 
 class RecordedTask(_Stored):
@@ -77,6 +78,11 @@ class RecordedRun(_Stored, kw_only=True):
     seed: str
     args: tuple[Raw, ...] = ()
     carried: bytes | None = None
+    #: Set where it differs from the first run's.
+    workflow: str | None = None
+    task_queue: str | None = None
+    origin: Origin | None = None
+    properties: Properties | None = None
     tasks: Annotated[list[RecordedTask], msgspec.Meta(min_length=1)]
 
 
@@ -166,6 +172,7 @@ def _comparable(recording: Recording) -> bytes:
     stripped = _without_stacks(recording)
     for run in stripped.runs:
         run.carried = None  # It follows from the run before.
+        run.origin = run.properties = None  # Earlier releases did not record them.
         for task in run.tasks:
             task.history_events = task.history_bytes = 0
     return msgspec.json.encode(stripped)
@@ -173,18 +180,22 @@ def _comparable(recording: Recording) -> bytes:
 
 def raw_recording(simulated: SimulatedRun) -> Recording:
     """The recording with its stack traces intact, for replay in this process."""
-    start = simulated.start
+    start = simulated.beginnings[0].start
     return Recording(
         format=_FORMAT,
-        workflow=simulated.definition.name,
+        workflow=start.name,
         id=start.id,
         task_queue=start.settings.task_queue or "",
         parent=simulated.parent,
-        runs=[_recorded(run_log) for run_log in simulated.logs if run_log.turns],
+        runs=[
+            _recorded(run_log, beginning, start)
+            for run_log, beginning in zip(simulated.logs, simulated.beginnings, strict=True)
+            if run_log.turns
+        ],
     )
 
 
-def _recorded(run_log: RunLog) -> RecordedRun:
+def _recorded(run_log: RunLog, beginning: Beginning, first_start: StartRun) -> RecordedRun:
     log, tasks, updates = StepLog(), [], {}
     for turn in run_log.turns:
         first = len(log.taken)
@@ -202,13 +213,18 @@ def _recorded(run_log: RunLog) -> RecordedRun:
         task.steps = [taken.step for taken in log.taken[first:]]
         task.retired, task.stuck = list(turn.deprecated), turn.stuck
         tasks.append(task)
+    name, queue = beginning.start.name, beginning.start.settings.task_queue
     return RecordedRun(
+        workflow=None if name == first_start.name else name,
+        task_queue=None if queue == first_start.settings.task_queue else queue,
         run_id=run_log.run_id,
         started=run_log.started,
         attempt=run_log.attempt,
         seed=run_log.seed,
         args=tuple(map(Raw, run_log.args)),
         carried=run_log.carried,
+        origin=None if beginning.origin == Origin() else beginning.origin,
+        properties=None if beginning.properties == Properties() else beginning.properties,
         tasks=tasks,
     )
 
@@ -221,5 +237,10 @@ def _stored(event: Event, log: StepLog) -> RecordedOutcome | RecordedSignal | Re
         return RecordedOutcome(step, failure=event.outcome)
     if isinstance(event, Message):
         kind = RecordedSignal if event.caller is None else RecordedUpdate
-        return kind(event.name, tuple(map(Raw, event.args)), event.key)
-    return RecordedCancel()
+        return kind(
+            event.name,
+            tuple(map(Raw, event.args)),
+            event.key,
+            event.bound.decode() if event.bound else None,
+        )
+    return RecordedCancel(event.reason)
