@@ -2,7 +2,8 @@
 
 
 def cases():
-    from tests.corpus import basics, context, messages, runs, sagas  # noqa: F401 - they fill CASES
+    # Importing these fills CASES.
+    from tests.corpus import basics, context, defaults, messages, runs, sagas  # noqa: F401
     from tests.corpus.case import CASES
 
     return CASES

@@ -13,7 +13,7 @@ from tests.deploys import shop
 from tests.deploys.live import line, refusal
 from tests.deploys.shop import go, reserve
 from tests.drivers import DRIVERS
-from tests.histories import RECORDING, STORE
+from tests.histories import RECORDING, STORES
 from yieldwork.dsl import (
     Activity,
     ActivityFailed,
@@ -163,12 +163,12 @@ async def test_an_unchanged_run_can_be_saved_over_an_earlier_release(
     name, temporal_client, tmp_path
 ):
     case, file = cases()[name], tmp_path / RECORDING
-    shutil.copy(STORE / name / RECORDING, file)
+    shutil.copy(STORES[0] / name / RECORDING, file)
     client = Client(temporal_client.sdk, task_queue=name)
     async with DRIVERS["simulation"](client, case.workflows) as stage:
         run = await case.play(stage, id=name)
         stage.sim.record(stage.sim.handle(case.workflow, run.id)).save(file)
-    assert file.read_bytes() == (STORE / name / RECORDING).read_bytes()
+    assert file.read_bytes() == (STORES[0] / name / RECORDING).read_bytes()
 
 
 def test_the_recording_of_a_stuck_run_passes_once_the_bug_is_fixed(tmp_path):

@@ -8,15 +8,16 @@ from temporalio.client import WorkflowHistory
 
 from tests.conftest import ROOT
 from tests.corpus import cases
-from tests.histories import RECORDING, STORE, histories_of
+from tests.histories import RECORDING, STORE, STORES, histories_of
 from yieldwork.testing.replay import ReplaySource, load, summary, verdicts
 
+FOLDERS = sorted(folder for store in STORES for folder in store.iterdir())
 REPLAY_ALL = """
 from tests.corpus import cases
-from tests.histories import STORE
+from tests.histories import STORES
 from yieldwork.testing import check_replay
 
-for folder in sorted(STORE.iterdir()):
+for folder in sorted(folder for store in STORES for folder in store.iterdir()):
     for verdict in check_replay(cases()[folder.name].workflows, folder):
         print(verdict, verdict.transcript, sep="\\n")
 """
@@ -36,12 +37,13 @@ def test_every_stored_run_replays_to_the_same_stream_under_two_hash_seeds():
         assert done.returncode == 0, done.stderr
         streams.append(done.stdout)
     assert streams[0] == streams[1]
-    assert streams[0].count(": replays\n") == len(list(STORE.glob("*/*.json")))
+    assert streams[0].count(": replays\n") == sum(len(list(each.iterdir())) for each in FOLDERS)
 
 
-@pytest.mark.parametrize("name", sorted(folder.name for folder in STORE.iterdir()))
-async def test_a_run_replays_from_each_point_at_which_it_was_in_flight(name):
-    await assert_replays_in_flight(cases()[name].workflows, histories_of(name))
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda each: f"{each.parent.name}-{each.name}")
+async def test_a_run_replays_from_each_point_at_which_it_was_in_flight(folder):
+    files = histories_of(folder.name, folder.parent)
+    await assert_replays_in_flight(cases()[folder.name].workflows, files)
 
 
 async def assert_replays_in_flight(workflows, files):
@@ -59,7 +61,8 @@ async def assert_replays_in_flight(workflows, files):
 
 
 def test_no_stored_run_names_the_machine_that_made_it():
-    assert_names_no_machine(STORE)
+    for store in STORES:
+        assert_names_no_machine(store)
 
 
 def assert_names_no_machine(store):
