@@ -49,18 +49,18 @@ def deadline_undoes() -> Program[None]:
 
 
 @workflow
-def fails_at_first() -> Program[int]:
+def overstays_at_first() -> Program[int]:
     attempt = (yield from Info()).attempt
     yield undoable(str(attempt))
     if attempt == 1:
-        yield Activity(crash, "down", retry=Retry(attempts=1))
+        yield Sleep(600)
     return attempt
 
 
-@case(outcome=2, ledger=["1", "-1", "2"], needs=(fails_at_first,))
+@case(outcome=2, ledger=["1", "-1", "2"], needs=(overstays_at_first,))
 @workflow
 def retry_undoes_first() -> Program[int]:
-    return (yield from Child(fails_at_first, retry=Retry(attempts=2, first=0.1)))
+    return (yield from Child(overstays_at_first, run_timeout=3, retry=Retry(attempts=2, first=0.1)))
 
 
 @workflow

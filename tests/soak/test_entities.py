@@ -44,7 +44,7 @@ def forgetting_a_cancel(run, scope):
 
 
 def with_early_arguments(run, scope, asked, hand_over=continue_as_new.prepare_next_run):
-    args = continue_as_new._final_arguments(run, asked)
+    _, args = continue_as_new._final_arguments(run, asked)
     return replace((yield from hand_over(run, scope, asked)), args=args)
 
 
