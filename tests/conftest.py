@@ -1,3 +1,4 @@
+import uuid
 from pathlib import Path
 
 import pytest
@@ -33,3 +34,9 @@ def driver(request, temporal_client):
     return lambda *workflows, **options: DRIVERS[request.param](
         temporal_client, workflows, **options
     )
+
+
+@pytest.fixture
+def id():
+    """A run id that no other test uses."""
+    return f"run-{uuid.uuid4()}"
