@@ -50,7 +50,7 @@ class NewId(Command[str]):
             raise UsageError(f"NewId(version=) is 4 or 7, not {self.version!r}")
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class RunInfo:
     """Facts about this run. `should_continue` is the server's advice to `ContinueAsNew`."""
 
@@ -65,22 +65,30 @@ class RunInfo:
     history_bytes: int = 0
     should_continue: bool = False
     #: When a schedule meant this run to start, in the schedule's zone.
-    scheduled: datetime | None = None
+    scheduled: datetime | None = attrs.field(default=None, repr=False)
     #: The run that this one continues, retries, or follows under `cron=`.
-    continued_run_id: str | None = None
-    cron_schedule: str | None = None
+    continued_run_id: str | None = attrs.field(default=None, repr=False)
+    cron_schedule: str | None = attrs.field(default=None, repr=False)
     #: These three hold plain JSON data. `headers` are those that interceptors gave the start.
-    memo: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
-    search_attributes: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
-    headers: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
-    #: Under a schedule or `cron=`: the result of the last run that completed.
-    last_result: Any = attrs.field(default=None, hash=False)
-    #: Why the run before this one failed, under those or `retry=`.
-    last_failure: Failure | None = attrs.field(default=None, hash=False)
+    memo: Mapping[str, Any] = attrs.field(factory=dict, hash=False, repr=False)
+    search_attributes: Mapping[str, Any] = attrs.field(factory=dict, hash=False, repr=False)
+    headers: Mapping[str, Any] = attrs.field(factory=dict, hash=False, repr=False)
     #: In a handler of `Serve`: the id of its update.
-    update_id: str | None = None
+    update_id: str | None = attrs.field(default=None, repr=False)
     #: Once the run has been asked to stop: the reason given, which may be empty.
-    cancel_reason: str | None = None
+    cancel_reason: str | None = attrs.field(default=None, repr=False)
+
+    # These two are no fields, so that a `RunInfo` can be encoded whatever they hold.
+
+    @property
+    def last_result(self) -> Any:
+        """Under a schedule or `cron=`: the result of the last run that completed."""
+        return vars(self).get("last_result")
+
+    @property
+    def last_failure(self) -> Failure | None:
+        """Why the run before this one failed, under a schedule, `cron=` or `retry=`."""
+        return vars(self).get("last_failure")
 
     def attribute(self, attribute: SearchAttribute[T]) -> T | None:
         """The value of a search attribute, if the run has it."""

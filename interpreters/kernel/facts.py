@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from ...codecs.failures import decode_failure
-from ...dsl import RunInfo
+from ...dsl import CodecError, RunInfo, UnknownFailure
 from ..protocol.effects import Properties
-from ..protocol.outcomes import decode_or_raise
+from ..protocol.events import Origin
 from ..protocol.status import CHANGE_VERSION, SCHEDULED_TIME, plain_data
 
 if TYPE_CHECKING:
@@ -51,9 +51,10 @@ class RunFacts:
         """The answer to `Info`."""
         run, found = self._run, self._run.driver.info()
         if self._fields is None:
-            self._fields = self._read_fields()
+            origin = run.driver.origin()
+            self._fields, self._last = self._read_fields(origin), self._read_last_run(origin)
         policy = run.lifetime.policy
-        return attrs.evolve(
+        info = attrs.evolve(
             found,
             **self._fields,
             attempt=found.attempt if policy is None or policy.cron else policy.attempt,
@@ -63,13 +64,15 @@ class RunFacts:
             update_id=UPDATE_ID.get(),
             cancel_reason=self.cancel_reason if run.lifetime.cancel_requested else None,
         )
+        vars(info).update(self._last)
+        return info
 
     def _current_properties(self) -> Properties:
         return self._properties or self._run.driver.properties()
 
-    def _read_fields(self) -> dict[str, Any]:
+    def _read_fields(self, origin: Origin) -> dict[str, Any]:
         run, properties = self._run, self._current_properties()
-        origin, carryover = run.driver.origin(), run.lifetime.carryover
+        carryover = run.lifetime.carryover
         attributes = _by_name(properties.attributes)
         fields: dict[str, Any] = {
             "continued_run_id": origin.continued_run_id,
@@ -81,11 +84,19 @@ class RunFacts:
         if due := attributes.get(SCHEDULED_TIME):
             zone = zoneinfo.ZoneInfo(carryover.zone) if carryover.zone else UTC
             fields["scheduled"] = datetime.fromisoformat(due).astimezone(zone)
-        if origin.last_result is not None:
-            returns, crossing = run.definition.signature.returns, "the last run's result"
-            fields["last_result"] = decode_or_raise(
-                run.codec, origin.last_result, returns, crossing
-            )
-        if failure := carryover.last_failure or origin.last_failure:
-            fields["last_failure"] = decode_failure(run.codec, failure)
+        return fields
+
+    def _read_last_run(self, origin: Origin) -> dict[str, Any]:
+        """Earlier code wrote these. One that no longer fits must not stop a schedule's runs."""
+        run, fields = self._run, dict[str, Any]()
+        if (result := origin.last_result) is not None:
+            try:
+                fields["last_result"] = run.codec.decoder(run.definition.signature.returns)(result)
+            except CodecError:
+                fields["last_result"] = plain_data(result)
+        if failure := run.lifetime.carryover.last_failure or origin.last_failure:
+            try:
+                fields["last_failure"] = decode_failure(run.codec, failure)
+            except CodecError:
+                fields["last_failure"] = UnknownFailure(failure.type, failure.message)
         return fields

@@ -14,6 +14,8 @@ import msgspec
 from msgspec.structs import replace
 
 from ...codecs.failures import FailureData
+from ..protocol.activities import failure_size
+from ..protocol.batches import shortened
 from ..protocol.carryover import CarriedSignal, Carryover, RunPolicy
 from ..protocol.effects import Continue, Settings
 from ..protocol.events import Message
@@ -24,6 +26,9 @@ from .scope import Routine, Scope
 
 if TYPE_CHECKING:
     from .run import Run
+
+# A larger failure goes to the next attempt as its type and message, so that it never stops a retry.
+_FAILURE_BYTES = 16_000
 
 
 class Lifetime:
@@ -114,7 +119,7 @@ class Lifetime:
             messages=signals,
             policy=replace(self.policy, delay=wait, backoff=True, attempt=self.policy.attempt + 1),
             first=False,
-            last_failure=replace(failure, stack=""),
+            last_failure=failure if failure_size(failure) < _FAILURE_BYTES else shortened(failure),
             first_args=self.first_args(),
             # The signals that this attempt left half handled are among those taken again.
             note=note and replace(note, unread=self._inherited_unread),

@@ -17,6 +17,7 @@ from yieldwork.dsl import (
     Channel,
     Child,
     Compensate,
+    Info,
     Join,
     Program,
     Serve,
@@ -164,6 +165,11 @@ class Propagate(temporalio.client.Interceptor, worker.Interceptor):
         return Inbound
 
 
+def propagating(client):
+    config = client.sdk.config() | {"interceptors": [Propagate()]}
+    return Client(temporalio.client.Client(**config), task_queue=client.task_queue)
+
+
 SEEN = []
 
 
@@ -187,8 +193,7 @@ def intercepted() -> Program[None]:
 @pytest.mark.parametrize(("method", "cached"), [("start", 10), ("start", 0), ("interpret", 10)])
 async def test_interceptors_see_the_context_of_each_yield(temporal_client, method, cached):
     SEEN.clear()
-    config = temporal_client.sdk.config() | {"interceptors": [Propagate()]}
-    client = Client(temporalio.client.Client(**config), task_queue=temporal_client.task_queue)
+    client = propagating(temporal_client)
     served = {"workflows": [intercepted], "activities": [report, step]}
     async with Worker(client, **served, max_cached_workflows=cached):
         token = REQUEST.set("starter")
@@ -205,3 +210,16 @@ async def test_interceptors_see_the_context_of_each_yield(temporal_client, metho
         ("handler", "asker"),
         ("undo", "at the yield"),
     ]
+
+
+async def test_info_has_the_headers_of_the_start(temporal_client):
+    @workflow
+    def program() -> Program[list[str]]:
+        return [REQUEST.get(), (yield from Info()).headers["request"]]
+
+    client = propagating(temporal_client)
+    async with Worker(client, workflows=[program]):
+        token = REQUEST.set("starter")
+        run = await client.start(program)
+        REQUEST.reset(token)
+        assert await run.result() == ["starter", "starter"]

@@ -11,6 +11,7 @@ from yieldwork.dsl import (
     Activity,
     All,
     Join,
+    Patched,
     Program,
     Race,
     Sleep,
@@ -82,7 +83,7 @@ def faithful(case: str) -> Program[None]:
         case "gather":
             yield All(Activity(left), Activity(left))
         case "patched":
-            yield Version("site", "v1", "v2")
+            yield Patched("site:v2")
         case "wait_for":
             yield Race(Sleep(600), Activity(left))
         case "create_task":

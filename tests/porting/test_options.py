@@ -7,10 +7,12 @@ import nexusrpc.handler
 import pytest
 from temporalio import worker
 from temporalio import workflow as sdk
+from temporalio.common import WorkerDeploymentVersion
 from temporalio.runtime import MetricBuffer, Runtime, TelemetryConfig
 
 from tests.corpus.steps import Declined, flaky, revert, step, undoable
-from tests.drivers import ENDPOINT, open_endpoint, serves
+from tests.deploys.test_deployments import make_current
+from tests.drivers import ENDPOINT, eventually, open_endpoint, serves
 from yieldwork.dsl import (
     Activity,
     All,
@@ -30,6 +32,7 @@ from yieldwork.dsl import (
     Reply,
     Retry,
     RunCancelled,
+    RunInfo,
     RunTerminated,
     RunTimedOut,
     SearchAttribute,
@@ -186,20 +189,44 @@ async def test_the_next_run_gets_a_timeout_that_undoes(driver):
     assert stage.ledger == ["a", "-a"]
 
 
-async def test_upgrade_reaches_the_server(temporal_client):
-    @workflow
-    def program(continued: bool) -> Program[None]:
-        if not continued:
-            yield ContinueAsNew(True, upgrade=True)
+async def test_a_pinned_run_can_upgrade_as_it_continues(temporal_client):
+    client = temporal_client
 
-    async with Worker(temporal_client, workflows=[program]):
-        run = await temporal_client.start(program, False)
-        await run.result()
-    (started,) = await events(temporal_client, run.id, "workflow_execution_started")
-    first = temporal_client.sdk.get_workflow_handle(run.id, run_id=started.first_execution_run_id)
-    last = (await first.fetch_history()).events[-1]
-    asked = last.workflow_execution_continued_as_new_event_attributes.initial_versioning_behavior
-    assert asked == sdk.ContinueAsNewVersioningBehavior.AUTO_UPGRADE
+    def build(id):
+        @workflow(name="pinned", versioning="pinned")
+        def pinned(continued: bool) -> Program[str]:
+            if not continued:
+                yield Signal(go)
+                yield ContinueAsNew(True, upgrade=True)
+            return id
+
+        config = worker.WorkerDeploymentConfig(WorkerDeploymentVersion(client.task_queue, id), True)
+        return pinned, Worker(client, workflows=[pinned], deployment_config=config)
+
+    async def new_runs_go_to_the_second():
+        return await client.execute(pinned, True) == "2"
+
+    (pinned, first), (_, second) = map(build, "12")
+    async with first, second:
+        await make_current(client, "1")
+        run = await client.start(pinned, False)
+        await eventually(lambda: events(client, run.id, "workflow_task_completed"))
+        await make_current(client, "2")
+        await eventually(new_runs_go_to_the_second, 120)
+        await run.send(go)
+        assert await run.result() == "2"
+
+
+async def test_info_can_be_passed_on(driver):
+    async def name_of(info: RunInfo) -> str:
+        return f"{info.workflow} {info.memo}"
+
+    @workflow
+    def program() -> Program[str]:
+        return (yield from Activity(name_of, (yield from Info())))
+
+    async with driver(program, activities=[name_of]) as stage:
+        assert await (await stage.start(program, memo={"a": 1})).result() == "program {'a': 1}"
 
 
 def test_the_other_workflow_must_have_the_same_result_type():

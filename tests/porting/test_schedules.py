@@ -205,3 +205,16 @@ def test_a_schedule_is_paused_triggered_resumed_and_deleted():
     assert triggered == "02 02:00" and "03 00:00" < jittered < "03 01:00"
     with pytest.raises(ServerRefused, match="no schedule"):
         schedule.status()
+
+
+def test_a_last_result_of_an_earlier_type_does_not_stop_the_schedule():
+    @workflow(name="follows")
+    def changed() -> Program[str]:
+        return f"after {(yield from Info()).last_result}"
+
+    sim = Simulation()
+    sim.schedule("s", follows, every=HOUR)
+    sim.advance(HOUR)
+    schedule = sim.schedule("s", changed, every=HOUR)
+    sim.advance(HOUR)
+    assert sim.handle(changed, schedule.status().recent[-1]).result() == "after 1"
