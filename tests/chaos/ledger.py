@@ -35,6 +35,11 @@ class Ledger:
         steps = "select step from entries where saga = ?1 and kind = "
         return {step for (step,) in self._execute(f"{steps} 'done' except {steps} 'undone'", saga)}
 
+    def done(self, saga):
+        """The steps of a saga that have taken effect, in order, whether undone since or not."""
+        query = "select step from entries where saga = ? and kind = 'done' order by rowid"
+        return list(dict.fromkeys(step for (step,) in self._execute(query, saga)))
+
     def count(self, kind, having="1"):
         """How many steps have entries of this kind that meet a condition."""
         query = f"select 1 from entries where kind = ? group by saga, step having {having}"

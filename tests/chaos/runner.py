@@ -28,11 +28,18 @@ class Report:
     violations: list[str] = attrs.Factory(list)
 
 
-async def _with_retries(call):
+async def with_retries(call):
     while True:
         with contextlib.suppress(ServerUnavailable):
             return await call()
         await asyncio.sleep(0.2)
+
+
+def start_worker(address, ledger, program, seed, broken):
+    """`program` is "saga" or the name of a release. The worker writes a line once it is serving."""
+    words = address, ledger, program, str(seed), "broken" if broken else "whole"
+    command = [sys.executable, "-m", "tests.chaos.worker", *words]
+    return subprocess.Popen(command, cwd=_ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 class ChaosRunner:
@@ -84,10 +91,8 @@ class ChaosRunner:
         for worker in [each for each in self._workers.values() if each.poll() is not None]:
             self._kill(self._workers.pop(worker.pid))  # It started while the server was away.
         while len(self._workers) < _WORKERS:
-            rules = "broken" if self._broken else "whole"
-            words = self._address, self._folder / "ledger.db", str(self._seed), rules
-            command = [sys.executable, "-m", "tests.chaos.worker", *words]
-            worker = subprocess.Popen(command, cwd=_ROOT, stdin=subprocess.PIPE)
+            ledger = self._folder / "ledger.db"
+            worker = start_worker(self._address, ledger, "saga", self._seed, self._broken)
             self._workers[worker.pid] = worker
 
     def _kill(self, worker):
@@ -103,12 +108,12 @@ class ChaosRunner:
         self._report.figures["workers killed"] += 1
 
     async def _run_saga(self, saga, cancel_after):
-        run = await _with_retries(lambda: self._client.start(order, saga, task_timeout=4))
+        run = await with_retries(lambda: self._client.start(order, saga, task_timeout=4))
         if cancel_after is not None:
             await asyncio.sleep(cancel_after)
-            await _with_retries(run.cancel)
+            await with_retries(run.cancel)
         try:
-            return await _with_retries(run.result)
+            return await with_retries(run.result)
         except Failure as failure:
             return failure
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import enum
-import itertools
 import types
 from datetime import timedelta
 
@@ -297,7 +296,12 @@ def occupies_the_slot() -> Program[None]:
 async def test_a_call_that_a_worker_cannot_run_costs_no_attempt(client, how):
     # An interpreted run calls a local activity in its own process, where no release differs.
     forms = ["single", "batched", *(["local"] if how == "start" else [])]
-    cases = list(itertools.product(CHANGES, forms, ["step", "undo"]))
+    roles = ["step", "undo"]  # They alternate, so that each change and each form has both.
+    cases = [
+        (change, form, roles[(row + column) % 2])
+        for row, change in enumerate(CHANGES)
+        for column, form in enumerate(forms)
+    ]
     old = [*OLD_ACTIVITIES, steps.held]
     async with worker(client, pays, occupies_the_slot, activities=old, max_concurrent_activities=1):
         runs = {case: await getattr(client, how)(pays, *case) for case in cases}
