@@ -69,7 +69,11 @@ def release(Coin):
             yield ContinueAsNew(lambda: (first, [*coins, "continued"]), undos="carry")
         return coins
 
-    return types.SimpleNamespace(till=till, paid=paid, quote=quote)
+    @workflow(name="draws")
+    def draws() -> Program[str]:
+        return (yield from Activity.named("draw", returns=Coin)).value
+
+    return types.SimpleNamespace(till=till, paid=paid, quote=quote, draws=draws)
 
 
 OLD, NEW = release(OldCoin), release(NewCoin)
@@ -122,6 +126,18 @@ async def test_a_new_input_waits_whole_until_a_new_worker_completes_it(client, t
         assert await run.result() == ["eur"]
     assert steps.LEDGER == ["nzd"]
     await replays(client, run, tmp_path, NEW.till)
+
+
+async def draw() -> NewCoin:
+    return NZD
+
+
+async def test_a_new_result_waits_for_a_new_worker(client):
+    async with worker(client, OLD.draws, activities=[draw]):
+        run = await client.start(OLD.draws, task_timeout=RETRY)
+        assert "nzd" in (await stuck(run)).error
+    async with worker(client, NEW.draws):
+        assert await run.result() == "nzd"
 
 
 async def held(start, until=eventually):
