@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import traceback
 from collections.abc import Iterable
 from typing import Any
 
-import attrs
 import msgspec
 
 from ..dsl.failures import (
@@ -22,6 +20,7 @@ from ..dsl.failures import (
 )
 from . import Codec
 from .crossings import decode, encode
+from .hints import is_record
 
 # Together these keep a failure under Temporal's 2 MiB, and its nesting under any recursion limit.
 _FIELDS_BYTES = 1_000_000
@@ -67,11 +66,15 @@ def encode_failure(codec: Codec, error: BaseException, depth: int = _DEPTH) -> F
     if isinstance(error, Cancelled):
         return CANCELLED
     name = type(error).__name__
-    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     fields, module = "null", None
     if isinstance(error, UnknownFailure):
-        details = msgspec.json.encode(error.details).decode()
-        return FailureData(error.name, _truncate(error.message), details)
+        return FailureData(
+            error.name,
+            _truncate(error.message),
+            msgspec.json.encode(error.details).decode(),
+            stack=_truncate(vars(error).get("_stack", "")),
+            cause=_encode_cause(codec, error, depth),
+        )
     if isinstance(error, Failure):
         try:
             fields, module = _encode_fields(codec, error, depth).decode(), type(error).__module__
@@ -89,9 +92,14 @@ def encode_failure(codec: Codec, error: BaseException, depth: int = _DEPTH) -> F
         module,
         stack="" if module else _truncate("".join(traceback.format_tb(error.__traceback__, -20))),
         retryable=module is None,
-        cause=encode_failure(codec, cause, depth - 1) if cause and depth > 0 else None,
+        cause=_encode_cause(codec, error, depth),
         others=_encode_all(codec, vars(error).get("_others", ()), 1) if depth == _DEPTH else (),
     )
+
+
+def _encode_cause(codec: Codec, error: BaseException, depth: int) -> FailureData | None:
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return encode_failure(codec, cause, depth - 1) if cause and depth > 0 else None
 
 
 def _truncate(text: str) -> str:
@@ -112,10 +120,6 @@ def _encode_all(
     return tuple(failures)
 
 
-def _is_record(kind: type) -> bool:
-    return attrs.has(kind) or dataclasses.is_dataclass(kind)
-
-
 def _encode_fields(codec: Codec, error: Failure, depth: int) -> bytes:
     crossing = f"failure {type(error).__name__}"
     if isinstance(error, UndoFailed):
@@ -124,7 +128,7 @@ def _encode_fields(codec: Codec, error: Failure, depth: int) -> bytes:
         inner = min(depth - 1, 1)
         original = encode_failure(codec, error.original, inner) if error.original else None
         return msgspec.json.encode(_UndoFields(_encode_all(codec, error.failures, inner), original))
-    if _is_record(type(error)):
+    if is_record(type(error)):
         return encode(codec, error, type(error), crossing)
     own = {name: value for name, value in vars(error).items() if name not in _BOOKKEEPING}
     return encode(codec, {**own, "args": list(error.args)}, dict[str, Any], crossing)
@@ -148,13 +152,14 @@ def decode_failure(codec: Codec, failure: FailureData) -> BaseException:
             raise
         error = _unknown(failure)  # It came from other code, and only shares the class's name.
     if failure.cause is not None:
-        error.__cause__ = _decode_or_unknown(codec, failure.cause)
+        error.__cause__ = decode_cause(codec, failure.cause)
     if failure.others:
-        error.others.extend(_decode_or_unknown(codec, each) for each in failure.others)
+        error.others.extend(decode_cause(codec, each) for each in failure.others)
     return error
 
 
-def _decode_or_unknown(codec: Codec, failure: FailureData) -> BaseException:
+def decode_cause(codec: Codec, failure: FailureData) -> BaseException:
+    """`decode_failure` for what is attached to another failure, and so must not itself fail."""
     try:
         return decode_failure(codec, failure)
     except CodecError:
@@ -162,18 +167,20 @@ def _decode_or_unknown(codec: Codec, failure: FailureData) -> BaseException:
 
 
 def _unknown(failure: FailureData) -> Failure:
-    return UnknownFailure(failure.type, failure.message, msgspec.json.decode(failure.fields))
+    error = UnknownFailure(failure.type, failure.message, msgspec.json.decode(failure.fields))
+    vars(error)["_stack"] = failure.stack  # It is passed on if this becomes another's cause.
+    return error
 
 
 def _decode_fields(codec: Codec, kind: type[Failure], failure: FailureData) -> Failure:
     data, crossing = failure.fields.encode(), f"failure {failure.type}"
     if kind is UndoFailed and failure.module is not None:
         undo = msgspec.json.decode(data, type=_UndoFields)
-        original = _decode_or_unknown(codec, undo.original) if undo.original else None
-        return UndoFailed([_decode_or_unknown(codec, each) for each in undo.failures], original)
+        original = decode_cause(codec, undo.original) if undo.original else None
+        return UndoFailed([decode_cause(codec, each) for each in undo.failures], original)
     if kind in (UndoFailed, UnknownFailure):
         return _unknown(failure)
-    if _is_record(kind):
+    if is_record(kind):
         error: Failure = decode(codec, data, kind, crossing)
         return error
     own = decode(codec, data, dict[str, Any], crossing)

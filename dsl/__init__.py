@@ -6,8 +6,21 @@ Everything here is data. It may import nothing else of yieldwork, and nothing of
 from .activities import Activity, activity
 from .branches import All, Race
 from .command import Command, Composite, Program
-from .context import Info, Log, NewId, Now, Random, RunInfo, SearchAttribute, Upsert, Version
+from .context import (
+    Info,
+    Log,
+    NewId,
+    Now,
+    Observe,
+    Patched,
+    Random,
+    RunInfo,
+    SearchAttribute,
+    Upsert,
+    Version,
+)
 from .control import (
+    Attempt,
     Call,
     Cancel,
     Commit,
@@ -51,6 +64,7 @@ from .failures import (
 from .messages import (
     Ask,
     Channel,
+    Dynamic,
     Expose,
     Poll,
     Publish,
@@ -80,6 +94,7 @@ from .runs import (
     Unread,
 )
 from .unguarded import unguarded
+from .variables import Context
 from .workflows import workflow, workflow_id
 
 __all__ = [
@@ -89,6 +104,7 @@ __all__ = [
     "All",
     "AlreadyStarted",
     "Ask",
+    "Attempt",
     "Blocked",
     "Call",
     "Cancel",
@@ -100,8 +116,10 @@ __all__ = [
     "Commit",
     "Compensate",
     "Composite",
+    "Context",
     "ContinueAsNew",
     "Duration",
+    "Dynamic",
     "Expose",
     "Failure",
     "InDoubt",
@@ -118,8 +136,10 @@ __all__ = [
     "NonDeterminism",
     "NotHandled",
     "Now",
+    "Observe",
     "Operation",
     "Owed",
+    "Patched",
     "Poll",
     "Program",
     "Publish",

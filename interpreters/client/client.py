@@ -14,14 +14,16 @@ from temporalio.envconfig import ClientConfig
 from typing_extensions import TypeForm
 
 from ...codecs import Codec
+from ...codecs.payloads import codec_for
 from ...dsl import (
     Program,
     ServerRefused,
     ServerUnavailable,
     StartOptions,
+    Update,
     UsageError,
 )
-from ...dsl.options import ScheduleOptions, check_options
+from ...dsl.options import OptionsBesideUpdate, ScheduleOptions, check_options
 from ...dsl.signatures import Named
 from ...dsl.workflows import workflow_definition
 from ..protocol import starts
@@ -41,7 +43,9 @@ from .run import ClientRun
 from .schedules import Schedule, create_or_replace
 from .server_transport import ServerTransport
 
+A = TypeVar("A")
 T = TypeVar("T")
+U = TypeVar("U")
 Ts = TypeVarTuple("Ts")
 
 DEFAULT_TASK_QUEUE = "default"
@@ -70,7 +74,8 @@ class Client:
         limits: Limits | None = None,
     ) -> None:
         self.sdk, self.task_queue = sdk, task_queue
-        self.codec, self.limits = codec or Codec(), (limits or Limits()).for_one_client()
+        self.codec = codec_for(codec or Codec(), sdk.data_converter)
+        self.limits = (limits or Limits()).for_one_client()
         self._room = HistoryRoom(sdk, self.limits)
         self._interpreted: dict[str, ClientRun] = {}
         self._can_interpret = False
@@ -106,16 +111,30 @@ class Client:
             ) from error
         return cls(sdk, task_queue=task_queue, codec=codec, limits=limits)
 
+    @overload
+    async def start(
+        self,
+        workflow: Callable[[*Ts], Program[T]],
+        /,
+        *args: *Ts,
+        update: tuple[Update[A, U], A],
+        **options: Unpack[OptionsBesideUpdate],
+    ) -> Handle[T, U]: ...
+    @overload
     async def start(
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
-    ) -> Handle[T]:
+    ) -> Handle[T]: ...
+    async def start(self, workflow: Any, /, *args: Any, **options: Any) -> Handle[Any]:  # type: ignore[misc]
         """Start a durable run on a worker, or attach to the one that has its id."""
         plan = self.plan(workflow, args, options)
         id = plan.start.id
         transport = ServerTransport(self, None if isinstance(workflow, Named) else workflow, id)
         created, reply = await transport.drive(starts.start_or_attach(self.codec, plan))
         return Handle(
-            HandleRequests(self.codec, id, plan.signature.returns), transport, reply, not created
+            HandleRequests(self.codec, id, plan.signature.returns, plan.start.ours),
+            transport,
+            reply,
+            not created,
         )
 
     async def start_named(
@@ -137,9 +156,20 @@ class Client:
         """Start a durable run and wait for its result."""
         return await (await self.start(workflow, *args, **options)).result()
 
+    @overload
+    async def interpret(
+        self,
+        workflow: Callable[[*Ts], Program[T]],
+        /,
+        *args: *Ts,
+        update: tuple[Update[A, U], A],
+        **options: Unpack[OptionsBesideUpdate],
+    ) -> Handle[T, U]: ...
+    @overload
     async def interpret(
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
-    ) -> Handle[T]:
+    ) -> Handle[T]: ...
+    async def interpret(self, workflow: Any, /, *args: Any, **options: Any) -> Handle[Any]:  # type: ignore[misc]
         """Run a workflow in this process, with its activities on the workers.
 
         It is not durable: if the process dies, so does the run, and nothing is undone. Its id is
@@ -174,7 +204,9 @@ class Client:
     def handle(self, workflow: Any, id: str, *, returns: Any = Any) -> Handle[Any]:
         """A handle on the durable run with this id. Nothing is asked of the server yet."""
         if isinstance(workflow, str):
-            return Handle(HandleRequests(self.codec, id, returns), ServerTransport(self, None, id))
+            return Handle(
+                HandleRequests(self.codec, id, returns, ours=False), ServerTransport(self, None, id)
+            )
         returns = workflow_definition(workflow).signature.returns
         return Handle(HandleRequests(self.codec, id, returns), ServerTransport(self, workflow, id))
 

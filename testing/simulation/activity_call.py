@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ...codecs.failures import FailureData
 from ...dsl import CodecError, LimitExceeded, UsageError
 from ...dsl.options import seconds
+from ...dsl.variables import BINDINGS
 from ...interpreters.protocol.activities import ServedActivity, failure_size, of_attempt
 from ...interpreters.protocol.batches import Batch, BatchCall
+from ...interpreters.protocol.bindings import bind_received
 from ...interpreters.protocol.effects import RunActivity
 from ...interpreters.protocol.events import Outcome
 from .fakes import Fake
@@ -89,14 +91,21 @@ class ActivityCall:
         return batch.result()
 
     def _call(self, args: Sequence[bytes], attempt: int, id: str) -> Outcome:
-        outcome = self._call_once(args, attempt, id)
+        # As on a worker, it sees the caller's `Context` values, and what it sets stays with it.
+        context = contextvars.copy_context()
+        context.run(BINDINGS.set, {})
+        context.run(bind_received, self._served.codec, self.effect.bound)
+        outcome = context.run(self._call_once, args, attempt, id)
         return outcome if isinstance(outcome, bytes) else of_attempt(outcome, attempt, id)
 
     def _call_once(self, args: Sequence[bytes], attempt: int, id: str) -> Outcome:
         served, fake, name = self._served, self._fake, self.name
         try:
             values = served.arguments(args)
-            value = self._call_fake(values) if fake else self._call_real(values, attempt, id)
+            plain = fake and not self.caller.server.interceptors
+            value = (
+                self._call_fake(values) if plain else self._call_as_activity(values, attempt, id)
+            )
         except BaseException as error:
             if _ends_the_test(error):
                 raise
@@ -116,11 +125,13 @@ class ActivityCall:
             return served.failure(error)
 
     def _call_fake(self, values: Sequence[Any]) -> Any:
-        fn = self._served.fn
-        if self._served.signature.keywords and not _accepts(fn, len(values)):
-            fn = self._served.by_position(fn)
-        value = fn(*values)
+        value = self._invoke(self._served.fn, values)
         return await_in_thread(value) if inspect.isawaitable(value) else value
+
+    def _invoke(self, fn: Callable[..., Any], values: Sequence[Any]) -> Any:
+        # A fake may take by position what the real function takes by keyword.
+        as_given = self._fake and self._served.signature.keywords and _accepts(fn, len(values))
+        return (fn if as_given else self._served.by_position(fn))(*values)
 
     def _keep_details(self, id: str, details: bytes) -> None:
         from ...interpreters.workflow import heartbeats
@@ -138,12 +149,13 @@ class ActivityCall:
                 raise _Refused(heartbeats.no_room(self._served))
             held[self._id], self._details[id] = size, details
 
-    def _call_real(self, values: Sequence[Any], attempt: int, id: str) -> Any:
-        """Run a real activity where `temporalio.activity.info()` and `heartbeat()` work."""
+    def _call_as_activity(self, values: Sequence[Any], attempt: int, id: str) -> Any:
+        """Run the function where `temporalio.activity.info()` and `heartbeat()` work."""
         from temporalio.testing import ActivityEnvironment
 
         from ...interpreters.workflow import heartbeats
         from ...interpreters.workflow.sync_calls import Raised, result_or_raise
+        from .interceptors import intercepted
 
         settings, start, served = self.effect.settings, self.caller.start, self._served
         environment = ActivityEnvironment()
@@ -176,6 +188,9 @@ class ActivityCall:
 
         token = heartbeats.CODEC.set(served.codec)
         try:
+            if interceptors := self.caller.server.interceptors:
+                work = intercepted(interceptors, environment, served, self._invoke, values)
+                return result_or_raise(await_in_thread(environment.run(wait, work)))
             call = functools.partial(environment.run, served.by_position(served.fn), *values)
             # A plain function over an async one may run a loop, and the test may be inside one.
             value = _in_thread(call) if served.returns_awaitable and not served.is_async else call()
