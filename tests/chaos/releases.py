@@ -13,10 +13,12 @@ from yieldwork.dsl import (
     Compensate,
     ContinueAsNew,
     Program,
+    Publish,
     Retry,
     Serve,
     Signal,
     Spawn,
+    State,
     Update,
     activity,
     workflow,
@@ -25,6 +27,8 @@ from yieldwork.dsl import (
 OldCurrency = enum.StrEnum("OldCurrency", ["eur"])
 NewCurrency = enum.StrEnum("NewCurrency", ["eur", "nzd"])
 _OPTIONS = {"timeout": 4, "retry": Retry(attempts=None, first=0.1, cap=1)}
+#: The last line that a run has taken.
+in_hand = State("in_hand", str)
 
 
 @attrs.define
@@ -70,12 +74,14 @@ def _release(Currency, books, *undo_args):
         if not opened:  # The undo goes on as data, with the arguments that this release gave it.
             yield booked(number, "open", currency)
             yield ContinueAsNew(number, currency, True, undos="carry")
+        yield Publish(in_hand, f"open {currency}")
         yield Spawn(
             Serve(tip, lambda of: Activity.method(Books.book, number, f"tip {of}", **_OPTIONS))
         )
         while (line := (yield from Signal(lines))).name != "close":
             if line.name == "refuse":
                 raise Refused(line.name)
+            yield Publish(in_hand, f"{line.name} {line.currency}")
             yield booked(number, line.name, line.currency)
 
     return types.SimpleNamespace(

@@ -5,7 +5,7 @@ import asyncio
 import attrs
 
 from tests.chaos.ledger import Ledger
-from tests.chaos.releases import RELEASES
+from tests.chaos.releases import RELEASES, in_hand
 from tests.chaos.runner import Report, start_worker, with_retries
 from tests.chaos.saga import Refused
 from yieldwork.dsl import Failure, RunCancelled, ServerUnavailable
@@ -188,8 +188,10 @@ class Rollout:
         unread = ["{name} {currency}".format(**each.value) for each in status.unread]
         figures["signals reported unread after a cancel"] += len(unread)
         done = [each for each in self._ledger.done(account.number) if each != account.tip]
-        # A cancel may stop a run part of the way through one message, which it then reports too.
-        handled = list(dict.fromkeys(done + unread)) if account.ending == "cancel" else done
+        handled = done
+        if isinstance(outcome, RunCancelled):  # It may have taken a line and not yet booked it.
+            last = await with_retries(lambda: account.run.read(in_hand))
+            handled = list(dict.fromkeys([*done, last, *unread]))
         standing = self._ledger.standing(account.number)
         kept = {account.tip, *(account.sent if account.ending == "close" else ())}
         problems = {
