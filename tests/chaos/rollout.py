@@ -8,7 +8,7 @@ from tests.chaos.ledger import Ledger
 from tests.chaos.releases import RELEASES, in_hand
 from tests.chaos.runner import Report, start_worker, with_retries
 from tests.chaos.saga import Refused
-from yieldwork.dsl import Failure, RunCancelled, ServerUnavailable
+from yieldwork.dsl import ActivityFailed, Failure, RunCancelled, ServerUnavailable
 from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.sdk.dev_server import start_server
 
@@ -25,7 +25,8 @@ PHASES = (
 )
 #: The same deploy and rollback with one worker, which is quicker.
 SHORT_PHASES = ((("old",), "old"), (("new",), "new"), (("old",), "new"), (("new",), "new"))
-_ENDINGS = {"refuse": Refused, "close": type(None), "cancel": RunCancelled}
+# Temporal does not retry an attempt that times out after its cancel, so that failure may end a run.
+_ENDINGS = {"refuse": Refused, "close": type(None), "cancel": (RunCancelled, ActivityFailed)}
 _WAITS = {
     "can read its input": "starts that waited",
     "a message on lines waits": "signals that waited",
@@ -189,13 +190,13 @@ class Rollout:
         figures["signals reported unread after a cancel"] += len(unread)
         done = [each for each in self._ledger.done(account.number) if each != account.tip]
         handled = done
-        if isinstance(outcome, RunCancelled):  # It may have taken a line and not yet booked it.
+        if isinstance(outcome, _ENDINGS["cancel"]):  # It may have taken a line and not booked it.
             last = await with_retries(lambda: account.run.read(in_hand))
             handled = list(dict.fromkeys([*done, last, *unread]))
         standing = self._ledger.standing(account.number)
         kept = {account.tip, *(account.sent if account.ending == "close" else ())}
         problems = {
-            f"ended with {outcome!r}": type(outcome) is not _ENDINGS[account.ending],
+            f"ended with {outcome!r}": not isinstance(outcome, _ENDINGS[account.ending]),
             f"was sent {account.sent}, and handled {handled}": handled != account.sent,
             f"has {sorted(standing)} standing": standing != kept - {None},
             f"owes {status.owed}": status.owed,
