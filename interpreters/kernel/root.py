@@ -128,7 +128,7 @@ def _decode_input(run: Run, args: Sequence[bytes], foreign: bool) -> Sequence[An
         if run.admission.decide("input", lambda: "refused" if foreign else None, "refused"):
             raise
         # yieldwork encoded it, or this workflow once accepted it, so other code can read it.
-        error.problem += "; the run waits for a worker that can read its input"
+        error.crossing = f"the run waits for a worker that can read its input; {error.crossing}"
         raise Bug(error) from None
 
 
