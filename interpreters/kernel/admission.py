@@ -28,7 +28,8 @@ _BYTES_EACH = 400
 # After this many refusals for want of history, the program is taken to be swallowing them.
 _REFUSALS = 100
 # The SDK lists a run's markers in a search attribute, until their names take 2,048 bytes.
-_SEARCHABLE_MARKER_BYTES = 1_500
+# A run is flagged early enough for the flag to be listed.
+_LISTED_MARKER_BYTES, _FLAGGED_MARKER_BYTES = 2_048, 1_500
 # Stored in markers: too large a payload; history is full from here on; too many pending; too many
 # bytes in this workflow task; no room in history even for an undo of this size.
 _VERDICTS = ("size", "history", "count", "bytes", "room")
@@ -74,13 +75,18 @@ class Admission:
         return next((each for each in verdicts if patched(f"yw.{key}.{each}")), None)
 
     def count_marker(self, name: str) -> None:
-        """Flag a run that has so many patch markers that a search may miss its later ones."""
-        before = self._marker_bytes
-        if name not in self._markers:
-            self._markers.add(name)
-            self._marker_bytes += len(name) + 3
-        if before <= _SEARCHABLE_MARKER_BYTES < self._marker_bytes:
-            self._run.new_rule("full")
+        """Count a patch marker, and flag a run with so many that a search may miss later ones."""
+        if name in self._markers:
+            return
+        self._markers.add(name)
+        self._marker_bytes += len(name.encode()) + 3
+        if self.replaying:
+            return
+        listed = self._marker_bytes if self._marker_bytes <= _LISTED_MARKER_BYTES else 0
+        self.count_task_bytes(len(name) + _BYTES_EACH + listed)
+        if self._marker_bytes > _FLAGGED_MARKER_BYTES:
+            # Replay passes over a deprecated marker, so a deploy may change where this one falls.
+            self._run.driver.deprecate_patch("yw.full")
 
     def exceeds(self, sent: int | Effect) -> bool:
         """Whether an effect, or a payload of so many bytes, is too large to send."""
@@ -220,9 +226,8 @@ class Admission:
         return (self._properties or self._run.driver.properties()).merged(effect.properties)
 
     def _size_refusal(self, effect: Effect) -> LimitExceeded | None:
-        if type(effect) is SetProperties:
-            return self.limits.properties_refusal(self._merged(effect))
-        return self.limits.refusal(effect)
+        merged = self._merged(effect) if type(effect) is SetProperties else None
+        return (merged and self.limits.properties_refusal(merged)) or self.limits.refusal(effect)
 
     def _refuse(self, operation: PendingOperation, refusal: Failure) -> None:
         failure = replace(encode_failure(self._run.codec, refusal), unstarted=True)
@@ -231,8 +236,12 @@ class Admission:
     def _judge(self, operation: PendingOperation) -> str | None:
         limits, quota = self.limits, operation.quota
         if self._size_refusal(effect := operation.effect):
-            return "size"
-        size = limits.size_of(effect) + _BYTES_EACH
+            # The markers of a great many refusals can fill a task or a history too.
+            if not self.history_full and self.nearly_full():
+                return "history"
+            return "bytes" if self._task_bytes > limits.task_bytes else "size"
+        # The arguments of a local activity never reach the server.
+        size = (0 if quota == "local" else limits.size_of(effect)) + _BYTES_EACH
         if self.nearly_full(size, len(operation.steps)):
             if not self.history_full:
                 return "history"
@@ -245,12 +254,21 @@ class Admission:
             most = min(most, max(self.largest_results() // 2, 1))
         if quota and self.in_use[quota] >= most:
             return "count"
-        if self._task_bytes and self._task_bytes + size > limits.task_bytes:
+        if not self._fits_task(size, quota):
             return "bytes"
         self._task_bytes += size
         return None
 
+    def _fits_task(self, size: int, quota: Quota | None) -> bool:
+        used, limits = self._task_bytes, self.limits
+        # A local activity may yet add an outcome of the largest size to this task.
+        if self._task and (quota == "local" or self.in_use["local"]):
+            return not used or used + size <= limits.spare_task_bytes
+        return used <= limits.spare_task_bytes or used + size <= limits.task_bytes
+
     def _on_next_task(self) -> None:
-        waiting, self._next_task, self._task_bytes = self._next_task, None, 0
+        waiting, self._next_task = self._next_task, None
+        if not self._task:  # With no history, nothing else tells one task from the next.
+            self._task_bytes = 0
         for operation in waiting or ():
             self.admit(operation)

@@ -12,11 +12,13 @@ import attrs
 from ...dsl import LimitExceeded, ServerUnavailable
 from ...dsl.options import require_count
 from . import server_limits as server
-from .effects import AskUpdate, Effect, Properties, SendMessage, StartRun
+from .effects import AskUpdate, Effect, Properties, SendMessage, StartRun, StartTimer
 
 _ADVICE = "store the data elsewhere and pass a reference"
 # What stands for a payload in external storage, and the metadata of a memo field or an attribute.
 _REFERENCE_BYTES, _FIELD_BYTES = 500, 60
+# A summary of up to so many characters is within the allowance for every command.
+_SHORT_LABEL = 200
 
 
 def _positive(_: object, field: attrs.Attribute[int], value: int) -> None:
@@ -83,14 +85,15 @@ class Limits:
 
     #: Bytes in the arguments of one call, or in one result or signal.
     payload_bytes: int = _limit(2_000_000)
-    #: Bytes in an update's request. One workflow task must hold all that can be in flight.
-    update_bytes: int = _limit(3_800_000 // server.UPDATES_IN_FLIGHT.default)
+    #: Bytes in an update's request. One workflow task must hold all that can be in flight, and
+    #: the server adds to the task up to 2 MiB of events that arrive during it.
+    update_bytes: int = _limit(2_050_000 // server.UPDATES_IN_FLIGHT.default)
     #: Bytes in an id or a name.
     id_bytes: int = _limit(server.ID.default)
     #: Bytes in one workflow task; further commands wait for the next.
     task_bytes: int = _limit(1_500_000)
     #: Activities pending at once, and likewise children and signals.
-    pending: int = _limit(server.PENDING.default // 2)
+    pending: int = _limit(server.PENDING_ACTIVITIES.default // 2)
     #: Nexus operations pending at once.
     pending_operations: int = _limit(server.NEXUS.default)
     #: Events in a history, counting those that its undos will need.
@@ -125,7 +128,18 @@ class Limits:
     def size_of(self, effect: Effect) -> int:
         """What an effect's payloads take on the server."""
         sizes = map(len, effect.payloads())
-        return sum(map(self.stored, sizes) if self.encoding.measured else sizes)
+        size = sum(map(self.stored, sizes) if self.encoding.measured else sizes)
+        if type(effect) is StartTimer:
+            return size + self._label_size(effect.summary)
+        if (settings := getattr(effect, "settings", None)) and (
+            settings.summary or settings.details
+        ):
+            return size + self._label_size(settings.summary) + self._label_size(settings.details)
+        return size
+
+    def _label_size(self, text: str | None) -> int:
+        """A summary or details are a payload too, which the server counts only with the task."""
+        return self.stored(len(json.dumps(text))) if text and len(text) > _SHORT_LABEL else 0
 
     @property
     def plain_payload_bytes(self) -> int:
@@ -136,6 +150,11 @@ class Limits:
     def small_result_bytes(self) -> int:
         """A payload so small that the most that can be pending fits in the server's margin."""
         return self.history_bytes // (10 * self.pending)
+
+    @property
+    def spare_task_bytes(self) -> int:
+        """What fits in a task beside the largest payload and the events that arrive during it."""
+        return self.task_bytes // 20
 
     def room_for_results(self, used: int) -> int:
         """What is left for results. A lone step that was let in always has room for its own."""
@@ -156,8 +175,11 @@ class Limits:
     def refusal(self, effect: Effect) -> LimitExceeded | None:
         """The refusal of an effect, if its payloads, ids or properties are too large."""
         for name in effect.ids():
-            if name and len(name.encode()) > self.id_bytes:
-                return LimitExceeded(f"the id {name[:40]!r}... is over {self.id_bytes:,} bytes")
+            try:
+                if name and len(name.encode()) > self.id_bytes:
+                    return LimitExceeded(f"the id {name[:40]!r}... is over {self.id_bytes:,} bytes")
+            except UnicodeEncodeError as error:
+                return LimitExceeded(f"the id {error.object[:40]!r} cannot be written as UTF-8")
         if (size := self.size_of(effect)) > self.payload_bytes:
             return _over(size, self.payload_bytes, payload_of(effect))
         if type(effect) is AskUpdate:

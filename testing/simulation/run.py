@@ -164,7 +164,8 @@ class SimulatedRun(LocalRun):
 
     def perform(self, number: int, effect: Effect) -> None:
         if not isinstance(effect, (effects.WriteLog, effects.Barrier)):
-            self._grow(2 if isinstance(effect, effects.RunActivity) else 1, effect.size())
+            events = 2 if isinstance(effect, effects.RunActivity) else 1
+            self._grow(events, self.limits.size_of(effect))
         if self._turn:
             self._turn.effects.append((number, effect))
         self._barrier = type(effect) is effects.Barrier
