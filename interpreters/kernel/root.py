@@ -163,14 +163,16 @@ def _retry_or_fail(run: Run, error: BaseException, failure: FailureData) -> None
     # A start from another SDK may have a retry policy on the server, which must not apply either.
     final = replace(failure, retryable=False) if lifetime.input_outdated else failure
 
-    def close(fits: bool) -> None:
-        refusal: Failure = LimitExceeded(f"the failure {failure.type}: {_NO_ROOM}")
+    def close(fits: bool, problem: str = _NO_ROOM) -> None:
+        refusal: Failure = LimitExceeded(f"the failure {failure.type}: {problem}")
         if isinstance(error, UndoFailed):  # The parent must still learn that work is left standing.
             refusal = UndoFailed([refusal], None)
         effect = Close(final if fits else encode_failure(run.codec, refusal))
         run.admission.when_task_has_room(lambda: _close(run, effect, text))
 
-    if parent := _parent_to_ask(run, "failure", failure_size(failure)):
+    if run.admission.exceeds(failure_size(failure)):
+        close(False, "it is too large; store the data elsewhere and pass a reference")
+    elif parent := _parent_to_ask(run, "failure", failure_size(failure)):
         _ask_for_room(run, parent, failure_size(failure), close)
     else:
         close(True)

@@ -137,6 +137,8 @@ def _starts_apart(run: Run, plan: StartPlan) -> bool:
     children = run.children
 
     def judge() -> str | None:
+        if children.detached >= run.admission.limits.pending and run.driver.history()[0]:
+            return "room"  # Awaited children may take as many places again.
         crowded = children.detached >= run.admission.largest_results() and run.driver.history()[0]
         return "room" if crowded and can_be_large(plan.signature.returns) else None
 

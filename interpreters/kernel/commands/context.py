@@ -28,6 +28,7 @@ def version(run: Run, scope: Scope, command: Version) -> str:
             # Once older names are retired the first has marks in history, which must be claimed.
             # Alone, it goes on marking, so that a rollback still knows which way a run went.
             run.driver.deprecate_patch(f"{site}:{names[0]}")
+            run.admission.count_marker(f"{site}:{names[0]}")
             if run.observer:
                 run.observer.patch_checked(f"{site}:{names[0]}")
     elif run.versions[site] in names[1:]:
