@@ -1,5 +1,7 @@
 """A saga that uses a given amount of one thing that the server counts."""
 
+import uuid
+
 from temporalio import activity
 
 from tests.corpus.steps import OPEN, gate, undoable
@@ -15,7 +17,6 @@ from yieldwork.dsl import (
     Info,
     LimitExceeded,
     Nexus,
-    NexusFailed,
     Operation,
     Poll,
     Program,
@@ -32,7 +33,7 @@ from yieldwork.dsl import (
     Upsert,
     workflow,
 )
-from yieldwork.testing import Fake
+from yieldwork.interpreters.client import Client
 
 note, go = Channel("note", str), Channel("go", None)
 put, hold = Update("put", str, int), Update("hold", None, None)
@@ -50,8 +51,11 @@ async def checkpoint(size: int, count: int) -> None:
     """Ends once the server has held the heartbeat details of `count` activities together."""
     activity.heartbeat("x" * size)
     id = activity.info().workflow_id
+    if activity.info().task_queue in ("", "default"):  # In a simulation they count as overlapping.
+        return
 
     async def all_held():
+        activity.heartbeat("x" * size)  # Without it, it would not hear a cancel.
         described = await activity.client().get_workflow_handle(id).describe()
         pending = described.raw_description.pending_activities
         if sum(each.HasField("heartbeat_details") for each in pending) == count:
@@ -66,15 +70,28 @@ async def make_when_told(size: int) -> str:
     return "x" * size
 
 
-def _checkpoint(size, count):
-    activity.heartbeat("x" * size)
-
-
-@serves(write)
 @workflow
 def writer(size: int) -> Program[str]:
     yield Sleep(0.001)
     return "x" * size
+
+
+@serves(Operation("x" * LIMITS.id_bytes, "write", int, str))
+@workflow
+def of_longest_service(size: int) -> Program[str]:
+    return (yield from writer(size))
+
+
+@serves(Operation("limits", "x" * LIMITS.id_bytes, int, str))
+@workflow
+def of_longest_operation(size: int) -> Program[str]:
+    return (yield from writer(size))
+
+
+@serves(write)
+@workflow
+def of_write(size: int) -> Program[str]:
+    return (yield from writer(size))
 
 
 def length(text: str) -> int:
@@ -102,10 +119,8 @@ def _in_turn(commands):
         yield from each
 
 
-def _call_unknown(service, name):
-    return Call(
-        _ignoring, NexusFailed, Nexus(Operation(service, name, int, str), 0, endpoint=ENDPOINT)
-    )
+def _named(service, name):
+    return Nexus(Operation(service, name, int, str), 0, endpoint=ENDPOINT)
 
 
 def _fill_events(events):
@@ -134,8 +149,8 @@ USES = {
         *[Call(_ignoring, RunNotFound, Cancel(Started(f"absent{k}"))) for k in range(n)]
     ),
     "operations": lambda n: All(*[Nexus(write, 0, endpoint=ENDPOINT) for _ in range(n)]),
-    "service name": lambda n: _call_unknown("x" * n, "write"),
-    "operation name": lambda n: _call_unknown("limits", "x" * n),
+    "service name": lambda n: _named("x" * n, "write"),
+    "operation name": lambda n: _named("limits", "x" * n),
     "events": lambda n: Call(_fill_events, n),
     "bytes": lambda n: Call(_fill_bytes, n),
     "memo": lambda n: Call(_in_turn, [Upsert(memo={str(k): "x" * (n // 3)}) for k in range(3)]),
@@ -183,10 +198,9 @@ def sender(to: str, count: int, size: int) -> Program[None]:
         yield Send(note, "x" * size, to=to)
 
 
-WORKFLOWS, ACTIVITIES = (
-    [uses, writer, listener, counter, sender],
-    [take, make, checkpoint, make_when_told],
-)
+WORKFLOWS = [uses, writer, listener, counter, sender]
+SERVICES = [of_write, of_longest_service, of_longest_operation]
+ACTIVITIES = [take, make, checkpoint, make_when_told]
 
 
 async def verdict(stage, what, amount, meanwhile=None):
@@ -210,8 +224,8 @@ async def verdict(stage, what, amount, meanwhile=None):
 
 
 def staged(client, name="workflow", limits=LIMITS):
-    """One of the drivers, serving these workflows."""
-    longest = "x" * LIMITS.id_bytes
-    unknown = [Operation(longest, "write", int, str), Operation("limits", longest, int, str)]
-    fakes = {checkpoint: Fake(_checkpoint, takes=1), **dict.fromkeys(unknown, lambda size: "")}
-    return DRIVERS[name](client, WORKFLOWS, activities=ACTIVITIES, fakes=fakes, limits=limits)
+    """One of the drivers, serving these workflows. On a server, `conftest` serves the services."""
+    # A worker that has stopped may leave a poll open, and a task that it takes is delayed.
+    client = Client(client.sdk, task_queue=f"test-{uuid.uuid4()}")
+    workflows = WORKFLOWS + SERVICES * (name == "simulation")
+    return DRIVERS[name](client, workflows, activities=ACTIVITIES, limits=limits)

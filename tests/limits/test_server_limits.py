@@ -18,7 +18,7 @@ from yieldwork.interpreters.protocol import server_limits as server
 
 FIELDS = [each.name for each in attrs.fields(Limits) if each.name != "encoding"]
 #: With these, nothing on our side stands between a program and the server.
-LIFTED = Limits(**dict.fromkeys(FIELDS, 10**9))
+LIFTED = Limits(**dict.fromkeys(FIELDS, 10**9) | {"history_bytes": 10**12})
 
 
 class Use(NamedTuple):
@@ -89,7 +89,6 @@ async def test_the_server_does_what_the_row_says_and_limits_prevents_it(temporal
         assert await verdict(stage, what, SERVER[row] + slack + 1) == row.consequence
     for name in ("workflow", "simulation"):
         async with staged(temporal_client, name) as stage:
-            # Room is kept in a history for the undo, and for the command that is asked for.
             under = getattr(LIMITS, row.field) - slack
             assert await verdict(stage, what, under) == "passed", name
             assert await verdict(stage, what, SERVER[row] + slack + 1) == answer, name
