@@ -115,11 +115,13 @@ _ROWS: dict[type, CommandSpec] = {
     dsl.Start: _step(children.start, children.encode_start, "workflow", detaches=True),
     dsl.ContinueAsNew: _row(continue_as_new.request, continue_as_new.encode_args, shape="step"),
     dsl.Version: _row(context.version),
+    dsl.Patched: _row(context.patched),
     dsl.Now: _row(context.now, result="time"),
     dsl.Random: _row(context.generator),
     dsl.NewId: _row(context.new_id),
     dsl.Info: _row(context.info, result="type"),
     dsl.Log: _row(context.log),
+    dsl.Observe: _row(context.observe),
     dsl.Upsert: _row(context.upsert, context.encode_upsert, cancellable=False),
 }
 #: Gives `None` for a type that is no command.

@@ -11,18 +11,27 @@ from yieldwork.dsl import (
     Activity,
     All,
     Ask,
+    Attempt,
     Call,
     Channel,
     Child,
     Compensate,
+    Context,
+    ContinueAsNew,
+    Dynamic,
     Expose,
+    Failure,
+    Info,
     Join,
     Lock,
     Locked,
+    Log,
     NewId,
     Nexus,
     Now,
+    Observe,
     Operation,
+    Patched,
     Poll,
     Program,
     Publish,
@@ -32,6 +41,7 @@ from yieldwork.dsl import (
     Read,
     Receive,
     Reply,
+    SearchAttribute,
     Send,
     Serve,
     Shield,
@@ -46,7 +56,7 @@ from yieldwork.dsl import (
     workflow,
     workflow_id,
 )
-from yieldwork.interpreters.client import Client
+from yieldwork.interpreters.client import BlockingClient, Client, Handle
 from yieldwork.testing import Simulation
 
 
@@ -166,3 +176,75 @@ def rejected() -> Program[None]:
     yield Signal("holds")  # rejected
     yield part(1)  # rejected
     yield 5  # rejected
+
+
+tenant = Context("tenant", str)
+
+
+def count(amount: int, *, unit: str = "") -> None: ...
+
+
+def ordinary_python() -> Program[None]:
+    assert_type(tenant.get(), str)
+    assert_type(tenant.get(None), str | None)
+    with tenant.bind("acme"):
+        assert_type((yield from Attempt(Activity(reserve, "a"))), Hold | Failure)
+    assert_type((yield from Observe(count, 1, unit="kg")), None)
+    yield Log("sent", extra={"sku": "a"})
+    info = yield from Info()
+    assert_type(info.scheduled, datetime | None)
+    assert_type(info.attribute(SearchAttribute("Qty", int)), int | None)
+    tenant.bind(1)  # rejected
+    yield Observe(count, "1")  # rejected
+    yield Observe(count, 1, units="kg")  # rejected
+    yield Attempt(part(1))  # rejected
+
+
+move = Channel("move", tuple[int, str], spread=True)
+other = Channel("other", Dynamic)
+
+
+@workflow
+def yields_nothing(a: int, b: int) -> int:
+    return a + b
+
+
+@workflow(name="Sum", signals=[move, other])
+def renamed(a: int) -> str:
+    return str(a)
+
+
+@workflow
+def continues(left: int) -> Program[int]:
+    if not left:
+        return 0
+    return (yield from ContinueAsNew(left - 1, task_queue="next"))
+
+
+def ported() -> Program[None]:
+    assert_type((yield from Signal(move)), tuple[int, str])
+    assert_type((yield from Signal(other)).name, str)
+    assert_type((yield from Patched("id")), bool)
+    assert_type((yield from NewId(version=7)), str)
+    assert_type((yield from Child(yields_nothing, 1, 2, parent_close="terminate")), int)
+    assert_type((yield from Child(renamed, 1)), str)
+    started = yield from Start(order, "a", update=(add, 1), key="k")
+    assert_type(started.reply, str)
+    assert_type((yield from Join(started)), Hold)
+    yield Child(yields_nothing, 1)  # rejected
+    yield Start(order, "a", parent_close="terminate")  # rejected
+    yield Send(move, (1, 2), to="id")  # rejected
+    yield NewId(version=5)  # rejected
+    yield ContinueAsNew(1, queue="next")  # rejected
+
+
+async def replies(client: Client, blocking: BlockingClient, sim: Simulation) -> Handle[Hold]:
+    assert_type((await client.interpret(order, "a", update=(add, 1))).reply, str)
+    assert_type(blocking.start(order, "a", update=(add, 1)).reply, str)
+    assert_type(blocking.interpret(order, "a", update=(add, 1)).reply, str)
+    assert_type(sim.start(order, "a", update=(add, 1), id="o").reply, str)
+    assert_type(sim.schedule("daily", order, "a", cron="@daily").status().started, int)
+    sim.schedule("daily", order, 1, cron="@daily")  # rejected
+    run = await client.start(order, "a", update=(add, 1))
+    assert_type(run.reply, str)
+    return run
