@@ -12,6 +12,7 @@ from temporalio.testing import WorkflowEnvironment
 # and between two runs of one id.
 _UNTHROTTLED = (
     "history.transferProcessorMaxPollRPS=1000",
+    "history.timerProcessorMaxPollRPS=1000",
     'history.timerProcessorMaxTimeShift="10ms"',
     'history.workflowIdReuseMinimalInterval="50ms"',
 )
