@@ -164,7 +164,8 @@ def plan_operation(codec: Codec, workflow: Any, input: bytes, id: str) -> StartP
     signature = workflow_definition(workflow).signature
     args = decode_arguments(codec, signature, (input,) if signature.parameters else ())
     planned = plan(codec, workflow, args, {})
-    return planned.under(planned.start.id or id)
+    # A Nexus call carries no `Context` values, and those of the serving process are not its own.
+    return planned.under(planned.start.id or id, bound=None)
 
 
 def start_or_attach(

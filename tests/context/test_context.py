@@ -14,6 +14,7 @@ from temporalio import workflow as sdk
 from temporalio.converter import DataConverter
 
 from tests.corpus.steps import Declined
+from tests.drivers import ENDPOINT, serves
 from tests.messages.test_privacy import Scrambling
 from yieldwork.dsl import (
     Activity,
@@ -29,6 +30,8 @@ from yieldwork.dsl import (
     Expose,
     Join,
     Log,
+    Nexus,
+    Operation,
     Program,
     Query,
     Retry,
@@ -115,6 +118,25 @@ def by_name() -> Program[str]:
     return (yield from Activity.named("no_arguments", returns=str))
 
 
+peek = Operation("context", "peek", None, str)
+
+
+@serves(peek)
+@workflow
+def peeks() -> str:
+    return tenant.get("nobody")
+
+
+async def test_a_nexus_call_carries_nothing(driver):
+    @workflow
+    def program() -> Program[str]:
+        return (yield from Nexus(peek, None, endpoint=ENDPOINT))
+
+    with tenant.bind("acme"):
+        async with driver(program, peeks) as stage:
+            assert await (await stage.start(program)).result() == "nobody"
+
+
 async def test_a_call_by_name_carries_nothing(driver):
     with tenant.bind("acme"):
         async with driver(by_name, activities=ACTIVITIES) as stage:
@@ -127,7 +149,7 @@ def refuse_outsiders(_):
 
 
 @workflow(updates=[who, whose])
-def serves(continued: bool) -> Program[list[str]]:
+def desk(continued: bool) -> Program[list[str]]:
     if not continued:
         yield Signal(go)
         yield ContinueAsNew(True)
@@ -142,9 +164,9 @@ def serves(continued: bool) -> Program[list[str]]:
 
 
 async def test_a_message_is_served_with_its_senders_values_or_else_the_runs(driver):
-    async with driver(serves, activities=ACTIVITIES) as stage:
+    async with driver(desk, activities=ACTIVITIES) as stage:
         with tenant.bind("starter"):
-            run = await stage.start(serves, False)
+            run = await stage.start(desk, False)
         with tenant.bind("carried"):
             await run.send(note, 1)
         await run.send(go)
@@ -162,14 +184,14 @@ async def test_a_runs_own_messages_carry_it(driver):
     @workflow
     def sender() -> Program[list[str]]:
         with tenant.bind("starter"):
-            other = yield from Start(serves, True)
+            other = yield from Start(desk, True)
         with tenant.bind("sender"):
             reply = yield from Ask(whose, 1, to=other)
             yield Send(note, 1, to=other)
         yield Send(stop, to=other)
         return [reply, *(yield from Join(other))]
 
-    async with driver(sender, serves, activities=ACTIVITIES) as stage:
+    async with driver(sender, desk, activities=ACTIVITIES) as stage:
         assert await (await stage.start(sender)).result() == ["sender", "sender", "starter"]
 
 
@@ -206,22 +228,22 @@ def test_a_retry_begins_with_the_values_of_the_start():
 def test_a_recording_replays_with_the_same_values(tmp_path):
     sim = Simulation(activities=ACTIVITIES)
     with tenant.bind("starter"):
-        run = sim.start(serves, True)
+        run = sim.start(desk, True)
     with tenant.bind("sender"):
         run.send(note, 1)
     run.send(stop)
     assert run.result() == ["sender", "starter"]
     sim.record(run).save(tmp_path / "run.json")
-    assert check_replay([serves], tmp_path)
+    assert check_replay([desk], tmp_path)
 
 
 async def test_a_payload_codec_covers_it_and_the_history_replays(temporal_client, tmp_path):
     converter = dataclasses.replace(DataConverter.default, payload_codec=Scrambling())
     config = temporal_client.sdk.config() | {"data_converter": converter}
     client = Client(temporalio.client.Client(**config), task_queue=temporal_client.task_queue)
-    async with Worker(client, workflows=[serves], activities=ACTIVITIES):
+    async with Worker(client, workflows=[desk], activities=ACTIVITIES):
         with tenant.bind("top-secret"):
-            run = await client.start(serves, True)
+            run = await client.start(desk, True)
             assert await run.ask(who) == "top-secret"
             await run.send(note, 1)
             await run.send(stop)
@@ -229,7 +251,7 @@ async def test_a_payload_codec_covers_it_and_the_history_replays(temporal_client
     history = await client.sdk.get_workflow_handle(run.id).fetch_history()
     assert not any(b"top-secret" in each.SerializeToString() for each in history.events)
     (tmp_path / "run.json").write_text(history.to_json())
-    assert check_replay([serves], tmp_path, data_converter=converter)
+    assert check_replay([desk], tmp_path, data_converter=converter)
 
 
 @sdk.defn(sandboxed=False)

@@ -1,21 +1,21 @@
 """The less common options and facts of the SDK's workflows."""
 
 import uuid
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import nexusrpc.handler
 import pytest
 from temporalio import worker
 from temporalio import workflow as sdk
-from temporalio.common import WorkerDeploymentVersion
 from temporalio.runtime import MetricBuffer, Runtime, TelemetryConfig
 
-from tests.corpus.steps import Declined, flaky, revert, step, undoable
-from tests.deploys.test_deployments import make_current
-from tests.drivers import ENDPOINT, eventually, open_endpoint, serves
+from tests.corpus.steps import flaky, step, undoable
+from tests.drivers import ENDPOINT, open_endpoint, serves
+from tests.porting.histories import events
 from yieldwork.dsl import (
     Activity,
     All,
+    Call,
     Channel,
     Child,
     ContinueAsNew,
@@ -23,7 +23,6 @@ from yieldwork.dsl import (
     NewId,
     Nexus,
     NexusFailed,
-    Now,
     Observe,
     Operation,
     Patched,
@@ -34,7 +33,6 @@ from yieldwork.dsl import (
     RunCancelled,
     RunInfo,
     RunTerminated,
-    RunTimedOut,
     SearchAttribute,
     Serve,
     Signal,
@@ -51,12 +49,6 @@ from yieldwork.testing import Simulation, check_replay
 
 go = Channel("go", None)
 served, received = Update("served", None, str), Update("received", None, str)
-
-
-async def events(client, id, kind):
-    history = await client.sdk.get_workflow_handle(id).fetch_history()
-    field = f"{kind}_event_attributes"
-    return [getattr(each, field) for each in history.events if each.HasField(field)]
 
 
 @workflow
@@ -131,92 +123,6 @@ async def test_a_retry_learns_the_last_failure(driver):
         assert await run.result() == "KeyError: 'sku'"
 
 
-@workflow
-def second_half(since: datetime) -> Program[str]:
-    info, now = (yield from Info()), (yield from Now())
-    assert now - since >= timedelta(seconds=0.2)
-    yield Signal(go)
-    yield Activity(step, f"{info.workflow} on {info.task_queue.rpartition('-')[2]}")
-    raise Declined(1)
-
-
-@workflow
-def first_half(queue: str) -> Program[str]:
-    yield undoable("a")
-    options = {"task_queue": queue, "delay": 0.2, "task_timeout": 20}
-    now = yield from Now()
-    return (yield from ContinueAsNew(now, workflow=second_half, undos="carry", **options))
-
-
-async def test_a_run_continues_as_another_workflow_on_another_queue(driver, temporal_client):
-    queue = f"{temporal_client.task_queue}-other"
-    # It lacks the undo, which must stay on the first queue.
-    other = Worker(temporal_client, task_queue=queue, workflows=[second_half], activities=[step])
-    async with driver(first_half) as stage, other:
-        run = await stage.start(first_half, queue)
-        await run.send(go)
-        with pytest.raises(Declined):
-            await run.result()
-        assert "Activity('revert', 'a')" in await run.transcript()
-        if stage.name == "workflow":
-            (started,) = await events(temporal_client, run.id, "workflow_execution_started")
-            assert started.workflow_task_timeout.seconds == 20
-    assert stage.ledger == ["a", "second_half on other", "-a"]
-
-
-def test_a_recording_follows_the_run_to_the_other_workflow(tmp_path):
-    sim = Simulation(activities=[step, revert])
-    run = sim.start(first_half, "other")
-    run.send(go)
-    sim.advance(1)
-    sim.record(run).save(tmp_path / "run.json")
-    check_replay([first_half, second_half], tmp_path)
-    with pytest.raises(AssertionError, match="no workflow is named second_half"):
-        check_replay([first_half], tmp_path)
-
-
-async def test_the_next_run_gets_a_timeout_that_undoes(driver):
-    @workflow
-    def program(continued: bool) -> Program[None]:
-        if not continued:
-            yield undoable("a")
-            yield ContinueAsNew(True, run_timeout=0.1, undos="carry")
-        yield Signal(go)
-
-    async with driver(program) as stage:
-        with pytest.raises(RunTimedOut):
-            await (await stage.start(program, False)).result()
-    assert stage.ledger == ["a", "-a"]
-
-
-async def test_a_pinned_run_can_upgrade_as_it_continues(temporal_client):
-    client = temporal_client
-
-    def build(id):
-        @workflow(name="pinned", versioning="pinned")
-        def pinned(continued: bool) -> Program[str]:
-            if not continued:
-                yield Signal(go)
-                yield ContinueAsNew(True, upgrade=True)
-            return id
-
-        config = worker.WorkerDeploymentConfig(WorkerDeploymentVersion(client.task_queue, id), True)
-        return pinned, Worker(client, workflows=[pinned], deployment_config=config)
-
-    async def new_runs_go_to_the_second():
-        return await client.execute(pinned, True) == "2"
-
-    (pinned, first), (_, second) = map(build, "12")
-    async with first, second:
-        await make_current(client, "1")
-        run = await client.start(pinned, False)
-        await eventually(lambda: events(client, run.id, "workflow_task_completed"))
-        await make_current(client, "2")
-        await eventually(new_runs_go_to_the_second, 120)
-        await run.send(go)
-        assert await run.result() == "2"
-
-
 async def test_info_can_be_passed_on(driver):
     async def name_of(info: RunInfo) -> str:
         return f"{info.workflow} {info.memo}"
@@ -227,15 +133,6 @@ async def test_info_can_be_passed_on(driver):
 
     async with driver(program, activities=[name_of]) as stage:
         assert await (await stage.start(program, memo={"a": 1})).result() == "program {'a': 1}"
-
-
-def test_the_other_workflow_must_have_the_same_result_type():
-    @workflow
-    def program() -> Program[int]:
-        return (yield from ContinueAsNew("queue", workflow=first_half))
-
-    with pytest.raises(UsageError, match="cannot continue as first_half"):
-        Simulation().execute(program)
 
 
 @workflow
@@ -373,8 +270,13 @@ async def test_a_workflow_may_yield_nothing(driver):
     def add(a: int, b: int = 2) -> int:
         return a + b
 
-    async with driver(add) as stage:
+    @workflow
+    def caller() -> Program[list[int]]:
+        return [(yield from add(1)), (yield from Call(add, 2)), (yield from Child(add, 3, 3))]
+
+    async with driver(add, caller) as stage:
         assert await (await stage.start(add, 1)).result() == 3
+        assert await (await stage.start(caller)).result() == [3, 4, 6]
 
 
 def test_one_that_forgets_its_yield_is_still_refused():

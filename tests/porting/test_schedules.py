@@ -8,10 +8,12 @@ from tests.corpus.steps import LEDGER, Declined, reset, revert, step, undoable
 from tests.drivers import eventually
 from yieldwork.dsl import (
     Activity,
+    Compensate,
     Context,
     ContinueAsNew,
     Info,
     Now,
+    Observe,
     Program,
     RunCancelled,
     RunTimedOut,
@@ -218,3 +220,22 @@ def test_a_last_result_of_an_earlier_type_does_not_stop_the_schedule():
     schedule = sim.schedule("s", changed, every=HOUR)
     sim.advance(HOUR)
     assert sim.handle(changed, schedule.status().recent[-1]).result() == "after 1"
+
+
+async def test_a_cron_run_that_times_out_undoes_and_the_next_starts_clean(driver):
+    @workflow
+    def program() -> Program[int]:
+        if (yield from Info()).last_failure is not None:
+            yield Observe(LEDGER.append, "again")
+            return 1
+        if (yield from Info()).last_result is None:
+            yield Compensate(undo=Activity(revert, "a"))
+            yield Sleep(600)
+        return 1
+
+    async with driver(program) as stage:
+        run = await stage.start(program, cron="@every 1s", run_timeout=0.1)
+        await stage.until(lambda: "again" in stage.ledger)
+        await run.terminate()
+        assert (await run.status()).state == "terminated"
+    assert stage.ledger[:2] == ["-a", "again"]
