@@ -7,7 +7,7 @@ import contextlib
 import functools
 import shlex
 import uuid
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TextIO
 
 from temporalio.service import RPCError
@@ -128,7 +128,7 @@ async def _start(
     client: Client, workflow: Function, args: Sequence[Any], durable: bool, id: str, queue: str
 ) -> tuple[Handle[Any], bool]:
     """The run, and whether it is this command that started it."""
-    method = client.start if durable else client.interpret
+    method: Callable[..., Awaitable[Handle[Any]]] = client.start if durable else client.interpret
     start = functools.partial(method, workflow, *args, id=id, task_queue=queue)
     try:
         with contextlib.suppress(AlreadyStarted):

@@ -25,7 +25,7 @@ _COMMAND_FOR_SDK_CALL = {
         "Sleep(...)": "sleep",
         "Until(...)": "wait_condition",
         "Info()": "info",
-        "Version(...)": "patched deprecate_patch",
+        "Patched(...)": "patched deprecate_patch",
         "Upsert(...)": "upsert_memo upsert_search_attributes",
         "ContinueAsNew(...)": "continue_as_new",
         "Child(...)": "execute_child_workflow start_child_workflow",
