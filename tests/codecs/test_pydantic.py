@@ -60,7 +60,7 @@ class Batch(BaseModel):
         Batch(method=Iban()),
         RootModel[list[Patch]]([Patch(card="new")]),
     ],
-    ids=repr,
+    ids=lambda value: type(value).__name__,
 )
 def test_unset_fields_stay_unset_and_keep_their_values(value):
     found = again(value)
