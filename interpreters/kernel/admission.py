@@ -7,7 +7,7 @@ as a patch marker, and replay follows the marker. The usual decision, to go ahea
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -91,9 +91,12 @@ class Admission:
     def exceeds(self, sent: int | Effect) -> bool:
         """Whether an effect, or a payload of so many bytes, is too large to send."""
         size = self.limits.stored(sent) if isinstance(sent, int) else self.limits.size_of(sent)
+        return self._decide_size(size > self.limits.payload_bytes)
+
+    def _decide_size(self, too_large: bool) -> bool:
         # Counted apart, so that a deploy can add an undo without renaming every later decision.
         self._size_checks += 1
-        verdict = "size" if size > self.limits.payload_bytes else None
+        verdict = "size" if too_large else None
         return bool(self.decide(f"{self._decisions}s{self._size_checks}", lambda: verdict, "size"))
 
     def is_large_signal(self, size: int) -> bool:
@@ -103,10 +106,12 @@ class Admission:
         )
         return bool(self.decide(f"{self._decisions}l", lambda: "room" if large else None, "room"))
 
-    def require_fit(self, size: int, what: str) -> None:
-        """Refuse a payload that is too large."""
-        if self.exceeds(size):
-            raise self.limits.oversize(size, what) or LimitExceeded(f"{what} is too large")
+    def require_fit(self, size: int, what: str, effects: Iterable[Effect] = ()) -> None:
+        """Refuse a payload that is too large, or `effects` that would be refused when issued."""
+        refusals = filter(None, map(self.limits.refusal, effects))
+        refusal = self.limits.oversize(size, what) or next(refusals, None)
+        if self._decide_size(refusal is not None):
+            raise refusal or LimitExceeded(f"{what} is too large")
 
     def count_task_bytes(self, size: int) -> tuple[int, int]:
         """Add to what the present workflow task sends. Answers the history's events and bytes."""

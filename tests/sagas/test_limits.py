@@ -55,6 +55,7 @@ def oversized(what: str, size: int) -> Program[str]:
         "result": Activity(produce, size),
         "id": Activity(step, "a", id=big),
         "undo": Compensate(Activity(step, "a"), undo=Activity(revert, big)),
+        "undo's id": Compensate(Activity(step, "a"), undo=Activity(revert, "a", id=big)),
     }[what]
     try:
         yield command
@@ -64,7 +65,14 @@ def oversized(what: str, size: int) -> Program[str]:
 
 
 @pytest.mark.parametrize(
-    ("what", "size"), [("argument", 3 << 20), ("result", 3 << 20), ("id", 1_001), ("undo", 3 << 20)]
+    ("what", "size"),
+    [
+        ("argument", 3 << 20),
+        ("result", 3 << 20),
+        ("id", 1_001),
+        ("undo", 3 << 20),
+        ("undo's id", 1_001),
+    ],
 )
 async def test_something_too_large_is_refused_at_its_yield(driver, what, size):
     async with driver(oversized, activities=[measure, produce]) as stage:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -24,11 +25,14 @@ from ....dsl.signatures import cannot_return
 from ...determinism import guarded
 from ...introspection.formatting import name_of
 from ...protocol.activities import result_of
+from ...protocol.effects import Effect
 from ...protocol.outcomes import Bug
+from ...protocol.starts import StartPlan
 from ..encoding import EncodedParts, identity, text_of
 from ..scope import Routine, Scope
 from ..steps import REQUESTED, CompensatedStep, is_conclusive
 from ..unwinding import await_scopes, run_undos
+from .activities import EncodedActivity
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -145,7 +149,14 @@ def _parts_of(undo: Command[Any], encoded: EncodedParts) -> EncodedParts:
 def _require_fit(run: Run, own: EncodedParts) -> None:
     """Refuse an undo now, rather than when it is needed."""
     largest = max((each.size for each in own.values()), default=0)
-    run.admission.require_fit(largest, "the payload of an undo")
+    run.admission.require_fit(largest, "the payload of an undo", _effects_of(own))
+
+
+def _effects_of(parts: EncodedParts) -> Iterator[Effect]:
+    for each in parts.values():
+        match each.value:
+            case EncodedActivity(effect=effect) | StartPlan(start=effect) | (Effect() as effect):
+                yield effect
 
 
 def _register(
