@@ -55,7 +55,7 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
     if run.lifetime.policy:
         yield from run.lifetime.begin(scope)
     while True:
-        values = _decode_input(run, args, foreign)
+        values, issued = _decode_input(run, args, foreign), run.operations.issued
         if run.observer:
             run.note(scope, format_call(name, values))
         try:
@@ -64,6 +64,8 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
             value = check_returned((yield program))
             break
         except Continuing as continuing:
+            # Judged before winding down, which may wait on a timer of its own.
+            waited = run.operations.issued > issued
             effect = yield from prepare_next_run(run, scope, continuing)
         if not run.admission.exceeds(effect):
             return effect, None
@@ -71,7 +73,7 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
             raise Bug(LimitExceeded(f"{_TOO_MUCH_TO_CARRY} to {effect.name}; read some first"))
         args, foreign = effect.args, False
         earlier, progress = progress, restart_in_place(run, scope, effect)
-        idle = idle + 1 if progress == earlier else 0
+        idle = idle + 1 if progress == earlier and not waited else 0
         if idle == _IDLE_RESTARTS:
             problem = f"{_TOO_MUCH_TO_CARRY}, and the program does nothing that shrinks them"
             raise Bug(LimitExceeded(problem))

@@ -230,7 +230,8 @@ async def test_decisions_about_limits_and_bad_messages_replay_under_other_limits
         await run.send(numbers, 7)
         assert await run.result() == 7
     file = await save(client, run.id, tmp_path / "limits.json")
-    assert file.read_text().count('"core_patch"') == 6
+    # Two markers each: a full window, a refused argument, a skipped signal, a full last task.
+    assert file.read_text().count('"core_patch"') == 8
     assert check_replay([meets_its_limits], file)
 
 

@@ -164,7 +164,7 @@ def _final_arguments(run: Run, continuing: Continuing) -> _NextInput:
 
 
 def restart_in_place(run: Run, scope: Scope, effect: Continue) -> object:
-    """Ready this run for the program's next start. The answer changes if it waits or reads."""
+    """Ready this run for the program's next start. The answer changes if it reads messages."""
     mailbox = run.mailbox
     scope.state = "running"
     run.lifetime.input_outdated = True
@@ -173,7 +173,7 @@ def restart_in_place(run: Run, scope: Scope, effect: Continue) -> object:
     run.queries.handlers.clear()
     run.queries.update_checks.clear()
     mailbox.overflow = mailbox.backlog()
-    return mailbox.overflow, mailbox.arrived, run.operations.issued
+    return mailbox.overflow, mailbox.arrived
 
 
 def _undos_to_carry(run: Run, scope: Scope, choice: str | None) -> list[CarriedUndo]:
