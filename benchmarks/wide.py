@@ -26,7 +26,7 @@ from benchmarks.programs import echo, echoing, entity, exercise, leaf
 from benchmarks.report import show
 from yieldwork.dsl import Failure
 from yieldwork.interpreters.client import Client
-from yieldwork.interpreters.workflow import Worker
+from yieldwork.interpreters.workflow import Limits, Worker
 from yieldwork.testing import Simulation, check_replay, explore, start_server
 
 #: The usual count of a command that stays in the kernel, and of one that goes to the server.
@@ -46,7 +46,8 @@ async def _cpu(action: Callable[[], Any], tries: int) -> float:
 
 
 def _simulation(**options: Any) -> Simulation:
-    return Simulation(fakes={echo: lambda number: number}, operations={echoing: leaf}, **options)
+    fakes, limits = {echo: lambda number: number}, Limits(updates=20 * INSIDE)
+    return Simulation(fakes=fakes, operations={echoing: leaf}, limits=limits, **options)
 
 
 async def _commands(client: Client, detail: bool) -> dict[str, float]:
