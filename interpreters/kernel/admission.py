@@ -55,6 +55,7 @@ class Admission:
         self._task = self._task_bytes = 0
         #: The run's search attributes and memo, once it has changed them.
         self._properties: Properties | None = None
+        self._signal_checks = 0
         self._failed = False
         self._markers: set[str] = set()
         self._marker_bytes = 0
@@ -104,7 +105,12 @@ class Admission:
         large = (
             self.limits.payload_bytes // 20 < self.limits.stored(size) <= self.limits.payload_bytes
         )
-        return bool(self.decide(f"{self._decisions}l", lambda: "room" if large else None, "room"))
+        # Signals that are held back or refused share a decision's number, so each adds its own.
+        key, earlier = f"{self._decisions}l", self._signal_checks
+        self._signal_checks += 1
+        if self.decide(f"{key}{earlier or ''}", lambda: "room" if large else None, "room"):
+            return True
+        return bool(earlier and self.replaying and self._recall(key, ["room"]))  # Format 1.
 
     def require_fit(self, size: int, what: str, effects: Iterable[Effect] = ()) -> None:
         """Refuse a payload that is too large, or `effects` that would be refused when issued."""
@@ -200,7 +206,7 @@ class Admission:
         taken = self._run.operations.activity_ids
         if taken and (id := effect.activity_id()) in taken:
             return self._refuse(operation, AlreadyStarted(id, "another pending activity has it"))
-        self._decisions, self._size_checks = self._decisions + 1, 0
+        self._decisions, self._size_checks, self._signal_checks = self._decisions + 1, 0, 0
         if self.replaying:
             verdict = self._recall(self._decisions, _VERDICTS)
         else:

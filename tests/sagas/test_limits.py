@@ -8,15 +8,18 @@ from tests.sagas.gates import events, replay, worker
 from yieldwork.dsl import (
     Activity,
     All,
+    Channel,
     Compensate,
     LimitExceeded,
     Program,
+    Send,
+    Signal,
     Sleep,
     workflow,
 )
 from yieldwork.interpreters.client import Client, Limits
 from yieldwork.interpreters.sdk.dev_server import start_server
-from yieldwork.testing import Simulation
+from yieldwork.testing import Simulation, check_replay
 
 
 async def measure(number: int, text: str) -> int:
@@ -158,3 +161,25 @@ async def test_a_history_replays_after_limits_and_payload_sizes_have_changed(
     for later in (TIGHT, Limits(), Limits(payload_bytes=1, pending=1, history_events=1)):
         for size in (1, 100, 10_000):
             await replay(temporal_client, run, sized(size), limits=later)
+
+
+texts = Channel("texts", str)
+
+
+@workflow
+def takes_four() -> Program[None]:
+    for _ in range(4):
+        yield Signal(texts)
+
+
+@workflow
+def sends_large_behind_small(to: str) -> Program[None]:
+    yield All(*(Send(texts, "x" * size, to=to) for size in (1, 1, 1, 200_000)))
+
+
+def test_a_large_signal_behind_one_that_is_held_back_replays(tmp_path):
+    sim = Simulation(limits=Limits(pending=1))
+    run = sim.start(sends_large_behind_small, sim.start(takes_four).id)
+    run.result()
+    sim.record(run).save(tmp_path / "run.json")
+    assert check_replay([sends_large_behind_small], tmp_path)
