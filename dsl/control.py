@@ -58,9 +58,21 @@ class Call(Command[T_co]):
 
     def __init__(self: Call[R], program: Callable[[*Ts], Program[R]], /, *args: *Ts) -> None:
         if not callable(program):
-            name = getattr(program, "__name__", "program")
-            raise UsageError(f"write Call({name}, *args), not Call({name}(*args))")
+            kind, name = type(self).__name__, getattr(program, "__name__", "program")
+            raise UsageError(f"write {kind}({name}, *args), not {kind}({name}(*args))")
         self.__attrs_init__(program, args)
+
+
+class Inline(Call[T_co]):
+    """As `Call`, with the program's activities run one after another by a single Temporal activity.
+
+    Each is still durable before the next begins. The arguments are copied, as a child's are.
+    """
+
+    __slots__ = ()
+
+    def __init__(self: Inline[R], program: Callable[[*Ts], Program[R]], /, *args: *Ts) -> None:
+        super().__init__(program, *args)
 
 
 class _Wrapper(Command[T_co]):

@@ -36,6 +36,7 @@ class WorkflowDefinition:
     signals: Mapping[str, Channel[Any]] = attrs.field(factory=dict)
     #: Whether it runs for every name that no other workflow of its worker has.
     dynamic: bool = False
+    inline: bool = False
 
     def route(self, is_update: bool, name: str) -> str:
         """The name of the declaration that takes a message: its own, or else a `Dynamic` one's."""
@@ -112,6 +113,7 @@ def workflow(
     versioning: Literal["pinned", "auto_upgrade"] | None = None,
     signals: Sequence[Channel[Any]] = (),
     dynamic: bool = False,
+    inline: bool = False,
 ) -> _Declare: ...
 def workflow(
     fn: Any = None,
@@ -125,6 +127,7 @@ def workflow(
     versioning: Literal["pinned", "auto_upgrade"] | None = None,
     signals: Sequence[Channel[Any]] = (),
     dynamic: bool = False,
+    inline: bool = False,
 ) -> Any:
     """Declare a generator function as a workflow, and return the function itself.
 
@@ -135,6 +138,8 @@ def workflow(
     `signals` lists its channels, which is needed only if one is `Dynamic`. A `dynamic` workflow
     takes one `Dynamic` argument, and runs for every name that its worker has no workflow for.
     A function with nothing to yield is annotated with its plain result, and becomes a generator.
+
+    `inline=True` runs the whole workflow as `Inline` runs a sub-program.
     """
 
     def declare(fn: Any) -> Any:
@@ -164,7 +169,16 @@ def workflow(
         fn = _as_program(fn) if plain else fn
         errors = (fail_on,) if isinstance(fail_on, type) else tuple(fail_on)
         vars(fn)["__yieldwork_workflow__"] = WorkflowDefinition(
-            fn, name or fn.__name__, id, task_queue, accepted, errors, versioning, heard, dynamic
+            fn,
+            name or fn.__name__,
+            id,
+            task_queue,
+            accepted,
+            errors,
+            versioning,
+            heard,
+            dynamic,
+            inline,
         )
         return fn
 

@@ -23,7 +23,7 @@ from ..protocol.effects import CallNexus, Effect, RunActivity, RunEffect
 from ..protocol.events import Outcome
 from ..protocol.outcomes import failed_with
 from ..sdk import wire
-from ..sdk.errors import builtin_failure, failure_of, rpc_failure
+from ..sdk.errors import builtin_failure, failure_of, rpc_failure, with_retries
 from ..workflow import builtin
 
 if TYPE_CHECKING:
@@ -128,20 +128,20 @@ class ClientOperation:
         start = functools.partial(sdk.start_activity, effect.name, args=args, id=id, **options)
         if not self._started:
             with contextlib.suppress(ActivityAlreadyStartedError):
-                await _with_retries(lambda: start(id_reuse_policy=policy))
+                await with_retries(lambda: start(id_reuse_policy=policy))
             self._started = True
         handle = sdk.get_activity_handle(id, result_type=RawValue)
 
         async def cancel() -> None:
             with contextlib.suppress(RPCError):  # It has ended, or has been asked already.
-                await _with_retries(handle.cancel)
+                await with_retries(handle.cancel)
 
         try:
-            return wire.data_of(await self._cancellable(_with_retries(handle.result), cancel))
+            return wire.data_of(await self._cancellable(with_retries(handle.result), cancel))
         except ActivityFailureError as error:
             failure = failure_of(error)
         if failure == CANCELLED:
-            described = await _with_retries(handle.describe)
+            described = await with_retries(handle.describe)
             return failure if described.last_started_time or described.attempt > 1 else UNSTARTED
         return failure
 
@@ -177,14 +177,3 @@ class ClientOperation:
             return await result
         finally:
             cancelling.cancel()
-
-
-async def _with_retries(call: Callable[[], Awaitable[R]]) -> R:
-    """Repeat a call until the server answers: giving up would leave a step's outcome unknown."""
-    while True:
-        try:
-            return await call()
-        except RPCError as error:
-            if not isinstance(rpc_failure(error), ServerUnavailable):
-                raise
-            await asyncio.sleep(1)

@@ -32,8 +32,9 @@ through.
 Read `scope`, `run`, `stepping` and `unwinding` in that order, then `table` and `commands/`.
 """
 
+from .inline.copy import InlineCopy
 from .observer import Branch, Observer
 from .run import Run, Suspended
 from .table import CommandSpec, spec_of
 
-__all__ = ["Branch", "CommandSpec", "Observer", "Run", "Suspended", "spec_of"]
+__all__ = ["Branch", "CommandSpec", "InlineCopy", "Observer", "Run", "Suspended", "spec_of"]

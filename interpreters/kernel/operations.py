@@ -19,6 +19,7 @@ from .scope import Scope
 from .steps import ISSUED, REQUESTED, CompensatedStep, note_attempts, set_verdict
 
 if TYPE_CHECKING:
+    from .inline.scope import InlineScope
     from .run import Run
 
 _ABORT = Abort()
@@ -76,6 +77,9 @@ class Operations:
         #: What has been worked out about each activity that the run has called.
         self.callees: dict[object, Callee] = {}
         self.names = ActivityNames()
+        #: How many inline programs have begun, and by number those that have not ended.
+        self.inlined = 0
+        self.inlines: dict[int, InlineScope] = {}
 
     def perform(self, scope: Scope, effect: Effect, grace: float | None = None) -> Any:
         """Start an operation. Yield the result of this for its outcome, or else for `Cancelled`."""

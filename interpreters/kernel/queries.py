@@ -13,9 +13,11 @@ from ...dsl import CodecError, Dynamic, NotHandled, Query, ServerUnavailable
 from ..determinism import guarded
 from ..protocol.carryover import MessageKey
 from ..protocol.events import Message, Outcome
+from ..protocol.journal import JOURNAL_QUERY
 from ..protocol.limits import no_room
 from ..protocol.messages import decode_value
 from ..protocol.status import INSPECT, SKIP, Inspect, Inspection, first_that_fit
+from .commands.inline import journal_page
 
 if TYPE_CHECKING:
     from .run import Run
@@ -41,6 +43,8 @@ class Queries:
         codec, name, args = self._run.codec, asked.name, asked.args
         if name == INSPECT:
             return msgspec.json.encode(self._inspect(msgspec.json.decode(args[0], type=Inspect)))
+        if name == JOURNAL_QUERY:
+            return journal_page(self._run, *msgspec.json.decode(args[0], type=tuple[int, int]))
         if name not in self.handlers and name not in self.states:
             dynamic = (
                 key for key, (query, _) in self.handlers.items() if query.argument is Dynamic

@@ -25,6 +25,7 @@ from .commands.continue_as_new import (
     prepare_next_run,
     restart_in_place,
 )
+from .commands.inline import inline_workflow
 from .scope import Routine, Scope
 from .unwinding import await_children
 
@@ -54,6 +55,9 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
     run.status.begin()
     if run.lifetime.policy:
         yield from run.lifetime.begin(scope)
+    # Replay follows the marker, so that a deploy can switch `inline=` on or off.
+    wanted = run.admission.replaying or definition.inline
+    inline = wanted and run.durable and run.patched("yw.inline")
     while True:
         values, issued = _decode_input(run, args, foreign), run.operations.issued
         if run.observer:
@@ -61,7 +65,10 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
         try:
             program = guarded(definition.fn, *values)
             del values  # The program alone decides how long its arguments stay in memory.
-            value = check_returned((yield program))
+            if inline:
+                value = check_returned((yield from inline_workflow(run, scope, args, program)))
+            else:
+                value = check_returned((yield program))
             break
         except Continuing as continuing:
             # Judged before winding down, which may wait on a timer of its own.
@@ -71,7 +78,7 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
             return effect, None
         if effect.name:  # This program cannot stand in for that one until there is less to carry.
             raise Bug(LimitExceeded(f"{_TOO_MUCH_TO_CARRY} to {effect.name}; read some first"))
-        args, foreign = effect.args, False
+        args, foreign, inline = effect.args, False, False
         earlier, progress = progress, restart_in_place(run, scope, effect)
         idle = idle + 1 if progress == earlier and not waited else 0
         if idle == _IDLE_RESTARTS:

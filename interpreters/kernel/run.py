@@ -218,6 +218,8 @@ class Run:
             inherited = parent.inherited
             if inherited.in_undo and inherited.batcher:  # There, only direct branches are batched.
                 inherited = replace(inherited, batcher=None)
+            if inherited.inline and kind == "undo":
+                inherited.inline.stopped = True
             context = parent.context
             if kind != "call":  # A lone activity runs none of the program's code.
                 context = context.copy() if type(body) is Activity else independent_copy(context)
@@ -257,6 +259,8 @@ class Run:
         for scope, level in self._cancels:
             spared = scope.kind == "handler" and level == GENTLE
             if spared or scope.done or level <= scope.cancel_level:
+                continue
+            if (inline := scope.inherited.inline) and inline.holds_cancel(scope, level):
                 continue
             first, scope.cancel_level = not scope.cancel_level, level
             if first:

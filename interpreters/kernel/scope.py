@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .buffered import BufferedMessage
     from .commands.batches import Batcher
     from .commands.tasks import Joins
+    from .inline.base import InlineProgram
     from .steps import CompensatedStep
     from .unwinding import Undo
 
@@ -43,6 +44,8 @@ class Inherited(msgspec.Struct, frozen=True):
     in_undo: bool = False
     #: For the innermost task: by channel, the signals that it took last, and may be handling.
     signals_in_hand: dict[str, list[Message]] | None = None
+    #: The inline program, unless this is inside a command that it has left to the workflow.
+    inline: InlineProgram | None = None
 
 
 class Scope(msgspec.Struct, eq=False):

@@ -109,6 +109,8 @@ def _dispatch(run: Run, scope: Scope, command: Any, user: bool) -> Any:
         for raising in frames.uncaught_in_finally(scope.program) if run.durable else ():
             # Suspend before the cleanup enters history, where a fix could not take it back.
             run.classify(scope, raising)
+    if inline := scope.inherited.inline:
+        spec = inline.spec_for(command, spec)
     observer = run.observer
     if scope.cancel_pending and spec.cancellable and not scope.protected():
         if observer:

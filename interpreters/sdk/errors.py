@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import timedelta
+from typing import TypeVar
 
 import msgspec
 from temporalio import exceptions
@@ -28,7 +30,10 @@ from ...dsl import (
     ServerUnavailable,
 )
 from ..protocol.events import NOTHING
+from ..protocol.journal import lost_with
 from .wire import raw
+
+R = TypeVar("R")
 
 _CODEC = Codec()
 # How much of another SDK's chain of causes is kept.
@@ -136,6 +141,20 @@ def _application_failure(error: exceptions.ApplicationError, depth: int = _CAUSE
     )
 
 
+def timed_out(kind: str, unstarted: bool = False) -> FailureData:
+    """How an activity ends when a timeout, such as `"start to close"`, passes."""
+    return FailureData("Timeout", f"the {kind} timeout passed", retryable=True, unstarted=unstarted)
+
+
+def hosting_failure(error: BaseException) -> FailureData:
+    """Why an activity that writes checkpoints failed. After a timeout, the last is in `fields`."""
+    timeout = error.__cause__
+    if isinstance(timeout, exceptions.TimeoutError) and timeout.failure:
+        for payload in timeout.failure.timeout_failure_info.last_heartbeat_details.payloads:
+            return lost_with(from_payload(payload))
+    return failure_of(error)
+
+
 def failure_of(error: BaseException) -> FailureData:
     """The failure inside whatever wrappers the SDK has put round it."""
     while not isinstance(error, exceptions.ApplicationError):
@@ -143,8 +162,7 @@ def failure_of(error: BaseException) -> FailureData:
             kind = error.type.name.lower().replace("_", " ") if error.type else "unknown"
             # After any attempt, the server gives that attempt's failure as the cause.
             unstarted = kind == "schedule to start" and error.__cause__ is None
-            text = f"the {kind} timeout passed"
-            return FailureData("Timeout", text, retryable=True, unstarted=unstarted)
+            return timed_out(kind, unstarted)
         if exceptions.is_cancelled_exception(error):
             return CANCELLED
         if isinstance(error, exceptions.WorkflowAlreadyStartedError):
@@ -210,3 +228,14 @@ def typed_errors(id: str | None = None) -> Iterator[None]:
         yield
     except RPCError as error:
         raise rpc_failure(error, id) from None
+
+
+async def with_retries(call: Callable[[], Awaitable[R]]) -> R:
+    """Repeat a call until the server answers: giving up would leave a step's outcome unknown."""
+    while True:
+        try:
+            return await call()
+        except RPCError as error:
+            if not isinstance(rpc_failure(error), ServerUnavailable):
+                raise
+            await asyncio.sleep(1)

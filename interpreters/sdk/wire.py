@@ -159,7 +159,9 @@ class _CachedRetryPolicy(RetryPolicy):
         proto.MergeFrom(self._message)
 
 
-def _retry_policy(retry: Retries | None) -> RetryPolicy | None:
+@functools.lru_cache(maxsize=1024)
+def retry_policy(retry: Retries | None) -> RetryPolicy | None:
+    """A retry policy as the SDK takes it. Cached: do not mutate."""
     if retry is None:
         return None
     first, cap = timedelta(seconds=retry.first), timedelta(seconds=retry.cap)
@@ -167,7 +169,7 @@ def _retry_policy(retry: Retries | None) -> RetryPolicy | None:
 
 
 def _shared_options(settings: Settings) -> dict[str, Any]:
-    options: dict[str, Any] = {"retry_policy": _retry_policy(settings.retry)}
+    options: dict[str, Any] = {"retry_policy": retry_policy(settings.retry)}
     if settings.task_queue:
         options["task_queue"] = settings.task_queue
     if settings.priority or settings.fairness_key or settings.fairness_weight:

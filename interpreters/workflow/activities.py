@@ -29,7 +29,8 @@ from ...dsl.activities import interruptible
 from ...dsl.variables import BINDINGS
 from ..protocol.activities import NOT_RUNNABLE, ServedActivity, failure_size, of_attempt
 from ..protocol.batches import BATCH, Batch
-from ..protocol.bindings import bind_received, encode_bound
+from ..protocol.bindings import bind_received, encode_bound, split_earlier
+from ..protocol.journal import INLINE
 from ..protocol.limits import Limits
 from ..sdk import wire
 from ..sdk.errors import to_error
@@ -72,6 +73,9 @@ def _define(served: ServedActivity, name: str, count: int) -> Callable[..., Any]
 class WorkerActivities(worker.Interceptor, client.Interceptor):
     """The activities of one worker, and what their attempts share."""
 
+    #: Gives what runs the activity that hosts an inline program.
+    host_inline: Callable[[worker.ActivityInboundInterceptor], worker.ActivityInboundInterceptor]
+
     def __init__(
         self,
         served: Iterable[ServedActivity],
@@ -98,7 +102,9 @@ class WorkerActivities(worker.Interceptor, client.Interceptor):
     def intercept_activity(
         self, next: worker.ActivityInboundInterceptor
     ) -> worker.ActivityInboundInterceptor:
-        found = self.served.get(activity.info().activity_type)
+        if (name := activity.info().activity_type) == INLINE:
+            return self.host_inline(next)
+        found = self.served.get(name)
         return CodecInterceptor(next, self, *found) if found else next
 
 
@@ -161,6 +167,7 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
         served, attempt = self.served, self.attempt
         try:
             args, bound = wire.split_bound(_payloads(input.args))
+            bound, attempt.earlier = split_earlier(bound)
             bind_received(served.codec, bound)
             data = await (self._run_batch if self._batched else self._run_one)(input, args)
         except heartbeats.COMPLETE_ASYNC:

@@ -15,6 +15,7 @@ from temporalio.common import RawValue
 
 from ..protocol.activities import ServedActivity
 from ..protocol.batches import ResumedCall
+from ..protocol.bindings import EarlierAttempts
 from ..sdk import wire
 from . import heartbeats
 from .deadlines import ServerClock
@@ -27,6 +28,11 @@ _BATCH_CALL: ContextVar[ResumedCall] = ContextVar("call")
 class AttemptStopped(Exception):
     """Why the worker stopped an attempt. The SDK logs it."""
 
+    def __init__(self, reason: str, timeout: str | None) -> None:
+        super().__init__(f"the worker stopped this attempt, because {reason}")
+        #: The kind of timeout that has passed, if that is why.
+        self.timeout = timeout
+
 
 class _Stop(RawValue):
     """Heartbeat details that cannot be encoded, which is how an interceptor cancels an attempt.
@@ -35,17 +41,17 @@ class _Stop(RawValue):
     one respects `no_thread_cancel_exception` and `shield_thread_cancel_exception`.
     """
 
-    reason: str
+    reason: AttemptStopped
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: AttemptStopped) -> None:
         vars(self)["reason"] = reason
 
     def __repr__(self) -> str:
-        return self.reason
+        return str(self.reason)
 
     @property
     def payload(self) -> Payload:
-        raise AttemptStopped(self.reason)
+        raise self.reason
 
 
 def _id(call: ResumedCall) -> str:
@@ -61,6 +67,8 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
     refusal: Exception | None = None
     #: It runs in another process, whose heartbeats arrive in a thread that must not raise.
     in_process = False
+    #: The attempts that its step had inline.
+    earlier: EarlierAttempts | None = None
     _timer: asyncio.TimerHandle | None = None
     _keeping_alive: asyncio.Task[None] | None = None
     _sending: asyncio.Task[None] | None = None
@@ -88,7 +96,9 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
         info = self.next.info()
         if not info.is_local and (deadline := clock.deadline(info, self._loop.time())):
             self.deadline = deadline
-            self._timer = self._loop.call_at(deadline, self._time_out, "its timeout passed")
+            self._timer = self._loop.call_at(
+                deadline, self._time_out, "start to close", "its timeout passed"
+            )
         if info.heartbeat_timeout:
             seconds = info.heartbeat_timeout.total_seconds()
             self._keeping_alive = self._loop.create_task(self._keep_alive(seconds))
@@ -136,6 +146,10 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
 
     def info(self) -> activity.Info:
         info = self.next.info()
+        if earlier := self.earlier:
+            last = heartbeats.decode_details(activity.payload_converter(), earlier.heartbeat)
+            attempt, last = info.attempt + earlier.count, [*(info.heartbeat_details or last)]
+            return dataclasses.replace(info, attempt=attempt, heartbeat_details=last)
         if self._call is None:
             return info
         call = _BATCH_CALL.get(self._call)
@@ -212,20 +226,22 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
             now = self._loop.time()
             left = min(self._own.copy().values(), default=now) + timeout - now
             if left <= 0:
-                return self._time_out("it sent no heartbeat within its heartbeat timeout")
+                return self._time_out(
+                    "heartbeat", "it sent no heartbeat within its heartbeat timeout"
+                )
             if not self._own:
                 self._send(self._sent)
             await asyncio.sleep(min(period, left))
 
-    def _time_out(self, reason: str) -> None:
+    def _time_out(self, kind: str, reason: str) -> None:
         self._timed_out = True
-        self._stop(reason)
+        self._stop(reason, kind)
 
     def _refuse(self, refusal: Exception) -> None:
         self.refusal = refusal
         self._stop("its heartbeat details were refused")
 
-    def _stop(self, reason: str) -> None:
+    def _stop(self, reason: str, timeout: str | None = None) -> None:
         if not self._over:
             self._over = True  # The SDK sends only the newest heartbeat, so none may follow.
-            self.next.heartbeat(_Stop(f"the worker stopped this attempt, because {reason}"))
+            self.next.heartbeat(_Stop(AttemptStopped(reason, timeout)))

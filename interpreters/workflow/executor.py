@@ -15,7 +15,7 @@ from temporalio.workflow import ActivityCancellationType, ParentClosePolicy
 
 from ...codecs.failures import CANCELLED, UNSTARTED
 from ..kernel import Run
-from ..protocol import effects
+from ..protocol import effects, journal
 from ..protocol.effects import Effect, RunEffect
 from ..protocol.events import NOTHING, Done, Outcome
 from ..protocol.status import NOTE_MEMO
@@ -186,6 +186,8 @@ class EffectExecutor:
                     return errors.external_failure(error, effect.id)
                 case effects.CallNexus():
                     return errors.nexus_failure(error)
+                case effects.RunActivity(name=journal.INLINE):
+                    return errors.hosting_failure(error)
             return errors.failure_of(error)
         result = future.result()
         match effect:

@@ -52,14 +52,20 @@ class HeartbeatRoom:
 
     async def _record(self, info: activity.Info, details: Sequence[Any]) -> None:
         """Send details past the SDK's throttle, so that the next check of any worker sees them."""
-        context = ActivitySerializationContext(
-            namespace=info.namespace,
-            workflow_id=info.workflow_id,
-            workflow_type=info.workflow_type,
-            activity_type=info.activity_type,
-            activity_id=info.activity_id,
-            activity_task_queue=info.task_queue,
-            is_local=False,
-        )
         handle = self._client.get_async_activity_handle(task_token=info.task_token)
-        await handle.with_context(context).heartbeat(*details, rpc_timeout=SERVER_TIMEOUT)
+        await handle.with_context(serialization_context(info)).heartbeat(
+            *details, rpc_timeout=SERVER_TIMEOUT
+        )
+
+
+def serialization_context(info: activity.Info) -> ActivitySerializationContext:
+    """What the SDK would tell a payload codec about an activity of a workflow."""
+    return ActivitySerializationContext(
+        namespace=info.namespace,
+        workflow_id=info.workflow_id,
+        workflow_type=info.workflow_type,
+        activity_type=info.activity_type,
+        activity_id=info.activity_id,
+        activity_task_queue=info.task_queue,
+        is_local=False,
+    )

@@ -7,6 +7,7 @@ import contextlib
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from typing import Any
 
 from temporalio import activity, worker, workflow
@@ -22,7 +23,7 @@ from ..protocol.activities import serve
 from ..protocol.limits import Limits
 from ..protocol.registration import register
 from ..sdk.payload_sizes import measure_encoding
-from . import builtin
+from . import builtin, inline_host
 from .activities import CallInterceptor, WorkerActivities, unknown_activity
 from .history_room import HistoryRoom
 from .host import EXTERN, Host, WorkerState
@@ -35,6 +36,9 @@ from .thread_cancels import unblock_workflows
 _DEFAULT_SLOTS = 100
 # How long each step of the SDK's shutdown gets once the event loop is being closed.
 _TEARDOWN_SECONDS = 0.25
+# How long a run waits for the worker that has it in memory. With the SDK's default, an inline
+# program would not be taken over from a dead worker within ten seconds.
+_SDK_STICKY_TIMEOUT, _STICKY_TIMEOUT = timedelta(seconds=10), timedelta(seconds=4)
 
 for _logger in (activity.logger, workflow.logger):
     _logger.base_logger.addFilter(Context.log_filter)
@@ -90,6 +94,7 @@ class _Interceptor(worker.Interceptor):
 
     #: Set for a worker. A replayer runs no activities.
     activities: WorkerActivities
+    inline: inline_host.InlineHost
 
     def __init__(self, plugin: Plugin, state: WorkerState) -> None:
         self.plugin, self.state = plugin, state
@@ -163,6 +168,14 @@ class Plugin(worker.Plugin):
         )
         interceptor.activities = activities
         _extend(config, "activities", activities.definitions)
+        interceptor.inline = inline_host.InlineHost(
+            activities, self._workflows, self._codec, self._limits
+        )
+        activities.host_inline = interceptor.inline.interceptor
+        if served:
+            _extend(config, "activities", [inline_host.declaration])
+        if config.get("sticky_queue_schedule_to_start_timeout") == _SDK_STICKY_TIMEOUT:
+            config["sticky_queue_schedule_to_start_timeout"] = _STICKY_TIMEOUT
         if served and not any(map(is_dynamic, config["activities"])):
             _extend(config, "activities", [unknown_activity(private)])
         # This interceptor must be the outermost, and the SDK puts a client's before a worker's.
@@ -185,6 +198,7 @@ class Plugin(worker.Plugin):
     ) -> None:
         config = worker.config(active_config=True)
         interceptor = self._installed(config)
+        interceptor.inline.configure(config)
         await measure_encoding(config["client"], self._limits.encoding)
         try:
             with _exit_with_the_loop(), unblock_workflows(bool(interceptor.activities.threads)):
@@ -192,6 +206,7 @@ class Plugin(worker.Plugin):
                     await next(worker)
         finally:
             interceptor.state.close()
+            interceptor.inline.close()
             if interceptor.threads:
                 interceptor.threads.shutdown(wait=False)
 

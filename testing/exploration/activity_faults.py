@@ -100,7 +100,7 @@ class FaultyAttempts(Attempts):
     def _keep_failing(self, failure: FailureData, each_takes: float) -> None:
         """End this attempt with `failure`, and the later ones too if the policy has a last one."""
         settings = self._effect.settings
-        final = self._aborted or not failure.retryable or not settings.retry
+        final = self._aborted or self._work.hosted or not failure.retryable or not settings.retry
         if final or not gives_up(settings, failure.type):
             return self._retry_or_end(failure)
         assert settings.retry is not None

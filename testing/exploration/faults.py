@@ -27,6 +27,8 @@ FaultKind: TypeAlias = Literal[
     "message",
     "start",
     "duplicate",
+    "crash",
+    "hand_back",
 ]
 KINDS: tuple[FaultKind, ...] = get_args(FaultKind)
 #: A "duplicate" does what the start's own options ask for, so it breaks correct scenarios too.

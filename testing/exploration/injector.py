@@ -20,7 +20,7 @@ from ...interpreters.protocol.events import NOTHING, Outcome
 from ...interpreters.protocol.starts import StartPlan
 from ..simulation.activity_call import ActivityCall
 from ..simulation.attempts import Attempts
-from ..simulation.injection import Injector
+from ..simulation.injection import HostFault, Injector
 from ..simulation.run import SimulatedRun
 from ..simulation.server import Server
 from .activity_faults import (
@@ -32,6 +32,7 @@ from .activity_faults import (
 from .chart import Chart
 from .delays import DeadlineDelay, Delay, Delays, deadline_ahead
 from .faults import Faults, Injection
+from .inline_faults import InlineFaults
 from .message_timing import MessageTiming
 from .path_recorder import PathRecorder, title
 from .race_delays import RaceDelay, awaited_message, dependent_racers, enclosing_racers, race_of
@@ -69,6 +70,7 @@ class FaultInjector(Injector):
         self._delays = Delays(server.clock)
         self._messages = MessageTiming(faults, self._delays)
         self._starts = RepeatedStarts(server, faults)
+        self._inline = InlineFaults(faults)
         self._stepped = False
         #: By run id and number, how each batched call that has been met is to end.
         self._calls: dict[tuple[str, int], FailureData | None] = {}
@@ -134,8 +136,19 @@ class FaultInjector(Injector):
         if work.batched:
             batch = Batch(effect.args[0], self._server.limits).calls
             work.intercept = functools.partial(self._call_failure, run, work.name, effect.settings)
-        fault = self._choose_fault(run, effect, work.name, batch)
+        if self._inline.is_retry(work):
+            self._stepped, fault = True, self._inline.fault_of_retry(work)
+        else:
+            fault = self._choose_fault(run, effect, work.name, batch)
+            self._inline.note(work, fault)
         return FaultyAttempts(work, on_outcome, fault) if fault else Attempts(work, on_outcome)
+
+    def hosted_step(
+        self, run: SimulatedRun, segment: RunActivity, step: RunActivity
+    ) -> HostFault | None:
+        self._stepped, issuers = True, self._recorders[run].issuers
+        issuers[id(step)] = issuers.get(id(segment))
+        return self._inline.host_fault(run, step)
 
     def _choose_fault(
         self, run: SimulatedRun, effect: RunActivity, name: str, batch: Sequence[BatchCall] | None

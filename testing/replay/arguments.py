@@ -16,6 +16,7 @@ from ...dsl.signatures import Signature
 from ...dsl.workflows import workflow_definition
 from ...interpreters.kernel import Run
 from ...interpreters.protocol.batches import BATCH, BatchCall
+from ...interpreters.protocol.journal import INLINE
 from ...interpreters.protocol.messages import payload_types
 from ...interpreters.transcript import Recorder
 from ..simulation.steps import LoggedStep, Step, brief
@@ -38,7 +39,7 @@ _ABSENT: Any = object()
 def changes(run: Run, old: Step, new: LoggedStep) -> Iterator[_Change]:
     """For each argument that differs: the kind of difference, and what is wrong."""
     before, after = old.args, new.step.args
-    if before is None or after is None or before == after:
+    if before is None or after is None or before == after or old.name == INLINE:
         return
     if old.kind == "Sleep":
         first, second = (min(float(bytes(each[0])), _LONGEST_TIMER) for each in (before, after))

@@ -17,7 +17,7 @@ from ...dsl.options import seconds
 from ...dsl.variables import BINDINGS
 from ...interpreters.protocol.activities import ServedActivity, failure_size, of_attempt
 from ...interpreters.protocol.batches import Batch, BatchCall
-from ...interpreters.protocol.bindings import bind_received
+from ...interpreters.protocol.bindings import bind_received, split_earlier
 from ...interpreters.protocol.effects import RunActivity
 from ...interpreters.protocol.events import Outcome
 from .fakes import Fake
@@ -37,6 +37,8 @@ class ActivityCall:
 
     #: The wait that the last attempt's error asked for, in place of the retry policy's.
     retry_after: float | None = None
+    #: It is an inline step, whose host makes only its first attempt.
+    hosted = False
     #: For a call of a batch: what it is to end with in place of running, if anything.
     intercept: Callable[[BatchCall], FailureData | None] | None = None
 
@@ -56,6 +58,10 @@ class ActivityCall:
         self.batched = effect.name != self.name
         #: The last heartbeat details of each call, by its id.
         self._details: dict[str, bytes] = {}
+        self._bound, earlier = split_earlier(effect.bound)
+        self._earlier = earlier.count if earlier else 0
+        if earlier and earlier.heartbeat:
+            self._details[id] = earlier.heartbeat
 
     def __call__(self, attempt: int) -> Outcome:
         outcome, settings = self._outcome(attempt), self.effect.settings
@@ -68,6 +74,10 @@ class ActivityCall:
         last = not settings.retry or settings.retry.wait_after(attempt, outcome.type) is None
         return self._served.refuse_failure(outcome, last)
 
+    def details(self) -> bytes:
+        """Its last heartbeat details."""
+        return self._details.get(self._id, b"")
+
     def ended(self) -> None:
         """The activity is over, so the server lets go of its heartbeat details."""
         if self._id in (held := _HEARTBEAT_BYTES.get(self.caller, {})):
@@ -76,7 +86,7 @@ class ActivityCall:
 
     def _outcome(self, attempt: int) -> Outcome:
         if not self.batched:
-            return self._call(self.effect.args, attempt, self._id)
+            return self._call(self.effect.args, attempt + self._earlier, self._id)
         batch = Batch(self.effect.args[0], self._served.limits)
         for index, each in enumerate(batch.calls):
             if batch.room():
@@ -94,7 +104,7 @@ class ActivityCall:
         # As on a worker, it sees the caller's `Context` values, and what it sets stays with it.
         context = contextvars.copy_context()
         context.run(BINDINGS.set, {})
-        context.run(bind_received, self._served.codec, self.effect.bound)
+        context.run(bind_received, self._served.codec, self._bound)
         outcome = context.run(self._call_once, args, attempt, id)
         return outcome if isinstance(outcome, bytes) else of_attempt(outcome, attempt, id)
 

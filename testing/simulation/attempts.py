@@ -83,7 +83,7 @@ class Attempts:
 
     def _retry_or_end(self, outcome: Outcome) -> None:
         self._running = False
-        retry = self._effect.settings.retry
+        retry = None if self._work.hosted else self._effect.settings.retry
         if isinstance(outcome, bytes) or not outcome.retryable or self._aborted or not retry:
             return self._end(outcome)
         wait = retry.wait_after(self._attempt, outcome.type)

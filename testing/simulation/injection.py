@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import abc
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from ...interpreters.local.run import OnOutcome
-from ...interpreters.protocol.effects import AskUpdate, Effect, RunEffect, SendMessage
+from ...interpreters.protocol.effects import AskUpdate, Effect, RunActivity, RunEffect, SendMessage
 from ...interpreters.protocol.starts import StartPlan
 from .activity_call import ActivityCall
 from .attempts import Attempts
@@ -14,6 +14,8 @@ from .attempts import Attempts
 if TYPE_CHECKING:
     from .run import SimulatedRun
     from .server import Server
+
+HostFault: TypeAlias = Literal["hand back", "crash before it starts", "crash after it ends"]
 
 
 class FaultPlan(abc.ABC):
@@ -54,6 +56,12 @@ class Injector:
     def attempts(self, work: ActivityCall, on_outcome: OnOutcome) -> Attempts:
         """Start an activity."""
         return Attempts(work, on_outcome)
+
+    def hosted_step(
+        self, run: SimulatedRun, segment: RunActivity, step: RunActivity
+    ) -> HostFault | None:
+        """What is to happen to the host of an inline step that is about to start."""
+        return None
 
     def wrap_reply(self, run: SimulatedRun, effect: AskUpdate, on_outcome: OnOutcome) -> OnOutcome:
         """The callback for the reply to an `Ask`, which may delay that reply."""

@@ -25,11 +25,13 @@ from ...dsl import (
 from ...dsl.signatures import Signature
 from ...dsl.workflows import WorkflowDefinition
 from ...interpreters.local.run import OnOutcome, Stop
+from ...interpreters.local.segment import Copies
 from ...interpreters.protocol import effects
 from ...interpreters.protocol.activities import ServedActivity, serve
 from ...interpreters.protocol.batches import BATCH
 from ...interpreters.protocol.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
 from ...interpreters.protocol.events import Origin, Outcome
+from ...interpreters.protocol.journal import INLINE
 from ...interpreters.protocol.limits import Limits, no_room_for_answer
 from ...interpreters.protocol.names import ActivityNames
 from ...interpreters.protocol.outcomes import failed_with
@@ -41,6 +43,7 @@ from .clock import VirtualClock
 from .fakes import Fake
 from .injection import FaultPlan, Injector
 from .run import SimulatedRun
+from .segments import SimulatedSegment
 
 
 class Server:
@@ -65,6 +68,8 @@ class Server:
         self.runs: dict[str, SimulatedRun] = {}
         self.woken: dict[SimulatedRun, None] = {}
         self.started = 0
+        #: By run id, the inline programs that a worker would have in memory.
+        self.copies: dict[str, Copies] = {}
         names = ActivityNames()
         for key in faked:
             names.add(key, {})
@@ -88,6 +93,8 @@ class Server:
         """End the generators of every run."""
         for run in self.runs.values():
             run.run.close()
+        for copies in self.copies.values():
+            copies.close()
 
     def is_fake(self, run: SimulatedRun) -> bool:
         """Whether a run is the fake of a workflow or of a Nexus operation."""
@@ -101,7 +108,9 @@ class Server:
     def launch(self, caller: SimulatedRun, effect: Effect, on_outcome: OnOutcome) -> Stop:
         """Begin one of a run's operations."""
         if isinstance(effect, RunActivity):
-            return self._activity(caller, effect, on_outcome)
+            if effect.name == INLINE:
+                return SimulatedSegment(caller, effect, on_outcome).abort
+            return self.injector.attempts(self.activity_call(caller, effect), on_outcome).abort
         if isinstance(effect, effects.AskUpdate):
             on_outcome = self.injector.wrap_reply(caller, effect, on_outcome)
         begun = False
@@ -183,7 +192,8 @@ class Server:
             raise UsageError(f"{name} is unknown here; add it to fakes=, workflows= or operations=")
         return found
 
-    def _activity(self, caller: SimulatedRun, effect: RunActivity, on_outcome: OnOutcome) -> Stop:
+    def activity_call(self, caller: SimulatedRun, effect: RunActivity) -> ActivityCall:
+        """What each attempt of an activity is to call."""
         name, callees = effect.name, caller.recorder.callees
         batched = ("activity", name) not in callees and name.endswith(BATCH)
         name = name.removesuffix(BATCH) if batched else name
@@ -200,8 +210,7 @@ class Server:
             )
         self._calls += 1
         id = effect.settings.id or str(self._calls)
-        work = ActivityCall(served, effect, caller, id, fake)
-        return self.injector.attempts(work, on_outcome).abort
+        return ActivityCall(served, effect, caller, id, fake)
 
     def _nexus(self, caller: SimulatedRun, effect: CallNexus, on_outcome: OnOutcome) -> Stop | None:
         name, id = f"{effect.service}/{effect.operation}", f"nexus-{self.started}"

@@ -14,7 +14,8 @@ from .source import FunctionNode, called_name, is_generator, own_nodes, paramete
 from .values import Method, Nested, Shared, Value, attribute, class_of
 
 # Only these are known to call what they are given. Anything else may pass it on to `Activity`.
-_COMMANDS_THAT_CALL = {"Call", "Serve", "Until", "Compensate", "Expose"}
+_SUB_PROGRAMS = ("Call", "Inline")
+_COMMANDS_THAT_CALL = {*_SUB_PROGRAMS, "Serve", "Until", "Compensate", "Expose"}
 _CALL_FIRST_ARGUMENT = {"map", "filter", "reduce", "defaultdict"}
 # A replay does not call the function that these are given, so it may do anything.
 _NOT_REPLAYED = {"Activity", "Observe"}
@@ -105,7 +106,7 @@ def callbacks(visit: Visit) -> list[ast.expr]:
     if not isinstance(call, ast.Call):
         return []
     name, command = called_name(call), visit.resolver.command_name(call)
-    if command == "Call" or name in _CALL_FIRST_ARGUMENT:
+    if command in _SUB_PROGRAMS or name in _CALL_FIRST_ARGUMENT:
         return call.args[:1]
     if command in _COMMANDS_THAT_CALL:
         return [*call.args, *(each.value for each in call.keywords)]
@@ -134,8 +135,8 @@ def _callees(visit: Visit) -> Iterator[tuple[Value, ast.Call | None, bool]]:
         yield visit.callee, node, visit.in_program and delegated
         command = resolver.command_name(node)
         for argument in callbacks(visit):
-            call = ast.Call(argument, node.args[1:], []) if command == "Call" else None
-            yield resolver.value(argument), call, command in ("Call", "Serve")
+            call = ast.Call(argument, node.args[1:], []) if command in _SUB_PROGRAMS else None
+            yield resolver.value(argument), call, command in (*_SUB_PROGRAMS, "Serve")
 
 
 def unguarded_nodes(resolver: Resolver) -> set[ast.AST]:

@@ -76,6 +76,8 @@ def activity(run: Run, scope: Scope, command: Activity[Any]) -> Routine[Any]:
     outcome: Outcome
     if inherited.batcher and not usual.local and not usual.id:
         outcome = yield from inherited.batcher.perform(scope, effect)
+    elif inherited.inline:
+        outcome = yield from inherited.inline.perform(scope, effect)
     else:
         outcome = yield run.operations.perform(scope, effect, usual.grace)
     if type(outcome) is FailureData and _is_not_runnable(run, outcome):

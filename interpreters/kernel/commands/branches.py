@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import logging
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -50,16 +50,25 @@ def await_child(run: Run, scope: Scope, child: Scope) -> Routine[None]:
 
 
 def call(run: Run, scope: Scope, command: dsl.Call[Any]) -> Routine[Any]:
+    return (yield from in_own_scope(run, scope, command, lambda _: enter(command)))
+
+
+def in_own_scope(
+    run: Run, scope: Scope, command: dsl.Call[Any], body: Callable[[Scope], Routine[Any]]
+) -> Routine[Any]:
+    """Run a sub-program. `body` is given the scope that it is to run in."""
     # As the whole of a branch it needs no second scope, and `All` can hold back its undos.
     if scope.command is command and scope.program is None:
-        return (yield from _enter(command))
-    child = run.fork(scope, "call", "", _enter(command))
+        return (yield from body(scope))
+    child = run.fork(scope, "call", "")
+    child.frames.append(body(child))
     yield from await_child(run, scope, child)
     scope.adopt(child)
     return child.result()
 
 
-def _enter(command: dsl.Call[Any]) -> Routine[Any]:
+def enter(command: dsl.Call[Any]) -> Routine[Any]:
+    """Make the generator of a sub-program, and run it in the present scope."""
     # An activity given here by mistake must not get to take effect inside the workflow.
     plain = cannot_return(command.program, Generator)
     program = None if plain else guarded(command.program, *command.args)

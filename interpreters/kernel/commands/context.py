@@ -73,13 +73,15 @@ def generator(run: Run, scope: Scope, command: Random) -> random.Random:
     return run.driver.random()
 
 
-def fresh_id(run: Run, version: int = 4) -> str:
+def fresh_id(
+    run: Run, version: int = 4, source: random.Random | None = None, time: datetime | None = None
+) -> str:
     """A UUID drawn as the SDK draws it, so that a ported workflow's children keep their ids."""
-    bits = run.driver.random().getrandbits
+    bits = (source or run.driver.random()).getrandbits
     if version == 4:
         made = str(uuid.UUID(int=bits(128), version=4))
     else:  # RFC 9562: milliseconds, the version, random bits, the variant, and more random bits.
-        milliseconds = (run.driver.now() - _EPOCH) // timedelta(milliseconds=1)
+        milliseconds = ((time or run.driver.now()) - _EPOCH) // timedelta(milliseconds=1)
         made = str(
             uuid.UUID(int=milliseconds << 80 | 7 << 76 | bits(12) << 64 | 2 << 62 | bits(62))
         )
