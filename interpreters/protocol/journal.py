@@ -63,7 +63,7 @@ class Program(_Entry, kw_only=True):
     module: str | None = None
     args: tuple[msgspec.Raw, ...]
     seed: str
-    bound: msgspec.Raw = msgspec.Raw()
+    bound: bytes | None = None
 
 
 class Step(_Ended, kw_only=True):

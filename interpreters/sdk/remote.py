@@ -32,6 +32,7 @@ from .describe import (
     pause_unstarted,
     state_of,
 )
+from .eager import is_served_here
 from .errors import builtin_failure, failure_of, rpc_failure, run_failure
 from .updates import send_update
 
@@ -130,6 +131,8 @@ async def _start(
         if sent is not None and not failed_with(sent, RunNotFound):
             return ATTACHED if sent == NOTHING else sent
         options.update(start_signal=message.name, start_signal_args=wire.signal_args(message))
+    elif not (start.settings.delay or start.settings.cron):
+        options["request_eager_start"] = is_served_here(client, options["task_queue"])
     try:
         await client.start_workflow(start.name, **options)
     except WorkflowAlreadyStartedError:

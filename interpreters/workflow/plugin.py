@@ -22,6 +22,7 @@ from ..kernel import Observer
 from ..protocol.activities import serve
 from ..protocol.limits import Limits
 from ..protocol.registration import register
+from ..sdk import eager
 from ..sdk.payload_sizes import measure_encoding
 from . import builtin, inline_host
 from .activities import CallInterceptor, WorkerActivities, unknown_activity
@@ -200,8 +201,13 @@ class Plugin(worker.Plugin):
         interceptor = self._installed(config)
         interceptor.inline.configure(config)
         await measure_encoding(config["client"], self._limits.encoding)
+        starts_here = bool(self._workflows) and not interceptor.state.versioned
         try:
-            with _exit_with_the_loop(), unblock_workflows(bool(interceptor.activities.threads)):
+            with (
+                _exit_with_the_loop(),
+                unblock_workflows(bool(interceptor.activities.threads)),
+                eager.serving(config["client"], config["task_queue"], starts_here),
+            ):
                 async with self._builtin_worker(config, interceptor.activities.history_room):
                     await next(worker)
         finally:

@@ -26,3 +26,10 @@ async def test_inline_changes_no_outcome_effect_or_line(name, driver, options, t
     as_usual = await lines("simulation", temporal_client, case)
     with inlined(*case.workflows):
         assert await lines(driver, temporal_client, case, **options) == as_usual
+
+
+async def test_the_corpus_does_run_steps_inline(temporal_client, hosted):
+    for case in CASES.values():
+        with inlined(*case.workflows):
+            await lines("simulation", temporal_client, case)
+    assert len(hosted) > 40

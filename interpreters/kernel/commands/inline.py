@@ -60,7 +60,7 @@ def _begin(
         module=module,
         args=tuple(msgspec.Raw(each.strip()) for each in args),
         seed=f"{run.driver.random().getrandbits(128):x}",
-        bound=msgspec.Raw(encode_bound(run.codec) or b""),
+        bound=encode_bound(run.codec),
         time=run.driver.now(),
     )
     return InlineScope(run, scope, first)

@@ -100,7 +100,7 @@ def private_variable(context: Context) -> str | None:
     """The name of a context variable that is set here, and would not be in another process."""
     for variable, value in context.items():
         if isinstance(value, decimal.Context):
-            if any(getattr(value, each) != usual for each, usual in _USUAL_DECIMAL.items()):
+            if _settings_of(value) != _USUAL_DECIMAL:
                 return "decimal"
         elif value is not None and not (
             variable.name.startswith(_OBSERVERS) or type(value).__module__.startswith(_OBSERVERS)
@@ -109,10 +109,11 @@ def private_variable(context: Context) -> str | None:
     return None
 
 
-_USUAL_DECIMAL = {
-    name: getattr(Context().run(decimal.getcontext), name)
-    for name in ("prec", "rounding", "Emin", "Emax", "capitals", "clamp", "traps")
-}
+def _settings_of(context: decimal.Context) -> object:
+    return context.prec, context.rounding, context.Emin, context.Emax, dict(context.traps)
+
+
+_USUAL_DECIMAL = _settings_of(decimal.Context())
 
 
 def checksum_of(effect: RunActivity) -> int:

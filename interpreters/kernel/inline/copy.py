@@ -75,7 +75,7 @@ class InlineCopy(InlineProgram):
             codec=codec,
             limits=limits,
             observer=observer,
-            carryover=msgspec.msgpack.encode(Carryover(bound=bytes(first.bound) or None)),
+            carryover=msgspec.msgpack.encode(Carryover(bound=first.bound)),
         )
         super().__init__(run, run.root, first)
         run.root.frames.append(self.around(run.root.frames.pop()))

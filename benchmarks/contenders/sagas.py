@@ -1,0 +1,112 @@
+"""One saga, whose every step passes 1 kB and has an undo, written for each contender."""
+
+import contextlib
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import temporalio.client
+import temporalio.worker
+from pydantic import BaseModel
+from temporalio import activity
+from temporalio import workflow as sdk
+from temporalio.contrib.pydantic import pydantic_data_converter
+
+from yieldwork.dsl import Activity, Compensate, Program, workflow
+from yieldwork.interpreters.client import Client
+from yieldwork.interpreters.workflow import Worker
+
+TIMEOUT = timedelta(minutes=5)
+TEXT = "".join(uuid.UUID(int=n**20).hex for n in range(40, 70))
+Execute = Callable[[int], Awaitable[int]]
+
+
+class Model(BaseModel):
+    done: int
+    text: str
+
+
+@activity.defn(name="advance")
+async def advance_model(order: Model) -> Model:
+    return Model(done=order.done + 1, text=order.text)
+
+
+@activity.defn
+async def revert(step: int) -> None: ...
+
+
+@sdk.defn(name="saga")
+class Saga:
+    @sdk.run
+    async def run(self, order: Model, steps: int, local: bool) -> int:
+        execute: Any = sdk.execute_local_activity if local else sdk.execute_activity
+        undos = []
+        try:
+            for step in range(steps):
+                undos.append(step)
+                order = await execute(advance_model, order, start_to_close_timeout=TIMEOUT)
+        except BaseException:
+            for step in reversed(undos):
+                await sdk.execute_activity(revert, step, start_to_close_timeout=TIMEOUT)
+            raise
+        return order.done
+
+
+@contextlib.asynccontextmanager
+async def _tuned(address: str, queue: str, local: bool) -> AsyncIterator[Execute]:
+    client = await temporalio.client.Client.connect(address, data_converter=pydantic_data_converter)
+    runner = temporalio.worker.UnsandboxedWorkflowRunner()
+
+    async def execute(steps: int) -> int:
+        args = Model(done=0, text=TEXT), steps, local
+        return await client.execute_workflow(
+            Saga.run, args=args, id=str(uuid.uuid4()), task_queue=queue, request_eager_start=True
+        )
+
+    async with temporalio.worker.Worker(
+        client,
+        task_queue=queue,
+        workflows=[Saga],
+        activities=[advance_model, revert],
+        workflow_runner=runner,
+    ):
+        yield execute
+
+
+@dataclass
+class Order:
+    done: int
+    text: str
+
+
+async def advance(order: Order) -> Order:
+    return Order(order.done + 1, order.text)
+
+
+@workflow(inline=True)
+def saga(order: Order, steps: int) -> Program[int]:
+    for step in range(steps):
+        order = yield from Compensate(Activity(advance, order), undo=Activity(revert, step))
+    return order.done
+
+
+@contextlib.asynccontextmanager
+async def _ours(address: str, queue: str, how: str) -> AsyncIterator[Execute]:
+    client = await Client.connect(address, task_queue=queue)
+    own = {"activities": [advance, revert]} if how == "interpreted" else {}
+
+    async def execute(steps: int) -> int:
+        start: Any = client.start if how == "inline" else client.interpret
+        return await (await start(saga, Order(0, TEXT), steps, **own)).result()
+
+    async with Worker(client, workflows=[saga], activities=[advance, revert]):
+        yield execute
+
+
+def serve(name: str, address: str, queue: str) -> contextlib.AbstractAsyncContextManager[Execute]:
+    """A contender's client and worker, in this process, as eager start needs."""
+    if name in ("tuned", "local"):
+        return _tuned(address, queue, name == "local")
+    return _ours(address, queue, name)
