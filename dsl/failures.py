@@ -281,7 +281,7 @@ class Continued(InfrastructureFailure):
 
 @attrs.define
 class NotHandled(_WithMessage):
-    """The run does not accept this update, or could not answer this state or query."""
+    """The run does not accept this update, could not answer this query, or refuses this action."""
 
 
 @attrs.define

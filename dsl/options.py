@@ -63,7 +63,8 @@ class Retry:
     """How often to try, and how long to wait between tries. `attempts=None` is unlimited.
 
     Waits start at `first` and grow by `factor` up to `cap`. `never` lists exception classes, or
-    their names, that end the attempts at once. A `Failure` is never retried.
+    their names, that end the attempts at once. A `Failure` is never retried. With `then="park"`,
+    an activity whose attempts have run out waits for an operator instead of failing.
     """
 
     attempts: int | None = 10
@@ -71,6 +72,7 @@ class Retry:
     factor: float = 2
     cap: Duration = 100
     never: tuple[type[BaseException] | str, ...] = attrs.field(default=(), converter=tuple)
+    then: Literal["fail", "park"] = attrs.field(default="fail", repr=False)
 
     def __attrs_post_init__(self) -> None:
         require_count(self.attempts, "Retry(attempts=)")
@@ -78,6 +80,8 @@ class Retry:
         _check_timeout(self.cap, "Retry(cap=)")
         if not 1 <= self.factor < 1e6:
             raise UsageError(f"Retry(factor=) must be at least 1, not {self.factor!r}")
+        if self.then not in ("fail", "park"):
+            raise UsageError(f"Retry(then=) must be 'fail' or 'park', not {self.then!r}")
 
 
 class _SharedOptions(TypedDict, total=False):
@@ -239,6 +243,8 @@ def check_options(holder: str, options: Mapping[str, Any], schema: Any) -> None:
             )
             raise UsageError(f"{holder} has no option {name}=; {hint}")
         _CHECKS[name](value, f"{holder}({name}=)")
+    if "retry" in options and options["retry"].then == "park" and "heartbeat" not in known:
+        raise UsageError(f"{holder}(retry=) retries a whole run; only an activity can be parked")
     if "signal" in options and "update" in options:
         raise UsageError(f"{holder} can carry a signal or an update, not both")
     if "key" in options and "signal" not in options and "update" not in options:

@@ -30,6 +30,8 @@ U = TypeVar("U")
 Ts = TypeVarTuple("Ts")
 #: The type of the reply to the update that a start carried.
 Reply_co = typing_extensions.TypeVar("Reply_co", covariant=True, default=Any)
+#: After this many failed attempts, an undo needs attention.
+UNDO_FAILURES = 3
 
 
 @attrs.frozen
@@ -53,15 +55,38 @@ class Unread:
 
 @attrs.frozen
 class Owed:
-    """An undo that has failed for good, or a step that is in doubt and has no undo."""
+    """An undo that has failed for good or was never run, or a step in doubt that has no undo."""
 
     name: str
     reason: str
+    #: What `skip` takes: the name, and a number after it if others have that name too.
+    id: str = attrs.field(default="", repr=False, eq=False)
+
+
+@attrs.frozen
+class Failing:
+    """A step or an undo that is being retried, or is parked. `attempt` counts those that failed."""
+
+    id: str
+    name: str
+    attempt: int
+    error: str
+    undo: bool = False
+    parked: bool = False
+
+    @property
+    def needs_attention(self) -> bool:
+        """Whether it is parked, or is an undo that has failed three times."""
+        return self.parked or (self.undo and self.attempt >= UNDO_FAILURES)
 
 
 @attrs.frozen
 class RunStatus:
-    """Where a run stands. `error` names the bug of a `stuck` run, or what a worker cannot read."""
+    """Where a run stands.
+
+    `error` is the bug of a `stuck` run, the failure of a `failed` one, or what a running one has
+    that no worker can read or run. `waiting` has the command at which each branch waits.
+    """
 
     state: Literal[
         "running", "stuck", "completed", "failed", "cancelled", "terminated", "timed_out"
@@ -69,6 +94,15 @@ class RunStatus:
     error: str | None = None
     unread: Sequence[Unread] = attrs.field(default=(), repr=False)
     owed: Sequence[Owed] = attrs.field(default=(), repr=False)
+    waiting: Sequence[str] = attrs.field(default=(), repr=False)
+    failing: Sequence[Failing] = attrs.field(default=(), repr=False)
+
+    @property
+    def needs_attention(self) -> bool:
+        """Whether it is stuck, parked, or closed and owing, or an undo has failed three times."""
+        is_open = self.state in ("running", "stuck")
+        troubled = self.error is not None if is_open else bool(self.owed)
+        return troubled or any(each.needs_attention for each in self.failing)
 
 
 @attrs.frozen(init=False)

@@ -18,7 +18,7 @@ from ..local.handle import BlockingHandle
 from ..protocol.schedules import ScheduleStatus
 from .background import BackgroundLoop
 from .client import Client
-from .handle import Handle
+from .handle import Handle, current_user
 from .listing import Listed, Listing, Page, RunFilter
 from .schedules import Schedule
 
@@ -164,6 +164,7 @@ class BlockingClient:
             handle.reply,
             handle.attached,
             lambda: call(handle.result),
+            current_user,
         )
 
 
@@ -178,10 +179,9 @@ class BlockingListing:
         return self._call(lambda: self._listing.page(size, after=after))
 
     def __iter__(self) -> Iterator[Listed]:
-        page = self.page()
-        yield from page.runs
-        while page.next:
-            page = self.page(after=page.next)
+        page = None
+        while page is None or page.next:
+            page = self.page(self._listing.page_size, after=page.next if page else None)
             yield from page.runs
 
 

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import getpass
+import socket
 from typing import Any, Generic, Protocol, TypeVar, overload
 
 from ...dsl import Channel, Query, RunStatus, State, Update
 from ...dsl.runs import Reply_co
+from ..protocol.incidents import Incidents
 from ..protocol.requests import HandleRequests, RunRequest
 from ..transcript import Transcript
 
 A = TypeVar("A")
 R = TypeVar("R")
 T = TypeVar("T")
+
+
+def current_user() -> str:
+    """Who is acting, as `name@host`."""
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        name = "unknown"
+    return f"{name}@{socket.gethostname()}"
 
 
 class Transport(Protocol):
@@ -41,6 +53,7 @@ class Handle(Generic[T, Reply_co]):
         self.id, self.attached = requests.id, attached
         self.reply: Reply_co = reply
         self.requests, self.transport = requests, transport
+        self._incidents = Incidents(requests.codec, requests.id, current_user)
 
     async def result(self) -> T:
         """Wait for the run's result, or raise its failure.
@@ -74,9 +87,35 @@ class Handle(Generic[T, Reply_co]):
         """The run's published state, or its answer to a query."""
         return await self.transport.drive(self.requests.read(subject, argument))
 
-    async def skip(self, step: str, *, reason: str = "") -> None:
-        """Pass over the message on channel `step` that no worker can read. It is then `unread`."""
-        await self.transport.drive(self.requests.skip(step, reason))
+    async def retry(self, step: str, *, reason: str = "", by: str | None = None) -> None:
+        """Try a failing or parked step now, and begin its retry policy again.
+
+        Here and below, `step` is an id from `status().failing`, or a name if only one has it.
+        History and the transcript keep the `reason` and who it was `by`: by default, this user.
+        """
+        await self.transport.drive(self._incidents.mend("retry", step, reason, by))
+
+    async def resolve(
+        self, step: str, value: object = None, *, reason: str = "", by: str | None = None
+    ) -> None:
+        """Give a failing step its result by hand. One of the wrong type raises `CodecError`."""
+        await self.transport.drive(self._incidents.mend("resolve", step, reason, by, value))
+
+    async def fail(self, step: str, *, reason: str = "", by: str | None = None) -> None:
+        """Make a failing step raise `ActivityFailed` now."""
+        await self.transport.drive(self._incidents.mend("fail", step, reason, by))
+
+    async def skip(self, step: str, *, reason: str = "", by: str | None = None) -> None:
+        """Pass over a failing undo, an id in `status().owed`, or a channel's unreadable message."""
+        await self.transport.drive(self._incidents.mend("skip", step, reason, by))
+
+    async def undo(self, *, reason: str = "", by: str | None = None, wait: bool = True) -> None:
+        """Have a worker run what a closed run owes, once. Raises `UndoFailed` if some is left."""
+        await self.transport.drive(self._incidents.undo(reason, by, wait))
+
+    async def rerun(self, *, reason: str = "", by: str | None = None) -> None:
+        """Start a closed run again with its first input. Refused while it owes anything."""
+        await self.transport.drive(self._incidents.rerun(reason, by))
 
     async def cancel(self, *, reason: str = "") -> None:
         """Ask the run to stop and undo its work. It reads `reason` in `Info().cancel_reason`."""
@@ -87,8 +126,8 @@ class Handle(Generic[T, Reply_co]):
         await self.transport.drive(self.requests.terminate())
 
     async def status(self) -> RunStatus:
-        """Whether the run is running, stuck on a bug or closed, and how it closed."""
-        return await self.transport.drive(self.requests.status())
+        """Where the run stands: its state, and what it waits for, fails at and owes."""
+        return await self.transport.drive(self._incidents.status())
 
     async def transcript(self) -> Transcript:
         """The command stream so far. A durable run's is rebuilt here, by replaying its history."""

@@ -13,7 +13,7 @@ from temporalio.common import RawValue
 from typing_extensions import TypeForm
 
 from ...codecs.crossings import decode
-from ...dsl import SearchAttribute, UsageError
+from ...dsl import RunStatus, SearchAttribute, UsageError
 from ...dsl.context import AttributeValue
 from ...dsl.options import require_count
 from ...dsl.workflows import workflow_definition
@@ -22,6 +22,7 @@ from ..protocol.status import CHANGE_VERSION, NOTE_MEMO, RunDescription, StatusN
 from ..sdk import wire
 from ..sdk.describe import memo_field, state_of
 from ..sdk.errors import typed_errors
+from .attention import CANDIDATES, AttentionFilter
 
 if TYPE_CHECKING:
     from .client import Client
@@ -46,11 +47,13 @@ class RunFilter(TypedDict, total=False):
     #: A `Version` site and name. Runs with more markers than Temporal indexes always match.
     version: tuple[str, str]
     query: str
+    #: Only the runs whose `status().needs_attention` is true. Each then has its `status`.
+    attention: bool
 
 
 @attrs.frozen
 class Listed:
-    """A run as the index has it. The index cannot tell a stuck run from a running one."""
+    """A run as the index has it. Only with `attention=True` can its `state` be `stuck`."""
 
     id: str
     run_id: str
@@ -62,6 +65,8 @@ class Listed:
     _attributes: Mapping[str, Any] = attrs.field(repr=False, eq=False)
     _memo: Mapping[str, bytes] = attrs.field(repr=False, eq=False)
     _client: Client = attrs.field(repr=False, eq=False)
+    #: With `attention=True`: why it needs that. Its `waiting` is left empty.
+    status: RunStatus | None = attrs.field(default=None, repr=False)
 
     def attribute(self, attribute: SearchAttribute[T]) -> T | None:
         """The value of a search attribute, if the run has it."""
@@ -107,6 +112,13 @@ class Listing:
             terms += [f"`{key.name}` {condition}" for condition in _conditions(value)]
         if query := where.get("query"):
             terms.append(f"({query})")
+        if not isinstance(attention := where.get("attention", False), bool):
+            raise UsageError(f"attention= must be True or False, not {attention!r}")
+        self._attention = AttentionFilter(client) if attention else None
+        self._settled: set[str] | None = None
+        #: How many runs to read at a time when iterating.
+        self.page_size = 1_000 if attention else 100
+        terms += [CANDIDATES] * attention
         self._client, self.query = client, " AND ".join(terms)
 
     async def page(self, size: int = 100, *, after: str | None = None) -> Page:
@@ -116,26 +128,42 @@ class Listing:
             token = bytes(base64.urlsafe_b64decode(after)) if after else None
         except ValueError:
             raise UsageError(f"after= takes the `next` of a page, not {after!r}") from None
-        pages = self._client.sdk.list_workflows(self.query, page_size=size, next_page_token=token)
-        with typed_errors():
-            await pages.fetch_next_page()
-        token = pages.next_page_token
-        runs = [await self._listed(each) for each in pages.current_page or ()]
+        self._settled = self._settled if after else None
+        runs: list[Listed] = []
+        while not runs:
+            sdk = self._client.sdk
+            pages = sdk.list_workflows(self.query, page_size=size, next_page_token=token)
+            with typed_errors():
+                await pages.fetch_next_page()
+            runs = [await self._listed(*each) for each in await self._select(pages.current_page)]
+            if not (token := pages.next_page_token):
+                break
         return Page(runs, base64.urlsafe_b64encode(token).decode() if token else None)
+
+    async def _select(
+        self, found: Sequence[WorkflowExecution] | None
+    ) -> Sequence[tuple[WorkflowExecution, RunStatus | None]]:
+        if not (self._attention and found):
+            return [(each, None) for each in found or ()]
+        if self._settled is None and any(each.close_time for each in found):
+            self._settled = await self._attention.settled_runs()
+        return await self._attention.select(found, self._settled or set())
 
     async def count(self) -> int:
         """How many there are."""
+        if self._attention:
+            return len([each async for each in self])
         with typed_errors():
             return (await self._client.sdk.count_workflows(self.query)).count
 
     async def __aiter__(self) -> AsyncIterator[Listed]:
         page = None
         while page is None or page.next:
-            page = await self.page(after=page.next if page else None)
+            page = await self.page(self.page_size, after=page.next if page else None)
             for each in page.runs:
                 yield each
 
-    async def _listed(self, found: WorkflowExecution) -> Listed:
+    async def _listed(self, found: WorkflowExecution, status: RunStatus | None) -> Listed:
         memo = {
             name: wire.data_of(await found.memo_value(name, type_hint=RawValue))
             for name in found.raw_info.memo.fields
@@ -146,12 +174,13 @@ class Listing:
             found.run_id,
             found.workflow_type,
             found.task_queue,
-            RunDescription("", state_of(found), note=note).status().state,
+            (status or RunDescription("", state_of(found), note=note).status()).state,
             found.start_time,
             found.close_time,
             {pair.key.name: pair.value for pair in found.typed_search_attributes},
             memo,
             self._client,
+            status,
         )
 
 

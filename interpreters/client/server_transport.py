@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
 from temporalio.client import WorkflowHistory
 from temporalio.service import RPCError
 from temporalio.worker import Replayer
 
-from ...dsl import RunNotFound, UsageError
+from ...dsl import Failure, NotHandled, RunNotFound, UsageError
+from ...dsl.workflows import workflow_definition
+from ..kernel import Observer, Playback, Run
+from ..protocol.actions import undo_run_id
+from ..protocol.effects import ReadValue, RunEffect
+from ..protocol.events import Outcome
 from ..protocol.requests import HandleRequests, RunRequest
-from ..sdk.errors import rpc_failure
+from ..protocol.status import SURVEY
+from ..sdk.errors import rpc_failure, typed_errors
 from ..sdk.payload_sizes import measure_encoding
 from ..sdk.remote import drive
 from ..transcript import Recorder, Transcript
 from ..workflow import Plugin
+from ..workflow.run_logs import RunLogs
 
 if TYPE_CHECKING:
     from .client import Client
@@ -32,7 +42,34 @@ class ServerTransport:
 
     async def drive(self, request: RunRequest[R]) -> R:
         await measure_encoding(self._client.sdk, self._client.limits.encoding)
-        return await drive(request, self._client.limits, self._client.perform)
+        return await drive(request, self._client.limits, self._perform)
+
+    async def _perform(self, effect: RunEffect) -> Outcome:
+        asks_owed = type(effect) is ReadValue and effect.name == SURVEY and effect.args
+        if asks_owed and self._workflow:
+            with contextlib.suppress(
+                Failure, RPCError
+            ):  # A worker's code may fit where ours fails.
+                return await self._survey_here(self._workflow)
+        return await self._client.perform(effect)
+
+    async def _survey_here(self, workflow: Callable[..., Any]) -> bytes:
+        """What a closed run owes. The server refuses to query one that was stuck at its end."""
+        client = self._client
+        logs = RunLogs(client.sdk, functools.partial(self._plugin, workflow))
+        log, definition = await logs.read(self._id, None), workflow_definition(workflow)
+        if not (log.info.workflow == definition.name or definition.dynamic):
+            raise NotHandled(f"{self._id} is a run of {log.info.workflow}")
+        playback = Playback(Run, log, definition, client.codec, client.limits)
+        try:
+            playback.play()
+            return msgspec.json.encode(playback.survey())
+        finally:
+            playback.run.close()
+
+    def _plugin(self, workflow: Callable[..., Any], observer: Observer) -> Plugin:
+        codec, limits = self._client.codec, self._client.limits
+        return Plugin(workflows=[workflow], codec=codec, limits=limits, observer=lambda _: observer)
 
     async def result(self, requests: HandleRequests) -> Any:
         return await self.drive(requests.result())
@@ -41,8 +78,9 @@ class ServerTransport:
         if self._workflow is None:
             raise UsageError("a transcript needs the workflow's code, and this run has only a name")
         recorder, workflow = Recorder(), self._workflow
-        begun = [each async for each in histories(self._client, self._id) if has_begun(each)]
-        for name, runs in itertools.groupby(begun, _workflow_type):
+        found = [each async for each in histories(self._client, self._id)]
+        found += [each async for each in _undo_histories(self._client, found[-1])]
+        for name, runs in itertools.groupby(filter(has_begun, found), _workflow_type):
             # An earlier run may have continued as another workflow.
             callee, _ = recorder.callees.get(("workflow", name), (None, None))
             workflow = callee if callable(callee) else workflow
@@ -53,15 +91,9 @@ class ServerTransport:
         self, workflow: Callable[..., Any], runs: Iterable[WorkflowHistory], recorder: Recorder
     ) -> None:
         client = self._client
-        plugin = Plugin(
-            workflows=[workflow],
-            codec=client.codec,
-            limits=client.limits,
-            observer=lambda _: recorder,
-        )
         replayer = Replayer(
             workflows=[],
-            plugins=[plugin],
+            plugins=[self._plugin(workflow, recorder)],
             data_converter=client.sdk.data_converter,
             namespace=client.sdk.namespace,
         )
@@ -80,6 +112,17 @@ class ServerTransport:
 
 def _workflow_type(history: WorkflowHistory) -> str:
     return history.events[0].workflow_execution_started_event_attributes.workflow_type.name
+
+
+async def _undo_histories(client: Client, last: WorkflowHistory) -> AsyncIterator[WorkflowHistory]:
+    """The histories of the undo runs of the run that has this history."""
+    id = last.workflow_id
+    with typed_errors(id):
+        described = await client.sdk.get_workflow_handle(id).describe()
+    with contextlib.suppress(RunNotFound):
+        for number in itertools.count(1) if described.close_time else ():
+            async for history in histories(client, undo_run_id(id, described.run_id, number)):
+                yield history
 
 
 def has_begun(history: WorkflowHistory) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,15 +12,21 @@ from ...codecs.crossings import encode
 from ...codecs.failures import FailureData, encode_failure
 from ...dsl import CodecError, Dynamic, NotHandled, Query, ServerUnavailable
 from ..determinism import guarded
+from ..introspection.formatting import format_command
+from ..protocol.actions import MEND
 from ..protocol.carryover import MessageKey
 from ..protocol.events import Message, Outcome
 from ..protocol.limits import no_room
 from ..protocol.messages import decode_value
-from ..protocol.status import INSPECT, SKIP, Inspect, Inspection, first_that_fit
+from ..protocol.status import INSPECT, SKIP, SURVEY, Inspect, Inspection, Survey, first_that_fit
+from .owed import has_started, owed_if_terminated
+from .status import summarize_debts
 
 if TYPE_CHECKING:
     from .run import Run
 
+# These keep a `Survey` within one payload.
+_WAITS, _FAILING, _TEXT_LENGTH = 100, 1_000, 300
 _UNREADABLE = "the worker cannot read this update, and may be older than its sender; try again"
 
 
@@ -41,6 +48,8 @@ class Queries:
         codec, name, args = self._run.codec, asked.name, asked.args
         if name == INSPECT:
             return msgspec.json.encode(self._inspect(msgspec.json.decode(args[0], type=Inspect)))
+        if name == SURVEY:
+            return msgspec.json.encode(self._survey(*map(msgspec.json.decode, args)))
         if name not in self.handlers and name not in self.states:
             dynamic = (
                 key for key, (query, _) in self.handlers.items() if query.argument is Dynamic
@@ -64,6 +73,19 @@ class Queries:
             return encode_failure(codec, NotHandled(f"{type(error).__name__}: {error}"))
         return data
 
+    def _survey(self, started: list[str] | None = None) -> Survey:
+        run = self._run
+        if started is not None:
+            return Survey(owed=summarize_debts(owed_if_terminated(run, has_started(run, started))))
+        waits = (
+            format_command(scope.waits_for)[:_TEXT_LENGTH]
+            for scope in run.scopes
+            if scope.running and scope.waits_for is not None
+            if (spec := run.table[type(scope.waits_for)]) and not spec.nests
+        )
+        failing = run.status.failing.shown()[:_FAILING]
+        return Survey([*itertools.islice(waits, _WAITS)], failing, [*run.mailbox.unreadable])
+
     def _inspect(self, asked: Inspect) -> Inspection:
         mailbox, found = self._run.mailbox, Inspection()
         found.stalled_updates = mailbox.stalled_updates()
@@ -85,6 +107,9 @@ class Queries:
         try:
             if run.admission.overfull():
                 raise no_room(f"the request of update {name}")
+            if name == MEND:
+                run.status.failing.validate(request.args[0])
+                return None
             if name == SKIP:
                 return self._validate_skip(msgspec.json.decode(request.args[0]))
             if (update := run.definition.updates.get(run.definition.route(True, name))) is None:

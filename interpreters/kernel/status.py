@@ -3,24 +3,52 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from ..protocol.actions import RERUN_MEMO, Author
 from ..protocol.effects import Properties, SetProperties
 from ..protocol.events import NOTHING, Message
-from ..protocol.status import NOTE_MEMO, StatusNote, UnreadSignal, first_that_fit
+from ..protocol.status import NOTE_MEMO, OWED_RULE, StatusNote, UnreadSignal, first_that_fit
+from .failing import FailingSteps
 
 if TYPE_CHECKING:
     from .run import Run
+    from .unwinding import Undo
 
 # The note must fit in the margin between `Limits.memo_bytes` and the server's limit.
-_OWED, _TEXT_LENGTH, _UNREAD_BYTES = 50, 200, 16_000
+_OWED, _FAILING, _TEXT_LENGTH, _UNREAD_BYTES = 50, 10, 200, 16_000
 # How many bytes of unread signals go on to the next run. The rest stay in this run's history.
 _CARRIED_BYTES = 100_000
 # Each write adds to history, so after this many the rest wait for the run's close.
 _WRITES = 20
+#: The reason given for a step in doubt.
+IN_DOUBT = "it may have taken effect, and its undo needs its result"
+
+
+class Debt(msgspec.Struct, frozen=True):
+    """Something that a run owes, with the undo that would settle it if there is one."""
+
+    name: str
+    reason: str
+    undo: Undo | None = None
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.reason == IN_DOUBT
+
+    def __str__(self) -> str:
+        return f"{self.name} is left to be settled by hand, and then skipped: {self.reason}"
+
+
+def summarize_debts(debts: Iterable[Debt]) -> list[tuple[str, str]]:
+    """The names and reasons of as many as a note has room for."""
+    first = itertools.islice(debts, _OWED + 1)
+    owed = [(each.name[:_TEXT_LENGTH], each.reason[:_TEXT_LENGTH]) for each in first]
+    return owed[:_OWED] + [("more", "see the run's transcript")] * (len(owed) > _OWED)
 
 
 class StatusKeeper:
@@ -32,20 +60,37 @@ class StatusKeeper:
         #: What waits for a worker that can read or run it, by whatever stands for that work.
         self._blocked: dict[object, str] = {}
         self._changed = False
+        self.failing = FailingSteps(run)
+        self.debts = [Debt(*each) for each in self.note.owed]
 
     def begin(self) -> None:
-        """Write what earlier runs have left."""
+        """Write what earlier runs have left, and tell the transcript if this is a rerun."""
+        run = self._run
+        rerun = run.observer and dict(run.driver.properties().memo).get(RERUN_MEMO)
+        if rerun and run.lifetime.carryover.first_args is None:
+            run.note(run.root, f"rerun {msgspec.json.decode(rerun, type=Author)}")
         if self.note.owed or self.note.unread:
             self._note_change()
 
-    def add_owed(self, name: str, reason: str) -> None:
+    def add_owed(self, name: str, reason: str, undo: Undo | None = None) -> None:
         """Report an undo that has failed for good, or a step in doubt."""
-        owed = self.note.owed
-        if len(owed) < _OWED:
-            owed.append((name[:_TEXT_LENGTH], reason[:_TEXT_LENGTH]))
-        else:
-            owed[_OWED:] = [("more", "see the run's transcript")]
+        self.debts.append(Debt(name, reason, undo))
+        self.note.owed = summarize_debts(self.debts)
         self._note_change()
+
+    def set_owed(self, debts: Iterable[Debt], settled: int) -> None:
+        """In an undo run, report what is left. The next one starts from this, so it never waits."""
+        self.note.owed, self.note.settled = summarize_debts(debts), f"{settled:x}"
+        self._changed = True
+        self._write()
+
+    def write_failing(self) -> None:
+        """At the end of a turn, report the steps that need attention. A search reads only this."""
+        before, urgent = self.note.failing, self.failing.take_urgent(_FAILING)
+        same = [(e.id, e.parked) for e in before] == [(e.id, e.parked) for e in urgent]
+        if not (same or self._run.closed) and self._run.new_rule("attention"):
+            self.note.failing, self._changed = urgent, True
+            self._write()
 
     def add_unread(self, messages: Iterable[Message]) -> None:
         """Report signals that will never be handled to their end."""
@@ -72,9 +117,12 @@ class StatusKeeper:
 
     def close(self) -> None:
         """Write what has not been written."""
-        self._changed |= bool(self._blocked)
+        self._changed |= bool(self._blocked or self.note.failing)
         self._blocked.clear()
+        self.note.failing = []
         self._write()
+        if self.note.owed:
+            self._run.new_rule(OWED_RULE)
 
     def for_next_run(self) -> StatusNote | None:
         """What the next run's note begins with."""

@@ -81,6 +81,12 @@ def set_verdict(scope: Scope, verdict: Verdict) -> None:
         step.verdicts[scope] = verdict
 
 
+def note_retry(scope: Scope) -> None:
+    """Note that an operator has stepped in after attempts with no clear answer, if any ran."""
+    if (step := scope.inherited.step) and step.verdicts.get(scope) == "possible":
+        set_verdict(scope, "retried")
+
+
 def note_attempts(scope: Scope, failure: FailureData) -> None:
     """Set the verdict that follows from how many attempts an operation had, if its failure says."""
     if failure.earlier_attempts:

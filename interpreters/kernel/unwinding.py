@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ...dsl import Cancelled, Command, Nexus, UndoFailed
+from ...dsl import Cancelled, Command, Compensate, Nexus, UndoFailed
 from ...dsl.command import walk
 from ...dsl.failures import merge
 from ..introspection.formatting import format_value, name_of
@@ -20,10 +20,12 @@ from .scope import GENTLE, HARD, Inherited, Routine, Scope
 
 if TYPE_CHECKING:
     from .run import Run
+    from .steps import CompensatedStep
     from .table import CommandSpec
 
 #: How many seconds a failing scope waits for a cancelled branch that has no cleanup.
 LOSER_WAIT = 30.0
+UNMADE = "an undo that could not be made"
 
 
 class Undo(msgspec.Struct):
@@ -38,12 +40,24 @@ class Undo(msgspec.Struct):
     context: Context | None
 
 
+class OpenStep(msgspec.Struct):
+    """A `Compensate` whose step is under way, and how many undos were registered before it."""
+
+    command: Compensate[Any]
+    encoded: EncodedParts
+    context: Context
+    after: int
+
+
 class UndoRegistry:
     """Numbers the run's undos, and counts those still owed, for which history must keep room."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self.registered = self.owed = self.owed_bytes = 0
+        #: What a termination would leave: undos by number, and steps. None is from inside an undo.
+        self.unfinished: dict[int, Undo] = {}
+        self.open_steps: dict[CompensatedStep, OpenStep] = {}
 
     def register(
         self,
@@ -58,13 +72,17 @@ class UndoRegistry:
         self.registered += 1
         self.owed += 1
         self.owed_bytes += size
-        scope.undos.append(Undo(self.registered, command, encoded, size, origin, context))
+        scope.undos.append(undo := Undo(self.registered, command, encoded, size, origin, context))
+        if not scope.inherited.in_undo:
+            self.unfinished[undo.number] = undo
 
     def take(self, scope: Scope) -> list[Undo]:
         """Remove a scope's undos, and return them newest first."""
         undos, scope.undos = scope.undos, []
         self.owed -= len(undos)
         self.owed_bytes -= sum(undo.size for undo in undos)
+        for undo in undos:
+            self.unfinished.pop(undo.number, None)
         return sorted(undos, key=lambda undo: -undo.number)
 
 
@@ -228,21 +246,29 @@ def run_undos(
     run: Run, scope: Scope, undos: list[Undo], error: BaseException
 ) -> Routine[BaseException]:
     """Run undos one at a time, beyond any cancel, and return the error to raise after them."""
-    failures = []
+    failures, unfinished = [], run.undos.unfinished
+    if not scope.in_undo:
+        unfinished.update((undo.number, undo) for undo in undos)
     for undo in undos:
         if isinstance(undo.command, BaseException):
             failures.append(undo.command)
-            run.status.add_owed("an undo that could not be made", format_value(undo.command))
-            continue
-        child = run.fork(scope, "undo", "undo", undo.command)
-        child.encoded, child.origin = undo.encoded, undo.origin
-        if undo.context is not None:
-            child.context = independent_copy(undo.context)
-        child.inherited = Inherited(scope.inherited.step, in_undo=True)
-        child.on_done = lambda _: run.resume(scope)
-        yield run.park(scope)
-        run.undos.take(child)
-        if child.error is not None:
-            failures.append(child.error)
-            run.status.add_owed(name_of(undo.command), format_value(child.error))
+            run.status.add_owed(UNMADE, format_value(undo.command))
+        elif (failure := (yield from run_undo(run, scope, undo))) is not None:
+            failures.append(failure)
+            run.status.add_owed(name_of(undo.command), format_value(failure), undo)
+        unfinished.pop(undo.number, None)
     return merge(error, UndoFailed(failures, None) if failures else None) or error
+
+
+def run_undo(run: Run, scope: Scope, undo: Undo) -> Routine[BaseException | None]:
+    """Run one undo in a scope of its own, and answer its error if it fails."""
+    assert not isinstance(undo.command, BaseException)
+    child = run.fork(scope, "undo", "undo", undo.command)
+    child.encoded, child.origin = undo.encoded, undo.origin
+    if undo.context is not None:
+        child.context = independent_copy(undo.context)
+    child.inherited = Inherited(scope.inherited.step, in_undo=True)
+    child.on_done = lambda _: run.resume(scope)
+    yield run.park(scope)
+    run.undos.take(child)
+    return child.error

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from ...dsl import Channel, Query, RunStatus, State, Update
 from ...dsl.runs import Reply_co
+from ..protocol.incidents import Incidents
 from ..protocol.requests import HandleRequests, RunRequest
 from ..transcript import Transcript
 
@@ -30,11 +31,12 @@ class BlockingHandle(Generic[T, Reply_co]):
         reply: Any = None,
         attached: bool = False,
         result: Callable[[], Any] | None = None,
+        user: Callable[[], str] = lambda: "operator",
     ) -> None:
         self.id, self.attached = requests.id, attached
         self.reply: Reply_co = reply
         self._requests, self._drive, self._transcript = requests, drive, transcript
-        self._result = result
+        self._result, self._incidents = result, Incidents(requests.codec, requests.id, user)
 
     def result(self) -> T:
         """Wait for the run's result, or raise its failure."""
@@ -65,9 +67,35 @@ class BlockingHandle(Generic[T, Reply_co]):
         """The run's published state, or its answer to a query."""
         return self._drive(self._requests.read(subject, argument))
 
-    def skip(self, step: str, *, reason: str = "") -> None:
-        """Pass over the message on channel `step` that no worker can read. It is then `unread`."""
-        self._drive(self._requests.skip(step, reason))
+    def retry(self, step: str, *, reason: str = "", by: str | None = None) -> None:
+        """Try a failing or parked step now, and begin its retry policy again.
+
+        Here and below, `step` is an id from `status().failing`, or a name if only one has it.
+        History and the transcript keep the `reason` and who it was `by`: by default, this user.
+        """
+        self._drive(self._incidents.mend("retry", step, reason, by))
+
+    def resolve(
+        self, step: str, value: object = None, *, reason: str = "", by: str | None = None
+    ) -> None:
+        """Give a failing step its result by hand. One of the wrong type raises `CodecError`."""
+        self._drive(self._incidents.mend("resolve", step, reason, by, value))
+
+    def fail(self, step: str, *, reason: str = "", by: str | None = None) -> None:
+        """Make a failing step raise `ActivityFailed` now."""
+        self._drive(self._incidents.mend("fail", step, reason, by))
+
+    def skip(self, step: str, *, reason: str = "", by: str | None = None) -> None:
+        """Pass over a failing undo, an id in `status().owed`, or a channel's unreadable message."""
+        self._drive(self._incidents.mend("skip", step, reason, by))
+
+    def undo(self, *, reason: str = "", by: str | None = None, wait: bool = True) -> None:
+        """Have a worker run what a closed run owes, once. Raises `UndoFailed` if some is left."""
+        self._drive(self._incidents.undo(reason, by, wait))
+
+    def rerun(self, *, reason: str = "", by: str | None = None) -> None:
+        """Start a closed run again with its first input. Refused while it owes anything."""
+        self._drive(self._incidents.rerun(reason, by))
 
     def cancel(self, *, reason: str = "") -> None:
         """Ask the run to stop and undo its work. It reads `reason` in `Info().cancel_reason`."""
@@ -78,8 +106,8 @@ class BlockingHandle(Generic[T, Reply_co]):
         self._drive(self._requests.terminate())
 
     def status(self) -> RunStatus:
-        """Whether the run is running, stuck on a bug or closed, and how it closed."""
-        status: RunStatus = self._drive(self._requests.status())
+        """Where the run stands: its state, and what it waits for, fails at and owes."""
+        status: RunStatus = self._drive(self._incidents.status())
         return status
 
     def transcript(self) -> Transcript:

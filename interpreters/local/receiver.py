@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import copy
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
@@ -31,17 +32,28 @@ from ..protocol.events import (
     Outcome,
 )
 from ..protocol.limits import stalled_updates
+from ..protocol.run_log import READ_LOG, RunLog, pack, page_of
 from ..protocol.server_limits import UPDATES_IN_FLIGHT
-from ..protocol.status import RunDescription
+from ..protocol.status import FailingStep, RunDescription, error_text
 
 OnOutcome: TypeAlias = Callable[[Outcome], None]
 Stop: TypeAlias = Callable[[], None]
+
+
+class PendingActivity(msgspec.Struct):
+    """What a server would say of one. `step.attempt` counts the attempts that have failed."""
+
+    step: FailingStep
+    started: bool = False
+    #: While an attempt is running: the Unix time by which it ends, even if its run is terminated.
+    busy_until: float = 0
 
 
 class Receiver(abc.ABC):
     """Answers requests to one workflow id as Temporal's server would."""
 
     run: Run
+    run_id: str
     _cancelled: bool
 
     def __init__(self, start: StartRun, codec: Codec) -> None:
@@ -53,6 +65,9 @@ class Receiver(abc.ABC):
         self._waiting: deque[tuple[RunEffect, OnOutcome]] = deque()
         #: Set while a start delay or a retry's backoff keeps the run from taking turns.
         self._start_delay: Stop | None = None
+        #: The present run's activities by operation number, and those that a termination left.
+        self.pending: dict[int, PendingActivity] = {}
+        self.left_pending: dict[int, PendingActivity] = {}
 
     @abc.abstractmethod
     def push(self, event: Event) -> None: ...
@@ -62,6 +77,24 @@ class Receiver(abc.ABC):
 
     @abc.abstractmethod
     def _end(self, state: str, outcome: Outcome) -> None: ...
+
+    def run_log(self) -> RunLog | None:
+        """The log of the run, which has closed, if one was kept."""
+        return None
+
+    def _describe_status(self) -> RunDescription:
+        found, bug = self.describe(), self.run.bug
+        if found.state == "stuck":
+            found.error = f"{type(bug).__name__}: {bug} at {self.run.bug_place}"
+        if found.open:
+            found.retrying = [each.step for each in self.pending.values() if each.step.attempt]
+            return found
+        found.run_id, found.task_queue = self.run_id, self.start.settings.task_queue or ""
+        found.owes_untold = found.state == "terminated"
+        found.started_activities = [e.step.id for e in self.left_pending.values() if e.started]
+        if found.state == "failed" and isinstance(self.outcome, FailureData):
+            found.error = error_text(self.outcome)
+        return found
 
     def new_context(self) -> Context:
         """The context in which a run begins, or a message arrives."""
@@ -89,8 +122,12 @@ class Receiver(abc.ABC):
                 if self.outcome is None:
                     return self._result_waiters.append(report)
                 return report(self.outcome)
-            case effects.GetStatus() | effects.GetInput():
-                return report(msgspec.json.encode(self.describe(type(effect) is effects.GetInput)))
+            case effects.GetStatus():
+                return report(msgspec.json.encode(self._describe_status()))
+            case effects.GetInput():
+                return report(msgspec.json.encode(self.describe(with_input=True)))
+            case effects.ReadValue() if effect.name == READ_LOG and (log := self.run_log()):
+                return report(page_of(pack(log), int(effect.args[1])))
             case effects.ReadValue() if self._start_delay:
                 if from_run:
                     return self._waiting.append((effect, report))
@@ -114,6 +151,7 @@ class Receiver(abc.ABC):
                     self._cancelled = True
                     self.push(CancelRequested(effect.reason))
             case effects.TerminateRun():
+                self.left_pending = {n: copy.copy(each) for n, each in self.pending.items()}
                 self._end("terminated", self._failure(RunTerminated(effect.id)))
         report(NOTHING)
 

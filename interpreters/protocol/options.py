@@ -23,6 +23,9 @@ from .effects import (
     Settings,
 )
 
+#: An undo lists this among the errors that it does not retry. Unlike its summary, its retry policy
+#: is shown to its worker and by a describe.
+UNDO_MARK = "yieldwork.Undo"
 _TIMEOUT = 300.0
 _DURATIONS = {
     "heartbeat",
@@ -38,7 +41,8 @@ def retries(retry: Retry) -> Retries:
     """A retry policy as drivers take it."""
     first = seconds(retry.first)
     never = tuple(each if isinstance(each, str) else each.__name__ for each in retry.never)
-    return Retries(retry.attempts, first, retry.factor, max(first, seconds(retry.cap)), never)
+    cap = max(first, seconds(retry.cap))
+    return Retries(retry.attempts, first, retry.factor, cap, never, retry.then == "park")
 
 
 def settings(options: Mapping[str, Any]) -> Settings:
@@ -76,9 +80,10 @@ def activity_settings(*options: tuple[str, Any]) -> tuple[Settings, Settings]:
         raise UsageError("local_retry_threshold= has a meaning only with local=True")
     given = replace(given, timeout=given.timeout or given.total_timeout or _TIMEOUT)
     summary = f"undo: {given.summary}" if given.summary else "undo"
+    as_undo = given.retry or retries(Retry(attempts=None))
     return (
         replace(given, retry=given.retry or retries(Retry())),
-        replace(given, retry=given.retry or retries(Retry(attempts=None)), summary=summary),
+        replace(given, retry=replace(as_undo, never=(*as_undo.never, UNDO_MARK)), summary=summary),
     )
 
 

@@ -20,12 +20,10 @@ from ...dsl import (
     Query,
     Read,
     RunNotFound,
-    RunStatus,
     Send,
     Update,
 )
 from ...dsl.failures import Continued
-from ...dsl.options import require_name
 from .bindings import encode_bound
 from .effects import (
     AskUpdate,
@@ -42,7 +40,7 @@ from .events import Outcome
 from .limits import Limits
 from .messages import encode_value
 from .outcomes import Bug, decode_or_raise, failed_with
-from .status import INSPECT, SKIP, Inspect, Inspection, RunDescription
+from .status import INSPECT, Inspect, Inspection, RunDescription
 
 T = TypeVar("T")
 RunRequest: TypeAlias = Generator[RunEffect, Outcome, T]
@@ -139,15 +137,13 @@ def inspect_run(codec: Codec, id: str, asked: Inspect) -> RunRequest[Inspection]
     raise decode_failure(codec, outcome)
 
 
-def get_status(codec: Codec, id: str) -> RunRequest[RunStatus]:
-    """Find where a run stands, fetching the unread signals that its memo has no room for."""
-    found = yield from describe_run(codec, GetStatus(id))
+def fetch_unread(codec: Codec, id: str, found: RunDescription) -> RunRequest[None]:
+    """Add to a run's description the unread signals that its memo has no room for."""
     while (note := found.note) and len(note.unread) < note.unread_count:
         more = yield from inspect_run(codec, id, Inspect(unread_from=len(note.unread)))
         if not more.unread:
             break
         note.unread += more.unread
-    return found.status()
 
 
 def stop_run(codec: Codec, effect: CancelRun | TerminateRun) -> RunRequest[None]:
@@ -184,16 +180,8 @@ class HandleRequests:
         command = Read(subject, argument, of=self.id)
         return send_query(self.codec, query_effect(self.codec, command, self._ours), command)
 
-    def skip(self, step: str, reason: str) -> RunRequest[None]:
-        require_name(step, "what to skip")
-        effect = AskUpdate(self.id, SKIP, (msgspec.json.encode(step), msgspec.json.encode(reason)))
-        return send_update(self.codec, effect, None)
-
     def cancel(self, reason: str = "") -> RunRequest[None]:
         return stop_run(self.codec, CancelRun(self.id, reason))
 
     def terminate(self) -> RunRequest[None]:
         return stop_run(self.codec, TerminateRun(self.id))
-
-    def status(self) -> RunRequest[RunStatus]:
-        return get_status(self.codec, self.id)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from typing import Any
 
 import msgspec
@@ -10,23 +11,26 @@ from temporalio import client as sdk
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause as Cause
 from temporalio.api.workflowservice.v1 import (
-    GetWorkflowExecutionHistoryReverseRequest,
     PauseActivityRequest,
 )
 from temporalio.common import RawValue
-from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
+from ...dsl import UndoFailed
 from ..protocol import effects
 from ..protocol.carryover import Carryover
 from ..protocol.same_start import summarize
-from ..protocol.status import NOTE_MEMO, RunDescription, StatusNote
+from ..protocol.status import NOTE_MEMO, RunDescription, StatusNote, error_text
 from . import wire
 from .errors import failure_of
+from .pending import has_started, newest_first, retrying, workflow_converter
 
 TOKEN_MEMO = "yieldwork.start"
 _STATES = {"CANCELED": "cancelled", "CONTINUED_AS_NEW": "running", "PAUSED": "running"}
-
+# A task may be lost with its worker this many times in a row before its run counts as stuck.
+_LOST_TASKS = 3
+# After this long in its queue, a task is taken to have no worker.
+_UNSERVED_SECONDS = 2
 
 # A task that fails for one of these reasons is run again, and nothing is wrong with the code.
 _HARMLESS_CAUSES = {
@@ -71,10 +75,43 @@ async def describe_run(client: sdk.Client, id: str, *, with_input: bool) -> RunD
     if with_input:
         found.token = await memo_field(described, TOKEN_MEMO, str)
         found.first_args = await _first_args(client, id, described.run_id)
-    elif found.open and described.raw_description.HasField("pending_workflow_task"):
-        found.error = await _task_failure(client, id, described.run_id)
-        found.state = "stuck" if found.error else found.state
+    elif found.open:
+        await _add_trouble(client, described, found)
+    else:
+        await _add_ending(client, described, found)
     return found
+
+
+async def _add_trouble(
+    client: sdk.Client, run: sdk.WorkflowExecutionDescription, found: RunDescription
+) -> None:
+    found.retrying = await retrying(client, run)
+    if not run.raw_description.HasField("pending_workflow_task"):
+        return
+    task = run.raw_description.pending_workflow_task
+    found.error = await task_failure(client, run.id, run.run_id)
+    if found.error is None and task.attempt > _LOST_TASKS:
+        found.error = "its workflow task keeps failing or timing out; see the workers' logs"
+    found.state = "stuck" if found.error else found.state
+    waited = time.time() - task.scheduled_time.ToMilliseconds() / 1000
+    found.unserved = not task.HasField("started_time") and waited > _UNSERVED_SECONDS
+
+
+async def _add_ending(
+    client: sdk.Client, run: sdk.WorkflowExecutionDescription, found: RunDescription
+) -> None:
+    found.run_id, found.task_queue = run.run_id, run.task_queue
+    if found.state in ("terminated", "timed_out"):
+        pending = run.raw_description.pending_activities
+        found.started_activities = [each.activity_id for each in pending if has_started(each)]
+        # With no more than its start, a task that nobody took and its end, it has done nothing.
+        found.owes_untold = run.history_length > 3 or run.raw_info.first_run_id != run.run_id
+    elif found.state == "failed":
+        last = await anext(newest_first(client, run.id, run.run_id))
+        stored = last.workflow_execution_failed_event_attributes.failure
+        failure = failure_of(await workflow_converter(client, run.id).decode_failure(stored))
+        found.error = error_text(failure)
+        found.owes_untold = failure.is_a(UndoFailed) and found.note is None  # Format 1 has no note.
 
 
 async def _first_args(client: sdk.Client, id: str, run_id: str) -> tuple[str, ...] | None:
@@ -87,7 +124,7 @@ async def _first_args(client: sdk.Client, id: str, run_id: str) -> tuple[str, ..
             raise
         return None  # It has passed its retention.
     payloads = started.input.payloads
-    values = await _converter(client, id).decode(payloads, [RawValue] * len(payloads))
+    values = await workflow_converter(client, id).decode(payloads, [RawValue] * len(payloads))
     args, carryover = wire.split_args(values)
     if not started.continued_execution_run_id:
         return summarize(args)
@@ -104,8 +141,7 @@ async def pause_unstarted(client: sdk.Client, effect: effects.PauseUnstarted) ->
 
     async def unstarted() -> list[Any]:
         pending = (await handle.describe()).raw_description.pending_activities
-        fresh = (a for a in pending if a.attempt == 1 and not a.HasField("last_started_time"))
-        return [each for each in fresh if each.activity_id in numbers]
+        return [each for each in pending if each.activity_id in numbers and not has_started(each)]
 
     if not numbers or not (waiting := await unstarted()):
         return []
@@ -119,30 +155,15 @@ async def pause_unstarted(client: sdk.Client, effect: effects.PauseUnstarted) ->
     return [numbers[each.activity_id] for each in await unstarted() if each.paused]
 
 
-def _converter(client: sdk.Client, id: str) -> DataConverter:
-    return client.data_converter.with_context(WorkflowSerializationContext(client.namespace, id))
-
-
-async def _task_failure(client: sdk.Client, id: str, run_id: str) -> str | None:
-    """Why the run's latest workflow task failed, if it did."""
-    request = GetWorkflowExecutionHistoryReverseRequest(
-        namespace=client.namespace,
-        execution=WorkflowExecution(workflow_id=id, run_id=run_id),
-        maximum_page_size=50,
-    )
-    while True:
-        page = await client.workflow_service.get_workflow_execution_history_reverse(
-            request, retry=True
-        )
-        for event in page.history.events:
-            if event.HasField("workflow_task_completed_event_attributes"):
-                return None
-            failed = event.workflow_task_failed_event_attributes
-            if failed.cause and failed.cause not in _HARMLESS_CAUSES:
-                error = await _converter(client, id).decode_failure(failed.failure)
-                if getattr(error, "type", None) == "WorkflowBug":
-                    return failure_of(error.__cause__ or error).message
-                return failed.failure.message or Cause.Name(failed.cause)
-        if not page.next_page_token:
-            return None
-        request.next_page_token = page.next_page_token
+async def task_failure(client: sdk.Client, id: str, run_id: str) -> str | None:
+    """Why the run's latest workflow task failed, if history says that it did."""
+    async for event in newest_first(client, id, run_id):
+        if event.HasField("workflow_task_completed_event_attributes"):
+            break
+        failed = event.workflow_task_failed_event_attributes
+        if failed.cause and failed.cause not in _HARMLESS_CAUSES:
+            error = await workflow_converter(client, id).decode_failure(failed.failure)
+            if getattr(error, "type", None) == "WorkflowBug":
+                return failure_of(error.__cause__ or error).message
+            return failed.failure.message or Cause.Name(failed.cause)
+    return None

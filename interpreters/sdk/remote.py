@@ -16,13 +16,15 @@ from temporalio.common import RawValue, WorkflowIDConflictPolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from ...dsl import AlreadyStarted, NotHandled, RunNotFound
+from ...dsl import AlreadyStarted, NotHandled, RunNotFound, ServerUnavailable
 from ..protocol import effects
+from ..protocol.actions import Rerun
 from ..protocol.effects import AskUpdate, RunEffect, StartRun
 from ..protocol.events import ATTACHED, NOTHING, Outcome
 from ..protocol.limits import Limits
 from ..protocol.outcomes import failed_with
 from ..protocol.requests import RunRequest, for_client
+from ..protocol.status import SURVEY
 from . import wire
 from .describe import (
     TOKEN_MEMO,
@@ -33,9 +35,12 @@ from .describe import (
     state_of,
 )
 from .errors import builtin_failure, failure_of, rpc_failure, run_failure
+from .rerun import rerun
 from .updates import send_update
 
 R = TypeVar("R")
+
+_SURVEY_SECONDS = 3
 
 
 async def drive(
@@ -71,8 +76,12 @@ async def perform(
                 return await send_update(client, effect, request_id or str(uuid.uuid4()))
             case effects.ReadValue():
                 args = wire.args_with(effect.args, None, effect.bound)
-                answer = await handle.query(effect.name, args=args, result_type=RawValue)
+                # `status()` must answer even if no worker does.
+                async with asyncio.timeout(_SURVEY_SECONDS if effect.name == SURVEY else None):
+                    answer = await handle.query(effect.name, args=args, result_type=RawValue)
                 return wire.data_of(answer)
+            case Rerun():
+                return await rerun(client, effect)
             case effects.GetStatus() | effects.GetInput():
                 with_input = isinstance(effect, effects.GetInput)
                 found = await describe_run(client, effect.id, with_input=with_input)
@@ -89,6 +98,8 @@ async def perform(
     except RPCError as error:
         addressed = None if isinstance(effect, StartRun) else effect.id
         return builtin_failure(rpc_failure(error, addressed))
+    except TimeoutError:
+        return builtin_failure(ServerUnavailable(f"no answer in {_SURVEY_SECONDS} s"))
     except sdk.WorkflowFailureError as error:
         return run_failure(error, effect.id)
     except sdk.WorkflowQueryFailedError as error:

@@ -15,8 +15,10 @@ from temporalio.converter import FailureConverter, PayloadConverter
 from ..introspection.formatting import printable
 from ..introspection.frames import trim_traceback
 from ..kernel import Run
+from ..sdk.errors import failure_of
 from ..transcript import describe_waits, waiting
-from .host import EXTERN
+from .host import EXTERN, WorkflowBug
+from .monitoring import BUG_REPORTER, RECORD_BUG
 
 _MAX_SHOWN = 20
 # The UI clips a longer line of the details.
@@ -35,6 +37,16 @@ class Inspection(worker.WorkflowInboundInterceptor):
                 raise
             private = workflow.extern_functions()[EXTERN]().private
             raise _with_stack_of(kernel.main.error, error, private) from None
+        except WorkflowBug as bug:
+            kernel, text = workflow.instance().kernel, failure_of(bug.__cause__ or bug).message
+            about = type(kernel.bug).__name__, str(kernel.bug_place), text
+            if reporter := workflow.extern_functions()[BUG_REPORTER]():
+                reporter.report(workflow.info(), *about)
+            raise
+
+    async def handle_signal(self, input: worker.HandleSignalInput) -> None:
+        if input.signal != RECORD_BUG:
+            await self.next.handle_signal(input)
 
     async def handle_query(self, input: worker.HandleQueryInput) -> Any:
         kernel = getattr(workflow.instance(), "kernel", None)

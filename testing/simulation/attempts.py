@@ -5,10 +5,16 @@ from __future__ import annotations
 import functools
 import math
 
+from msgspec.structs import replace
+
 from ...codecs.failures import CANCELLED, UNSTARTED, FailureData
 from ...dsl import Blocked
+from ...interpreters.local.receiver import PendingActivity
 from ...interpreters.local.run import OnOutcome, Stop
 from ...interpreters.protocol.events import Outcome
+from ...interpreters.protocol.options import UNDO_MARK
+from ...interpreters.protocol.run_log import LONGEST_WAIT
+from ...interpreters.protocol.status import FailingStep, error_text
 from .activity_call import ActivityCall
 from .clock import TICK
 
@@ -37,6 +43,13 @@ class Attempts:
         self._timers: list[Stop] = []
         self._cancellable = bool(effect.settings.heartbeat)
         self._scheduled = clock.tick
+        caller, retry = work.caller, effect.settings.retry
+        undo = bool(retry and UNDO_MARK in retry.never)
+        self._pending = PendingActivity(FailingStep(work._id, effect.name, 0, "", undo))
+        self._number, self._listed = caller.performing, caller.pending
+        if not effect.settings.local:  # The server knows nothing of a local activity.
+            self._listed[self._number] = self._pending
+        caller.run.status.failing.activity_ids[self._number] = work._id
         self._next = clock.later(queued, self._begin)
         if total := effect.settings.total_timeout:
             self._timers.append(clock.later(total, lambda: self._expire("schedule to close")))
@@ -52,7 +65,10 @@ class Attempts:
 
     def _begin(self) -> None:
         self._attempt += 1
-        self._running = True
+        self._running = self._pending.started = True
+        if not self._cancellable:
+            lasts = min(self._work.takes, self._effect.settings.timeout or math.inf, LONGEST_WAIT)
+            self._pending.busy_until = self._clock.now.timestamp() + lasts + TICK
         finish = functools.partial(self._finish, self._attempt)
         if not self._work.takes:
             return finish()
@@ -96,6 +112,8 @@ class Attempts:
                 f"{self._effect.name} has failed {_MOST_ATTEMPTS:,} times and would be retried "
                 f"for ever: {outcome.type}: {outcome.message}"
             )
+        step = self._pending.step
+        self._pending.step = replace(step, attempt=self._attempt, error=error_text(outcome))
         self._next = self._clock.later(wait, self._begin)
 
     def _end(self, outcome: Outcome) -> None:
@@ -104,4 +122,8 @@ class Attempts:
         on_outcome, self._on_outcome = self._on_outcome, None
         if on_outcome:
             self._work.ended()
+            self._listed.pop(self._number, None)
+            retry = self._effect.settings.retry
+            if retry and retry.park and isinstance(outcome, FailureData) and outcome.retryable:
+                outcome = replace(outcome, activity_id=self._work._id)
             on_outcome(outcome)

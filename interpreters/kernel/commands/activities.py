@@ -19,11 +19,13 @@ from ...protocol.effects import RunActivity, Settings, StartTimer
 from ...protocol.events import Outcome
 from ...protocol.options import activity_settings, wait_for_deploy
 from ...protocol.outcomes import decode_or_raise, decode_result
+from ..failing import SKIPPED
 from ..scope import Routine, Scope
 from ..steps import set_verdict
 
 if TYPE_CHECKING:
     from ..run import Run
+    from .batches import Batcher
 
 
 class EncodedActivity(msgspec.Struct):
@@ -74,12 +76,20 @@ def activity(run: Run, scope: Scope, command: Activity[Any]) -> Routine[Any]:
         effect = replace(effect, settings=encoded.as_undo)
     effect = with_bound(run, encoded, effect)
     outcome: Outcome
-    if inherited.batcher and not usual.local and not usual.id:
-        outcome = yield from inherited.batcher.perform(scope, effect)
-    else:
-        outcome = yield run.operations.perform(scope, effect, usual.grace)
-    if type(outcome) is FailureData and _is_not_runnable(run, outcome):
-        outcome = yield from _wait_for_a_worker(run, scope, effect, outcome)
+    batcher = None if usual.local or usual.id else inherited.batcher
+    failing = run.status.failing
+    try:
+        if batcher:
+            outcome = yield from batcher.perform(scope, effect)
+        else:
+            outcome = yield run.operations.perform(scope, effect, usual.grace)
+        if type(outcome) is FailureData or failing.entries:
+            outcome = yield from _after_attempts(run, scope, effect, batcher, outcome)
+    finally:
+        if failing.entries and not run.closed:
+            failing.end(scope)
+    if outcome is SKIPPED:
+        return None
     if isinstance(outcome, bytes):
         return (callee := encoded.callee) and decode_result(
             callee.decoder, outcome, callee.crossing
@@ -88,6 +98,38 @@ def activity(run: Run, scope: Scope, command: Activity[Any]) -> Routine[Any]:
         failed = ActivityFailed(effect.name, outcome.type, outcome.message, outcome.stack)
         raise failed from decode_cause(run.codec, outcome)
     return decode_or_raise(run.codec, outcome, None, result_of(effect.name))
+
+
+def _after_attempts(
+    run: Run, scope: Scope, effect: RunActivity, batcher: Batcher | None, outcome: Outcome
+) -> Routine[Outcome]:
+    """Wait for a worker or an operator if the step needs one, and answer its final outcome."""
+    failing, settings = run.status.failing, effect.settings
+    while True:
+        asked = failing.has_request(scope)
+        if not asked and isinstance(outcome, FailureData) and _is_not_runnable(run, outcome):
+            outcome = yield from _wait_for_a_worker(run, scope, effect, outcome)
+        if isinstance(outcome, FailureData) and _parks(run, scope, settings, outcome):
+            attempts = settings.retry and settings.retry.attempts
+            yield from failing.park(scope, effect.name, outcome, attempts or 1)
+        if not failing.has_request(scope):
+            return outcome
+        if not isinstance(decided := failing.carry_out(scope, outcome), str):
+            return decided
+        # It keeps its id, which an attempt may have used to be idempotent.
+        if batcher and decided.startswith("call-"):
+            outcome = yield from batcher.perform(scope, effect, int(decided.removeprefix("call-")))
+        else:
+            again = replace(effect, settings=replace(settings, id=decided or settings.id))
+            outcome = yield run.operations.perform(scope, again, settings.grace)
+
+
+def _parks(run: Run, scope: Scope, settings: Settings, failure: FailureData) -> bool:
+    retry = settings.retry
+    if not (retry and retry.park and failure.retryable) or failure.type in retry.never:
+        return False
+    wanted = not (scope.cancel_due() or run.status.failing.has_request(scope))
+    return wanted and run.new_rule("park")
 
 
 def _is_not_runnable(run: Run, failure: FailureData) -> bool:
@@ -105,8 +147,12 @@ def _wait_for_a_worker(
     waits = f"{effect.name} waits for a worker that can run it"
     run.warn(scope, waits)
     run.status.set_blocked(scope, f"{waits}: {refusal.message}")
+    failing = run.status.failing
     try:
         while isinstance(outcome, FailureData) and _is_not_runnable(run, outcome):
+            if failing.has_request(scope):
+                break
+            failing.note(scope, effect.name, outcome, 1)
             spent, tries = spent + outcome.earlier_attempts, tries + 1
             if spent and outcome.activity_id and not settings.id:
                 # An attempt has seen this id, and may have used it to be idempotent.
@@ -120,6 +166,8 @@ def _wait_for_a_worker(
             set_verdict(scope, "none")
             timer = StartTimer(wait, "waiting for a deploy", for_deploy="activity")
             decode_or_raise(run.codec, (yield run.operations.perform(scope, timer)), None, "")
+            if failing.has_request(scope):
+                break
             retry = settings.retry
             if retry and retry.attempts:
                 retry = replace(retry, attempts=max(retry.attempts - spent, 1))

@@ -30,8 +30,9 @@ from ...protocol.outcomes import Bug
 from ...protocol.starts import StartPlan
 from ..encoding import EncodedParts, identity, text_of
 from ..scope import Routine, Scope
+from ..status import IN_DOUBT
 from ..steps import REQUESTED, CompensatedStep, is_conclusive
-from ..unwinding import await_scopes, run_undos
+from ..unwinding import OpenStep, await_scopes, run_undos
 from .activities import EncodedActivity
 
 if TYPE_CHECKING:
@@ -48,10 +49,13 @@ def compensate(run: Run, scope: Scope, command: dsl.Compensate[Any]) -> Routine[
         )
     for written in (undo, command.if_unknown):
         if isinstance(written, Command):
-            _require_fit(run, _parts_of(written, encoded))
+            _require_fit(run, parts_of(written, encoded))
+    open_steps, step = run.undos.open_steps, None
     if command.step is not None:
         before, outer, step = run.operations.issued, scope.inherited, CompensatedStep(scope)
         scope.inherited = replace(outer, step=step)
+        if not outer.in_undo:
+            open_steps[step] = OpenStep(command, encoded, scope.context, run.undos.registered)
         try:
             try:
                 result = yield command.step
@@ -65,6 +69,7 @@ def compensate(run: Run, scope: Scope, command: dsl.Compensate[Any]) -> Routine[
             ) is error:
                 raise
             raise raised from None
+        step.took_effect = True
     if not isinstance(undo, Command):
         run.mailbox.consume(scope)
         try:
@@ -75,10 +80,12 @@ def compensate(run: Run, scope: Scope, command: dsl.Compensate[Any]) -> Routine[
         except Failure as error:
             # The step stands and cannot be undone. Whoever unwinds this scope must learn that.
             run.undos.register(scope, error, {})
+            open_steps.pop(step, None)  # type: ignore[arg-type]
             if isinstance(error, CodecError):
                 raise Bug(error) from None  # Better still, a fixed deploy can register the undo.
             raise
     _register(run, scope, command, undo, encoded)
+    open_steps.pop(step, None)  # type: ignore[arg-type]
     return result
 
 
@@ -97,6 +104,7 @@ def _after_failure(
     unanswered = command.if_unknown is not None and begun and not is_conclusive(error)
     suspect = unanswered or step.verdicts or _is_in_doubt(command, step, error)
     if command.ignores_unknown or not (suspect and run.new_rule("unknown")):
+        run.undos.open_steps.pop(step, None)
         # Format 1 left all such undos for the scope's unwinding, and had fewer of them.
         undo = command.if_unknown if unanswered else plain if lost_result else None
         if undo is not None:
@@ -107,6 +115,7 @@ def _after_failure(
     # An undo must not overtake the work that it is for.
     while losers := [each for each in scope.children if step.contains(each)]:
         yield from await_scopes(run, scope, losers)
+    run.undos.open_steps.pop(step, None)
     if not _is_in_doubt(command, step, error):
         return error
     if (undo := plain if command.if_unknown is None else command.if_unknown) is not None:
@@ -115,7 +124,7 @@ def _after_failure(
         undos, scope.undos = run.undos.take(scope), others
         return (yield from run_undos(run, scope, undos, error))
     doubt = InDoubt(name_of(command.step))
-    run.status.add_owed(doubt.step, "it may have taken effect, and its undo needs its result")
+    run.status.add_owed(doubt.step, IN_DOUBT)
     if is_conclusive(error):
         run.warn(scope, f"an earlier attempt of {doubt}")
         return error
@@ -141,7 +150,7 @@ def _lost_its_result(step: Command[Any], encoded: EncodedParts, error: BaseExcep
     return isinstance(error, LimitExceeded) and error.message.startswith(f"the {crossing}:")
 
 
-def _parts_of(undo: Command[Any], encoded: EncodedParts) -> EncodedParts:
+def parts_of(undo: Command[Any], encoded: EncodedParts) -> EncodedParts:
     """Those of a `Compensate`'s encoded parts that are for one of its undos."""
     return {part: encoded[part] for part in map(identity, walk(undo)) if part in encoded}
 
@@ -162,7 +171,7 @@ def _effects_of(parts: EncodedParts) -> Iterator[Effect]:
 def _register(
     run: Run, scope: Scope, command: dsl.Compensate[Any], undo: Command[Any], encoded: EncodedParts
 ) -> None:
-    own, origin = _parts_of(undo, encoded), None
+    own, origin = parts_of(undo, encoded), None
     if run.observer:
         origin = scope.place()
         run.observer.undo_registered(scope, command, " ".join(text_of(p, own) for p in walk(undo)))

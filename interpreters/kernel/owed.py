@@ -1,0 +1,66 @@
+"""What a run that has closed still owes: undos that failed or never ran, and steps in doubt."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ...dsl import Command
+from ..introspection.formatting import format_value, name_of
+from ..protocol.effects import RunActivity
+from .commands.undos import parts_of
+from .operations import PendingOperation
+from .status import IN_DOUBT, Debt
+from .steps import ISSUED, CompensatedStep
+from .unwinding import UNMADE, Undo
+
+if TYPE_CHECKING:
+    from .run import Run
+
+
+def owed_if_terminated(run: Run, began: Callable[[PendingOperation], bool]) -> list[Debt]:
+    """All that the run would owe if it were terminated now, in the order in which to undo it.
+
+    `began` says whether a pending operation may have had an effect.
+    """
+    idle, active = set[CompensatedStep](), set[CompensatedStep]()
+    for operation in run.operations.pending.values():
+        (active if operation.effect.read_only or began(operation) else idle).update(operation.steps)
+    idle -= active
+    # A step comes after the undos that were registered inside it, and before all earlier ones.
+    found = [((number, 0), _unrun(undo)) for number, undo in run.undos.unfinished.items()]
+    for index, (step, opened) in enumerate(run.undos.open_steps.items(), 1):
+        command = opened.command
+        assert command.step is not None
+        under_way = step.progress == ISSUED and step not in idle
+        scopes = [
+            scope
+            for scope, verdict in step.verdicts.items()
+            if verdict == "retried" or (verdict == "possible" and under_way)
+        ]
+        direct = step.in_doubt or step.took_effect or any(map(step.is_direct, scopes))
+        inside = command.if_unknown is not None and (step.doubt_inside or scopes)
+        if (command.ignores_unknown and not step.took_effect) or not (direct or inside):
+            continue
+        undo = command.undo if command.if_unknown is None else command.if_unknown
+        debt = Debt(name_of(command.step), IN_DOUBT)
+        if isinstance(undo, Command):
+            made = Undo(0, undo, parts_of(undo, opened.encoded), 0, None, opened.context)
+            debt = Debt(
+                name_of(undo), f"{debt.name} was under way, and may have taken effect", made
+            )
+        found.append(((opened.after, index), debt))
+    found.sort(key=lambda pair: pair[0], reverse=True)
+    return [*run.status.debts, *(debt for _, debt in found)]
+
+
+def has_started(run: Run, activity_ids: list[str]) -> Callable[[PendingOperation], bool]:
+    """A `began` from the ids of the activities that the server says have had an attempt."""
+    ids, failing = set(activity_ids), run.status.failing
+    return lambda each: type(each.effect) is not RunActivity or failing.id_of(each) in ids
+
+
+def _unrun(undo: Undo) -> Debt:
+    if isinstance(undo.command, BaseException):
+        return Debt(UNMADE, format_value(undo.command))
+    return Debt(name_of(undo.command), "the run was ended before this undo had run", undo)

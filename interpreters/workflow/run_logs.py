@@ -1,0 +1,142 @@
+"""Making a closed run's `RunLog`, by replaying its history with the SDK's replayer."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+from temporalio import client as sdk
+from temporalio import worker
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.common import RawValue
+from temporalio.service import RPCError
+
+from ...dsl import NotHandled, RunInfo, ServerUnavailable
+from ..kernel import LogRecorder, Observer
+from ..protocol.effects import ReadValue
+from ..protocol.events import Outcome
+from ..protocol.run_log import RunLog, Termination, pack, page_of
+from ..sdk import wire
+from ..sdk.errors import builtin_failure, failure_of, rpc_failure
+from ..sdk.pending import activity_converter, busy_until, has_started, workflow_converter
+
+_CLOSED_BY_SERVER = sdk.WorkflowExecutionStatus.TERMINATED, sdk.WorkflowExecutionStatus.TIMED_OUT
+_ACTIVITY_ENDS = "activity_task_completed", "activity_task_failed", "activity_task_timed_out"
+_MESSAGE_LENGTH = 500
+
+
+class RunLogs:
+    """Reads logs with the workflows of a plugin, which `observed` gives an observer."""
+
+    def __init__(
+        self,
+        client: sdk.Client,
+        observed: Callable[[Observer], worker.Plugin],
+        interceptors: Sequence[worker.Interceptor] = (),
+    ) -> None:
+        self._client, self._observed, self._interceptors = client, observed, interceptors
+        self._last = "", b""
+
+    async def page(self, effect: ReadValue) -> Outcome:
+        """The answer to `READ_LOG`."""
+        run_id, offset = map(msgspec.json.decode, effect.args)
+        try:
+            last = self._last
+            if last[0] != run_id or not offset:
+                last = self._last = run_id, pack(await self.read(effect.id, run_id))
+        except RPCError as error:
+            return builtin_failure(rpc_failure(error, effect.id))
+        except (NotHandled, ServerUnavailable) as refusal:
+            return builtin_failure(refusal)
+        return page_of(last[1], offset)
+
+    async def read(self, id: str, run_id: str | None) -> RunLog:
+        """Raises `NotHandled` if the code does not fit the history."""
+        handle = self._client.get_workflow_handle(id, run_id=run_id)
+        described = await handle.describe()
+        handle = self._client.get_workflow_handle(id, run_id=described.run_id)
+        events = (await handle.fetch_history()).events
+        payloads = events[0].workflow_execution_started_event_attributes.input.payloads
+        converter = workflow_converter(self._client, id)
+        args, carried = wire.split_args(
+            await converter.decode(payloads, [RawValue] * len(payloads))
+        )
+        facts = described.workflow_type, described.task_queue, described.start_time
+        log = RunLog(args, carried, RunInfo(id, described.run_id, *facts))
+        terminated = described.status in _CLOSED_BY_SERVER
+        seen = seen_by_the_code(events) if terminated else len(events)
+        recorder = LogRecorder(log)
+        if seen > 1:
+            await self._replay(sdk.WorkflowHistory(id, events[:seen]), recorder)
+        if terminated:
+            numbers = recorder.activity_numbers()
+            log.termination = await self._termination(described, events, seen, numbers)
+        return log
+
+    async def _replay(self, history: sdk.WorkflowHistory, recorder: LogRecorder) -> None:
+        replayer = worker.Replayer(
+            workflows=[],
+            plugins=[self._observed(recorder)],
+            interceptors=self._interceptors,
+            data_converter=self._client.data_converter,
+            namespace=self._client.namespace,
+        )
+        result = await replayer.replay_workflow(history, raise_on_replay_failure=False)
+        if result.replay_failure:
+            cause = (recorder.run and recorder.run.bug) or result.replay_failure
+            problem = f"{history.workflow_id} does not replay with this code: {cause}"
+            raise NotHandled(problem[:_MESSAGE_LENGTH])
+
+    async def _termination(
+        self,
+        run: sdk.WorkflowExecutionDescription,
+        events: Sequence[HistoryEvent],
+        seen: int,
+        numbers: dict[str, int],
+    ) -> Termination:
+        pending = run.raw_description.pending_activities
+        started = [numbers.get(each.activity_id, 0) for each in pending if has_started(each)]
+        end = Termination(started=started, busy_until=busy_until(run))
+        for event in events[seen:]:
+            kind, attributes = _kind(event), _attributes(event)
+            end.in_task |= kind == "workflow_task_started"
+            if kind not in (*_ACTIVITY_ENDS, "activity_task_canceled"):
+                continue
+            about = _attributes(events[attributes.scheduled_event_id - 1])
+            id, name = about.activity_id, about.activity_type.name
+            number = numbers.get(id, 0)
+            end.started.append(number)
+            if kind not in _ACTIVITY_ENDS or name == "yieldwork.remote":
+                continue  # It stays in doubt.
+            converter = activity_converter(self._client, run, id, name, about.task_queue.name)
+            if kind == "activity_task_completed":
+                results = await converter.decode(attributes.result.payloads[:1], [RawValue])
+                end.done.append((number, wire.data_of(results[0] if results else None)))
+            else:
+                failure = failure_of(await converter.decode_failure(attributes.failure))
+                end.done.append((number, failure))
+        return end
+
+
+def seen_by_the_code(events: Sequence[HistoryEvent]) -> int:
+    """How many events there are up to the last completed workflow task, and its commands."""
+    ends = (at for at, event in enumerate(events) if _kind(event) == "workflow_task_completed")
+    end = max(ends, default=0) + 1
+    return end + sum(1 for _ in itertools.takewhile(_from_a_command, events[end:]))
+
+
+def _from_a_command(event: HistoryEvent) -> bool:
+    kind = _kind(event)
+    update = kind in (f"workflow_execution_update_{each}" for each in ("accepted", "completed"))
+    ignorable = event.worker_may_ignore and not kind
+    return update or ignorable or hasattr(_attributes(event), "workflow_task_completed_event_id")
+
+
+def _kind(event: HistoryEvent) -> str:
+    return (event.WhichOneof("attributes") or "").removesuffix("_event_attributes")
+
+
+def _attributes(event: HistoryEvent) -> Any:
+    return getattr(event, event.WhichOneof("attributes") or "", None)
