@@ -16,9 +16,11 @@ from ..introspection.formatting import format_command
 from ..protocol.actions import MEND
 from ..protocol.carryover import MessageKey
 from ..protocol.events import Message, Outcome
+from ..protocol.journal import JOURNAL_QUERY
 from ..protocol.limits import no_room
 from ..protocol.messages import decode_value
 from ..protocol.status import INSPECT, SKIP, SURVEY, Inspect, Inspection, Survey, first_that_fit
+from .commands.inline import journal_page
 from .owed import has_started, owed_if_terminated
 from .status import summarize_debts
 
@@ -50,6 +52,8 @@ class Queries:
             return msgspec.json.encode(self._inspect(msgspec.json.decode(args[0], type=Inspect)))
         if name == SURVEY:
             return msgspec.json.encode(self._survey(*map(msgspec.json.decode, args)))
+        if name == JOURNAL_QUERY:
+            return journal_page(self._run, *msgspec.json.decode(args[0], type=tuple[int, int]))
         if name not in self.handlers and name not in self.states:
             dynamic = (
                 key for key, (query, _) in self.handlers.items() if query.argument is Dynamic

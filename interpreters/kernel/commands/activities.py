@@ -81,6 +81,8 @@ def activity(run: Run, scope: Scope, command: Activity[Any]) -> Routine[Any]:
     try:
         if batcher:
             outcome = yield from batcher.perform(scope, effect)
+        elif inherited.inline:
+            outcome = yield from inherited.inline.perform(scope, effect)
         else:
             outcome = yield run.operations.perform(scope, effect, usual.grace)
         if type(outcome) is FailureData or failing.entries:
@@ -114,6 +116,8 @@ def _after_attempts(
             yield from failing.park(scope, effect.name, outcome, attempts or 1)
         if not failing.has_request(scope):
             return outcome
+        if inline := scope.inherited.inline:
+            inline.stopped = True  # Its journal has the outcome that the operator now replaces.
         if not isinstance(decided := failing.carry_out(scope, outcome), str):
             return decided
         # It keeps its id, which an attempt may have used to be idempotent.
