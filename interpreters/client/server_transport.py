@@ -8,7 +8,6 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import msgspec
 from temporalio.client import WorkflowHistory
 from temporalio.service import RPCError
 from temporalio.worker import Replayer
@@ -60,12 +59,7 @@ class ServerTransport:
         log, definition = await logs.read(self._id, None), workflow_definition(workflow)
         if not (log.info.workflow == definition.name or definition.dynamic):
             raise NotHandled(f"{self._id} is a run of {log.info.workflow}")
-        playback = Playback(Run, log, definition, client.codec, client.limits)
-        try:
-            playback.play()
-            return msgspec.json.encode(playback.survey())
-        finally:
-            playback.run.close()
+        return Playback(Run, log, definition, client.codec, client.limits).survey()
 
     def _plugin(self, workflow: Callable[..., Any], observer: Observer) -> Plugin:
         codec, limits = self._client.codec, self._client.limits

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ...dsl import Command
 from ..introspection.formatting import format_value, name_of
 from ..protocol.effects import RunActivity
+from ..protocol.journal import INLINE
 from .commands.undos import parts_of
 from .operations import PendingOperation
 from .status import IN_DOUBT, Debt
@@ -40,7 +41,7 @@ def owed_if_terminated(run: Run, began: Callable[[PendingOperation], bool]) -> l
         ]
         direct = step.in_doubt or step.took_effect or any(map(step.is_direct, scopes))
         inside = command.if_unknown is not None and (step.doubt_inside or scopes)
-        if (command.ignores_unknown and not step.took_effect) or not (direct or inside):
+        if not step.succeeded and (command.ignores_unknown or not (direct or inside)):
             continue
         undo = command.undo if command.if_unknown is None else command.if_unknown
         debt = Debt(name_of(command.step), IN_DOUBT)
@@ -50,6 +51,11 @@ def owed_if_terminated(run: Run, began: Callable[[PendingOperation], bool]) -> l
                 name_of(undo), f"{debt.name} was under way, and may have taken effect", made
             )
         found.append(((opened.after, index), debt))
+    for operation in run.operations.pending.values():
+        # Only a query finds one of these: a log has its last checkpoint as its outcome.
+        if getattr(operation.effect, "name", None) == INLINE and began(operation):
+            hosted = Debt("inline steps", "they were under way; undo() finds which to undo")
+            found.append(((run.undos.registered + 1, 0), hosted))
     found.sort(key=lambda pair: pair[0], reverse=True)
     return [*run.status.debts, *(debt for _, debt in found)]
 

@@ -12,6 +12,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 import attrs
+import msgspec
 
 from ...codecs import Codec
 from ...dsl import RunInfo
@@ -140,9 +141,13 @@ class Playback:
 
         return owed_if_terminated(run, began)
 
-    def survey(self) -> Survey:
-        """What the run owes, as a worker would answer."""
-        return Survey(owed=summarize_debts(self.owed()))
+    def survey(self) -> bytes:
+        """Play the whole log, and answer `SURVEY` with what the run owes."""
+        try:
+            self.play()
+            return msgspec.json.encode(Survey(owed=summarize_debts(self.owed())))
+        finally:
+            self.run.close()
 
     def _advance(self, done: Iterable[tuple[int, Outcome]]) -> None:
         run = self.run

@@ -26,6 +26,8 @@ class CompensatedStep:
     progress = 0
     #: One of its own commands has succeeded; or has failed, and may have taken effect.
     took_effect = in_doubt = False
+    #: The whole step has. Only a bug in its `undo=` function then keeps it from having an undo.
+    succeeded = False
     #: A command is in doubt inside a `Call` or another run, which otherwise answers for itself.
     doubt_inside = False
 

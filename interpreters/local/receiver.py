@@ -20,7 +20,7 @@ from ...dsl import (
     RunTerminated,
     ServerUnavailable,
 )
-from ..kernel import Run
+from ..kernel import Playback, Run
 from ..protocol import effects
 from ..protocol.effects import RunEffect, StartRun
 from ..protocol.events import (
@@ -34,7 +34,7 @@ from ..protocol.events import (
 from ..protocol.limits import stalled_updates
 from ..protocol.run_log import READ_LOG, RunLog, pack, page_of
 from ..protocol.server_limits import UPDATES_IN_FLIGHT
-from ..protocol.status import FailingStep, RunDescription, error_text
+from ..protocol.status import SURVEY, FailingStep, RunDescription, error_text
 
 OnOutcome: TypeAlias = Callable[[Outcome], None]
 Stop: TypeAlias = Callable[[], None]
@@ -47,6 +47,8 @@ class PendingActivity(msgspec.Struct):
     started: bool = False
     #: While an attempt is running: the Unix time by which it ends, even if its run is terminated.
     busy_until: float = 0
+    #: For the host of an inline program: its outcome if it writes no further checkpoint.
+    if_lost: FailureData | None = None
 
 
 class Receiver(abc.ABC):
@@ -91,7 +93,6 @@ class Receiver(abc.ABC):
             return found
         found.run_id, found.task_queue = self.run_id, self.start.settings.task_queue or ""
         found.owes_untold = found.state == "terminated"
-        found.started_activities = [e.step.id for e in self.left_pending.values() if e.started]
         if found.state == "failed" and isinstance(self.outcome, FailureData):
             found.error = error_text(self.outcome)
         return found
@@ -128,6 +129,12 @@ class Receiver(abc.ABC):
                 return report(msgspec.json.encode(self.describe(with_input=True)))
             case effects.ReadValue() if effect.name == READ_LOG and (log := self.run_log()):
                 return report(page_of(pack(log), int(effect.args[1])))
+            case effects.ReadValue() if (
+                effect.name == SURVEY and effect.args and (log := self.run_log())
+            ):
+                run = self.run
+                given = run.definition, self.codec, run.admission.limits, run.versions
+                return report(Playback(Run, log, *given).survey())
             case effects.ReadValue() if self._start_delay:
                 if from_run:
                     return self._waiting.append((effect, report))

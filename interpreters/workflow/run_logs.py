@@ -9,14 +9,18 @@ from typing import Any
 import msgspec
 from temporalio import client as sdk
 from temporalio import worker
+from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.common import RawValue
+from temporalio.converter import DataConverter
 from temporalio.service import RPCError
 
+from ...codecs.failures import FailureData
 from ...dsl import NotHandled, RunInfo, ServerUnavailable
 from ..kernel import LogRecorder, Observer
 from ..protocol.effects import ReadValue
 from ..protocol.events import Outcome
+from ..protocol.journal import INLINE, LOST, lost_with
 from ..protocol.run_log import RunLog, Termination, pack, page_of
 from ..sdk import wire
 from ..sdk.errors import builtin_failure, failure_of, rpc_failure
@@ -99,6 +103,13 @@ class RunLogs:
         pending = run.raw_description.pending_activities
         started = [numbers.get(each.activity_id, 0) for each in pending if has_started(each)]
         end = Termination(started=started, busy_until=busy_until(run))
+        for each in filter(has_started, pending):
+            if (name := each.activity_type.name) == INLINE:
+                converter = activity_converter(
+                    self._client, run, each.activity_id, name, run.task_queue
+                )
+                lost = await _lost(converter, each.heartbeat_details.payloads)
+                end.done.append((numbers.get(each.activity_id, 0), lost))
         for event in events[seen:]:
             kind, attributes = _kind(event), _attributes(event)
             end.in_task |= kind == "workflow_task_started"
@@ -114,10 +125,19 @@ class RunLogs:
             if kind == "activity_task_completed":
                 results = await converter.decode(attributes.result.payloads[:1], [RawValue])
                 end.done.append((number, wire.data_of(results[0] if results else None)))
+            elif name == INLINE and attributes.failure.HasField("timeout_failure_info"):
+                details = attributes.failure.timeout_failure_info.last_heartbeat_details
+                end.done.append((number, await _lost(converter, details.payloads)))
             else:
                 failure = failure_of(await converter.decode_failure(attributes.failure))
                 end.done.append((number, failure))
         return end
+
+
+async def _lost(converter: DataConverter, checkpoint: Sequence[Payload]) -> FailureData:
+    """The outcome of an inline program's host that got as far as this checkpoint."""
+    found = await converter.decode(checkpoint[:1], [RawValue]) if checkpoint else ()
+    return lost_with(wire.data_of(found[0])) if found else LOST
 
 
 def seen_by_the_code(events: Sequence[HistoryEvent]) -> int:

@@ -46,7 +46,9 @@ class Attempts:
         caller, retry = work.caller, effect.settings.retry
         undo = bool(retry and UNDO_MARK in retry.never)
         self._pending = PendingActivity(FailingStep(work._id, effect.name, 0, "", undo))
-        self._number, self._listed = caller.performing, caller.pending
+        # An inline step is no operation of the run's, so it gets a number that none has.
+        self._number = -caller.server._calls if work.hosted else caller.performing
+        self._listed = caller.pending
         if not effect.settings.local:  # The server knows nothing of a local activity.
             self._listed[self._number] = self._pending
         caller.run.status.failing.activity_ids[self._number] = work._id

@@ -7,10 +7,13 @@ import random
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from ...interpreters.local.receiver import OnOutcome, PendingActivity
 from ...interpreters.local.run import should_continue
 from ...interpreters.protocol.actions import undo_run_id
-from ...interpreters.protocol.events import CancelRequested, Done, Event, Message
+from ...interpreters.protocol.events import CancelRequested, Done, Event, Message, Outcome
+from ...interpreters.protocol.journal import INLINE, LOST
 from ...interpreters.protocol.run_log import LoggedTurn, RunLog, Termination
+from ...interpreters.protocol.status import FailingStep
 from ...interpreters.transcript import Transcript
 
 if TYPE_CHECKING:
@@ -35,10 +38,23 @@ def log_of(run: SimulatedRun) -> RunLog:
         log.turns.append(logged)
     if run.state == "terminated":
         done = [(each.number, each.outcome) for each in unseen if isinstance(each, Done)]
+        done += [(n, each.if_lost) for n, each in run.left_pending.items() if each.if_lost]
         started = [number for number, each in run.left_pending.items() if each.started]
         busy = max((each.busy_until for each in run.left_pending.values()), default=0)
         log.termination = Termination(done, started, busy_until=busy)
     return log
+
+
+def listed_host(run: SimulatedRun, on_outcome: OnOutcome) -> tuple[OnOutcome, PendingActivity]:
+    """List the activity that is to host an inline program, until the callback given is called."""
+    pending, number = run.pending, run.performing
+    pending[number] = PendingActivity(FailingStep("", INLINE, 0, ""), started=True, if_lost=LOST)
+
+    def ended(outcome: Outcome) -> None:
+        pending.pop(number, None)
+        on_outcome(outcome)
+
+    return ended, pending[number]
 
 
 def transcript_of(run: SimulatedRun) -> Transcript:

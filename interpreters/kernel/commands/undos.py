@@ -69,7 +69,7 @@ def compensate(run: Run, scope: Scope, command: dsl.Compensate[Any]) -> Routine[
             ) is error:
                 raise
             raise raised from None
-        step.took_effect = True
+        step.succeeded = True
     if not isinstance(undo, Command):
         run.mailbox.consume(scope)
         try:

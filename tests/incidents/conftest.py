@@ -1,0 +1,29 @@
+import pytest
+
+from tests.corpus import steps
+from tests.drivers import DRIVERS
+from tests.incidents import bank
+
+
+@pytest.fixture(autouse=True)
+def working_bank():
+    steps.reset()
+    bank.BROKEN.clear()
+    bank.IDS.clear()
+
+
+def _stage(name, client):
+    def stage(*workflows, **options):
+        return DRIVERS[name](client, workflows, activities=bank.ACTIVITIES, **options)
+
+    return stage
+
+
+@pytest.fixture(params=["simulation", "workflow"])
+def driver(request, temporal_client):
+    return _stage(request.param, temporal_client)
+
+
+@pytest.fixture
+def server(temporal_client):
+    return _stage("workflow", temporal_client)
