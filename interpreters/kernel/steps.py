@@ -26,6 +26,8 @@ class CompensatedStep:
     progress = 0
     #: One of its own commands has succeeded; or has failed, and may have taken effect.
     took_effect = in_doubt = False
+    #: The whole step has. Only a bug in its `undo=` function then keeps it from having an undo.
+    succeeded = False
     #: A command is in doubt inside a `Call` or another run, which otherwise answers for itself.
     doubt_inside = False
 
@@ -79,6 +81,12 @@ def set_verdict(scope: Scope, verdict: Verdict) -> None:
     step = scope.inherited.step
     if step and step.verdicts.get(scope, "retried") != "retried":
         step.verdicts[scope] = verdict
+
+
+def note_retry(scope: Scope) -> None:
+    """Note that an operator has stepped in after attempts with no clear answer, if any ran."""
+    if (step := scope.inherited.step) and step.verdicts.get(scope) == "possible":
+        set_verdict(scope, "retried")
 
 
 def note_attempts(scope: Scope, failure: FailureData) -> None:
