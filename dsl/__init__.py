@@ -84,6 +84,7 @@ from .options import ActivityOptions, Duration, Retry, StartOptions
 from .runs import (
     Child,
     ContinueAsNew,
+    Failing,
     Nexus,
     Operation,
     Owed,
@@ -122,6 +123,7 @@ __all__ = [
     "Duration",
     "Dynamic",
     "Expose",
+    "Failing",
     "Failure",
     "InDoubt",
     "Info",

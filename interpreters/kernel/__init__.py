@@ -34,7 +34,18 @@ Read `scope`, `run`, `stepping` and `unwinding` in that order, then `table` and 
 
 from .inline.copy import InlineCopy
 from .observer import Branch, Observer
+from .playback import LogRecorder, Playback
 from .run import Run, Suspended
 from .table import CommandSpec, spec_of
 
-__all__ = ["Branch", "CommandSpec", "InlineCopy", "Observer", "Run", "Suspended", "spec_of"]
+__all__ = [
+    "Branch",
+    "CommandSpec",
+    "InlineCopy",
+    "LogRecorder",
+    "Observer",
+    "Playback",
+    "Run",
+    "Suspended",
+    "spec_of",
+]

@@ -17,6 +17,7 @@ from ...codecs.failures import encode_failure
 from ...dsl import Channel, Failure, Request, Unanswered, Update
 from ...dsl.failures import Continued
 from ..determinism import guarded
+from ..protocol.actions import MEND
 from ..protocol.carryover import MessageKey
 from ..protocol.effects import Answer
 from ..protocol.events import NOTHING, Message, Outcome
@@ -85,6 +86,8 @@ class Mailbox:
         """Buffer a message, unless its sender's key has been seen."""
         if message.name == SKIP and message.caller is not None:
             return self._skip(message)
+        if message.name == MEND and message.caller is not None:
+            return self._run.status.failing.accept(message)
         buffered = BufferedMessage(self.arrived + 1, message, self._run.definition)
         if buffered.key in self.keys:
             earlier = self.keys[buffered.key]

@@ -15,6 +15,7 @@ from ...dsl import Cancelled, CodecError, Failure, LimitExceeded, RunTimedOut, U
 from ...dsl.misuse import check_returned
 from ..determinism import guarded
 from ..introspection.formatting import format_call, format_value
+from ..protocol.actions import UNDO_PREFIX
 from ..protocol.activities import failure_size
 from ..protocol.effects import Barrier, Close, Continue, ReserveRoom
 from ..protocol.messages import decode_dynamic
@@ -27,6 +28,7 @@ from .commands.continue_as_new import (
 )
 from .commands.inline import inline_workflow
 from .scope import Routine, Scope
+from .undo_run import settle_debts
 from .unwinding import await_children
 
 if TYPE_CHECKING:
@@ -52,6 +54,8 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
     definition = run.definition
     name = definition.name
     idle, progress = 0, None
+    if run.driver.info().workflow.startswith(UNDO_PREFIX):
+        return (yield from settle_debts(run, scope, args))
     run.status.begin()
     if run.lifetime.policy:
         yield from run.lifetime.begin(scope)

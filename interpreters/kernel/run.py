@@ -160,6 +160,8 @@ class Run:
             for batcher in batchers:
                 batcher.pack()
             drain(self)
+        if self.status.failing.changed:
+            self.status.write_failing()
         effects = operations.take_effects()
         if self.observer:
             self.observer.turn_ended(effects)

@@ -54,6 +54,8 @@ class Retries(msgspec.Struct, frozen=True, omit_defaults=True):
     factor: float
     cap: float
     never: tuple[str, ...] = ()
+    #: Whether a step whose attempts have run out waits for an operator.
+    park: bool = False
 
     def wait_after(self, attempt: int, error: str) -> float | None:
         """Seconds from the failure of `attempt` to the next, or `None` if there is no next."""
@@ -344,6 +346,13 @@ class WriteLog(Notice, frozen=True):
     text: str
     extra: Mapping[str, object] = {}
     context: Context | None = None
+
+
+class Count(Notice, frozen=True):
+    """Add one to a worker's metric."""
+
+    name: str
+    labels: Mapping[str, str]
 
 
 class Close(Notice, frozen=True):

@@ -14,6 +14,7 @@ from ...dsl.activities import Method
 from ...dsl.workflows import WorkflowDefinition, workflow_definition
 from ..determinism import check, find_dependencies
 from ..introspection.self_test import require_readable_bytecode
+from .actions import UNDO_PREFIX
 from .names import ActivityNames
 
 _ACTIVITIES: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
@@ -50,6 +51,7 @@ def find_workflow(
     registered: Mapping[str, WorkflowDefinition], name: str
 ) -> WorkflowDefinition | None:
     """The workflow that runs under a name: the one that has it, or else the dynamic one."""
+    name = name.removeprefix(UNDO_PREFIX)
     return registered.get(name) or next((e for e in registered.values() if e.dynamic), None)
 
 

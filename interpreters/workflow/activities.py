@@ -39,6 +39,7 @@ from .attempt import RunningAttempt
 from .deadlines import ServerClock
 from .heartbeat_room import HeartbeatRoom
 from .history_room import HistoryRoom, despite_cancels
+from .monitoring import count_if_undo
 
 _CANCELS = asyncio.CancelledError, exceptions.CancelledError
 _RUNNING: ContextVar[CodecInterceptor | None] = ContextVar("running", default=None)
@@ -197,6 +198,7 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
         if self.attempt.refusal and (failure is None or failure.retryable):
             failure = self.served.failure(self.attempt.refusal)
         info = self.attempt.info()
+        count_if_undo(info)
         return failure and of_attempt(failure, info.attempt, info.activity_id)
 
     async def _error_for(self, error: BaseException) -> BaseException:

@@ -40,9 +40,11 @@ from ..protocol.effects import RunEffect
 from ..protocol.events import STILL_RUNNING, Outcome
 from ..protocol.limits import no_room_for_answer
 from ..protocol.outcomes import failed_with
+from ..protocol.run_log import READ_LOG
 from ..sdk import remote, wire
 from ..sdk.errors import builtin_failure
 from .history_room import HistoryRoom
+from .run_logs import RunLogs
 
 ACTIVITY = "yieldwork.remote"
 RELAY = "yieldwork.nexus"
@@ -111,7 +113,9 @@ def decode_outcome(result: RawValue) -> Outcome:
     return found
 
 
-def remote_activity(client: Client, task_queue: str, room: HistoryRoom) -> Callable[..., Any]:
+def remote_activity(
+    client: Client, task_queue: str, room: HistoryRoom, logs: RunLogs | None
+) -> Callable[..., Any]:
     """The activity that `start` asks for."""
     watches: dict[str, asyncio.Task[Outcome]] = {}
 
@@ -157,6 +161,8 @@ def remote_activity(client: Client, task_queue: str, room: HistoryRoom) -> Calla
                 found = await watch(
                     effect, info.start_to_close_timeout.total_seconds() - _ANSWER_SECONDS
                 )
+            elif isinstance(effect, effects.ReadValue) and effect.name == READ_LOG:
+                found = await logs.page(effect) if logs else builtin_failure(ServerUnavailable(""))
             elif isinstance(effect, effects.ReserveRoom):
                 found = msgspec.json.encode(await room.answer(effect))
             elif refusal := await room.refuse_signal(effect):

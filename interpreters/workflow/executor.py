@@ -13,7 +13,7 @@ from temporalio import workflow
 from temporalio.common import Priority, RawValue
 from temporalio.workflow import ActivityCancellationType, ParentClosePolicy
 
-from ...codecs.failures import CANCELLED, UNSTARTED
+from ...codecs.failures import CANCELLED, UNSTARTED, FailureData
 from ..kernel import Run
 from ..protocol import effects, journal
 from ..protocol.effects import Effect, RunEffect
@@ -49,6 +49,7 @@ class EffectExecutor:
         self._abort_when_started: set[int] = set()
         self._children: dict[str, asyncio.Future[Any]] = {}
         self._ids = ActivityIds()
+        kernel.status.failing.activity_ids = self._ids.pending
 
     def busy(self) -> bool:
         """Whether there is anything to collect or for the kernel to do."""
@@ -60,7 +61,7 @@ class EffectExecutor:
         for future in self._finished:
             number, effect = self._pending.pop(future)
             self._cancellables.pop(number, None)
-            self._ids.pending.pop(number, None)
+            id = self._ids.pending.pop(number, None)
             failed = future.cancelled() or future.exception()
             if type(effect) is effects.RunActivity and not failed:
                 self._kernel.push(Done(number, wire.data_of(future.result())))
@@ -68,6 +69,8 @@ class EffectExecutor:
             outcome = self._outcome(future, number, effect)
             if self._requested_at.pop(number, None) == _NEVER_SENT and outcome == CANCELLED:
                 outcome = UNSTARTED
+            if id and isinstance(outcome, FailureData) and outcome.retryable:
+                outcome = replace(outcome, activity_id=str(id))  # A parked step keeps its id.
             if outcome is not None:
                 self._abort_when_started.discard(number)
                 self._kernel.push(Done(number, outcome))
@@ -96,6 +99,8 @@ class EffectExecutor:
                 caller.set_result(effect.outcome)
             case effects.WriteLog():
                 workflow.logger.log(effect.level, "%s", effect.text, extra=effect.extra)
+            case effects.Count():
+                workflow.metric_meter().create_counter(effect.name).add(1, effect.labels)
             case effects.SetProperties():
                 _upsert(effect.properties)
             case effects.Continue():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import copy
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -29,7 +30,9 @@ from .activities import CallInterceptor, WorkerActivities, unknown_activity
 from .history_room import HistoryRoom
 from .host import EXTERN, Host, WorkerState
 from .inspection import Inspection
+from .monitoring import BUG_REPORTER, BugReporter
 from .nexus import service_handlers
+from .run_logs import RunLogs
 from .sandbox import SandboxedHost, require_importable, with_passthrough
 from .thread_cancels import unblock_workflows
 
@@ -96,6 +99,7 @@ class _Interceptor(worker.Interceptor):
     #: Set for a worker. A replayer runs no activities.
     activities: WorkerActivities
     inline: inline_host.InlineHost
+    bugs: BugReporter | None = None
 
     def __init__(self, plugin: Plugin, state: WorkerState) -> None:
         self.plugin, self.state = plugin, state
@@ -111,6 +115,7 @@ class _Interceptor(worker.Interceptor):
     ) -> type[worker.WorkflowInboundInterceptor]:
         if self.state.workflows:
             input.unsafe_extern_functions[EXTERN] = lambda: self.state
+            input.unsafe_extern_functions[BUG_REPORTER] = lambda: self.bugs
         return Inspection
 
 
@@ -202,6 +207,7 @@ class Plugin(worker.Plugin):
         interceptor.inline.configure(config)
         await measure_encoding(config["client"], self._limits.encoding)
         starts_here = bool(self._workflows) and not interceptor.state.versioned
+        interceptor.bugs = BugReporter(config["client"])
         try:
             with (
                 _exit_with_the_loop(),
@@ -211,6 +217,7 @@ class Plugin(worker.Plugin):
                 async with self._builtin_worker(config, interceptor.activities.history_room):
                     await next(worker)
         finally:
+            interceptor.bugs.close()
             interceptor.state.close()
             interceptor.inline.close()
             if interceptor.threads:
@@ -247,6 +254,11 @@ class Plugin(worker.Plugin):
         found = (each for each in config["interceptors"] if isinstance(each, _Interceptor))
         return next(each for each in found if each.plugin is self)
 
+    def _observed(self, observer: Observer) -> Plugin:
+        plugin = copy.copy(self)
+        plugin._observer = lambda _: observer
+        return plugin
+
     def _builtin_worker(self, config: worker.WorkerConfig, room: HistoryRoom) -> Any:
         if not self._serves_builtins:
             return contextlib.nullcontext()
@@ -255,13 +267,15 @@ class Plugin(worker.Plugin):
         plugin._serves_builtins = False
         # The SDK lets one process poll a queue twice only under different build ids.
         build = WorkerDeploymentVersion("yieldwork", uuid.uuid4().hex)
+        theirs = [i for i in config["interceptors"] if not isinstance(i, _Interceptor)]
+        logs = RunLogs(client, self._observed, theirs) if self._workflows else None
         return worker.Worker(
             client,
             task_queue=builtin.task_queue_for(task_queue),
-            activities=[builtin.remote_activity(client, task_queue, room)],
+            activities=[builtin.remote_activity(client, task_queue, room, logs)],
             plugins=[plugin],
             deployment_config=worker.WorkerDeploymentConfig(build, use_worker_versioning=False),
-            interceptors=[i for i in config["interceptors"] if not isinstance(i, _Interceptor)],
+            interceptors=theirs,
             max_concurrent_activities=builtin.SLOTS,
             max_cached_workflows=0,
             workflow_task_poller_behavior=worker.PollerBehaviorSimpleMaximum(1),

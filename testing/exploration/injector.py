@@ -34,6 +34,7 @@ from .delays import DeadlineDelay, Delay, Delays, deadline_ahead
 from .faults import Faults, Injection
 from .inline_faults import InlineFaults
 from .message_timing import MessageTiming
+from .parked import fail_a_parked_step
 from .path_recorder import PathRecorder, title
 from .race_delays import RaceDelay, awaited_message, dependent_racers, enclosing_racers, race_of
 from .repeated_starts import RepeatedStarts
@@ -119,7 +120,7 @@ class FaultInjector(Injector):
             # It waits for a message that the scenario sent only to the run before it.
             self._cancel(rerun)
         else:
-            return False
+            return self.has_injected() and fail_a_parked_step(self._server)
         return True
 
     def _waiting_runs(self, run: SimulatedRun) -> list[SimulatedRun]:

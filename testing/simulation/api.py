@@ -33,6 +33,7 @@ from .fakes import Fake
 from .injection import FaultPlan
 from .recordings import Recording, record
 from .run import SimulatedRun
+from .run_logs import transcript_of
 from .schedules import SimulatedSchedule
 from .server import Server
 
@@ -211,7 +212,7 @@ class Simulation:
         self, id: str, returns: Any, reply: Any = None, attached: bool = False
     ) -> BlockingHandle[Any]:
         def transcript() -> Transcript:
-            return self._find(id).recorder.transcript()
+            return transcript_of(self._find(id))
 
         requests = HandleRequests(self._server.codec, id, returns)
         return BlockingHandle(requests, self._drive_request, transcript, reply, attached)

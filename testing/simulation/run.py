@@ -19,8 +19,10 @@ from ...interpreters.protocol import effects
 from ...interpreters.protocol.effects import Effect, StartRun
 from ...interpreters.protocol.events import Done, Event, Message, Outcome
 from ...interpreters.protocol.limits import no_room_for_signal
+from ...interpreters.protocol.run_log import RunLog as ClosedRunLog
 from ...interpreters.protocol.server_limits import HISTORY_BYTES, HISTORY_EVENTS
 from .busy_loops import BoundedRecorder
+from .run_logs import log_of
 
 if TYPE_CHECKING:
     from .server import Server
@@ -63,6 +65,8 @@ class SimulatedRun(LocalRun):
     durable = True
     fixed_code = ("workflow", "activity")
     _random: random.Random | None
+    #: The number of the operation that is being begun.
+    performing = 0
 
     def __init__(
         self, server: Server, definition: WorkflowDefinition, start: StartRun, parent: str | None
@@ -93,7 +97,7 @@ class SimulatedRun(LocalRun):
         return self._seen
 
     def new_run_id(self) -> str:
-        self._random = None
+        self._random, self.pending = None, {}
         self._events, self._bytes = 1, 0
         self._seen = 1, 0
         self._received: Counter[str] = Counter()
@@ -148,6 +152,9 @@ class SimulatedRun(LocalRun):
         self._received[kind] += 1
         return None
 
+    def run_log(self) -> ClosedRunLog:
+        return log_of(self)
+
     def wake(self) -> None:
         self.server.woken[self] = None
 
@@ -168,7 +175,7 @@ class SimulatedRun(LocalRun):
             self._grow(events, self.limits.size_of(effect))
         if self._turn:
             self._turn.effects.append((number, effect))
-        self._barrier = type(effect) is effects.Barrier
+        self._barrier, self.performing = type(effect) is effects.Barrier, number
         super().perform(number, effect)
         self._barrier = False
 

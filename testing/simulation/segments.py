@@ -15,6 +15,7 @@ from ...interpreters.protocol import journal
 from ...interpreters.protocol.effects import RunActivity
 from ...interpreters.protocol.events import Message, Outcome
 from .activity_call import ActivityCall
+from .run_logs import listed_host
 
 if TYPE_CHECKING:
     from .run import SimulatedRun
@@ -41,7 +42,7 @@ class SimulatedSegment:
 
     def __init__(self, run: SimulatedRun, effect: RunActivity, on_outcome: OnOutcome) -> None:
         self._run, self._server, self._effect = run, run.server, effect
-        self._kernel, self._run_id, self._on_outcome = run.run, run.run_id, on_outcome
+        self._kernel, self._run_id = run.run, run.run_id
         self._request = msgspec.json.decode(effect.args[0], type=journal.SegmentRequest)
         if run.run_id not in self._server.copies:
             workflows = {run.start.name: run.definition}
@@ -49,6 +50,7 @@ class SimulatedSegment:
                 workflows, run.codec, run.limits, _Callees(run)
             )
         self._copies = self._server.copies[run.run_id]
+        self._on_outcome, self._host = listed_host(run, on_outcome)
         # Now, so that its first step is queued when an activity of its own would have been.
         self._begin()
 
@@ -98,7 +100,7 @@ class SimulatedSegment:
             segment.entry.heartbeat, segment.entry.retry_after = work.details(), work.retry_after
             go_on = not self._cancelled and not self._kernel.closed
             segment.ended(outcome, self._server.clock.now, go_on)
-            self._if_lost = journal.lost_with(segment.journal())
+            self._if_lost = self._host.if_lost = journal.lost_with(segment.journal())
         self._next(segment)
 
     def _lose_copy(self, segment: Segment, outcome: Outcome, after: float = 0) -> None:

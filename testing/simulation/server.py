@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from ...codecs import Codec
@@ -27,6 +28,7 @@ from ...dsl.workflows import WorkflowDefinition
 from ...interpreters.local.run import OnOutcome, Stop
 from ...interpreters.local.segment import Copies
 from ...interpreters.protocol import effects
+from ...interpreters.protocol.actions import UNDO_PREFIX, Rerun, UndoRequest
 from ...interpreters.protocol.activities import ServedActivity, serve
 from ...interpreters.protocol.batches import BATCH
 from ...interpreters.protocol.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
@@ -159,6 +161,8 @@ class Server:
                 return None
         if isinstance(effect, effects.ReserveRoom):
             return on_outcome(b"true" if run is None or run.reserve(effect) else b"false")
+        if run and isinstance(effect, Rerun):
+            effect = effect.repeating(run.beginnings[0].start)
         if not isinstance(effect, StartRun):
             if run is None:
                 return on_outcome(self._failure(RunNotFound(effect.id)))
@@ -172,6 +176,9 @@ class Server:
             parent = caller.start.id if caller and effect.child else None
             run = self.runs[effect.id] = SimulatedRun(self, definition, effect, parent)
             self.injector.started(run, caller, effect if effect.child == "awaited" else call)
+            if effect.name.startswith(UNDO_PREFIX):  # Its undos name what the closed run did.
+                closed = self.runs[msgspec.json.decode(effect.args[0], type=UndoRequest).id]
+                run.recorder.callees.update(closed.recorder.callees)
             run.begin(origin)
         run.receive_start(effect, on_outcome, caller is not None)
 

@@ -31,6 +31,8 @@ class _BatchedCall:
     #: The heartbeat details of its last attempt.
     heartbeat = b""
     aborted = over = False
+    #: It was an operator who aborted it, and not a cancel.
+    stopped = False
     #: It has run, and its outcome did not fit. Only a rerun can tell what there is to undo.
     must_rerun = False
     #: The batch or the retry timer that it is part of now.
@@ -44,6 +46,10 @@ class _BatchedCall:
     @property
     def wanted(self) -> bool:
         return self.must_rerun or not self.aborted
+
+    def named(self, failure: FailureData) -> FailureData:
+        """A failure with the id that this call has on its worker."""
+        return replace(failure, activity_id=f"call-{self.number}")
 
 
 class _Group:
@@ -64,12 +70,14 @@ class Batcher:
     def __init__(self, run: Run, size: int) -> None:
         self._run, self._size = run, size
         self._waiting: list[_BatchedCall] = []
+        #: The calls that have no outcome yet.
+        self.calls: dict[Scope, _BatchedCall] = {}
 
-    def perform(self, scope: Scope, effect: RunActivity) -> Routine[Outcome]:
-        """Wait for one call. Raises `Cancelled` if a cancel stopped it."""
+    def perform(self, scope: Scope, effect: RunActivity, number: int = 0) -> Routine[Outcome]:
+        """Wait for one call, or repeat that of this `number`. Raises `Cancelled` at a cancel."""
         run = self._run
         run.operations.issued += 1
-        call = _BatchedCall(run, scope, effect, run.operations.issued)
+        call = self.calls[scope] = _BatchedCall(run, scope, effect, number or run.operations.issued)
         self._queue([call])
         if step := scope.inherited.step:
             step.advance(REQUESTED)
@@ -77,9 +85,22 @@ class Batcher:
         outcome: Outcome = yield run.park(scope, functools.partial(self._abort, call))
         if isinstance(outcome, FailureData):
             note_attempts(scope, outcome)
-        if call.aborted and failed_with(outcome, Cancelled):
+            if outcome.retryable or call.stopped:
+                outcome = call.named(outcome)
+        if call.aborted and not call.stopped and failed_with(outcome, Cancelled):
             raise Cancelled
         return outcome
+
+    def scopes_in(self, operation: PendingOperation) -> list[Scope]:
+        """The scopes whose calls are in a pending batch."""
+        calls = self.calls.values()
+        return [each.scope for each in calls if each.group and each.group.operation is operation]
+
+    def stop(self, scope: Scope) -> None:
+        """For an operator, end a scope's call as soon as it is not running."""
+        if not (call := self.calls[scope]).aborted:
+            call.stopped = True
+            self._abort(call)
 
     def pack(self) -> None:
         """Send what has gathered."""
@@ -141,6 +162,8 @@ class Batcher:
             elif (wait := self._wait(call, entry.failure)) is None:
                 self._end(call, entry.failure)
             else:
+                failing = self._run.status.failing
+                failing.note(call.scope, call.effect.name, call.named(entry.failure), call.attempt)
                 call.attempt, call.must_rerun = call.attempt + 1, False
                 call.heartbeat = entry.heartbeat
                 set_verdict(call.scope, "retried")
@@ -165,8 +188,10 @@ class Batcher:
         return wait
 
     def _abort(self, call: _BatchedCall) -> None:
+        if call.aborted:
+            return
         call.aborted = True
-        group, grace = call.group, call.effect.settings.grace
+        group, grace = call.group, None if call.stopped else call.effect.settings.grace
         idle = group is None or group.operation.effect.read_only
         if (idle and not call.must_rerun) or grace == 0:
             self._end(call, UNSTARTED if idle else CANCELLED)
@@ -182,4 +207,5 @@ class Batcher:
             self._run.operations.drop(call.grace)
         if not call.over:
             call.over = True
+            del self.calls[call.scope]
             self._run.resume(call.scope, outcome)

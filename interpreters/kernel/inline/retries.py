@@ -32,7 +32,9 @@ def retry_as_usual(
     if failure in (CANCELLED, journal.NEEDS_ACTIVITY) and scope.cancel_due():
         raise Cancelled
     if failure != journal.NEEDS_ACTIVITY:
-        retry = settings.retry
+        retry, failing = settings.retry, run.status.failing
+        named = replace(failure, activity_id=settings.id or "")
+        failure = named if retry.park and failure.retryable else failure
         wait = retry.wait_after(1, failure.type)
         if wait is None or not failure.retryable or failure.unstarted or scope.cancel_due():
             return failure
@@ -48,7 +50,10 @@ def retry_as_usual(
         if isinstance(command := scope.waits_for, Activity) and not isinstance(command.fn, Named):
             earlier = EarlierAttempts(1, entry.heartbeat)
             effect = replace(effect, bound=with_earlier(effect.bound, earlier))
+        failing.note(scope, effect.name, named, 1)
         yield from wait_on_timer(run, scope, wait, f"retrying {effect.name}")
+        if failing.has_request(scope):
+            return failure
     set_verdict(scope, "retried")
     outcome: Outcome = yield run.operations.perform(scope, effect)
     return outcome
