@@ -26,13 +26,13 @@ class HasId(Protocol):
 Address: TypeAlias = str | HasId
 
 
-def _check_name(_: object, __: object, name: str) -> None:
+def check_name(_: object, __: object, name: str) -> None:
     require_name(name, "a declaration's name")
     if name.startswith("__"):
         raise UsageError(f"names that start with two underscores are Temporal's: {name!r}")
 
 
-def _instance_of(*kinds: type) -> Callable[[Any, Any, Any], None]:
+def instance_of(*kinds: type) -> Callable[[Any, Any, Any], None]:
     def check(command: object, _: object, value: object) -> None:
         if not isinstance(value, kinds):
             expected = " or ".join(f"{kind.__name__}(name, ...)" for kind in kinds)
@@ -77,7 +77,7 @@ class Channel(Generic[T]):
     items is an argument of its own, as a handler with several parameters has them in the SDK.
     """
 
-    name: str = attrs.field(validator=_check_name)
+    name: str = attrs.field(validator=check_name)
     type: TypeForm[T]
     spread: bool = attrs.field(default=False, kw_only=True)
 
@@ -89,7 +89,7 @@ class Channel(Generic[T]):
 class Update(Generic[A, R]):
     """A Temporal update. `validate` raises a `Failure` to refuse one before it enters history."""
 
-    name: str = attrs.field(validator=_check_name)
+    name: str = attrs.field(validator=check_name)
     request: TypeForm[A]
     reply: TypeForm[R]
     validate: Callable[[A], object] | None = attrs.field(default=None, kw_only=True)
@@ -103,7 +103,7 @@ class Update(Generic[A, R]):
 class State(Generic[T]):
     """A Temporal query that answers the value last published."""
 
-    name: str = attrs.field(validator=_check_name)
+    name: str = attrs.field(validator=check_name)
     type: TypeForm[T]
 
 
@@ -111,7 +111,7 @@ class State(Generic[T]):
 class Query(Generic[A, R]):
     """A Temporal query that answers a function of its argument."""
 
-    name: str = attrs.field(validator=_check_name)
+    name: str = attrs.field(validator=check_name)
     argument: TypeForm[A]
     result: TypeForm[R]
     spread: bool = attrs.field(default=False, kw_only=True)
@@ -134,21 +134,21 @@ class Request(Generic[A, R]):
 class Signal(Command[T]):
     """Wait for the channel's next message."""
 
-    channel: Channel[T] = attrs.field(validator=_instance_of(Channel))
+    channel: Channel[T] = attrs.field(validator=instance_of(Channel))
 
 
 @attrs.frozen
 class Poll(Command[list[T]]):
     """Take every buffered message of the channel, without waiting."""
 
-    channel: Channel[T] = attrs.field(validator=_instance_of(Channel))
+    channel: Channel[T] = attrs.field(validator=instance_of(Channel))
 
 
 @attrs.frozen(init=False)
 class Send(Command[None]):
     """Send a message to a run. Of messages with one `key`, the run takes only the first."""
 
-    channel: Channel[Any] = attrs.field(validator=_instance_of(Channel))
+    channel: Channel[Any] = attrs.field(validator=instance_of(Channel))
     value: Any
     to: str = attrs.field(kw_only=True)
     key: str | None = attrs.field(default=None, kw_only=True, validator=_check_key)
@@ -167,7 +167,7 @@ class Send(Command[None]):
 class Receive(Command[Request[A, R]]):
     """Wait for the next request of an update."""
 
-    update: Update[A, R] = attrs.field(validator=_instance_of(Update))
+    update: Update[A, R] = attrs.field(validator=instance_of(Update))
 
 
 @attrs.frozen(init=False)
@@ -197,7 +197,7 @@ class Serve(Command[NoReturn]):
     that have begun are finished before the run returns or continues as new.
     """
 
-    subject: Update[Any, Any] | Channel[Any] = attrs.field(validator=_instance_of(Update, Channel))
+    subject: Update[Any, Any] | Channel[Any] = attrs.field(validator=instance_of(Update, Channel))
     handler: Callable[[Any], Any]
     limit: int | None = attrs.field(default=None, kw_only=True)
 
@@ -225,7 +225,7 @@ class Ask(Command[T_co]):
     When cancelled it waits for the reply all the same, for at most `grace`.
     """
 
-    update: Update[Any, Any] = attrs.field(validator=_instance_of(Update))
+    update: Update[Any, Any] = attrs.field(validator=instance_of(Update))
     value: Any
     to: str = attrs.field(kw_only=True)
     key: str | None = attrs.field(default=None, kw_only=True, validator=_check_key)
@@ -260,7 +260,7 @@ class Ask(Command[T_co]):
 class Publish(Command[None]):
     """Set the value that readers of `state` see, even after the run has closed."""
 
-    state: State[Any] = attrs.field(validator=_instance_of(State))
+    state: State[Any] = attrs.field(validator=instance_of(State))
     value: Any
 
     def __init__(self, state: State[A], value: A) -> None:
@@ -274,7 +274,7 @@ class Expose(Command[None]):
     `fn` must not change anything. A check refuses a request by raising a `Failure`.
     """
 
-    subject: Query[Any, Any] | Update[Any, Any] = attrs.field(validator=_instance_of(Query, Update))
+    subject: Query[Any, Any] | Update[Any, Any] = attrs.field(validator=instance_of(Query, Update))
     fn: Callable[[Any], Any]
 
     @overload
@@ -289,7 +289,7 @@ class Expose(Command[None]):
 class Read(Command[T_co]):
     """Answer a run's published state, or its answer to a query."""
 
-    subject: State[Any] | Query[Any, Any] = attrs.field(validator=_instance_of(State, Query))
+    subject: State[Any] | Query[Any, Any] = attrs.field(validator=instance_of(State, Query))
     argument: Any = None
     of: str = attrs.field(kw_only=True)
 

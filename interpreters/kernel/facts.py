@@ -53,11 +53,10 @@ class RunFacts:
         if self._fields is None:
             origin = run.driver.origin()
             self._fields, self._last = self._read_fields(origin), self._read_last_run(origin)
-        policy = run.lifetime.policy
         info = attrs.evolve(
             found,
             **self._fields,
-            attempt=found.attempt if policy is None or policy.cron else policy.attempt,
+            attempt=self.attempt(),
             # A backlog too large to carry must be read, which a loop that heeds the advice would
             # never do.
             should_continue=not run.mailbox.overflowing() and found.should_continue,
@@ -66,6 +65,11 @@ class RunFacts:
         )
         vars(info).update(self._last)
         return info
+
+    def attempt(self) -> int:
+        """Which attempt of the run this is, whether the kernel or the server retries it."""
+        policy = self._run.lifetime.policy
+        return self._run.driver.info().attempt if policy is None or policy.cron else policy.attempt
 
     def _current_properties(self) -> Properties:
         return self._properties or self._run.driver.properties()

@@ -22,11 +22,14 @@ from ..protocol.effects import Answer
 from ..protocol.events import NOTHING, Message, Outcome
 from ..protocol.outcomes import Bug
 from ..protocol.status import SKIP
+from ..protocol.streams import FLUSH, Usage
 from .buffered import BufferedMessage, Declaration, QueueKey, Unreadable, decode_into
 from .scope import Routine, Scope
+from .streams import Streams
 from .waiters import Waiters
 
 if TYPE_CHECKING:
+    from .commands.history import HistoryWatch
     from .run import Run
 
 
@@ -42,6 +45,12 @@ def finish_signals(scope: Scope, declaration: Declaration) -> None:
 
 class Mailbox:
     """The messages that have arrived, and the scopes that wait for one."""
+
+    #: How many of each the server has delivered to this run, which it limits.
+    signals = updates = 0
+    #: Each is made when it is first needed, since most runs have no use for it.
+    history_watch: HistoryWatch | None = None
+    _streams: Streams | None = None
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -68,6 +77,21 @@ class Mailbox:
         #: How many unread signals there were when they last proved too large to carry.
         self.overflow = 0
 
+    @property
+    def streams(self) -> Streams:
+        """The items that have been emitted."""
+        if self._streams is None:
+            self._streams = Streams(self._run, self._run.lifetime.carryover.streams)
+        return self._streams
+
+    def has_streams(self) -> bool:
+        """Whether this run, or one that it continues, may have any."""
+        return self._streams is not None or bool(self._run.lifetime.carryover.streams)
+
+    def usage(self) -> Usage:
+        """What the run has used of the limits that activities' items count against."""
+        return Usage(*self._run.driver.history(), self.signals)
+
     def channels(self) -> list[str]:
         """The names of the channels that the run has waited on."""
         return [name for is_update, name in self._waiters if not is_update]
@@ -83,6 +107,10 @@ class Mailbox:
 
     def accept(self, message: Message, *, own: bool = False) -> None:
         """Buffer a message, unless its sender's key has been seen."""
+        self.signals += message.caller is None
+        self.updates += message.caller is not None
+        if message.name == FLUSH and message.caller is None:
+            return self.streams.accept(message)
         if message.name == SKIP and message.caller is not None:
             return self._skip(message)
         buffered = BufferedMessage(self.arrived + 1, message, self._run.definition)

@@ -13,6 +13,7 @@ from ...dsl import Unanswered
 from .effects import Retries, Settings, StartRun
 from .events import Message, Outcome
 from .status import StatusNote
+from .streams import CarriedStream
 
 # How many senders' keys go on to the next run, and how many bytes of them and of their replies.
 _KEYS = 1_000
@@ -88,6 +89,7 @@ class Carryover(msgspec.Struct, omit_defaults=True):
     zone: str | None = None
     #: For a retry: why the last attempt failed.
     last_failure: FailureData | None = None
+    streams: dict[str, CarriedStream] = {}
 
 
 def split_start(start: StartRun) -> tuple[Settings, bytes | None]:

@@ -24,6 +24,7 @@ from ...protocol.outcomes import Bug
 from ..buffered import BufferedMessage
 from ..encoding import Encoded, identity
 from ..scope import Routine, Scope
+from ..streams import encode_carryover
 from ..unwinding import await_children
 from .activities import EncodedActivity, with_bound
 
@@ -132,7 +133,10 @@ def prepare_next_run(run: Run, scope: Scope, continuing: Continuing) -> Routine[
         bound=continuing.bound,
         zone=run.lifetime.carryover.zone,
     )
-    carried, upgrade = msgspec.msgpack.encode(carryover), command.options.get("upgrade", False)
+    carried, upgrade = (
+        encode_carryover(run, carryover, payloads),
+        command.options.get("upgrade", False),
+    )
     return Continue(payloads, carried, continuing.context, name, changes, upgrade)
 
 
@@ -206,6 +210,7 @@ def apply_carryover(run: Run, scope: Scope, carryover: Carryover) -> None:
         run.mailbox.accept(
             Message(message.name, message.args, message.key, None, message.foreign, message.bound)
         )
+    run.mailbox.signals = 0  # Those came with the input, and the server does not count them.
     for name, args, settings, bound in map(msgspec.structs.astuple, carryover.undos):
         command = Activity.named(name, returns=None)
         text = (
