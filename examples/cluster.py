@@ -5,7 +5,6 @@ lock, a second handler would pick the same nodes during that wait.
 """
 
 import asyncio
-from typing import TypeVar
 
 import attrs
 
@@ -14,11 +13,11 @@ from yieldwork.dsl import (
     Activity,
     Call,
     Channel,
-    Command,
     Compensate,
     ContinueAsNew,
     Expose,
     Failure,
+    HistoryFull,
     Lock,
     Locked,
     Program,
@@ -27,18 +26,12 @@ from yieldwork.dsl import (
     Serve,
     Signal,
     Spawn,
-    Until,
     Update,
     activity,
     workflow,
 )
 from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.workflow import Worker
-
-T = TypeVar("T")
-
-# Temporal refuses a run's updates after the 2,000th.
-REQUESTS_PER_RUN = 500
 
 
 @attrs.frozen
@@ -67,17 +60,11 @@ close = Channel("close", None)
 
 @workflow(id=lambda cluster: f"cluster-{cluster.name}", updates=[assign, evict])
 def manage(cluster: Cluster) -> Program[None]:
-    lock, requests = Lock(), 0
-
-    def in_turn(change: Command[T]) -> Command[T]:
-        nonlocal requests
-        requests += 1
-        return Locked(lock, change)
-
+    lock = Lock()
     yield Expose(layout, lambda _: cluster)
-    yield Spawn(Serve(assign, lambda job: in_turn(Call(place, cluster, job))))
-    yield Spawn(Serve(evict, lambda name: in_turn(Call(remove, cluster, name))))
-    winner, _ = yield from Race(Signal(close), Until(lambda: requests >= REQUESTS_PER_RUN))
+    yield Spawn(Serve(assign, lambda job: Locked(lock, Call(place, cluster, job))))
+    yield Spawn(Serve(evict, lambda name: Locked(lock, Call(remove, cluster, name))))
+    winner, _ = yield from Race(Signal(close), HistoryFull())
     if winner == 1:
         # A function, so that the arguments are taken after the requests under way have finished.
         yield ContinueAsNew(lambda: (cluster,))

@@ -256,6 +256,10 @@ class Mailbox:
         """How many signals nothing has taken."""
         return sum(len(queue) for (is_update, _), queue in self._buffered.items() if not is_update)
 
+    def waiting_updates(self) -> int:
+        """How many updates nothing has taken."""
+        return sum(len(queue) for (is_update, _), queue in self._buffered.items() if is_update)
+
     def overflowing(self) -> bool:
         """Whether the run should read on, because continuing as new would only restart it again."""
         if self.overflow and self.backlog() <= self.overflow // 2:

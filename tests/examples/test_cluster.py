@@ -4,7 +4,6 @@ import itertools
 
 import pytest
 
-from examples import cluster
 from examples.cluster import (
     Cluster,
     Job,
@@ -20,6 +19,7 @@ from examples.cluster import (
 )
 from tests.examples.outside import completes, endings
 from yieldwork.dsl import All, Ask, Call, Failure, NotHandled, Program, workflow
+from yieldwork.interpreters.protocol.limits import Limits
 from yieldwork.interpreters.workflow import Worker
 from yieldwork.testing import Fake, Simulation
 
@@ -62,19 +62,16 @@ def test_an_eviction_makes_room():
     assert "a" not in running
 
 
-def test_the_next_run_knows_of_assignments_that_were_under_way(monkeypatch):
-    monkeypatch.setattr(cluster, "REQUESTS_PER_RUN", 1)
-    sim, run = start()
+def test_the_next_run_knows_of_assignments_that_were_under_way():
+    sim, run = start(limits=Limits(updates=2))
     assert sim.execute(rush, "ab") == (["n1", "n2"], ["n3", "n4"])
     assert run.read(layout) == Cluster("east", [], {"a": ["n1", "n2"], "b": ["n3", "n4"]})
     assert "ContinueAsNew" in run.transcript()
 
 
-def test_under_any_two_faults_no_node_is_shared_or_lost(monkeypatch):
-    monkeypatch.setattr(cluster, "REQUESTS_PER_RUN", 2)
-
+def test_under_any_two_faults_no_node_is_shared_or_lost():
     def scenario(faults):
-        sim, run = start(faults=faults)
+        sim, run = start(faults=faults, limits=Limits(updates=4))
         completes(sim.start(rush, "ab"))
         for request in ((evict, "a"), (assign, Job("c", 2))):
             with contextlib.suppress(Failure):
@@ -92,9 +89,9 @@ def test_under_any_two_faults_no_node_is_shared_or_lost(monkeypatch):
     assert endings(scenario, spare=[rush]) == {"completed", "cancelled"}
 
 
-async def test_a_real_server_loses_no_assignment_between_runs(temporal_client, monkeypatch):
-    monkeypatch.setattr(cluster, "REQUESTS_PER_RUN", 1)
-    async with Worker(temporal_client, workflows=[manage], activities=[start_job, stop_job]):
+async def test_a_real_server_loses_no_assignment_between_runs(temporal_client):
+    served = {"workflows": [manage], "activities": [start_job, stop_job]}
+    async with Worker(temporal_client, **served, limits=Limits(updates=2)):
         run = await temporal_client.start(manage, Cluster(temporal_client.task_queue, NODES))
         placed = await asyncio.gather(*(run.ask(assign, Job(name, 1)) for name in "abcd"))
         await run.send(close)

@@ -125,9 +125,11 @@ def reads_notes(run: int, taken: int, total: int) -> Program[int]:
     return run
 
 
-@pytest.mark.parametrize("size", [1, 1_000], ids=["carried", "too large to carry"])
-def test_it_wins_against_a_backlog_which_is_still_read(size):
-    sim = Simulation(limits=Limits(history_events=600, payload_bytes=30_000))
+@pytest.mark.parametrize(
+    ("size", "events"), [(1, 600), (3_000, 1_500)], ids=["carried", "too large to carry"]
+)
+def test_it_wins_against_a_backlog_which_is_still_read(size, events):
+    sim = Simulation(limits=Limits(history_events=events, payload_bytes=30_000))
     run = sim.start(reads_notes, 1, 0, 150)
     for _ in range(60):
         run.send(note, "x" * size)

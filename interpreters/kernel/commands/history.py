@@ -50,7 +50,8 @@ class HistoryWatch(Waiters):
             (info.history_events, limits.history_events),
             (info.history_bytes, limits.history_bytes),
             (run.mailbox.signals, limits.signals),
-            (run.mailbox.updates, limits.updates),
+            # Updates that wait would go to the next run, and might fill that at once too.
+            (run.mailbox.updates - run.mailbox.waiting_updates(), limits.updates),
         )
         half_used = any(2 * used >= most for used, most in counts)
         return half_used or info.should_continue or run.admission.history_full

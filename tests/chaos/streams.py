@@ -1,0 +1,210 @@
+"""`python -m tests.chaos.streams`: readers miss and repeat nothing, whatever is killed.
+
+A run streams chapters of tokens from an activity, and continues as new after every second one.
+"""
+
+import argparse
+import asyncio
+import itertools
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+
+import attrs
+from temporalio.runtime import Runtime, TelemetryConfig
+
+from tests.chaos.runner import Report, with_retries
+from tests.drivers import eventually
+from yieldwork.dsl import Activity, ContinueAsNew, Emit, Program, Retry, Stream, workflow
+from yieldwork.interpreters.client import Client
+from yieldwork.interpreters.sdk.dev_server import start_server
+from yieldwork.interpreters.workflow import Worker
+
+_WORKERS, _LIVE_READERS, _TOKENS_A_SECOND = 2, 3, 200
+# A reader that reconnects does so after this many items.
+_SESSION = 37
+
+
+@attrs.frozen
+class Token:
+    chapter: int
+    #: The workflow ends each chapter with `None`.
+    number: int | None
+    #: The process that emitted it, which is the one to kill.
+    pid: int = 0
+    #: Makes a chapter more than one run carries to the next.
+    padding: str = "." * 300
+
+
+tokens = Stream("tokens", Token)
+
+
+async def write(chapter: int, length: int) -> None:
+    for number in range(length):
+        tokens.emit(Token(chapter, number, os.getpid()))
+        await asyncio.sleep(1 / _TOKENS_A_SECOND)
+
+
+@workflow
+def book(first: int, chapters: int, length: int) -> Program[None]:
+    retry = Retry(attempts=None, first=0.1, factor=1)
+    for chapter in range(first, chapters):
+        if chapter == first + 2:
+            yield ContinueAsNew(chapter, chapters, length)
+        yield Activity(write, chapter, length, heartbeat=2, retry=retry)
+        yield Emit(tokens, Token(chapter, None))
+
+
+def audit(readers, chapters, length):
+    """Each way in which what the readers got, by their names, breaks the promise."""
+    (_, items), *others = readers.items()
+    found = [f"{name} got other items than the first" for name, got in others if got != items]
+    if [each.offset for each in items] != list(range(len(items))):
+        found.append("the offsets do not count up from 0")
+    by_chapter = [(n, [*group]) for n, group in itertools.groupby(items, lambda i: i.value.chapter)]
+    if [number for number, _ in by_chapter] != list(range(chapters)):
+        found.append("chapters are missing, repeated or out of order")
+    for chapter, (*written, end) in by_chapter:
+        by_attempt = itertools.groupby(written, lambda item: item.attempt)
+        attempts = [(n, [each.value.number for each in group]) for n, group in by_attempt]
+        whole = end.value.number is None and attempts and len(attempts[-1][1]) == length
+        rising = all(a < b for (a, _), (b, _) in itertools.pairwise(attempts))
+        if not (whole and rising and all(got == [*range(len(got))] for _, got in attempts)):
+            found.append(f"chapter {chapter} has tokens missing, repeated or out of order")
+    return found
+
+
+class StreamChaos:
+    def __init__(self, folder):
+        self._database, self._workers, self._report = str(folder / "server.db"), {}, Report()
+        self.readers = {f"live reader {number}": [] for number in range(_LIVE_READERS)}
+
+    async def run(self, chapters, length, kills, patience):
+        """Kill the emitting worker `kills` times, and the server once, each during a chapter."""
+        self._server = await start_server(dev_server_database_filename=self._database)
+        self._address = self._server.client.service_client.config.target_host
+        try:
+            async with asyncio.timeout(patience):
+                await self._stream(chapters, length, kills)
+        except TimeoutError:
+            self._report.violations.append(f"the readers had not all ended after {patience} s")
+        finally:
+            for pid in list(self._workers):
+                self._kill(pid)
+            await self._server.shutdown()
+        items = self.readers["live reader 0"]
+        self._report.violations += audit(self.readers, chapters, length)
+        self._report.figures["readers"] = len(self.readers)
+        self._report.figures["items that each read"] = len(items)
+        self._report.figures["of those, from a retry"] = sum(each.attempt > 1 for each in items)
+        return self._report
+
+    async def _stream(self, chapters, length, kills):
+        client = Client(self._server.client)
+        run = await client.start(book, 0, chapters, length, task_timeout=2)
+        async with asyncio.TaskGroup() as group:
+            supervising = group.create_task(self._keep_workers())
+            reading = [group.create_task(_read(run, got)) for got in self.readers.values()]
+            reading.append(group.create_task(_reconnect(run, self._reader("reconnecting"))))
+            faults = ["worker"] * kills
+            faults.insert((kills + 1) // 2, "server")
+            for index, fault in enumerate(faults):
+                await self._strike(fault, index * chapters // len(faults))
+            await asyncio.gather(*reading)
+            await with_retries(run.result)
+            await _read(run, self._reader("late"))
+            supervising.cancel()
+
+    def _reader(self, kind):
+        return self.readers.setdefault(f"the {kind} reader", [])
+
+    async def _strike(self, fault, chapter):
+        """Wait for a token of this chapter, or else for the last of a later one, and kill."""
+        items = self.readers["live reader 0"]
+
+        def writer():
+            written = (each.value for each in reversed(items) if each.value.pid)
+            return (last := next(written, None)) and last.chapter >= chapter and last.pid
+
+        pid = await eventually(writer, seconds=None)
+        if fault == "worker":
+            self._kill(pid if pid in self._workers else next(iter(self._workers)))
+            self._start_workers()
+            self._report.figures["workers killed"] += 1
+        else:
+            await self._server.shutdown()  # The SDK ends it with SIGKILL.
+            port = int(self._address.rpartition(":")[2])
+            self._server = await start_server(
+                dev_server_database_filename=self._database, port=port
+            )
+            self._report.figures["server restarts"] += 1
+
+    async def _keep_workers(self):
+        while True:
+            self._start_workers()
+            await asyncio.sleep(0.2)
+
+    def _start_workers(self):
+        for pid in [pid for pid, each in self._workers.items() if each.poll() is not None]:
+            self._kill(pid)  # It started while the server was away.
+        while len(self._workers) < _WORKERS:
+            command = [sys.executable, "-m", "tests.chaos.streams", "--serve", self._address]
+            worker = subprocess.Popen(command, cwd=Path(__file__).parents[2], stdin=subprocess.PIPE)
+            self._workers[worker.pid] = worker
+
+    def _kill(self, pid):
+        worker = self._workers.pop(pid)
+        worker.kill()
+        worker.communicate()
+
+
+async def _read(run, got):
+    async for item in run.stream(tokens):
+        got.append(item)
+
+
+async def _reconnect(run, got):
+    while True:
+        async for item in run.stream(tokens, after=got[-1].offset if got else None):
+            got.append(item)
+            if len(got) % _SESSION == 0:
+                break
+        else:
+            return
+
+
+async def _serve(address):
+    logging.disable(logging.WARNING)
+    client = await Client.connect(address, runtime=Runtime(telemetry=TelemetryConfig(logging=None)))
+    sticky = {"sticky_queue_schedule_to_start_timeout": timedelta(seconds=1)}
+    async with Worker(client, workflows=[book], activities=[write], **sticky):
+        await asyncio.to_thread(sys.stdin.read)
+        os._exit(0)  # Its runner has gone, and perhaps the server, so it cannot wind down.
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--chapters", type=int, default=40)
+    parser.add_argument("--length", type=int, default=300, help="tokens in a chapter")
+    parser.add_argument("--kills", type=int, default=15)
+    parser.add_argument("--patience", type=float, default=900, help="seconds before giving up")
+    parser.add_argument("--serve", metavar="ADDRESS", help="be one of the workers")
+    options = parser.parse_args()
+    if options.serve:
+        return asyncio.run(_serve(options.serve))
+    with tempfile.TemporaryDirectory() as folder:
+        sizes = options.chapters, options.length, options.kills, options.patience
+        report = asyncio.run(StreamChaos(Path(folder)).run(*sizes))
+    for name, count in {**report.figures, "violations": len(report.violations)}.items():
+        print(f"{count:>6,}  {name}")
+    for violation in report.violations[:10]:
+        print(violation)
+    return bool(report.violations)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
