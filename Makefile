@@ -49,6 +49,7 @@ bench: setup
 
 chaos: setup
 	$(BIN)/python -m tests.chaos
+	$(BIN)/python -m tests.chaos.streams
 
 soak: setup
 	$(BIN)/python -m tests.soak

@@ -18,6 +18,7 @@ MODULES = (
     "batch",
     "explore",
     "wide",
+    "streams",
 )
 
 

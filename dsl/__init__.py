@@ -62,6 +62,7 @@ from .failures import (
     UnknownFailure,
     UsageError,
 )
+from .history import HistoryFull
 from .messages import (
     Ask,
     Channel,
@@ -95,6 +96,7 @@ from .runs import (
     Terminate,
     Unread,
 )
+from .streams import Emit, Stream, StreamGap, StreamItem
 from .unguarded import unguarded
 from .variables import Context
 from .workflows import workflow, workflow_id
@@ -122,9 +124,11 @@ __all__ = [
     "ContinueAsNew",
     "Duration",
     "Dynamic",
+    "Emit",
     "Expose",
     "Failing",
     "Failure",
+    "HistoryFull",
     "InDoubt",
     "Info",
     "InfrastructureFailure",
@@ -175,6 +179,9 @@ __all__ = [
     "Started",
     "State",
     "Status",
+    "Stream",
+    "StreamGap",
+    "StreamItem",
     "Task",
     "TaskCancelled",
     "Terminate",

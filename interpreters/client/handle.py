@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import getpass
 import socket
+from collections.abc import AsyncIterator
 from typing import Any, Generic, Protocol, TypeVar, overload
 
-from ...dsl import Channel, Query, RunStatus, State, Update
+from ...dsl import Channel, Query, RunStatus, State, Stream, StreamItem, Update
 from ...dsl.runs import Reply_co
 from ..protocol.incidents import Incidents
 from ..protocol.requests import HandleRequests, RunRequest
+from ..protocol.stream_reader import StreamReader
 from ..transcript import Transcript
 
 A = TypeVar("A")
@@ -116,6 +118,13 @@ class Handle(Generic[T, Reply_co]):
     async def rerun(self, *, reason: str = "", by: str | None = None) -> None:
         """Start a closed run again with its first input. Refused while it owes anything."""
         await self.transport.drive(self._incidents.rerun(reason, by))
+
+    def stream(
+        self, stream: Stream[A], *, after: int | None = None
+    ) -> AsyncIterator[StreamItem[A]]:
+        """The items of a stream that follow the offset `after`, in order, until the run closes."""
+        reader = StreamReader(self.requests.codec, self.id, stream, after)
+        return reader.async_items(self.transport.drive)
 
     async def cancel(self, *, reason: str = "") -> None:
         """Ask the run to stop and undo its work. It reads `reason` in `Info().cancel_reason`."""

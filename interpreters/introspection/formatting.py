@@ -19,9 +19,10 @@ from ...dsl.activities import Method, activity_name
 from ...dsl.command import walk
 from ...dsl.context import AttributeValue
 from ...dsl.signatures import Named
+from ...dsl.streams import Stream
 
 _PLAIN = {type(None), bool, int, float, str, bytes}
-_DECLARED = (Channel, Update, State, Query, Operation, SearchAttribute, Named)
+_DECLARED = (Channel, Update, State, Stream, Query, Operation, SearchAttribute, Named)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _DEPTH = 40
 _command_fields = functools.cache(attrs.fields)

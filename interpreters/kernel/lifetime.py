@@ -10,7 +10,6 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import replace
 
 from ...codecs.failures import FailureData
@@ -23,6 +22,7 @@ from ..protocol.same_start import summarize
 from .commands.activities import wait_on_timer
 from .facts import RunFacts
 from .scope import Routine, Scope
+from .streams import encode_carryover
 
 if TYPE_CHECKING:
     from .run import Run
@@ -124,4 +124,4 @@ class Lifetime:
             # The signals that this attempt left half handled are among those taken again.
             note=note and replace(note, unread=self._inherited_unread),
         )
-        return Continue(self.args, msgspec.msgpack.encode(carryover))
+        return Continue(self.args, encode_carryover(self._run, carryover, self.args))

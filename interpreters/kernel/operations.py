@@ -17,6 +17,7 @@ from ..protocol.names import ActivityNames
 from ..protocol.outcomes import failed_with
 from .scope import Scope
 from .steps import ISSUED, REQUESTED, CompensatedStep, note_attempts, set_verdict
+from .streams import take_items
 
 if TYPE_CHECKING:
     from .inline.scope import InlineScope
@@ -228,6 +229,8 @@ class Operations:
         if quota == "local":  # Its outcome goes to the server with this workflow task.
             size = len(outcome) if isinstance(outcome, bytes) else failure_size(outcome)
             self._run.admission.count_task_bytes(self._run.admission.limits.stored(size))
+        if type(operation.effect) is RunActivity:
+            outcome = take_items(self._run, outcome)
         self.deliver(operation, outcome)
         # A child that has started counts as pending until it closes.
         if quota != "child" or isinstance(outcome, FailureData):

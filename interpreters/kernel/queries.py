@@ -20,6 +20,7 @@ from ..protocol.journal import JOURNAL_QUERY
 from ..protocol.limits import no_room
 from ..protocol.messages import decode_value
 from ..protocol.status import INSPECT, SKIP, SURVEY, Inspect, Inspection, Survey, first_that_fit
+from ..protocol.streams import READ, USAGE, PageRequest
 from .commands.inline import journal_page
 from .owed import has_started, owed_if_terminated
 from .status import summarize_debts
@@ -54,6 +55,11 @@ class Queries:
             return msgspec.json.encode(self._survey(*map(msgspec.json.decode, args)))
         if name == JOURNAL_QUERY:
             return journal_page(self._run, *msgspec.json.decode(args[0], type=tuple[int, int]))
+        if name == READ:
+            request = msgspec.json.decode(args[0], type=PageRequest)
+            return msgspec.json.encode(self._run.mailbox.streams.page(request))
+        if name == USAGE:
+            return msgspec.json.encode(self._run.mailbox.usage())
         if name not in self.handlers and name not in self.states:
             dynamic = (
                 key for key, (query, _) in self.handlers.items() if query.argument is Dynamic

@@ -37,6 +37,7 @@ def drain(run: Run) -> None:
         elif not (
             (run.tasks.conditions and run.tasks.check_conditions())
             or (run.mailbox.matched and run.mailbox.deliver())
+            or (run.mailbox.history_watch and run.mailbox.history_watch.wake_if_due())
         ):
             return
 

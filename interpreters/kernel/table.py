@@ -16,10 +16,12 @@ from .commands import (
     composite,
     context,
     continue_as_new,
+    history,
     inline,
     messages,
     runs,
     serve,
+    streams,
     tasks,
     undos,
 )
@@ -104,6 +106,8 @@ _ROWS: dict[type, CommandSpec] = {
     dsl.Reply: _row(messages.reply, messages.encode_reply, cancellable=False, cleanup="here"),
     dsl.Serve: _row(serve.serve, shape="step", subject="subject", cleanup="here"),
     dsl.Publish: _row(messages.publish, messages.encode_publish),
+    dsl.Emit: _row(streams.emit, streams.encode_emit),
+    dsl.HistoryFull: _row(history.history_full, shape="wait"),
     dsl.Expose: _row(messages.expose),
     dsl.Send: _row(
         runs.send, runs.encode_send, shape="step", subject="channel", changes_others=True

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar, overload
 
-from ...dsl import Channel, Query, RunStatus, State, Update
+from ...dsl import Channel, Query, RunStatus, State, Stream, StreamItem, Update
 from ...dsl.runs import Reply_co
 from ..protocol.incidents import Incidents
 from ..protocol.requests import HandleRequests, RunRequest
+from ..protocol.stream_reader import StreamReader
 from ..transcript import Transcript
 
 A = TypeVar("A")
@@ -96,6 +97,10 @@ class BlockingHandle(Generic[T, Reply_co]):
     def rerun(self, *, reason: str = "", by: str | None = None) -> None:
         """Start a closed run again with its first input. Refused while it owes anything."""
         self._drive(self._incidents.rerun(reason, by))
+
+    def stream(self, stream: Stream[A], *, after: int | None = None) -> Iterator[StreamItem[A]]:
+        """The items of a stream that follow the offset `after`, in order, until the run closes."""
+        return StreamReader(self._requests.codec, self.id, stream, after).items(self._drive)
 
     def cancel(self, *, reason: str = "") -> None:
         """Ask the run to stop and undo its work. It reads `reason` in `Info().cancel_reason`."""

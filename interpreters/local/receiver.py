@@ -35,6 +35,8 @@ from ..protocol.limits import stalled_updates
 from ..protocol.run_log import READ_LOG, RunLog, pack, page_of
 from ..protocol.server_limits import UPDATES_IN_FLIGHT
 from ..protocol.status import SURVEY, FailingStep, RunDescription, error_text
+from ..protocol.streams import ReadStream
+from .streams import LocalStreams
 
 OnOutcome: TypeAlias = Callable[[Outcome], None]
 Stop: TypeAlias = Callable[[], None]
@@ -61,6 +63,7 @@ class Receiver(abc.ABC):
     def __init__(self, start: StartRun, codec: Codec) -> None:
         self.start, self.codec = start, codec
         self.outcome: Outcome | None = None
+        self._streams = LocalStreams()
         self._result_waiters: list[OnOutcome] = []
         self._callers: dict[object, tuple[str, OnOutcome]] = {}
         #: Messages that wait for the run to begin, or for room among its updates in flight.
@@ -135,6 +138,10 @@ class Receiver(abc.ABC):
                 run = self.run
                 given = run.definition, self.codec, run.admission.limits, run.versions
                 return report(Playback(Run, log, *given).survey())
+            case ReadStream():
+                if (page := self._streams.read(effect, self.run_id, self.run)) is None:
+                    return self._waiting.append((effect, report))
+                return report(page)
             case effects.ReadValue() if self._start_delay:
                 if from_run:
                     return self._waiting.append((effect, report))

@@ -269,7 +269,7 @@ class LocalRun(Receiver):
         self.wake()
 
     def _continue(self, effect: effects.Continue) -> None:
-        self._close_run()
+        self._close_run(continued=True)
         if effect.name:
             callee, _ = self.recorder.callees["workflow", effect.name]
             (self.definition,) = register([callee], self.codec).values()
@@ -310,9 +310,10 @@ class LocalRun(Receiver):
     def _time_out(self) -> None:
         self._end("timed_out", self._failure(RunTimedOut(self.start.id)))
 
-    def _close_run(self) -> None:
+    def _close_run(self, continued: bool = False) -> None:
         """Stop the present run's operations, cancel its children and fail its open updates."""
         self.run.close()
+        self._streams.run_closed(self.run_id, self.run, continued)
         stops, self._stops = self._stops, {}
         for stop in filter(None, (*stops.values(), self._start_delay)):
             stop()

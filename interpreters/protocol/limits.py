@@ -34,7 +34,7 @@ def history_full() -> LimitExceeded:
     """The refusal of new work."""
     return LimitExceeded(
         "the run's history is nearly at Temporal's limit; "
-        "use ContinueAsNew when Info().should_continue is true"
+        "use ContinueAsNew once HistoryFull() answers"
     )
 
 
@@ -108,7 +108,7 @@ class Limits:
     attribute_bytes: int = _limit(server.ATTRIBUTE.default)
     attributes_bytes: int = _limit(36_000)
     attributes: int = _limit(90)
-    #: Signals and updates that one run accepts. Only the simulation needs to be told these.
+    #: Signals and updates that one run accepts.
     signals: int = _limit(server.SIGNALS.default)
     updates: int = _limit(server.UPDATES.default)
     encoding: PayloadEncoding = attrs.field(factory=PayloadEncoding, eq=False, repr=False)

@@ -25,6 +25,7 @@ from ..protocol.limits import Limits
 from ..protocol.outcomes import failed_with
 from ..protocol.requests import RunRequest, for_client
 from ..protocol.status import SURVEY
+from ..protocol.streams import ReadStream
 from . import wire
 from .describe import (
     TOKEN_MEMO,
@@ -37,6 +38,7 @@ from .describe import (
 from .eager import is_served_here
 from .errors import builtin_failure, failure_of, rpc_failure, run_failure
 from .rerun import rerun
+from .streams import read_stream
 from .updates import send_update
 
 R = TypeVar("R")
@@ -83,6 +85,8 @@ async def perform(
                 return wire.data_of(answer)
             case Rerun():
                 return await rerun(client, effect)
+            case ReadStream():
+                return await read_stream(client, effect)
             case effects.GetStatus() | effects.GetInput():
                 with_input = isinstance(effect, effects.GetInput)
                 found = await describe_run(client, effect.id, with_input=with_input)

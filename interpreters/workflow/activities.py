@@ -37,6 +37,7 @@ from ..sdk.errors import to_error
 from . import heartbeats, sync_calls
 from .attempt import RunningAttempt
 from .deadlines import ServerClock
+from .emitting import Emitters, call_emitting
 from .heartbeat_room import HeartbeatRoom
 from .history_room import HistoryRoom, despite_cancels
 from .monitoring import count_if_undo
@@ -87,6 +88,7 @@ class WorkerActivities(worker.Interceptor, client.Interceptor):
     ) -> None:
         self.private, self.clock = private, ServerClock()
         self.history_room = HistoryRoom(client, limits)
+        self.emitters = Emitters(client, self.history_room)
         self.heartbeat_room = HeartbeatRoom(client, limits)
         self.threads = executor if isinstance(executor, ThreadPoolExecutor) else None
         #: By Temporal's name for it, each activity and whether that name is its batch's.
@@ -170,7 +172,8 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
             args, bound = wire.split_bound(_payloads(input.args))
             bound, attempt.earlier = split_earlier(bound)
             bind_received(served.codec, bound)
-            data = await (self._run_batch if self._batched else self._run_one)(input, args)
+            work = (self._run_batch if self._batched else self._run_one)(input, args)
+            data = await self.activities.emitters.run(attempt, work, self._failure_of)
         except heartbeats.COMPLETE_ASYNC:
             raise
         except BaseException as error:
@@ -343,6 +346,7 @@ class CallInterceptor(worker.ActivityInboundInterceptor):
             attempt.in_process, deadline = True, None
             if attempt.deadline and interruptible(running.served.fn):
                 deadline = attempt.deadline - asyncio.get_running_loop().time() + time.monotonic()
+            fn = functools.partial(call_emitting, fn)
             if bound := encode_bound(running.served.codec):
                 fn = functools.partial(sync_calls.call_with_bound, bound, fn)
             call = functools.partial(sync_calls.call_in_process, deadline, fn, *input.args)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,6 +16,7 @@ from temporalio.common import RawValue
 from ..protocol.activities import ServedActivity
 from ..protocol.batches import ResumedCall
 from ..protocol.bindings import EarlierAttempts
+from ..protocol.streams import EmittedInProcess
 from ..sdk import wire
 from . import heartbeats
 from .deadlines import ServerClock
@@ -69,6 +70,8 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
     in_process = False
     #: The attempts that its step had inline.
     earlier: EarlierAttempts | None = None
+    #: Takes a stream's name and an item that such a process has emitted.
+    on_item: Callable[[str, bytes], None]
     _timer: asyncio.TimerHandle | None = None
     _keeping_alive: asyncio.Task[None] | None = None
     _sending: asyncio.Task[None] | None = None
@@ -166,6 +169,8 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
         )
 
     def heartbeat(self, *details: Any) -> None:
+        if details and type(details[0]) is EmittedInProcess:
+            return self.on_item(*details[0])
         try:
             data = heartbeats.encode_details(activity.payload_converter(), details)
             if refusal := heartbeats.oversize(self.served, len(data)):

@@ -14,12 +14,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ...codecs.failures import FailureData
 from ...dsl import CodecError, LimitExceeded, UsageError
 from ...dsl.options import seconds
+from ...dsl.streams import EMITTER
 from ...dsl.variables import BINDINGS
 from ...interpreters.protocol.activities import ServedActivity, failure_size, of_attempt
 from ...interpreters.protocol.batches import Batch, BatchCall
 from ...interpreters.protocol.bindings import bind_received, split_earlier
 from ...interpreters.protocol.effects import RunActivity
 from ...interpreters.protocol.events import Outcome
+from .emitting import SimulatedEmitter
 from .fakes import Fake
 
 if TYPE_CHECKING:
@@ -64,7 +66,8 @@ class ActivityCall:
             self._details[id] = earlier.heartbeat
 
     def __call__(self, attempt: int) -> Outcome:
-        outcome, settings = self._outcome(attempt), self.effect.settings
+        self._emitter = SimulatedEmitter(self.caller, self._run_id, self.effect.settings.local)
+        outcome, settings = self._emitter.flush(self._outcome(attempt)), self.effect.settings
         if isinstance(outcome, bytes):
             if self.caller.has_room_for(len(outcome), settings.local):
                 return outcome
@@ -105,6 +108,7 @@ class ActivityCall:
         context = contextvars.copy_context()
         context.run(BINDINGS.set, {})
         context.run(bind_received, self._served.codec, self._bound)
+        context.run(EMITTER.set, functools.partial(self._emitter.emit, id, attempt))
         outcome = context.run(self._call_once, args, attempt, id)
         return outcome if isinstance(outcome, bytes) else of_attempt(outcome, attempt, id)
 

@@ -21,6 +21,7 @@ from ...interpreters.protocol.events import Done, Event, Message, Outcome
 from ...interpreters.protocol.limits import no_room_for_signal
 from ...interpreters.protocol.run_log import RunLog as ClosedRunLog
 from ...interpreters.protocol.server_limits import HISTORY_BYTES, HISTORY_EVENTS
+from ...interpreters.protocol.streams import Usage
 from .busy_loops import BoundedRecorder
 from .run_logs import log_of
 
@@ -135,6 +136,10 @@ class SimulatedRun(LocalRun):
         return not self.limits.checks_result(size, local) or size <= self.limits.room_for_results(
             used
         )
+
+    def usage(self) -> Usage:
+        """What the present run has used of the limits that its streams count against."""
+        return Usage(self._events, self._bytes, self._received["signals"])
 
     def reserve(self, effect: effects.ReserveRoom) -> bool:
         """Answer a sender that asks for room first."""

@@ -7,7 +7,7 @@ from decimal import Decimal
 import attrs
 from temporalio import activity as sdk
 
-from yieldwork.dsl import Activity, Compensate, Failure, activity
+from yieldwork.dsl import Activity, Compensate, Failure, Stream, activity
 from yieldwork.testing import Fake
 
 #: What has taken effect, in order: "a" for a step and "-a" for its undo.
@@ -85,12 +85,19 @@ async def endless(name: str) -> None:
     await asyncio.Future()
 
 
+progress = Stream("progress", str)
+
+
+async def narrate(text: str) -> None:
+    progress.emit(text)
+
+
 def undoable(name, action=step):
     """A step with its undo."""
     return Compensate(Activity(action, name), undo=lambda _: Activity(revert, name))
 
 
-ACTIVITIES = [step, revert, decline, crash, flaky, slow, held, endless]
+ACTIVITIES = [step, revert, decline, crash, flaky, slow, held, endless, narrate]
 FAKES = {
     slow: Fake(_apply, takes=SLOW),
     held: Fake(_apply, takes=5),

@@ -19,8 +19,10 @@ from yieldwork.dsl import (
     Context,
     ContinueAsNew,
     Dynamic,
+    Emit,
     Expose,
     Failure,
+    HistoryFull,
     Info,
     Join,
     Lock,
@@ -50,6 +52,7 @@ from yieldwork.dsl import (
     Spawn,
     Start,
     State,
+    Stream,
     Timeout,
     Update,
     activity,
@@ -248,3 +251,18 @@ async def replies(client: Client, blocking: BlockingClient, sim: Simulation) -> 
     run = await client.start(order, "a", update=(add, 1))
     assert_type(run.reply, str)
     return run
+
+
+def streaming(held: Stream[Hold], hold: Hold) -> Program[None]:
+    assert_type((yield from HistoryFull()), None)
+    yield Emit(held, hold)
+    held.emit(hold)
+    yield Emit(held, "a")  # rejected
+    held.emit("a")  # rejected
+
+
+async def reading(run: Handle[Hold], sim: Simulation) -> None:
+    async for item in run.stream(Stream("either", int | str), after=3):
+        assert_type(item.value, int | str)
+    assert_type(next(sim.start(order, "a").stream(Stream("held", Hold))).value, Hold)
+    run.stream(holds)  # rejected

@@ -33,6 +33,7 @@ from ..unwinding import (
 )
 from .activities import wait_on_timer
 from .batches import Batcher
+from .history import wins_at_once
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -132,7 +133,7 @@ def _take_buffered(
             buffered = run.mailbox.peek(getattr(each, str(spec.subject)))
             if buffered:
                 found.append((buffered.number, index, buffered))
-    if not found:
+    if not found or wins_at_once(run, commands):
         return None
     _, index, buffered = min(found)
     value = run.mailbox.take(scope, buffered)

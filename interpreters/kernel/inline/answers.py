@@ -23,7 +23,7 @@ SHARED = (dsl.Activity, dsl.Call, dsl.Compensate, dsl.Commit, dsl.Shield, dsl.Co
 #: Only the workflow carries these out, and they tell the program nothing.
 SILENT = (dsl.Log, dsl.Observe)
 
-_NOTHING = (dsl.Sleep, dsl.Send, dsl.Publish, dsl.Upsert, dsl.Terminate)
+_NOTHING = (dsl.Sleep, dsl.Send, dsl.Publish, dsl.Emit, dsl.Upsert, dsl.Terminate)
 #: The type of each command's answer, from the command and what was encoded at its yield.
 _TYPES: dict[type, Callable[[Any, Callable[[], Any]], Any]] = {
     **dict.fromkeys(_NOTHING, lambda command, encoded: None),
