@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import TYPE_CHECKING, Any
 
-from ....dsl import Composite
+from ....dsl import Composite, Program
 from ..scope import Routine, Scope
 
 if TYPE_CHECKING:
@@ -13,9 +13,14 @@ if TYPE_CHECKING:
 
 
 def composite(run: Run, scope: Scope, command: Composite[Any]) -> Routine[Any]:
+    return (yield from perform_each(run, scope, command.expand()))
+
+
+def perform_each(run: Run, scope: Scope, commands: Program[Any]) -> Routine[Any]:
+    """Run the commands of a program that stands for one, at the line that yielded that one."""
     # Its parts were encoded at the user's yield. Any other command is encoded as it comes.
     at_yield = scope.encoded
-    with contextlib.closing(command.expand()) as program:
+    with contextlib.closing(commands) as program:
         try:
             inner = next(program)
             while True:

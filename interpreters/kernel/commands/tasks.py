@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from .... import dsl
 from ....dsl import Cancelled, Locked, Started, Task, TaskCancelled, UndoFailed, UsageError
 from ...determinism import guarded
+from ...protocol.progress import Reading
 from ..scope import Routine, Scope
 from ..unwinding import discard, release_messages, report_loser
 from ..waiters import Waiters
@@ -30,6 +32,8 @@ class Tasks:
         self.conditions = Waiters(run)
         #: Whether program code has run since the predicates were all found false.
         self.state_changed = False
+        #: For each of its maps, what says how far that has got.
+        self.map_readings: list[Callable[[], Reading]] = []
 
     def check_conditions(self) -> bool:
         """Resume the oldest scope whose predicate holds now, and say whether there was one."""

@@ -1,0 +1,126 @@
+"""Commands that call activities and workflows by name, with JSON in and JSON out."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+import msgspec
+
+from ...codecs import Codec
+from ...codecs.raw import RawJson, raw_json
+from ...dsl import Activity, Child, Command, Now, Program, Retry, Start, activity
+from ...dsl.signatures import Signature
+from ...dsl.workflows import WorkflowDefinition
+from ..protocol.effects import Settings
+from ..protocol.progress import Reading
+from .forms import Callee, Plan
+
+_Body: TypeAlias = Callable[[RawJson], Program[RawJson]]
+_BEHAVIOURS = None, "pinned", "auto_upgrade"
+
+
+class Environment(NamedTuple):
+    """What a map needs of its run, and no public command gives."""
+
+    codec: Codec
+    #: Whether a payload of so many bytes is too large. A replay gets the same answers.
+    exceeds: Callable[[int], bool]
+    #: How far each of the run's maps has got. `run.progress()` reads these.
+    readings: list[Callable[[], Reading]]
+    versioning: str | None
+
+
+@attrs.frozen
+class GetEnvironment(Command[Environment]):
+    """Answer the run's `Environment`."""
+
+
+def _define(fn: Any, name: str, task_queue: str | None, versioning: Any) -> WorkflowDefinition:
+    definition = WorkflowDefinition(fn, name, None, task_queue, {}, (), versioning)
+    vars(definition)["signature"] = Signature(name, (("item", RawJson),), 1, None, RawJson)
+    return definition
+
+
+def _versioned(name: str, versioning: str | None) -> str:
+    return f"{name}.{versioning}" if versioning else name
+
+
+def definitions(bodies: Mapping[str, _Body]) -> dict[str, WorkflowDefinition]:
+    """Built-in workflows by name. A workflow has one versioning behaviour, so each has three."""
+    found = [
+        _define(body, _versioned(name, versioning), None, versioning)
+        for name, body in bodies.items()
+        for versioning in _BEHAVIOURS
+    ]
+    return {each.name: each for each in found}
+
+
+# A call by function carries `Context` values, and a call by name does not. So these stand for the
+# functions.
+
+
+@functools.lru_cache(maxsize=1024)
+def _activity(name: str) -> Callable[[RawJson], RawJson]:
+    def stand_in(item: RawJson) -> RawJson:
+        raise AssertionError("a worker runs the activity of this name")
+
+    return activity(name=name)(stand_in)
+
+
+@functools.lru_cache(maxsize=1024)
+def _workflow(name: str, task_queue: str | None) -> _Body:
+    def stand_in(item: RawJson) -> Program[RawJson]:
+        raise AssertionError("a worker runs the workflow of this name")
+
+    stand_in.__name__ = name
+    vars(stand_in)["__yieldwork_workflow__"] = _define(stand_in, name, task_queue, None)
+    return stand_in
+
+
+def _options(settings: Settings) -> Any:
+    fields = msgspec.structs.asdict(settings).items()
+    options = {name: value for name, value in fields if value is not None and value is not False}
+    if settings.retry:
+        options["retry"] = Retry(**msgspec.structs.asdict(settings.retry))
+    return options
+
+
+def call_activity(name: str, settings: Settings, argument: RawJson) -> Activity[RawJson]:
+    """A call of one of the user's activities, or of its batch."""
+    return Activity(_activity(name), argument, **_options(settings))
+
+
+def call_workflow(callee: Callee, argument: RawJson, id: str) -> Child[RawJson]:
+    """A child run of one of the user's workflows."""
+    options = _options(callee.settings) | callee.more
+    return Child(_workflow(callee.name, None), argument, id=id, **options)
+
+
+def encoded(value: object, label: str = "...") -> RawJson:
+    """One of the forms as an argument or a result."""
+    return raw_json(msgspec.json.encode(value), label)
+
+
+def child(
+    name: str, plan: Plan, argument: RawJson, id: str, task_queue: str | None = None
+) -> Child[RawJson]:
+    """A child run of a built-in workflow."""
+    return Child(_workflow(_versioned(name, plan.versioning), task_queue), argument, id=id)
+
+
+def start(name: str, plan: Plan, argument: RawJson, id: str) -> Start[RawJson]:
+    """A run of a built-in workflow that outlives its starter."""
+    return Start(_workflow(_versioned(name, plan.versioning), None), argument, id=id)
+
+
+def now() -> Program[float]:
+    """The run's time, in seconds."""
+    return (yield from Now()).timestamp()
+
+
+def plural(count: int, noun: str) -> str:
+    """`3 items`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

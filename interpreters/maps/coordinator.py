@@ -1,0 +1,235 @@
+"""The run that lists a map's items, hands them to parts, and keeps count."""
+
+from __future__ import annotations
+
+import operator
+
+import msgspec
+
+from ...codecs.failures import decode_cause
+from ...codecs.raw import RawJson
+from ...dsl import (
+    Call,
+    Cancel,
+    Compensate,
+    ContinueAsNew,
+    Failure,
+    Info,
+    Program,
+    Race,
+    RunCancelled,
+    Sleep,
+    Spawn,
+    Task,
+    Until,
+)
+from ..protocol.progress import Reading
+from . import calls, records, results, sizes, sources
+from .calls import Environment, GetEnvironment
+from .forms import CHUNK_BYTES, PART, Job, Part, Segment, Tally, Waiting, count_that_fit, size_of
+
+# It continues as new after so many items, if the server has not advised that before.
+_ITEMS_IN_A_RUN = 100_000
+# With so many items waiting for another attempt, no new ones are begun.
+_MOST_WAITING = 2_000
+
+
+def coordinate(data: RawJson) -> Program[RawJson]:
+    """The workflow of a coordinator. It answers a tally, or else undoes its work and raises."""
+    job = msgspec.json.decode(data, type=Job)
+    environment, info = (yield from GetEnvironment()), (yield from Info())
+    coordinator, plan, tally = _Coordinator(job, info.id, environment), job.plan, job.tally
+    environment.readings.append(coordinator.reading)
+    if plan.undo:
+        yield Compensate(undo=Call(_undo, job, info.id))
+    while True:
+        yield Call(coordinator.dispatch)
+        yield from records.store(plan, info.id, tally)
+        if coordinator.finished():
+            break
+        if plan.reduce:
+            yield from results.reduce_each(plan.reduce, tally.segments)
+        state = calls.encoded(job, f"after {calls.plural(tally.done, 'item')}")
+        if not environment.exceeds(len(state)):
+            yield ContinueAsNew(state, undos="commit")
+        coordinator.make_smaller()
+    tally.failures.sort(key=operator.attrgetter("index"))
+    if plan.undoing and tally.failures:
+        raise results.map_failed(environment.codec, plan, tally)
+    whole = Segment(0, job.index, results.values_in(tally))
+    tally.segments, tally.waiting = [whole], []
+    if plan.reduce:
+        last = job.last and not coordinator.stopped()
+        yield from results.reduce_each(plan.reduce, [whole], again=last)
+    return calls.encoded(tally)
+
+
+def _undo(job: Job, id: str) -> Program[None]:
+    yield from records.store(job.plan, id, job.tally)
+    if (undo := records.undo_run(job.plan, id, job.tally)) is not None:
+        yield undo
+
+
+class _Coordinator:
+    """Keeps parts going until the job is finished or this run should continue as new."""
+
+    def __init__(self, job: Job, id: str, environment: Environment) -> None:
+        self._job, self._id, self._environment = job, id, environment
+        self._plan, self._tally = job.plan, job.tally
+        #: The parts that are running, each with its share of the limit and its number of items.
+        self._running: dict[str, tuple[int, int]] = {}
+        self._tasks: dict[str, Task[None]] = {}
+        self._fetching = False
+        self._error: BaseException | None = None
+        #: Counts the parts and pages that have come back.
+        self._changes = 0
+        self._first_index, self._new_values = job.index, 0
+        #: Its state was too large to continue as new with, so it must first get some work done.
+        self._owes_a_part = False
+
+    def reading(self) -> Reading:
+        job, tally = self._job, self._tally
+        ended = tally.done + len(tally.failures)
+        left = len(job.items) + len(tally.waiting) + sum(n for _, n in self._running.values())
+        total = None if job.source.more else ended + left
+        return Reading(tally.done, len(tally.failures), total, list(self._running))
+
+    def stopped(self) -> bool:
+        """Whether more items have failed than the job tolerates."""
+        return len(self._tally.failures) > self._job.tolerate and not self._plan.undoing
+
+    def finished(self) -> bool:
+        job = self._job
+        return self.stopped() or not (job.items or job.source.more or job.tally.waiting)
+
+    def make_smaller(self) -> None:
+        """Have the next `dispatch` shrink the state, or raise if it cannot."""
+        if not self._job.items and not self._tally.waiting:
+            values, failures = size_of(results.values_in(self._tally)), self._tally.failures
+            raise results.too_large(self._plan, values, len(msgspec.json.encode(failures)))
+        self._owes_a_part = True
+
+    def dispatch(self) -> Program[None]:
+        while not self._error and not self.stopped():
+            changes, full = self._changes, (yield from self._is_full())
+            now = yield from calls.now()
+            while (not full or self._owes_a_part) and (part := self._next_part(now, full)):
+                yield from self._start(part)
+            if not full and not self._fetching and self._wants_items():
+                self._fetching = True
+                yield Spawn(Call(self._fetch))
+            idle = not (self._running or self._fetching) and changes == self._changes
+            if idle and (self.finished() or (full and not self._owes_a_part)):
+                return
+            yield from self._wait(changes, now, full)
+            yield from records.store(self._plan, self._id, self._tally)
+        for task in list(self._tasks.values()):
+            yield Cancel(task)
+        yield Until(lambda: not self._running)
+        if self._error:
+            raise self._error
+
+    def _is_full(self) -> Program[bool]:
+        job = self._job
+        # The last few items are not worth another run.
+        many = job.index - self._first_index >= _ITEMS_IN_A_RUN and job.source.more
+        return many or self._new_values > CHUNK_BYTES or (yield from Info()).should_continue
+
+    def _wait(self, changes: int, now: float, full: bool) -> Program[None]:
+        """Wait for a part or a page, or until an item is due and there is room for it."""
+        changed = Until(lambda: self._changes != changes)
+        waiting = self._tally.waiting
+        if waiting and self._free() and (not full or self._owes_a_part):
+            yield Race(changed, Sleep(max(waiting[0].due - now, 0.001), summary="retrying items"))
+        else:
+            yield changed
+
+    def _free(self) -> int:
+        if self._plan.rate and self._running:  # One part at a time can keep to a rate exactly.
+            return 0
+        return self._plan.limit - sum(share for share, _ in self._running.values())
+
+    def _wants_items(self) -> bool:
+        job, share = self._job, sizes.share_of(self._plan)
+        wanted = sizes.part_size(self._plan, self._tally.pace, share)
+        return job.source.more and len(job.items) < wanted and size_of(job.items) < CHUNK_BYTES
+
+    def _next_part(self, now: float, full: bool) -> Part | None:
+        """Take the items for another part, if there is room for one and it is worth starting."""
+        job, tally, plan = self._job, self._tally, self._plan
+        if not (free := self._free()):
+            return None
+        due = [each for each in tally.waiting if each.due <= now + 0.001]
+        held = (each.call.args[0] for each in tally.waiting)
+        backlog = len(tally.waiting) >= _MOST_WAITING or size_of(held) > CHUNK_BYTES
+        fresh = 0 if backlog else len(job.items)
+        if not due and (not fresh or (self._running and self._wants_items() and not full)):
+            return None
+        left = None if job.source.more else len(due) + fresh
+        share, size = sizes.next_part(plan, tally.pace, free, left)
+        due = due[: count_that_fit(_stored(each) for each in due[:size])]
+        room = CHUNK_BYTES - size_of(map(_stored, due))
+        items = job.items[: min(size - len(due), fresh)]
+        items = [] if due and items and len(items[0]) > room else items
+        items = items[: count_that_fit(items, room)]
+        tolerate = job.tolerate - len(tally.failures)
+        share = min(share, len(due) + len(items))
+        part = Part(plan, tolerate, share, tally.pace, due, items, job.index)
+        del tally.waiting[: len(due)], job.items[: len(items)]
+        job.index += len(items)
+        return part
+
+    def _start(self, part: Part) -> Program[None]:
+        id = f"{self._id}/part-{self._job.parts}"
+        self._job.parts, self._owes_a_part = self._job.parts + 1, False
+        self._running[id] = part.limit, len(part.waiting) + len(part.items)
+        # The part is left out of the command, which a transcript would spell out.
+        task = yield from Spawn(Call(lambda: self._run_part(id, part)))
+        if id in self._running:
+            self._tasks[id] = task
+
+    def _run_part(self, id: str, part: Part) -> Program[None]:
+        argument = calls.encoded(part, calls.plural(self._running[id][1], "item"))
+        try:
+            # A part that is cancelled still answers what it has done, unless it never began.
+            data = yield from calls.child(PART, self._plan, argument, id)
+        except Failure as failure:
+            self._error = self._error or failure
+            if self._plan.undo and not isinstance(failure, RunCancelled):
+                unlisted = [each.call.args[0] for each in part.waiting if not each.listed]
+                self._tally.to_undo += unlisted + part.items
+        else:
+            self._add(msgspec.json.decode(data, type=Tally))
+        finally:
+            del self._running[id]
+            self._tasks.pop(id, None)
+            self._changes += 1
+
+    def _add(self, part: Tally) -> None:
+        tally = self._tally
+        tally.done, tally.pace = tally.done + part.done, part.pace
+        tally.failures += part.failures
+        tally.to_undo += part.to_undo
+        if self._plan.reduce:
+            self._new_values += size_of(results.values_in(part))
+        tally.segments = results.merged(tally.segments + part.segments)
+        tally.waiting = sorted(tally.waiting + part.waiting, key=operator.attrgetter("due"))
+        try:
+            if part.error:
+                raise decode_cause(self._environment.codec, part.error)
+            results.require_room(self._environment, self._plan, tally)
+        except Failure as failure:
+            self._error = self._error or failure
+
+    def _fetch(self) -> Program[None]:
+        try:
+            page = yield from sources.next_page(self._job.source)
+            self._job.items += page
+        except Failure as failure:
+            self._error = self._error or failure
+        finally:
+            self._fetching, self._changes = False, self._changes + 1
+
+
+def _stored(waiting: Waiting) -> bytes:
+    return msgspec.json.encode(waiting)
