@@ -17,8 +17,6 @@ from typing import Any
 
 import msgspec
 from temporalio import activity, exceptions, worker
-from temporalio.client import AsyncActivityCancelledError
-from temporalio.service import RPCError
 
 from ..protocol.batches import (
     AGAIN,
@@ -241,5 +239,5 @@ class MapBatch(Batch):
         if size <= self._small:
             try:
                 await room.record(self._info, details)
-            except (AsyncActivityCancelledError, RPCError):
+            except Exception:
                 self._end_at = 0  # It is cancelled, or another worker may have taken it over.
