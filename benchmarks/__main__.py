@@ -16,6 +16,7 @@ MODULES = (
     "simulation",
     "memory",
     "batch",
+    "maps",
     "explore",
     "wide",
     "streams",

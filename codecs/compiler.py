@@ -12,6 +12,7 @@ from .converter import StrictConverter
 from .errors import Mismatch, Unsupported, under
 from .forms import Form
 from .hints import derives, identity, spell
+from .raw import RawJson
 from .scalars import SCALARS
 from .shortcut import shortcut
 
@@ -72,6 +73,8 @@ class Compiler:
             ) from None
 
     def _encoder(self, hint: Any) -> Encoder:
+        if hint is RawJson:
+            return bytes
         form, custom = self._form(hint), self._custom
         encode = _labelling(_json_encoder(form), _label(form)) if form else None
         if custom is None:
@@ -88,6 +91,8 @@ class Compiler:
         return encode_custom
 
     def _decoder(self, hint: Any) -> Decoder:
+        if hint is RawJson:
+            return RawJson
         form, custom, exact = self._form(hint), self._custom, self.converter.exact
         own_label = form and _label(form)
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
+from ..codecs.raw import RawJson
 from ..dsl import Command
 from ..dsl.signatures import Signature
 from .introspection.formatting import format_command, format_duration, format_value, printable
@@ -123,7 +124,8 @@ class Recorder(Observer):
         self._names.pop(branch, None)
 
     def callee_used(self, kind: str, target: Any, signature: Signature) -> None:
-        self.callees[kind, signature.name] = target, signature
+        if signature.returns is not RawJson:  # Otherwise it only stands for the real function.
+            self.callees[kind, signature.name] = target, signature
 
     def id_generated(self, id: str) -> None:
         self._generated.append(id)

@@ -7,9 +7,10 @@ import socket
 from collections.abc import AsyncIterator
 from typing import Any, Generic, Protocol, TypeVar, overload
 
-from ...dsl import Channel, Query, RunStatus, State, Stream, StreamItem, Update
+from ...dsl import Channel, Progress, Query, RunStatus, State, Stream, StreamItem, Update
 from ...dsl.runs import Reply_co
 from ..protocol.incidents import Incidents
+from ..protocol.progress import read_progress
 from ..protocol.requests import HandleRequests, RunRequest
 from ..protocol.stream_reader import StreamReader
 from ..transcript import Transcript
@@ -137,6 +138,10 @@ class Handle(Generic[T, Reply_co]):
     async def status(self) -> RunStatus:
         """Where the run stands: its state, and what it waits for, fails at and owes."""
         return await self.transport.drive(self._incidents.status())
+
+    async def progress(self) -> Progress:
+        """How far the run's present `Map` has got, or its last. Those that overlap are added up."""
+        return await self.transport.drive(read_progress(self.requests.codec, self.id))
 
     async def transcript(self) -> Transcript:
         """The command stream so far. A durable run's is rebuilt here, by replaying its history."""

@@ -121,6 +121,8 @@ class ClientRun(LocalRun):
 
     async def submit(self, effect: RunEffect, *, from_run: bool = False) -> Outcome:
         """Await an effect on this run, which first handles what it has been sent."""
+        if effect.id != self.start.id:  # `progress` reads the run's children too.
+            return await self._client.perform(effect, self.start.settings.task_queue or "")
         if effect is not self.start:  # The start's own message comes before the first turn.
             await asyncio.sleep(0)
         answer: asyncio.Future[Outcome] = self._loop.create_future()

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from ... import dsl
+from ..maps import GetEnvironment
 from .commands import (
     activities,
     branches,
@@ -18,6 +19,7 @@ from .commands import (
     continue_as_new,
     history,
     inline,
+    maps,
     messages,
     runs,
     serve,
@@ -90,6 +92,10 @@ _ROWS: dict[type, CommandSpec] = {
         branches.timeout, nests=True, shape="race", subject="duration", result="done"
     ),
     dsl.All: _row(branches.all_of, nests=True, shape="all", result="done"),
+    dsl.Map: _wrapper(
+        maps.map_items, encode=maps.check_map, subject="step", has_effect=True, changes_others=True
+    ),
+    GetEnvironment: _row(maps.environment, result="nothing", shown=False),
     dsl.Call: _wrapper(branches.call),
     dsl.Inline: _wrapper(inline.inline, encode=inline.encode_inline),
     dsl.Compensate: _wrapper(undos.compensate, cancellable=False, result="nothing", shown=False),

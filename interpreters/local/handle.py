@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar, overload
 
-from ...dsl import Channel, Query, RunStatus, State, Stream, StreamItem, Update
+from ...dsl import Channel, Progress, Query, RunStatus, State, Stream, StreamItem, Update
 from ...dsl.runs import Reply_co
 from ..protocol.incidents import Incidents
+from ..protocol.progress import read_progress
 from ..protocol.requests import HandleRequests, RunRequest
 from ..protocol.stream_reader import StreamReader
 from ..transcript import Transcript
@@ -114,6 +115,11 @@ class BlockingHandle(Generic[T, Reply_co]):
         """Where the run stands: its state, and what it waits for, fails at and owes."""
         status: RunStatus = self._drive(self._incidents.status())
         return status
+
+    def progress(self) -> Progress:
+        """How far the run's present `Map` has got, or its last. Those that overlap are added up."""
+        progress: Progress = self._drive(read_progress(self._requests.codec, self.id))
+        return progress
 
     def transcript(self) -> Transcript:
         """The command stream so far."""

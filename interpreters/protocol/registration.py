@@ -17,6 +17,8 @@ from ..introspection.self_test import require_readable_bytecode
 from .actions import UNDO_PREFIX
 from .names import ActivityNames
 
+#: The library's own workflows that run on the user's task queue, by name.
+BUILT_IN: dict[str, WorkflowDefinition] = {}
 _ACTIVITIES: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
 
@@ -52,7 +54,8 @@ def find_workflow(
 ) -> WorkflowDefinition | None:
     """The workflow that runs under a name: the one that has it, or else the dynamic one."""
     name = name.removeprefix(UNDO_PREFIX)
-    return registered.get(name) or next((e for e in registered.values() if e.dynamic), None)
+    named = registered.get(name) or BUILT_IN.get(name)
+    return named or next((e for e in registered.values() if e.dynamic), None)
 
 
 def _check_dynamic(definition: WorkflowDefinition, found: Mapping[str, WorkflowDefinition]) -> None:

@@ -28,7 +28,7 @@ from ...dsl import UsageError
 from ...dsl.activities import interruptible
 from ...dsl.variables import BINDINGS
 from ..protocol.activities import NOT_RUNNABLE, ServedActivity, failure_size, of_attempt
-from ..protocol.batches import BATCH, Batch
+from ..protocol.batches import BATCH, Batch, is_of_map
 from ..protocol.bindings import bind_received, encode_bound, split_earlier
 from ..protocol.journal import INLINE
 from ..protocol.limits import Limits
@@ -40,6 +40,7 @@ from .deadlines import ServerClock
 from .emitting import Emitters, call_emitting
 from .heartbeat_room import HeartbeatRoom
 from .history_room import HistoryRoom, despite_cancels
+from .map_batches import MapBatch
 from .monitoring import count_if_undo
 
 _CANCELS = asyncio.CancelledError, exceptions.CancelledError
@@ -241,16 +242,25 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
 
         When cancelled it answers with the calls that have ended, so that they can be undone.
         """
-        batch = Batch(args[0], self.served.limits)
+        limits, room = self.served.limits, self.activities.heartbeat_room
+        of_map = is_of_map(args[0])
+        batch = MapBatch(args[0], limits, self.attempt, room) if of_map else Batch(args[0], limits)
         self.attempt.begin_batch(batch.calls)
+        in_thread = None
+        sync_threads = self.activities.threads and not self.served.returns_awaitable
+        if type(self.next) is CallInterceptor and sync_threads:
+            # With no interceptor to show each call to, one trip to a thread does for all.
+            run = functools.partial(self._run_in_thread, batch, self.next.event_loop())
+            # In the context that the SDK makes for a thread, `info()` would never change.
+            run = functools.partial(copy_context().run, run)
+            in_thread = functools.partial(self.next.in_executor, input, run)
         try:
-            if self.served.returns_awaitable:
+            if isinstance(batch, MapBatch):
+                await batch.run(lambda index: self._call(batch, index, input), in_thread)
+            elif self.served.returns_awaitable:
                 await self._run_side_by_side(batch, input)
-            elif type(self.next) is CallInterceptor and self.activities.threads:
-                # With no interceptor to show each call to, one trip to a thread does for all.
-                run = functools.partial(self._run_in_thread, batch, self.next.event_loop())
-                # In the context that the SDK makes for a thread, `info()` would never change.
-                await self.next.in_executor(input, functools.partial(copy_context().run, run))
+            elif in_thread:
+                await in_thread()
             else:
                 for index in range(len(batch.calls)):
                     if batch.room() and not activity.is_cancelled() and not self.broken:
@@ -281,10 +291,10 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
 
     def _run_in_thread(self, batch: Batch, loop: sync_calls.EventLoop) -> None:
         served, fn = self.served, self.served.by_position(self.served.fn)
-        for index, call in enumerate(batch.calls):
-            if not batch.room() or activity.is_cancelled():
+        for index in batch.indexes():
+            if activity.is_cancelled():
                 return
-            self.attempt.begin_call(call)
+            self.attempt.begin_call(call := batch.calls[index])
             try:
                 outcome = loop.call(fn, *served.arguments(call.payloads()))
                 self._add(batch, index, served.result(sync_calls.result_or_raise(outcome)))

@@ -78,6 +78,8 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
     _over = _timed_out = False
     #: The call of a batch that began last.
     _call: ResumedCall | None = None
+    #: Makes further changes to what a call of a batch is told about itself.
+    adapt: Callable[[activity.Info, ResumedCall], activity.Info] | None = None
 
     def __init__(
         self, next: worker.ActivityOutboundInterceptor, served: ServedActivity, room: HeartbeatRoom
@@ -157,7 +159,7 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
             return info
         call = _BATCH_CALL.get(self._call)
         details = self._resumed.get(_id(call))
-        return dataclasses.replace(
+        info = dataclasses.replace(
             info,
             activity_type=self.served.signature.name,
             # Each call has an id of its own, since activities use theirs to be idempotent.
@@ -167,6 +169,7 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
             if details
             else [],
         )
+        return self.adapt(info, call) if self.adapt else info
 
     def heartbeat(self, *details: Any) -> None:
         if details and type(details[0]) is EmittedInProcess:
@@ -240,13 +243,14 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
 
     def _time_out(self, kind: str, reason: str) -> None:
         self._timed_out = True
-        self._stop(reason, kind)
+        self.stop(reason, kind)
 
     def _refuse(self, refusal: Exception) -> None:
         self.refusal = refusal
-        self._stop("its heartbeat details were refused")
+        self.stop("its heartbeat details were refused")
 
-    def _stop(self, reason: str, timeout: str | None = None) -> None:
+    def stop(self, reason: str, timeout: str | None = None) -> None:
+        """Have the SDK cancel the attempt."""
         if not self._over:
             self._over = True  # The SDK sends only the newest heartbeat, so none may follow.
             self.next.heartbeat(_Stop(AttemptStopped(reason, timeout)))

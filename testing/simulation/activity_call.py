@@ -81,6 +81,10 @@ class ActivityCall:
         """Its last heartbeat details."""
         return self._details.get(self._id, b"")
 
+    def owner(self) -> tuple[str, str, str]:
+        """The workflow id, run id and workflow that the function is told have called it."""
+        return self.caller.start.id, self._run_id, self.caller.start.name
+
     def ended(self) -> None:
         """The activity is over, so the server lets go of its heartbeat details."""
         if self._id in (held := _HEARTBEAT_BYTES.get(self.caller, {})):
@@ -189,9 +193,9 @@ class ActivityCall:
             start_to_close_timeout=_duration(settings.timeout),
             started_time=self.caller.now(),
             task_queue=settings.task_queue or start.settings.task_queue or "default",
-            workflow_id=start.id,
-            workflow_run_id=self._run_id,
-            workflow_type=start.name,
+            workflow_id=self.owner()[0],
+            workflow_run_id=self.owner()[1],
+            workflow_type=self.owner()[2],
         )
 
         async def wait(work: Awaitable[Any]) -> Any:

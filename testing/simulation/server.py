@@ -30,20 +30,21 @@ from ...interpreters.local.segment import Copies
 from ...interpreters.protocol import effects
 from ...interpreters.protocol.actions import UNDO_PREFIX, Rerun, UndoRequest
 from ...interpreters.protocol.activities import ServedActivity, serve
-from ...interpreters.protocol.batches import BATCH
+from ...interpreters.protocol.batches import BATCH, is_of_map
 from ...interpreters.protocol.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
 from ...interpreters.protocol.events import Origin, Outcome
 from ...interpreters.protocol.journal import INLINE
 from ...interpreters.protocol.limits import Limits, no_room_for_answer
 from ...interpreters.protocol.names import ActivityNames
 from ...interpreters.protocol.outcomes import failed_with
-from ...interpreters.protocol.registration import find_workflow, register
+from ...interpreters.protocol.registration import BUILT_IN, find_workflow, register
 from ...interpreters.protocol.starts import check_operation, plan_operation, start_or_attach
 from . import fakes
 from .activity_call import ActivityCall
 from .clock import VirtualClock
 from .fakes import Fake
 from .injection import FaultPlan, Injector
+from .map_batches import MapBatchCall
 from .run import SimulatedRun
 from .segments import SimulatedSegment
 
@@ -179,6 +180,8 @@ class Server:
             if effect.name.startswith(UNDO_PREFIX):  # Its undos name what the closed run did.
                 closed = self.runs[msgspec.json.decode(effect.args[0], type=UndoRequest).id]
                 run.recorder.callees.update(closed.recorder.callees)
+            if caller and effect.name in BUILT_IN:  # It calls by name what its caller was given.
+                run.recorder.callees.update(caller.recorder.callees)
             run.begin(origin)
         run.receive_start(effect, on_outcome, caller is not None)
 
@@ -217,7 +220,8 @@ class Server:
             )
         self._calls += 1
         id = effect.settings.id or str(self._calls)
-        return ActivityCall(served, effect, caller, id, fake)
+        kind = MapBatchCall if batched and is_of_map(effect.args[0]) else ActivityCall
+        return kind(served, effect, caller, id, fake)
 
     def _nexus(self, caller: SimulatedRun, effect: CallNexus, on_outcome: OnOutcome) -> Stop | None:
         name, id = f"{effect.service}/{effect.operation}", f"nexus-{self.started}"

@@ -19,6 +19,7 @@ LAYERS = [
     "interpreters.introspection",
     "interpreters.determinism",
     "interpreters.protocol",
+    "interpreters.maps",
     "interpreters.kernel",
     "interpreters.transcript",
     "interpreters.local",
@@ -30,7 +31,13 @@ LAYERS = [
     "testing.exploration",
     "cli",
 ]
-WITHOUT_IO = ("dsl", "interpreters.protocol", "interpreters.kernel", "interpreters.local")
+WITHOUT_IO = (
+    "dsl",
+    "interpreters.protocol",
+    "interpreters.maps",
+    "interpreters.kernel",
+    "interpreters.local",
+)
 IO = {"temporalio", "asyncio", "socket", "subprocess", "threading", "time", "os", "pathlib"}
 KERNEL = "yieldwork.interpreters.kernel"
 CPYTHON = re.compile(r"\b_getframe\(|\.(f_(back|code|lasti)|gi_\w+|co_\w+|tb_frame)\b|import dis\b")

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ....dsl import activities
+from ....dsl import Pages, activities
 from .calls import is_activity
 from .reachability import entry_points, reachable
 from .resolver import Resolver
 from .source import called_name
-from .values import Method, Shared, object_of
+from .values import Method, Shared, class_of, object_of
 
 _KEEP_THEIR_ITEMS = {"enumerate", "reversed", "zip", "list", "tuple"}
 
@@ -38,6 +38,8 @@ def find_dependencies(workflow: Callable[..., object]) -> Iterator[Dependency]:
         if not isinstance(call, ast.Call) or not call.args:
             continue
         command = resolver.command_name(call)
+        if command == "Map" or class_of(resolver.value(call)) is Pages:
+            yield from _of_map(resolver, call, f"{resolver.source.file}:{visit.line}")
         if command not in ("Activity", "Child", "Start"):
             continue
         route = next((each.value for each in call.keywords if each.arg == "task_queue"), None)
@@ -54,6 +56,18 @@ def find_dependencies(workflow: Callable[..., object]) -> Iterator[Dependency]:
                 route is not None,
                 _constant_string(resolver, route) if route else None,
             )
+
+
+def _of_map(resolver: Resolver, call: ast.Call, place: str) -> Iterator[Dependency]:
+    """The step, `reduce=` and `undo=` of a `Map`, or the activity of a `Pages`."""
+    given = {each.arg: each.value for each in call.keywords}
+    for node in filter(None, (call.args[0], given.get("reduce"), given.get("undo"))):
+        route = given.get("task_queue") if node is call.args[0] else None
+        queue = _constant_string(resolver, route) if route else None
+        targets: list[Any] = list(_candidates(resolver, node, set()))
+        for target in targets or [None]:
+            is_workflow = hasattr(target, "__yieldwork_workflow__")
+            yield Dependency(place, not is_workflow, target, route is not None, queue)
 
 
 def _constant_string(resolver: Resolver, node: ast.expr) -> str | None:
