@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any, NamedTuple, TypeVar
 
 import cattrs
 from typing_extensions import TypeForm
 
 from ..dsl.failures import UsageError
+from ..dsl.refs import RefStore
 from .compiler import Compiler, CustomPayloads, Decoder, Encoder
 from .converter import StrictConverter
 from .forms import Watch
@@ -29,6 +31,8 @@ class _Mode(NamedTuple):
     exact: bool = False
     watch: Watch | None = None
     for_comparison: bool = False
+    #: It is for workflow code, in a codec that has a store for `Ref`s, and must not use that.
+    in_workflow: bool = False
 
 
 # A codec is made for every simulation, so those with nothing of their own share what is compiled.
@@ -54,6 +58,7 @@ class Codec:
         self._migrations: tuple[Migration, ...] = ()
         self._watch: Watch | None = None
         self._custom: CustomPayloads | None = None
+        self._store: RefStore | None = None
         self._use({} if configure else _SHARED)
 
     def encode(self, value: T, hint: TypeForm[T], /) -> bytes:
@@ -71,7 +76,7 @@ class Codec:
         The JSON may end in whitespace that tells `payloads.to_payload` which encoding to use.
         """
         if self._writer is None:
-            self._writer = self._compiler(_Mode())
+            self._writer = self._compiler(_Mode(in_workflow=bool(self._watch and self._store)))
         return self._writer.encoder(hint)
 
     def decoder(self, hint: Any, /) -> Decoder:
@@ -90,12 +95,12 @@ class Codec:
 
     def register_unstructure_hook(self, hint: TypeForm[T], hook: Callable[[T], Any], /) -> None:
         """As in cattrs: `hook(value)` gives the plain JSON data for a `hint`."""
-        self._hooks += (lambda converter: converter.register_unstructure_hook(hint, hook),)
+        self._hooks += (methodcaller("register_unstructure_hook", hint, hook),)
         self._use({})
 
     def register_structure_hook(self, hint: TypeForm[T], hook: Callable[[Any, Any], T], /) -> None:
         """As in cattrs: `hook(data, hint)` gives the value for plain JSON data."""
-        self._hooks += (lambda converter: converter.register_structure_hook(hint, hook),)
+        self._hooks += (methodcaller("register_structure_hook", hint, hook),)
         self._use({})
 
     def migrate(
@@ -141,6 +146,17 @@ class Codec:
         other._custom = custom
         return other
 
+    def with_ref_store(self, store: RefStore, /) -> Codec:
+        """A copy that stores the values of the `Ref`s that it writes, and loads those it reads."""
+        other = self.copy()
+        other._store = store
+        return other
+
+    @property
+    def has_storage(self) -> bool:
+        """Whether it has such a store, so that its client can send a payload of any size."""
+        return self._store is not None
+
     def watched(self, watch: Watch | None, /) -> Codec:
         """This codec, but decoding calls `watch(fn, what)` in place of each `fn` of the user's.
 
@@ -149,8 +165,16 @@ class Codec:
         """
         view = Codec(*self._hooks)
         view._migrations, view._compilers, view._watch = self._migrations, self._compilers, watch
-        view._custom = self._custom
+        view._custom, view._store = self._custom, self._store
         return view
+
+    def __deepcopy__(self, memo: object) -> Codec:
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A `Ref` takes its codec to a process pool, if the hooks can be pickled.
+        hooks = {"_hooks": self._hooks, "_migrations": self._migrations, "_store": self._store}
+        return Codec, (), {**hooks, "_compilers": {}}
 
     def _use(self, compilers: dict[_Mode, Compiler]) -> None:
         self._compilers = compilers
@@ -160,7 +184,10 @@ class Codec:
         if mode not in self._compilers:
             # For the hooks that cattrs generates, `exact` is `forbid_extra_keys`.
             converter = StrictConverter(forbid_extra_keys=mode.exact)
-            converter.exact, converter.watch, converter.for_comparison = mode
+            converter.exact, converter.watch, converter.for_comparison, in_workflow = mode
+            converter.in_workflow = in_workflow
+            if self._store and not (in_workflow or mode.watch):
+                converter.refs = self._store, self.watched(None)
             converter.migrations = self._migrations
             for configure in self._hooks:
                 configure(converter)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from ..dsl.failures import CodecError, UsageError
 from . import labels, text
 from .converter import StrictConverter
-from .errors import Mismatch, Unsupported, under
+from .errors import Mismatch, StorageFailed, Unsupported, under
 from .forms import Form
 from .hints import derives, identity, spell
 from .scalars import SCALARS
@@ -188,7 +188,9 @@ def _json_encoder(form: Form) -> Encoder:
                 raise Mismatch("this key is reserved", f".{next(iter(plain))}")
             return data
         except Exception as error:
-            refusal = _refusal(error)
+            refusal: Exception = _refusal(error)
+        except StorageFailed as failed:
+            refusal = failed.error
         raise refusal
 
     return encode

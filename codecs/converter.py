@@ -15,7 +15,8 @@ from typing import IO, Any, Literal, get_args
 import attrs
 from typing_extensions import is_typeddict
 
-from . import arrays, containers, models, protobuf, records, scalars, text, unions
+from ..dsl.refs import Ref
+from . import arrays, containers, models, protobuf, records, refs, scalars, text, unions
 from .errors import Unsupported
 from .fields import NO_OVERRIDE, fields_of
 from .forms import Convert, Form, FormSource
@@ -64,6 +65,7 @@ class StrictConverter(FormSource):
     def copy(self, *args: Any, **options: Any) -> Any:
         other = super().copy(*args, **options)
         other.exact, other.watch, other.migrations = self.exact, self.watch, self.migrations
+        other.refs, other.in_workflow = self.refs, self.in_workflow
         return other
 
     def register_structure_hook(self, cl: Any, func: Any = None) -> Any:
@@ -202,6 +204,8 @@ class StrictConverter(FormSource):
             return scalars.SCALARS[origin]
         if issubclass(origin, enum.Enum):
             return scalars.enumeration(origin)
+        if origin is Ref:
+            return refs.form(hint, self)
         if is_record(origin):
             return records.record(hint, self)
         if is_typeddict(origin):

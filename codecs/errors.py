@@ -37,6 +37,13 @@ class Unsupported(Refusal):
     """No value of a type can be written."""
 
 
+class StorageFailed(BaseException):
+    """Carries an error of a `Ref`'s store past all that would take it for a mismatch."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 def under(step: str, error: BaseException) -> Refusal:
     """`error` as seen from one level up. Whatever user code raised becomes a `Mismatch`."""
     if isinstance(error, RecursionError):

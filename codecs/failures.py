@@ -82,7 +82,8 @@ def encode_failure(codec: Codec, error: BaseException, depth: int = _DEPTH) -> F
             return encode_failure(codec, problem, 0)
         except UsageError as problem:
             return encode_failure(codec, CodecError(str(problem), "$", f"failure {name}"), 0)
-        if len(fields) > (_FIELDS_BYTES if depth == _DEPTH else _ATTACHED_BYTES // _DEPTH):
+        most = _FIELDS_BYTES if depth == _DEPTH else _ATTACHED_BYTES // _DEPTH
+        if len(fields) > most and not codec.has_storage:
             too_large = LimitExceeded(f"the fields of {name} take {len(fields):,} bytes")
             return encode_failure(codec, too_large, 0)
     return FailureData(

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import attrs
 import cattrs
 
+from ..dsl.refs import RefStore
 from .errors import Refusal, under
 
 Convert = Callable[[Any], Any]
@@ -88,6 +89,9 @@ class FormSource(cattrs.Converter):
     #: Write only what decides whether two values are equal.
     for_comparison = False
     watch: Watch | None = None
+    #: Where the values of `Ref`s are kept, and the `Codec` for those. Workflow code has neither.
+    refs: tuple[RefStore, Any] | None = None
+    in_workflow = False
 
     def form(self, hint: Any) -> Form:
         """The form of a type, with the user's hooks and migrations applied."""

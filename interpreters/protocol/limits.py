@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +15,13 @@ from ...dsl.options import require_count
 from . import server_limits as server
 from .effects import AskUpdate, Effect, Properties, SendMessage, StartRun, StartTimer
 
-_ADVICE = "store the data elsewhere and pass a reference"
+_ADVICE = "connect with storage=, or store the data elsewhere and pass a reference"
 # What stands for a payload in external storage, and the metadata of a memo field or an attribute.
 _REFERENCE_BYTES, _FIELD_BYTES = 500, 60
+# Sizes are those of JSON, but `bytes` are sent as they are, and not in base64.
+_LEAST_SHARE = 0.74
+#: The size from which yieldwork's own storage takes a payload, unless it is told another.
+STORED_FROM = 32 * 1024
 # A summary of up to so many characters is within the allowance for every command.
 _SHORT_LABEL = 200
 
@@ -69,6 +74,8 @@ class PayloadEncoding:
     overhead: int = 0
     #: From this size on, a payload is stored elsewhere, and history holds a reference.
     stored_from: float = math.inf
+    #: The payload codec makes some payloads smaller, so that any of them may stay below that size.
+    compresses: bool = False
     measured: bool = False
 
 
@@ -117,13 +124,20 @@ class Limits:
         """The same limits, with an `encoding` of their own to be measured."""
         return attrs.evolve(self, encoding=PayloadEncoding())
 
+    def with_storage(self) -> Limits:
+        """The same limits, counting sizes as a client with `storage=` does."""
+        encoding = attrs.evolve(self.encoding, stored_from=STORED_FROM, measured=True)
+        return attrs.evolve(self, encoding=encoding)
+
     def stored(self, size: int) -> int:
         """What a payload of `size` bytes takes on the server."""
         encoding = self.encoding
         if not encoding.measured:
             return size
-        size = int(size * encoding.ratio) + encoding.overhead
-        return _REFERENCE_BYTES if size >= encoding.stored_from else size
+        if size * _LEAST_SHARE >= encoding.stored_from and not encoding.compresses:
+            return _REFERENCE_BYTES
+        most = max(encoding.stored_from, _REFERENCE_BYTES)
+        return int(min(size * encoding.ratio + encoding.overhead, most))
 
     def size_of(self, effect: Effect) -> int:
         """What an effect's payloads take on the server."""
@@ -143,8 +157,14 @@ class Limits:
 
     @property
     def plain_payload_bytes(self) -> int:
-        """The largest payload that is within `payload_bytes` once a payload codec has had it."""
+        """The most that is within `payload_bytes` after a payload codec: the size of a page."""
         return int((self.payload_bytes - self.encoding.overhead) / self.encoding.ratio)
+
+    @property
+    def largest_payload_bytes(self) -> int:
+        """The largest payload that is not refused. With external storage there is none."""
+        stored = self.encoding.stored_from <= self.payload_bytes
+        return sys.maxsize if stored else self.plain_payload_bytes
 
     @property
     def small_result_bytes(self) -> int:

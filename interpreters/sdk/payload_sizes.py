@@ -1,6 +1,6 @@
 """Finding what a client's payload codec and external storage do to the size of a payload.
 
-Workflow code cannot call a codec, so its effect is measured once, on samples that do not compress.
+Workflow code cannot call a codec, so its effect is measured once, on samples.
 """
 
 from __future__ import annotations
@@ -25,15 +25,17 @@ async def measure_encoding(client: Client, encoding: PayloadEncoding) -> None:
         return
     context = WorkflowSerializationContext(client.namespace, "yieldwork.measure")
     if codec := converter.with_context(context).payload_codec:
-        samples = [to_payload(random.Random(0).randbytes(size)) for size in (_SMALL, _LARGE)]
+        noise = [random.Random(0).randbytes(size) for size in (_SMALL, _LARGE)]
+        samples = map(to_payload, [*noise, b"0" * _LARGE])
         try:
-            small, large = [
+            small, large, repeats = [
                 sum(p.ByteSize() for p in await codec.encode([each])) for each in samples
             ]
         except Exception:
             return _LOG.warning("the payload codec could not encode a sample", exc_info=True)
         encoding.ratio = max((large - small) / (_LARGE - _SMALL), 1)
         encoding.overhead = max(round(small - _SMALL * encoding.ratio), 0)
+        encoding.compresses = repeats < _LARGE
     storage = converter.external_storage
     # A selector may keep any payload in history, so with one all are taken to stay there.
     if storage and storage.driver_selector is None:

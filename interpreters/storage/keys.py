@@ -1,0 +1,114 @@
+"""The names of stored values, and what a payload says about them."""
+
+from __future__ import annotations
+
+import binascii
+import contextlib
+import hashlib
+import re
+from collections.abc import Awaitable, Callable, Collection, Sequence
+
+import msgspec
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+from temporalio.converter import PayloadCodec, SerializationContext, WithSerializationContext
+
+from ..sdk import wire
+
+#: The format's version, when the value was stored in seconds since 1970, and its manifest's hash.
+KEY = re.compile(r"yw1-([0-9]{10})-([0-9a-f]{64})")
+_KEY_BYTES = re.compile(KEY.pattern.encode())
+_BASE64 = re.compile(rb'"([A-Za-z0-9+/]{100,}={0,2})')
+_LABEL, _ARGUMENT, _DEFERRED = "yieldwork.storage", "argument", "__yieldwork_deferred__"
+
+
+def key_of(manifest: bytes, time: float) -> str:
+    """The name of a value that is stored at `time`."""
+    return f"yw1-{int(time):010}-{hashlib.sha256(manifest).hexdigest()}"
+
+
+def keys_in(data: bytes) -> set[str]:
+    """The names in some bytes, and in their JSON strings of base64, as a batch's heartbeat has."""
+    found = {each[0].decode() for each in _KEY_BYTES.finditer(data)}
+    for text in _BASE64.finditer(data):
+        with contextlib.suppress(binascii.Error):
+            found |= keys_in(binascii.a2b_base64(text[1]))
+    return found
+
+
+def keys_in_payload(payload: Payload) -> set[str]:
+    """The names of the values that a payload refers to."""
+    return keys_in(payload.data).union(*map(keys_in, payload.metadata.values()))
+
+
+def is_our_argument(payload: Payload) -> bool:
+    """Whether yieldwork encoded this as an argument. It may have been through a payload codec."""
+    label = payload.metadata.get(_LABEL, b"")
+    return label.startswith(_ARGUMENT.encode()) or not wire.is_foreign([RawValue(payload)])
+
+
+def deferred(key: str) -> Payload:
+    """What the SDK is given for an argument that the activity's attempt will fetch itself."""
+    data = msgspec.json.encode({_DEFERRED: key})
+    return Payload(metadata={"encoding": b"json/plain", _DEFERRED: b""}, data=data)
+
+
+def deferred_key(argument: object) -> str | None:
+    """The key in what `deferred` made. The SDK hands that over raw, or as parsed JSON."""
+    if isinstance(argument, RawValue) and _DEFERRED in argument.payload.metadata:
+        argument = msgspec.json.decode(argument.payload.data)
+    return str(argument[_DEFERRED]) if type(argument) is dict and _DEFERRED in argument else None
+
+
+class LabellingCodec(PayloadCodec, WithSerializationContext):
+    """The user's payload codec, with the keys of a payload's `Ref`s left readable beside it.
+
+    Pruning then needs no encryption key, and loads no value. The label also tells the driver
+    which large payloads are our arguments.
+    """
+
+    def __init__(self, inner: PayloadCodec, threshold: int) -> None:
+        self.inner, self._threshold = inner, threshold
+
+    def with_context(self, context: SerializationContext) -> LabellingCodec:
+        if isinstance(self.inner, WithSerializationContext):
+            return LabellingCodec(self.inner.with_context(context), self._threshold)
+        return self
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        if any(each.external_payloads for each in payloads):  # An attempt has stored these already.
+            return await _one_by_one(self.encode, payloads, lambda p: bool(p.external_payloads))
+        labels = [*map(self._label_of, payloads)]
+        encoded = await self.inner.encode(payloads)
+        if len(encoded) != len(labels):  # A codec may join payloads.
+            labels = [set[str]().union(*labels)] * len(encoded)
+        return [*map(_labelled, encoded, labels)]
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        if any(_DEFERRED in each.metadata for each in payloads):
+            return await _one_by_one(self.decode, payloads, lambda p: _DEFERRED in p.metadata)
+        return await self.inner.decode([_labelled(each, ()) for each in payloads])
+
+    def _label_of(self, payload: Payload) -> set[str]:
+        # A codec may make a payload somewhat larger, and so take it past the threshold.
+        argument = is_our_argument(payload) and 2 * len(payload.data) >= self._threshold
+        return keys_in_payload(payload) | ({_ARGUMENT} if argument else set())
+
+
+async def _one_by_one(
+    convert: Callable[[list[Payload]], Awaitable[list[Payload]]],
+    payloads: Sequence[Payload],
+    skip: Callable[[Payload], bool],
+) -> list[Payload]:
+    return [new for each in payloads for new in ([each] if skip(each) else await convert([each]))]
+
+
+def _labelled(payload: Payload, words: Collection[str]) -> Payload:
+    if not words and _LABEL not in payload.metadata:
+        return payload
+    copy = Payload()
+    copy.CopyFrom(payload)
+    copy.metadata.pop(_LABEL, None)
+    if words:
+        copy.metadata[_LABEL] = " ".join(sorted(words)).encode()
+    return copy

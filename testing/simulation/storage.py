@@ -1,0 +1,31 @@
+"""The values of a simulation's `Ref`s, in memory."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from typing import TypeVar
+
+from ...dsl.refs import Claim, StoredValueError
+
+T = TypeVar("T")
+
+
+class MemoryStore:
+    """A `RefStore` whose claims depend only on the values, so that recordings are stable."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, bytes] = {}
+
+    def put(self, data: bytes) -> Claim:
+        sha256 = hashlib.sha256(data).hexdigest()
+        self._values[sha256] = data
+        return Claim(sha256, len(data), "default", "simulation", {"key": sha256})
+
+    def get(self, claim: Claim) -> bytes:
+        if claim.sha256 not in self._values:
+            raise StoredValueError(claim.sha256, "was not stored by this simulation")
+        return self._values[claim.sha256]
+
+    async def get_async(self, claim: Claim, decode: Callable[[bytes], T]) -> T:
+        return decode(self.get(claim))
