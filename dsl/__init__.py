@@ -83,6 +83,7 @@ from .messages import (
     Update,
 )
 from .options import ActivityOptions, Duration, Retry, StartOptions
+from .refs import Ref, StoredValueError
 from .runs import (
     Child,
     ContinueAsNew,
@@ -164,6 +165,7 @@ __all__ = [
     "Read",
     "Receive",
     "ReducedReport",
+    "Ref",
     "Reply",
     "Report",
     "Request",
@@ -188,6 +190,7 @@ __all__ = [
     "Started",
     "State",
     "Status",
+    "StoredValueError",
     "Stream",
     "StreamGap",
     "StreamItem",

@@ -8,6 +8,7 @@ from ...dsl.options import ScheduleOptions
 from ..local.handle import BlockingHandle
 from ..protocol.limits import Limits
 from ..protocol.schedules import ScheduleStatus
+from ..storage import Pruned, Storage
 from .blocking import BlockingClient, BlockingListing, BlockingSchedule
 from .client import Client
 from .handle import Handle
@@ -25,8 +26,10 @@ __all__ = [
     "Listed",
     "Listing",
     "Page",
+    "Pruned",
     "RunFilter",
     "Schedule",
     "ScheduleOptions",
     "ScheduleStatus",
+    "Storage",
 ]

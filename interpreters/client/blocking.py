@@ -16,6 +16,7 @@ from ...dsl.options import OptionsBesideUpdate, Overlap, ScheduleOptions
 from ...dsl.signatures import Named
 from ..local.handle import BlockingHandle
 from ..protocol.schedules import ScheduleStatus
+from ..storage import Pruned
 from .background import BackgroundLoop
 from .client import Client
 from .handle import Handle, current_user
@@ -143,6 +144,11 @@ class BlockingClient:
     def schedule_handle(self, id: str) -> BlockingSchedule:
         """A handle on the schedule with this id."""
         return BlockingSchedule(self._connected().schedule_handle(id), self._background)
+
+    def prune_storage(self, *, also: Sequence[BlockingClient] = (), **options: Any) -> Pruned:
+        """Delete the stored values that nothing refers to. See `Client.prune_storage`."""
+        others = [each._connected() for each in also]
+        return self._call(lambda client: client.prune_storage(also=others, **options))
 
     def _connected(self) -> Client:
         async def connect() -> Client:

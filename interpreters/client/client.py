@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from datetime import timedelta
 from typing import Any, Self, TypeVar, TypeVarTuple, Unpack, overload
 
 import msgspec
@@ -16,6 +17,7 @@ from typing_extensions import TypeForm
 from ...codecs import Codec
 from ...codecs.payloads import codec_for
 from ...dsl import (
+    Duration,
     Program,
     ServerRefused,
     ServerUnavailable,
@@ -36,6 +38,8 @@ from ..protocol.starts import StartPlan
 from ..sdk import remote
 from ..sdk.errors import builtin_failure, typed_errors
 from ..sdk.payload_sizes import measure_encoding
+from ..sdk.threads import encode_off_loop
+from ..storage import Pruned, StorageLike, StoragePlugin, prune, with_refs
 from ..workflow.history_room import HistoryRoom
 from .handle import Handle
 from .listing import Listing, RunFilter
@@ -74,7 +78,8 @@ class Client:
         limits: Limits | None = None,
     ) -> None:
         self.sdk, self.task_queue = sdk, task_queue
-        self.codec = codec_for(codec or Codec(), sdk.data_converter)
+        codec = codec_for(codec or Codec(), sdk.data_converter)
+        self.codec = with_refs(codec, sdk.data_converter, sdk.namespace)
         self.limits = (limits or Limits()).for_one_client()
         self._room = HistoryRoom(sdk, self.limits)
         self._interpreted: dict[str, ClientRun] = {}
@@ -89,13 +94,17 @@ class Client:
         task_queue: str = DEFAULT_TASK_QUEUE,
         codec: Codec | None = None,
         limits: Limits | None = None,
+        storage: StorageLike | None = None,
         **options: Any,
     ) -> Self:
         """Connect as the SDK's environment configuration says, or else to `localhost:7233`.
 
+        `storage` is a folder or an fsspec URL for large values, shared by clients and workers.
         Other keywords go to the SDK's `Client.connect`, and override that configuration.
         """
         config = load_connect_config(profile) | options
+        if storage is not None:
+            config["plugins"] = [*config.get("plugins", ()), StoragePlugin(storage)]
         target = config["target_host"] = address or config.get("target_host") or "localhost:7233"
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
@@ -126,7 +135,7 @@ class Client:
     ) -> Handle[T]: ...
     async def start(self, workflow: Any, /, *args: Any, **options: Any) -> Handle[Any]:  # type: ignore[misc]
         """Start a durable run on a worker, or attach to the one that has its id."""
-        plan = self.plan(workflow, args, options)
+        plan = await encode_off_loop(self.plan, workflow, args, options)
         id = plan.start.id
         transport = ServerTransport(self, None if isinstance(workflow, Named) else workflow, id)
         created, reply = await transport.drive(starts.start_or_attach(self.codec, plan))
@@ -175,7 +184,7 @@ class Client:
         It is not durable: if the process dies, so does the run, and nothing is undone. Its id is
         known only to this client, and only while it runs.
         """
-        plan = self.plan(workflow, args, options)
+        plan = await encode_off_loop(self.plan, workflow, args, options)
         (definition,) = register([workflow], self.codec).values()
         await self._require_standalone_activities()
         await measure_encoding(self.sdk, self.limits.encoding)
@@ -242,6 +251,25 @@ class Client:
     def schedule_handle(self, id: str) -> Schedule:
         """A handle on the schedule with this id. Nothing is asked of the server yet."""
         return Schedule(self, id)
+
+    async def prune_storage(
+        self,
+        *,
+        dry_run: bool = False,
+        older_than: Duration = timedelta(days=1),
+        also: Sequence[Client] = (),
+        forget: Collection[str] = (),
+    ) -> Pruned:
+        """Delete the stored values that no retained run, activity or schedule refers to.
+
+        Values younger than `older_than` stay, since they may be on their way into a history. Every
+        namespace that has used the storage is searched. One on another server needs a client in
+        `also`; one that no longer exists must be named in `forget`.
+        """
+        others = [each.sdk for each in also]
+        return await prune(
+            self.sdk, dry_run=dry_run, older_than=older_than, also=others, forget=forget
+        )
 
     def plan(self, workflow: Any, args: Sequence[Any], options: Any) -> StartPlan:
         """A start, checked and encoded, with a default id and task queue filled in."""

@@ -24,6 +24,7 @@ from ..protocol.events import Outcome
 from ..protocol.outcomes import failed_with
 from ..sdk import wire
 from ..sdk.errors import builtin_failure, failure_of, rpc_failure, with_retries
+from ..storage.driver import WAITS
 from ..workflow import builtin
 
 if TYPE_CHECKING:
@@ -89,6 +90,7 @@ class ClientOperation:
             self.sent.set_result(None)
 
     async def _run(self) -> None:
+        WAITS.set(True)
         outcome: Outcome = UNSTARTED
         if self._begun or not self._stopping.is_set():
             self._begun = True

@@ -15,6 +15,8 @@ from ..protocol.effects import StartRun
 from ..protocol.schedules import ScheduleStatus, cron_lines, no_schedule, plan_schedule
 from ..sdk import wire
 from ..sdk.errors import typed_errors
+from ..sdk.payload_sizes import measure_encoding
+from ..sdk.threads import encode_off_loop
 
 if TYPE_CHECKING:
     from .client import Client
@@ -80,7 +82,10 @@ async def create_or_replace(
     client: Client, id: str, workflow: Any, args: Sequence[Any], options: ScheduleOptions
 ) -> Schedule:
     """Create a schedule, or replace all of it but whether it is paused."""
-    start = plan_schedule(client.codec, client.limits, id, workflow, args, options)
+    await measure_encoding(client.sdk, client.limits.encoding)
+    start = await encode_off_loop(
+        plan_schedule, client.codec, client.limits, id, workflow, args, options
+    )
     handle = Schedule(client, id)
     catch_up = options.get("catch_up")
     schedule = sdk.Schedule(

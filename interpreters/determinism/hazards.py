@@ -29,6 +29,7 @@ class Hazard(enum.Enum):
     FILE = "touches files; do that in an `Activity`"
     NETWORK = "uses the network; do that in an `Activity`"
     PROCESS = "controls a process; do that in an `Activity`"
+    REF = "is for activities and clients; a workflow only passes a `Ref` on"
     THREAD = "uses threads; use `All`, `Spawn` or an `Activity`"
     ASYNCIO = "uses asyncio; use `Sleep`, `All`, `Race`, `Spawn` or an `Activity`"
 

@@ -149,9 +149,9 @@ class Batch:
         else:
             self.calls = msgspec.json.decode(data, type=list[ResumedCall])
         self._entries = [NOT_RUN] * len(self.calls)
-        self._room = limits.plain_payload_bytes - 16 * len(self.calls)
+        self._room = limits.largest_payload_bytes - 16 * len(self.calls)
         self._largest = 0
-        self._payload_bytes = limits.plain_payload_bytes
+        self._payload_bytes = limits.largest_payload_bytes
 
     def room(self) -> int:
         """How many more calls to start together, judging by the outcomes so far."""

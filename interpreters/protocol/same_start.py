@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from ...codecs import Codec
+from ...codecs.refs import without_locations
 from ...dsl import CodecError
 from ...dsl.signatures import Signature
 
@@ -24,7 +25,7 @@ def digest(data: bytes) -> str:
     """A hash of some JSON that does not depend on its spacing or on the order of its keys."""
     # Another SDK's payload that is not JSON is hashed as it is.
     with contextlib.suppress(msgspec.MsgspecError, RecursionError):
-        data = msgspec.json.encode(msgspec.json.decode(data), order="sorted")
+        data = msgspec.json.encode(msgspec.json.decode(without_locations(data)), order="sorted")
     return _DIGEST + hashlib.sha256(data).hexdigest()
 
 

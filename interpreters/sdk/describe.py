@@ -16,7 +16,7 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
-from ...dsl import UndoFailed
+from ...dsl import ServerUnavailable, StoredValueError, UndoFailed
 from ..protocol import effects
 from ..protocol.carryover import Carryover
 from ..protocol.same_start import summarize
@@ -165,5 +165,8 @@ async def task_failure(client: sdk.Client, id: str, run_id: str) -> str | None:
             error = await workflow_converter(client, id).decode_failure(failed.failure)
             if getattr(error, "type", None) == "WorkflowBug":
                 return failure_of(error.__cause__ or error).message
+            stored = failed.failure.cause.application_failure_info.type
+            if stored in (ServerUnavailable.__name__, StoredValueError.__name__):
+                return failed.failure.cause.message
             return failed.failure.message or Cause.Name(failed.cause)
     return None

@@ -28,6 +28,7 @@ from ...dsl import (
     RunTimedOut,
     ServerRefused,
     ServerUnavailable,
+    StoredValueError,
 )
 from ..protocol.events import NOTHING
 from ..protocol.journal import lost_with
@@ -221,6 +222,12 @@ def _refusal(message: str) -> Failure:
     return LimitExceeded(message) if "limit" in message.lower() else ServerRefused(message)
 
 
+def storage_failure(error: BaseException) -> Failure | None:
+    """What our storage driver raised, which the SDK may have wrapped in an error of its own."""
+    found = error.__cause__ if isinstance(error, exceptions.TemporalError) else error
+    return found if isinstance(found, ServerUnavailable | StoredValueError) else None
+
+
 @contextlib.contextmanager
 def typed_errors(id: str | None = None) -> Iterator[None]:
     """Turn an `RPCError` raised in the block into the `Failure` that `rpc_failure` gives."""
@@ -228,6 +235,8 @@ def typed_errors(id: str | None = None) -> Iterator[None]:
         yield
     except RPCError as error:
         raise rpc_failure(error, id) from None
+    except exceptions.TemporalError as error:
+        raise storage_failure(error) or error from None
 
 
 async def with_retries(call: Callable[[], Awaitable[R]]) -> R:

@@ -36,9 +36,10 @@ from .describe import (
     state_of,
 )
 from .eager import is_served_here
-from .errors import builtin_failure, failure_of, rpc_failure, run_failure
+from .errors import builtin_failure, failure_of, rpc_failure, run_failure, storage_failure
 from .rerun import rerun
 from .streams import read_stream
+from .threads import encode_off_loop
 from .updates import send_update
 
 R = TypeVar("R")
@@ -52,13 +53,17 @@ async def drive(
     """Run a request to its result, with `perform` carrying out each effect that it yields."""
     checked = for_client(request, limits)
     outcome: Any = None
-    while True:
+
+    def step() -> RunEffect | StopIteration:
         try:
-            effect = checked.send(outcome)
+            return checked.send(outcome)
         except StopIteration as stop:
-            result: R = stop.value
-            return result
+            return stop
+
+    while not isinstance(effect := await encode_off_loop(step), StopIteration):
         outcome = await perform(effect)
+    result: R = effect.value
+    return result
 
 
 async def perform(
@@ -113,6 +118,10 @@ async def perform(
         return builtin_failure(RunNotFound(effect.id))
     except WorkflowAlreadyStartedError as error:
         return failure_of(error)
+    except Exception as error:
+        if (failure := storage_failure(error)) is None:
+            raise
+        return builtin_failure(failure)
 
 
 async def _start(

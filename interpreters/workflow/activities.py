@@ -24,7 +24,7 @@ from temporalio.common import RawValue
 from temporalio.converter import DataConverter
 
 from ...codecs.failures import FailureData
-from ...dsl import UsageError
+from ...dsl import Failure, UsageError
 from ...dsl.activities import interruptible
 from ...dsl.variables import BINDINGS
 from ..protocol.activities import NOT_RUNNABLE, ServedActivity, failure_size, of_attempt
@@ -42,6 +42,7 @@ from .heartbeat_room import HeartbeatRoom
 from .history_room import HistoryRoom, despite_cancels
 from .map_batches import MapBatch
 from .monitoring import count_if_undo
+from .stored_attempt import StoredAttempt
 
 _CANCELS = asyncio.CancelledError, exceptions.CancelledError
 _RUNNING: ContextVar[CodecInterceptor | None] = ContextVar("running", default=None)
@@ -88,6 +89,7 @@ class WorkerActivities(worker.Interceptor, client.Interceptor):
         executor: Executor | None,
     ) -> None:
         self.private, self.clock = private, ServerClock()
+        self.client = client
         self.history_room = HistoryRoom(client, limits)
         self.emitters = Emitters(client, self.history_room)
         self.heartbeat_room = HeartbeatRoom(client, limits)
@@ -154,7 +156,9 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
 
     def init(self, outbound: worker.ActivityOutboundInterceptor) -> None:
         self._info = outbound.info()
+        self._stored = StoredAttempt(self.activities.client, self._info)
         self.attempt = RunningAttempt(outbound, self.served, self.activities.heartbeat_room)
+        self.attempt.stored = self._stored
         self.next.init(self.attempt)
 
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> RawValue:
@@ -163,7 +167,7 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
         heartbeats.CODEC.set(self.served.codec)
         self.attempt.begin(self.activities.clock)
         try:
-            return await self._run(input)
+            return await self._stored.run(self._run, input, self.attempt.deadline)
         finally:
             self.attempt.end()
 
@@ -178,6 +182,8 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
         except heartbeats.COMPLETE_ASYNC:
             raise
         except BaseException as error:
+            if isinstance(error, Failure):
+                self._stored.extend_timeouts()
             await attempt.flush()
             attempt.function_ended()
             raise await self._error_for(error) from None
@@ -192,7 +198,9 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
 
     async def _run_one(self, input: worker.ExecuteActivityInput, args: Sequence[bytes]) -> bytes:
         input.fn, input.args = self.served.fn, self.served.arguments(args)
-        return self.served.result(await self.next.execute_activity(input))
+        return await self._stored.encode(
+            self.served.result, await self.next.execute_activity(input)
+        )
 
     def _failure_of(self, error: BaseException) -> FailureData | None:
         """What a call that raised `error` has failed with, or `None` if it was cancelled."""
@@ -285,7 +293,8 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
         try:
             args = served.arguments(call.payloads())
             own = worker.ExecuteActivityInput(served.fn, args, input.executor, input.headers)
-            self._add(batch, index, served.result(await self.next.execute_activity(own)))
+            result = await self.next.execute_activity(own)
+            self._add(batch, index, await StoredAttempt.encode_call(served.result, result))
         except BaseException as error:
             self._add(batch, index, self._failure_of(error))
 

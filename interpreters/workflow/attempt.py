@@ -22,6 +22,7 @@ from . import heartbeats
 from .deadlines import ServerClock
 from .heartbeat_room import HeartbeatRoom
 from .history_room import despite_cancels
+from .stored_attempt import StoredAttempt
 
 _BATCH_CALL: ContextVar[ResumedCall] = ContextVar("call")
 
@@ -72,6 +73,8 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
     earlier: EarlierAttempts | None = None
     #: Takes a stream's name and an item that such a process has emitted.
     on_item: Callable[[str, bytes], None]
+    #: What stores its large heartbeat details.
+    stored: StoredAttempt | None = None
     _timer: asyncio.TimerHandle | None = None
     _keeping_alive: asyncio.Task[None] | None = None
     _sending: asyncio.Task[None] | None = None
@@ -204,6 +207,8 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
                 data = heartbeats.pack_batch(self._details)
                 details = [wire.raw(data)]
             try:
+                if self.stored:
+                    details = await self.stored.store_details(details, self._send_again)
                 await self._reserve(details, len(data))
             except Exception as error:  # A payload codec may have raised it.
                 return self._refuse(error)
@@ -213,6 +218,7 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
         if refusal := heartbeats.oversize(self.served, size):
             raise refusal
         info, small = self.next.info(), heartbeats.small_bytes(self.served.limits)
+        size = self.served.limits.stored(size)
         # Details may grow by an eighth without another check. When they shrink, so does that.
         if size <= max(small, self._reserved) or info.is_local or info.workflow_id is None:
             self._reserved = min(self._reserved, size + size // 8)
@@ -225,6 +231,9 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
         if not self._over:
             self._sent = details
             self.next.heartbeat(*details)
+
+    def _send_again(self) -> None:
+        self._send(self._sent)
 
     async def _keep_alive(self, timeout: float) -> None:
         """Send heartbeats for an activity that sends none. One that does must keep that up."""

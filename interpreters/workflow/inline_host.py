@@ -31,7 +31,7 @@ from ..sdk import wire
 from ..sdk.checkpoints import Checkpoints, Displaced
 from .activities import WorkerActivities
 from .direct import DirectAttempt, DirectSetting
-from .heartbeat_room import serialization_context
+from .heartbeat_room import context_of
 from .history_room import SERVER_TIMEOUT, despite_cancels
 
 _LOG = logging.getLogger("yieldwork")
@@ -155,7 +155,7 @@ class _Hosting(worker.ActivityInboundInterceptor):
         setting = DirectSetting(
             host.activities, host.interceptors, client, info, input.headers, converter, meter
         )
-        checkpoints = Checkpoints(client, info.task_token, serialization_context(info), self._heed)
+        checkpoints = Checkpoints(client, info.task_token, context_of(info), self._heed)
         with checkpoints as self._checkpoints:
             copy = await self._catch_up(request)
             try:

@@ -25,6 +25,8 @@ from ..protocol.limits import Limits
 from ..protocol.registration import register
 from ..sdk import eager
 from ..sdk.payload_sizes import measure_encoding
+from ..storage import with_refs
+from ..storage.driver import FETCH_THEIR_OWN
 from . import builtin, inline_host
 from .activities import CallInterceptor, WorkerActivities, unknown_activity
 from .history_room import HistoryRoom
@@ -166,6 +168,8 @@ class Plugin(worker.Plugin):
             )
         private = interceptor.state.private
         client, served = config["client"], self._activities.values()
+        for each in served:
+            each.codec = interceptor.state.codec
         sync = any(not each.is_async for each in served)
         if sync and config.get("activity_executor") is None:
             config["activity_executor"] = interceptor.threads = _thread_pool(config)
@@ -208,6 +212,7 @@ class Plugin(worker.Plugin):
         await measure_encoding(config["client"], self._limits.encoding)
         starts_here = bool(self._workflows) and not interceptor.state.versioned
         interceptor.bugs = BugReporter(config["client"])
+        fetching = FETCH_THEIR_OWN.set(interceptor.activities.served)
         try:
             with (
                 _exit_with_the_loop(),
@@ -218,6 +223,7 @@ class Plugin(worker.Plugin):
                     await next(worker)
         finally:
             interceptor.bugs.close()
+            FETCH_THEIR_OWN.reset(fetching)
             interceptor.state.close()
             interceptor.inline.close()
             if interceptor.threads:
@@ -239,8 +245,10 @@ class Plugin(worker.Plugin):
     def _install(self, config: Any, converter: DataConverter) -> _Interceptor:
         private = converter.payload_codec is not None
         versioned = getattr(config.get("deployment_config"), "use_worker_versioning", False)
+        namespace = config["client"].namespace if "client" in config else config["namespace"]
+        codec = with_refs(self._codec, converter, namespace)
         state = WorkerState(
-            self._workflows, self._codec, self._limits, private, self._observer, versioned
+            self._workflows, codec, self._limits, private, self._observer, versioned
         )
         interceptor = _Interceptor(self, state)
         _extend(config, "interceptors", [interceptor])

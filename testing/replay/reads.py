@@ -27,6 +27,9 @@ class _NotingCodec:
         # What is decoded with no watch is decoded by the check itself, and not by the run.
         return view if watch is None else noting_reads(view, self._note)
 
+    def with_ref_store(self, store: Any, /) -> Codec:
+        return noting_reads(self._codec.with_ref_store(store), self._note)
+
     def decoder(self, hint: Any, /) -> Callable[[bytes], Any]:
         decoder = self._codec.decoder(hint)
 

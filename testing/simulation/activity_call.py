@@ -161,6 +161,7 @@ class ActivityCall:
         if refusal := heartbeats.oversize(self._served, size):
             raise refusal
         if not self.effect.settings.local:
+            size = limits.stored(size)
             held = _HEARTBEAT_BYTES.setdefault(self.caller, {})
             room = limits.heartbeat_bytes - sum(held.values()) + held.get(self._id, 0)
             if size > max(room, heartbeats.small_bytes(limits)):

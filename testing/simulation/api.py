@@ -36,6 +36,7 @@ from .run import SimulatedRun
 from .run_logs import transcript_of
 from .schedules import SimulatedSchedule
 from .server import Server
+from .storage import MemoryStore
 
 if TYPE_CHECKING:
     from temporalio.worker import Interceptor
@@ -59,8 +60,8 @@ class Simulation:
     is for those called by name, and `operations` maps an operation to the workflow that serves
     it. `versions` maps a `Version` site to the name to answer there. `seed` decides `Random` and
     `NewId`. `faults` comes from `explore`. `interceptors` are a worker's, of which the parts
-    for activities run. A bug in a workflow is raised at once, from whichever
-    call let it run.
+    for activities run. `storage=True` stands for a client's `storage=`. A bug in a workflow is
+    raised at once, from whichever call let it run.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class Simulation:
         seed: int = 0,
         faults: FaultPlan | None = None,
         interceptors: Iterable[Interceptor] = (),
+        storage: bool = False,
     ) -> None:
         if faults is not None and not isinstance(faults, FaultPlan):
             raise UsageError("Simulation(faults=) takes what `explore` hands to its scenario")
@@ -86,6 +88,8 @@ class Simulation:
             from .interceptors import require_activity_interceptors
 
             require_activity_interceptors(interceptors)
+        if storage:
+            codec, limits = (codec or Codec()).with_ref_store(MemoryStore()), limits.with_storage()
         self._schedules: dict[str, SimulatedSchedule] = {}
         self._server = Server(
             fakes or {},

@@ -24,6 +24,7 @@ LAYERS = [
     "interpreters.transcript",
     "interpreters.local",
     "interpreters.sdk",
+    "interpreters.storage",
     "interpreters.workflow",
     "interpreters.client",
     "testing.simulation",

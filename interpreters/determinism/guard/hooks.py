@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
+from ....dsl.refs import REF_EVENT
 from ...introspection.tracing import Frame, Hooks
 from .. import hazards
 from ..defaults import classify_validation
@@ -28,6 +29,8 @@ _AUDITED_CALLS = ("open", "builtins.input", "time.sleep", "_thread.start_new_thr
 
 def on_audit(frame: Frame, event: str, args: tuple[Any, ...]) -> Violation | None:
     """What is wrong with an audit event. These are raised in C, before the effect."""
+    if event == REF_EVENT:
+        return Violation(args[0], Hazard.REF)
     if event == "sqlite3.connect":
         return None if args[0] == ":memory:" else Violation("sqlite3.connect()", Hazard.FILE)
     # `ZoneInfo` opens its file from C, so it has no frame on the stack that could exempt it.
