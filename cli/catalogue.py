@@ -23,6 +23,17 @@ def workflows_in(module: ModuleType) -> list[Function]:
     return list(filter(_is_workflow, vars(module).values()))
 
 
+def workflow_at(reference: str) -> tuple[ModuleType, Function]:
+    """The module and the workflow in `module:name`."""
+    module, name = loading.split(reference, "shop:checkout")
+    known = {workflow_definition(each).name: each for each in workflows_in(module)}
+    workflow = known.get(name) or vars(module).get(name)
+    if workflow is None:
+        others = loading.suggestion(name, known) or f"; it has: {', '.join(known) or 'none'}"
+        raise Misuse(f"{module.__name__} has no workflow {name}{others}")
+    return module, workflow
+
+
 def _is_workflow(value: object) -> bool:
     return inspect.getattr_static(value, "__yieldwork_workflow__", None) is not None
 

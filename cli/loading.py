@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from ..dsl import UsageError
+from ..interpreters.introspection.formatting import printable
 from ..interpreters.introspection.functions import last_user_line
 from .outcomes import Misuse
 from .terminal import relative
@@ -111,7 +112,7 @@ def member(reference: str, example: str) -> Any:
     return getattr(home, name)
 
 
-def module_declaring(workflow: str) -> str:
+def module_declaring(workflow: str, advice: str = "name its module after the id") -> str:
     """The one file under the current folder that declares this workflow. Nothing is imported."""
     found = []
     for folder, folders, files in os.walk("."):
@@ -123,7 +124,7 @@ def module_declaring(workflow: str) -> str:
     if len(found) == 1:
         return found[0]
     where = f"each of {', '.join(sorted(found))}" if found else "no file under this folder"
-    raise Misuse(f"workflow {workflow} is declared in {where}; name its module after the id")
+    raise Misuse(f"workflow {printable(workflow)} is declared in {where}; {advice}")
 
 
 def _declared(file: Path, word: str) -> Iterator[object]:

@@ -6,15 +6,13 @@ import contextlib
 from collections.abc import AsyncIterable, Iterable, Sequence
 from pathlib import Path
 
-from rich.progress import MofNCompleteColumn, Progress
-
 from ..dsl.workflows import workflow_definition
 from ..testing import replay as check
 from ..testing.replay.sources import files, read
 from .catalogue import Function
 from .connection import Connection, server_errors
 from .outcomes import Misuse, Status
-from .terminal import STDERR, output, relative, say
+from .terminal import output, progress_bar, relative, say
 
 
 async def replay(
@@ -32,11 +30,6 @@ async def replay(
     options, results = connection.replay_options(), []
     options["arguments"] = arguments
     with contextlib.ExitStack() as stack:
-        columns = *Progress.get_default_columns(), MofNCompleteColumn()
-        progress = Progress(*columns, console=STDERR, transient=True)
-        if STDERR.is_terminal:
-            stack.enter_context(progress)
-        bar = progress.add_task("replaying", total=None)
         if paths:
             found = list(files(*paths))
             sources, total = map(read, found), len(found)
@@ -55,10 +48,10 @@ async def replay(
                     raise Misuse(f"cannot save in {save}: {error.strerror}") from None
                 say(f"histories saved in {save}: {len(saved)}")
                 sources = map(read, saved)
-        progress.update(bar, total=total)
+        advance = stack.enter_context(progress_bar("replaying", total))
         async for verdict in check.verdicts(workflows, sources, **options):
             results.append(verdict)
-            progress.advance(bar)
+            advance()
     output(relative(check.summary(results)))
     return Status.OK if all(each.passed for each in results) else Status.FAILED
 

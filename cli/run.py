@@ -10,8 +10,6 @@ import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TextIO
 
-from temporalio.service import RPCError
-
 from ..dsl import (
     AlreadyStarted,
     CodecError,
@@ -21,15 +19,13 @@ from ..dsl import (
     ServerRefused,
     ServerUnavailable,
 )
-from ..dsl.workflows import workflow_definition
 from ..interpreters.client import Client, Handle
 from ..interpreters.client.run import ClientRun
-from ..interpreters.introspection.formatting import printable
 from ..interpreters.protocol.registration import register
 from . import arguments, loading, references
-from .catalogue import Catalogue, Function, workflows_in
+from .catalogue import Catalogue, Function, workflow_at, workflows_in
 from .connection import Connection, target
-from .diagnosis import delays
+from .diagnosis import explaining_delays
 from .embedded import embedded_server
 from .outcomes import Misuse, Status
 from .stopping import stop_requests
@@ -59,12 +55,7 @@ async def run(
     results: TextIO,
 ) -> Status:
     """Run the workflow at `reference`: on the workers of `task_queue`, or else on one made here."""
-    module, name = loading.split(reference, "shop:checkout")
-    known = {workflow_definition(each).name: each for each in workflows_in(module)}
-    workflow = known.get(name) or vars(module).get(name)
-    if workflow is None:
-        others = loading.suggestion(name, known) or f"; it has: {', '.join(known) or 'none'}"
-        raise Misuse(f"{module.__name__} has no workflow {name}{others}")
+    module, workflow = workflow_at(reference)
     if task_queue and not connection.configured:
         raise Misuse("--task-queue needs the server that its workers poll; give --address")
     (definition,) = register([workflow], connection.codec).values()
@@ -73,7 +64,7 @@ async def run(
         id = id or definition.id_for(args) or f"{definition.name}-{uuid.uuid4()}"
     catalogue, stream = Catalogue([module], [workflow]), Stream(id)
     if any(not (each.is_activity or callable(each.target)) for each in catalogue.mentions):
-        catalogue = Catalogue([module], [workflow, *known.values()])
+        catalogue = Catalogue([module], [workflow, *workflows_in(module)])
     # A queue that nobody else polls, so this process takes no task that is meant for another.
     queue = task_queue or f"yieldwork-run-{uuid.uuid4().hex[:12]}"
     queues, resume = {queue}, ""
@@ -97,7 +88,7 @@ async def run(
         where = f"{'' if connection.configured else 'the embedded server at '}{target(client)}"
         say(f"run {id} on {where}" if ours else f"run {id} exists; waiting for its result", "dim")
         if durable and (task_queue or not ours):
-            stack.callback(asyncio.create_task(_explain_delays(client, id)).cancel)
+            stack.enter_context(explaining_delays(client, id))
         ending = await _follow(client, handle, stream, stop, ours, resume * ours)
         if isinstance(ending, Status):
             status = ending
@@ -110,18 +101,6 @@ async def run(
         if stream.detached:
             say(f"runs begun with Start have no worker once this command ends{resume}", "yellow")
         return status
-
-
-async def _explain_delays(client: Client, id: str) -> None:
-    """Say, once each, what holds up a run that other workers serve."""
-    told = set()
-    while True:
-        await asyncio.sleep(_STATUS_SECONDS)
-        with contextlib.suppress(RPCError):
-            async for delay in delays(client, id):
-                if delay not in told:
-                    told.add(delay)
-                    say(printable(delay), "yellow")
 
 
 async def _start(

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import json
 import linecache
 import logging
 import os
 import re
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 
 from ..interpreters.introspection.formatting import printable
 from ..interpreters.introspection.frames import Place
 from ..interpreters.transcript import Line
+from .outcomes import Misuse
 
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
         """Ignore a closed pipe: the reader has gone, but a run may be half done."""
         self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+        _discard(self.file)
 
 
 STDERR = _Console(stderr=True, soft_wrap=True)
@@ -60,7 +69,56 @@ def print_error(text: str) -> None:
 
 def output(text: str) -> None:
     """Write what the command was asked for, on standard output."""
-    print(clean(text), flush=True)
+    _write(clean(text))
+
+
+def _write(line: str) -> None:
+    try:
+        print(line, flush=True)
+    except BrokenPipeError:  # The reader has gone, as `head` does, but an action may be half done.
+        _discard(sys.stdout)
+
+
+def _discard(file: IO[str]) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
+
+
+def output_json(data: bytes) -> None:
+    """Write a JSON document as one line of standard output."""
+    _write(as_json(data, sys.stdout.encoding or "ascii"))  # Under a progress bar it has none.
+
+
+def table(rows: Sequence[Sequence[str]], indent: str = "") -> str:
+    """Rows in columns, a line each. No cell is cut or wrapped, so that an id can be copied."""
+    cells = [[printable(each) for each in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(indent + "  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
+
+
+def confirm(question: str) -> bool:
+    """Ask the person. Input that has ended is no answer, so a script must say `--yes`."""
+    STDERR.print(Text(clean(f"{question} [y/N] ")), end="")
+    # asyncio's own handler would leave the read waiting.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        answer = sys.stdin.buffer.readline() if sys.stdin else b""
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    if not (answer and sys.stdin.isatty()):
+        STDERR.print()
+    if not answer:
+        raise Misuse("there was no answer, so nothing was changed; give --yes to go ahead")
+    return answer.strip().lower() in (b"y", b"yes")
+
+
+@contextlib.contextmanager
+def progress_bar(label: str, total: int | None) -> Iterator[Callable[[], None]]:
+    """At a terminal, show a bar for the length of the block. It gives the call that advances it."""
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    # Output that goes to a pipe or a file must not be drawn above the bar instead.
+    bar = Progress(*columns, console=STDERR, transient=True, redirect_stdout=sys.stdout.isatty())
+    with bar if STDERR.is_terminal else contextlib.nullcontext():
+        yield functools.partial(bar.advance, bar.add_task(label, total=total))
 
 
 def as_json(data: bytes, encoding: str) -> str:

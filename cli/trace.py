@@ -9,29 +9,24 @@ from typing import Any
 from temporalio import worker, workflow
 from temporalio.client import WorkflowHistory
 
-from ..dsl import RunNotFound
 from ..interpreters.client.server_transport import has_begun, histories
 from ..interpreters.introspection.formatting import printable
 from ..interpreters.introspection.frames import Place
 from ..interpreters.transcript import waiting
 from ..testing.replay import ReplaySource, verdicts
-from . import loading
+from . import loading, runs
 from .catalogue import Catalogue
-from .connection import Connection, server_errors, target
+from .connection import Connection, server_errors
 from .diagnosis import delays
-from .outcomes import Misuse, Status
+from .outcomes import Status
 from .terminal import output, quoted, relative
 
 
 async def trace(id: str, modules: Sequence[str], connection: Connection) -> Status:
     """Print the run's command stream, then its state."""
     client = await connection.open()
-    try:
-        chain = [each async for each in histories(client, id)]
-    except RunNotFound:
-        where = f"namespace {client.sdk.namespace} at {target(client)}"
-        raise Misuse(f"there is no run {id} in {where}") from None
-    status = await client.handle("", id, returns=Any).status()
+    status = (await runs.find(client, id)).status
+    chain = [each async for each in histories(client, id)]
     name = chain[-1].events[0].workflow_execution_started_event_attributes.workflow_type.name
     workflows = Catalogue.of(modules or [loading.module_declaring(name)]).workflows
     waits, options = _WaitsInterceptor(chain[-1]), connection.replay_options()

@@ -34,8 +34,9 @@ class Process:
                 stderr=err,
                 start_new_session=True,
             )
-        with contextlib.suppress(BrokenPipeError), self.popen.stdin:
-            self.popen.stdin.write(stdin)
+        if stdin is not None:  # Otherwise it stays open, as when nobody types.
+            with contextlib.suppress(BrokenPipeError), self.popen.stdin:
+                self.popen.stdin.write(stdin)
 
     out = property(lambda self: self._out.read_text())
     err = property(lambda self: self._err.read_text())
@@ -131,6 +132,7 @@ class Console:
             if process.status is None:
                 os.killpg(process.popen.pid, signal.SIGKILL)
                 process.popen.wait()
+            process.popen.stdin.close()
 
 
 @pytest.fixture

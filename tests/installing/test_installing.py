@@ -51,6 +51,15 @@ def from_git(source):
     return f"git+{source.as_uri()}"
 
 
+def check_a_new_project(home, folder):
+    """Its tests pass as written, and its requirements name the copy that wrote it."""
+    run(home / "bin" / "yieldwork", "new", "my-shop", cwd=folder)
+    project = folder / "my-shop"
+    assert "3 passed" in run(home / "bin" / "python", "-m", "pytest", cwd=project).stdout
+    required = (project / "requirements.txt").read_text().strip()
+    assert required.startswith("./vendor/") and (project / required).is_file()
+
+
 @pytest.mark.parametrize("requirement", [from_a_wheel, from_git])
 def test_a_user_installs_it_and_works_with_it(requirement, tmp_path):
     source, project, home = tmp_path / "source", tmp_path / "project", tmp_path / "venv"
@@ -69,6 +78,9 @@ def test_a_user_installs_it_and_works_with_it(requirement, tmp_path):
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     options = ["--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed"]
     run(python, "-m", "pip", "install", *options, requirement(source), cwd=tmp_path)
+
+    if requirement is from_a_wheel:
+        check_a_new_project(home, tmp_path)
 
     project.mkdir()
     (project / "greeting.py").write_text(PROGRAM)

@@ -1,0 +1,224 @@
+"""Acting on one run or on many: plan, show, ask, and then act at a bounded rate.
+
+Nothing is changed until every run has been planned, so a wrong value changes none. Each run is
+planned again just before its turn, from what the server says then. That is why an interrupted
+command can be repeated, and why a run that someone else has dealt with meanwhile is left alone.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import msgspec
+
+from ..dsl import Failure, RunNotFound, ServerUnavailable, UsageError
+from ..interpreters.client import Client
+from ..interpreters.client.listing import Listed
+from ..interpreters.introspection.formatting import printable
+from . import runs
+from .connection import target
+from .messages import failure_text
+from .options import Bulk, Filters
+from .outcomes import Misuse, Status
+from .runs import Run, listed
+from .stopping import stop_requests
+from .terminal import confirm, output, output_json, print_error, progress_bar, say, table
+
+_IN_FLIGHT = 100
+#: How long requests that have been sent are waited for after Ctrl-C.
+_GRACE_SECONDS = 2
+
+
+class Plan(NamedTuple):
+    """What an action would do to one run, as in "retry ship", and the call that does it."""
+
+    text: str
+    perform: Callable[[], Awaitable[object]]
+    #: What it applies to, such as a step's id. If that has changed by its turn, it is not done.
+    subject: object = None
+
+
+class NothingToDo(Misuse):
+    """The action does not apply to this run. Among many runs, that is no error."""
+
+
+class WrongStep(NothingToDo):
+    """The run has steps that the action applies to, but not the one that was named."""
+
+
+Action: TypeAlias = Callable[[Run], Plan]
+
+
+class Outcome(NamedTuple):
+    """What became of one run. After "unfinished", the action may yet take effect."""
+
+    id: str
+    outcome: Literal["planned", "done", "unchanged", "failed", "unfinished"]
+    detail: str
+
+
+async def act(
+    client: Client, action: Action, id: str | None, filters: Filters, options: Bulk
+) -> Status:
+    """Carry out the action on the run `id`, or else on those that the options choose."""
+    if id is not None:
+        plan = _plan_one(action, await runs.find(client, id))
+        outcome = Outcome(id, "planned", plan.text)
+        if not options.dry_run:
+            outcome = await _perform(id, plan, options.wait)
+        _print(outcome, options)
+        return Status.OK if outcome.outcome in ("planned", "done") else Status.FAILED
+
+    planned, unchanged = await _plan_all(client, action, filters, options)
+    previews = [Outcome(run.id, "planned", plan.text) for run, plan in planned]
+    _preview([*previews, *unchanged])
+    where = f"namespace {client.sdk.namespace} at {target(client)}"
+    question = f"Change {count(len(planned))} in {where}?"
+    if planned and not (options.dry_run or options.yes or confirm(question)):
+        say("nothing was changed")
+        return Status.FAILED
+    for outcome in [*previews * options.dry_run, *unchanged]:
+        _print(outcome, options)
+    if options.dry_run or not planned:
+        say("nothing was changed" if planned else "there is nothing to do")
+        return Status.OK
+    return await _perform_all(client, action, planned, options, len(unchanged))
+
+
+def count(number: int) -> str:
+    """A number of runs, in words."""
+    return f"{number:,} run{'s' * (number != 1)}"
+
+
+def _plan_one(action: Action, run: Run) -> Plan:
+    try:
+        return action(run)
+    except NothingToDo as error:
+        raise Misuse(f"{printable(run.id)}: {error}") from None
+
+
+async def _plan_all(
+    client: Client, action: Action, filters: Filters, options: Bulk
+) -> tuple[list[tuple[Run, Plan]], list[Outcome]]:
+    planned, unchanged, wrong = [], [], []
+    for id, run in (await _choose(client, filters, options.ids)).items():
+        try:
+            if run is None:
+                raise NothingToDo("a later run has its id, or it is no longer retained")
+            planned.append((run, action(run)))
+        except NothingToDo as error:
+            unchanged.append(Outcome(id, "unchanged", str(error)))
+            wrong += [str(error)] * isinstance(error, WrongStep)
+    if wrong and not planned:
+        raise Misuse("none of the runs fits: " + listed(list(dict.fromkeys(wrong)), 5, "; or "))
+    return planned, unchanged
+
+
+async def _choose(client: Client, filters: Filters, file: str | None) -> dict[str, Run | None]:
+    if file is None:
+        # The whole list comes first, since acting on a run moves it within the server's index.
+        entries: dict[str, Listed] = {}
+        async for entry in runs.listing(client, filters):
+            entries.setdefault(entry.id, entry)
+        found = await runs.look_at([*entries.values()], lambda each: runs.latest(client, each))
+        return dict(zip(entries, found, strict=True))
+    ids = runs.ids_in(file)
+    found = await runs.look_at(ids, lambda id: _describe_if_found(client, id))
+    if missing := [id for id, run in zip(ids, found, strict=True) if run is None]:
+        raise Misuse(f"--ids takes one id a line, and {await runs.not_found(client, missing)}")
+    return dict(zip(ids, found, strict=True))
+
+
+async def _describe_if_found(client: Client, id: str) -> Run | None:
+    try:
+        return await runs.describe(client, id)
+    except RunNotFound:
+        return None
+
+
+def _preview(outcomes: Sequence[Outcome]) -> None:
+    groups = defaultdict(list)
+    for id, outcome, detail in outcomes:
+        groups[f"would {detail}" if outcome == "planned" else f"would leave: {detail}"].append(id)
+    if groups:
+        say(table([(count(len(ids)), text, listed(ids, 3)) for text, ids in groups.items()]))
+
+
+async def _perform_all(
+    client: Client, action: Action, planned: list[tuple[Run, Plan]], options: Bulk, unchanged: int
+) -> Status:
+    totals = Counter({"unchanged": unchanged})
+    room = asyncio.Semaphore(_IN_FLIGHT)
+
+    async def take_turn(run: Run, plan: Plan) -> None:
+        outcome = Outcome(run.id, "unfinished", "interrupted while waiting for its answer")
+        try:
+            outcome = await _perform_if_unchanged(client, action, run, plan, options.wait)
+        finally:
+            room.release()
+            totals[outcome.outcome] += 1
+            _print(outcome, options)
+            advance()
+
+    async def take_turns() -> None:
+        async with asyncio.TaskGroup() as group:
+            for number, (run, plan) in enumerate(planned):
+                await asyncio.sleep(bool(number) / options.rate)
+                await room.acquire()
+                if stop.is_set():
+                    return
+                group.create_task(take_turn(run, plan))
+
+    with stop_requests("stopped at once") as stop, progress_bar("acting", len(planned)) as advance:
+        working, stopping = asyncio.create_task(take_turns()), asyncio.create_task(stop.wait())
+        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(working, _GRACE_SECONDS)
+    left = len(planned) + unchanged - totals.total()
+    say(", ".join(f"{n:,} {name}" for name, n in [*totals.items(), ("not reached", left)] if n))
+    if stop.is_set():
+        print_error("interrupted; repeat the command to do the rest")
+        return Status.INTERRUPTED
+    return Status.FAILED if totals["failed"] or totals["unfinished"] else Status.OK
+
+
+async def _perform_if_unchanged(
+    client: Client, action: Action, shown: Run, agreed: Plan, wait: float
+) -> Outcome:
+    try:
+        run = await runs.describe(client, shown.id)
+        if run.first_run_id != shown.first_run_id:
+            raise NothingToDo("a later run has taken its id since the preview")
+        plan = action(run)
+        if (plan.text, plan.subject) != (agreed.text, agreed.subject):
+            raise NothingToDo("it has moved on since the preview")
+    except NothingToDo as error:
+        return Outcome(shown.id, "unchanged", str(error))
+    except (Failure, Misuse) as error:
+        return Outcome(shown.id, "failed", failure_text(error))
+    return await _perform(run.id, plan, wait)
+
+
+async def _perform(id: str, plan: Plan, wait: float) -> Outcome:
+    try:
+        async with asyncio.timeout(wait):
+            await plan.perform()
+    except TimeoutError:
+        return Outcome(id, "unfinished", f"{plan.text}: no answer in {wait} s; it may go on")
+    except ServerUnavailable as error:
+        return Outcome(id, "unfinished", f"{plan.text}: {error}; it may have taken effect")
+    except (Failure, UsageError) as error:
+        return Outcome(id, "failed", f"{plan.text}: {failure_text(error)}")
+    return Outcome(id, "done", plan.text)
+
+
+def _print(outcome: Outcome, options: Bulk) -> None:
+    if options.json:
+        output_json(msgspec.json.encode(outcome._asdict()))
+    else:
+        output(printable(f"{outcome.outcome:<10}  {outcome.id}  {outcome.detail}"))

@@ -1,0 +1,177 @@
+"""The subcommands that find runs on a server and act on them. Each imports its own module late."""
+
+import asyncio
+import functools
+from collections.abc import Coroutine
+from typing import Annotated, Any
+
+import typer
+
+from .options import Bulk, Filters, Id, Json, Server, command, nonempty, text_option
+from .outcomes import Misuse, Status
+
+app = typer.Typer()
+
+_VALUE = "JSON, @file, or @- for standard input."
+Name = Annotated[str, typer.Argument(metavar="NAME", callback=nonempty)]
+Value = Annotated[str | None, typer.Argument(metavar="[VALUE]", help=_VALUE)]
+Key = Annotated[
+    str | None, text_option("KEY", "Of messages with one key, a run takes the first.", "--key")
+]
+Reason = Annotated[str | None, text_option("TEXT", "Why. It is kept in the run's history.")]
+Modules = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--module",
+        metavar="MODULE",
+        envvar="YIELDWORK_MODULE",
+        help="Where the workflow is, if not under the current folder. Repeatable.",
+    ),
+]
+
+
+def _words(usage: str) -> Any:
+    return typer.Argument(metavar=usage, help="Leave out ID to choose runs with the options.")
+
+
+def _run(work: Coroutine[Any, Any, Status]) -> Status:
+    from . import terminal
+
+    terminal.log("CRITICAL")
+    return asyncio.run(work)
+
+
+@command(app)
+def start(
+    workflow: Annotated[str, typer.Argument(metavar="MODULE:WORKFLOW")],
+    args: Annotated[list[str] | None, typer.Argument(metavar="[ARG]...", help=_VALUE)] = None,
+    id: Annotated[str | None, text_option("ID", "The run's id.", "--id")] = None,
+    task_queue: Annotated[
+        str | None, text_option("NAME", "Otherwise the workflow's own, or `default`.")
+    ] = None,
+    *,
+    server: Server,
+) -> Status:
+    """Start a run for the workers, and print its id."""
+    from .messages import start
+
+    return _run(start(workflow, args or [], server.connection(), id=id, task_queue=task_queue))
+
+
+@command(app, "list")
+def list_(
+    filters: Filters,
+    limit: Annotated[int | None, typer.Option(min=1, help="At most this many runs.")] = None,
+    json: Json = False,
+    *,
+    server: Server,
+) -> Status:
+    """List runs, grouped by what is wrong with them."""
+    from .listing import list_runs
+
+    return _run(list_runs(server.connection(), filters, limit, json))
+
+
+@command(app)
+def status(id: Id, json: Json = False, *, server: Server) -> Status:
+    """Show what a run waits for, what is failing and what it owes."""
+    from .status import status
+
+    return _run(status(server.connection(), id, json))
+
+
+@command(app)
+def ask(
+    id: Id,
+    name: Name,
+    value: Value = None,
+    key: Key = None,
+    module: Modules = None,
+    *,
+    server: Server,
+) -> Status:
+    """Send an update, and print its reply as JSON."""
+    from .messages import ask
+    from .user_code import Code
+
+    return _run(ask(server.connection(), Code(module or []), id, name, value, key))
+
+
+@command(app)
+def read(
+    id: Id, name: Name, value: Value = None, module: Modules = None, *, server: Server
+) -> Status:
+    """Print a run's state, or its answer to a query, as JSON."""
+    from .messages import read
+    from .user_code import Code
+
+    return _run(read(server.connection(), Code(module or []), id, name, value))
+
+
+def _act(
+    name: str,
+    usage: str,
+    words: list[str] | None,
+    filters: Filters,
+    bulk: Bulk,
+    server: Server,
+    modules: list[str] | None = None,
+    **settings: Any,
+) -> Status:
+    """Carry out the method of `Actions` of this name. `usage` names the words after the id."""
+    from .actions import Actions
+    from .arguments import document
+    from .bulk import act
+    from .user_code import Code
+
+    many = any(filters) or bulk.ids is not None
+    wanted, given = ("ID " * (not many) + usage).split(), list(words or [])
+    if not sum(each[0] != "[" for each in wanted) <= len(given) <= len(wanted):
+        raise Misuse(f"write `yieldwork {name} {f'ID {usage}'.strip()}`, with either ID or --query")
+    if any(filters) and bulk.ids is not None:
+        raise Misuse("give either --ids or filters such as --query, not both")
+    if bulk.ids == "-" and "@-" in given:
+        raise Misuse("standard input cannot give both the ids and the value")
+    typed: dict[str, Any] = dict(
+        zip((e.strip("[]").lower() for e in wanted), [*given, None], strict=False)
+    )
+    id = nonempty(typed.pop("id", None))
+    subject = nonempty(typed.get("step", typed.get("name")))
+    if "value" in typed:
+        typed["value"] = document(typed["value"], subject or "")
+
+    async def work() -> Status:
+        client = await server.connection().open()
+        method = getattr(Actions(client, Code(modules or [])), name)
+        return await act(client, functools.partial(method, **typed, **settings), id, filters, bulk)
+
+    return _run(work())
+
+
+@command(app)
+def send(
+    words: Annotated[list[str] | None, _words("ID NAME [VALUE]")] = None,
+    key: Key = None,
+    module: Modules = None,
+    *,
+    filters: Filters,
+    bulk: Bulk,
+    server: Server,
+) -> Status:
+    """Send a signal. VALUE is JSON, @file, or @- for standard input."""
+    if key is None and (any(filters) or bulk.ids):
+        raise Misuse("sending to many runs needs a --key, so that a repeat sends nothing twice")
+    return _act("send", "NAME [VALUE]", words, filters, bulk, server, module, key=key)
+
+
+@command(app)
+def cancel(
+    words: Annotated[list[str] | None, _words("ID")] = None,
+    reason: Reason = None,
+    *,
+    filters: Filters,
+    bulk: Bulk,
+    server: Server,
+) -> Status:
+    """Ask a run to stop and undo its work."""
+    return _act("cancel", "", words, filters, bulk, server, reason=reason or "")

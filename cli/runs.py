@@ -1,0 +1,143 @@
+"""Finding the runs that a command is about: by id, in a file of ids, or by filters."""
+
+from __future__ import annotations
+
+import asyncio
+import difflib
+import itertools
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+
+from ..dsl import RunNotFound, RunStatus, ServerRefused
+from ..interpreters.client import Client, Handle
+from ..interpreters.client.listing import Listed
+from ..interpreters.introspection.formatting import printable
+from ..interpreters.sdk.errors import typed_errors
+from . import arguments
+from .connection import target
+from .options import Filters
+from .outcomes import Misuse
+from .terminal import progress_bar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_AT_ONCE = 10
+#: How many of the latest runs are searched for an id like a mistyped one.
+_RECENT = 500
+
+
+class Run(NamedTuple):
+    """The latest run with an id, as the server has it now."""
+
+    id: str
+    run_id: str
+    #: The same for runs that continue one another, and another when the id is started again.
+    first_run_id: str
+    workflow: str
+    task_queue: str
+    started: datetime
+    closed: datetime | None
+    status: RunStatus
+    handle: Handle[Any]
+
+
+async def describe(client: Client, id: str) -> Run:
+    """The run with this id, or `RunNotFound`."""
+    handle = client.handle("", id, returns=Any)
+    with typed_errors(id):
+        found = await client.sdk.get_workflow_handle(id).describe()
+    return Run(
+        id,
+        found.run_id,
+        found.raw_info.first_run_id,
+        found.workflow_type,
+        found.task_queue,
+        found.start_time,
+        found.close_time,
+        await handle.status(),
+        handle,
+    )
+
+
+async def find(client: Client, id: str) -> Run:
+    """The run whose id a person has typed. A wrong id is answered with those most like it."""
+    try:
+        return await describe(client, id)
+    except RunNotFound:
+        raise await not_found(client, [id]) from None
+
+
+async def not_found(client: Client, ids: Sequence[str]) -> Misuse:
+    """The error for ids that no run has."""
+    recent = list(dict.fromkeys(each.id for each in (await client.list().page(_RECENT)).runs))
+    id = ids[0]
+    near = [each for each in recent if each.startswith(id)]
+    near = near or difflib.get_close_matches(id[:200], recent)
+    advice = f"; did you mean {listed(near, 3, ' or ')}?" if near else ""
+    advice = advice or (f"; the latest are {listed(recent, 3)}" if recent else "")
+    others = f" (nor {listed(ids[1:], 5)})" if ids[1:] else ""
+    where = f"namespace {client.sdk.namespace} at {target(client)}"
+    return Misuse(f"there is no run {listed([id])}{others} in {where}{advice}")
+
+
+def listed(names: Sequence[str], most: int = 20, between: str = ", ") -> str:
+    """Some names, for a message."""
+    shown = between.join(printable(each[:200]) for each in names[:most])
+    return shown + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+async def latest(client: Client, entry: Listed) -> Run | None:
+    """The run that the index listed, unless it is gone or its id has been started again."""
+    try:
+        run = await describe(client, entry.id)
+        if run.run_id == entry.run_id:
+            return run
+        with typed_errors(entry.id):
+            then = await client.sdk.get_workflow_handle(entry.id, run_id=entry.run_id).describe()
+    except RunNotFound:
+        return None
+    return run if then.raw_info.first_run_id == run.first_run_id else None
+
+
+async def listing(client: Client, filters: Filters) -> AsyncIterator[Listed]:
+    """The runs that match the filters."""
+    where: Any = {name: value for name, value in filters._asdict().items() if value}
+    try:
+        async for entry in client.list(where.pop("workflow", None), **where):
+            yield entry
+    except ServerRefused as error:
+        if not (filters.query and re.search("query|search attribute", str(error), re.IGNORECASE)):
+            raise
+        raise Misuse(f"{error}; a --query looks like \"WorkflowId STARTS_WITH 'order-'\"") from None
+
+
+def ids_in(file: str) -> list[str]:
+    """The ids in a file, one a line. Blank lines, space round an id and repeats are dropped."""
+    lines = arguments.read(f"@{file}", f"--ids {file}").replace("\r", "\n").split("\n")
+    ids = list(dict.fromkeys(filter(None, map(str.strip, lines))))
+    if not ids:
+        raise Misuse(f"--ids {file} has no ids")
+    return ids
+
+
+async def look_at(items: Sequence[T], look: Callable[[T], Awaitable[R]]) -> list[R]:
+    """`look(item)` for each item, in order, a few at a time. The first error stops the rest."""
+    results: list[Any] = [None] * len(items)
+    numbers = itertools.count()
+
+    async def work() -> None:
+        while (number := next(numbers)) < len(items):
+            results[number] = await look(items[number])
+            advance()
+
+    with progress_bar("reading runs", len(items)) as advance:
+        tasks = [asyncio.create_task(work()) for _ in range(_AT_ONCE)]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+    return results

@@ -1,0 +1,80 @@
+"""A user's module for the commands that act on runs, served by a worker in the test's process."""
+
+from decimal import Decimal
+
+import attrs
+
+from yieldwork.dsl import (
+    Activity,
+    Channel,
+    Compensate,
+    Expose,
+    Failure,
+    Program,
+    Publish,
+    Query,
+    Send,
+    Serve,
+    Signal,
+    Spawn,
+    State,
+    Update,
+    workflow,
+)
+
+
+@attrs.frozen
+class Deposit:
+    amount: Decimal
+
+
+@attrs.define
+class Overdrawn(Failure):
+    text: str
+
+
+deposit, close = Channel("deposit", Deposit), Channel("close", None)
+withdraw = Update("withdraw", Decimal, Decimal)
+balance, covers = State("balance", Decimal), Query("covers", Decimal, bool)
+audit = Channel("audit", str)
+
+#: What the activities have done.
+done: list[str] = []
+
+
+async def freeze(owner: str) -> None:
+    done.append(f"freeze {owner}")
+
+
+@workflow(updates=[withdraw])
+def account(owner: str) -> Program[Decimal]:
+    funds = Decimal(0)
+
+    def change(by: Decimal) -> Program[Decimal]:
+        nonlocal funds
+        if funds + by < 0:
+            raise Overdrawn(f"{owner} lacks {-(funds + by)}")
+        funds += by
+        yield Publish(balance, funds)
+        return funds
+
+    yield Compensate(undo=Activity(freeze, owner))
+    yield Publish(balance, funds)
+    yield Expose(covers, lambda amount: amount <= funds)
+    yield Spawn(Serve(deposit, lambda it: change(it.amount), limit=1))
+    yield Spawn(Serve(withdraw, lambda amount: change(-amount), limit=1))
+    yield Signal(close)
+    if owner == "audited":
+        yield Send(audit, owner, to="auditor")
+    return funds
+
+
+@workflow
+def parses(text: str) -> Program[int]:
+    yield Publish(balance, Decimal(0))
+    if not text.isdigit():
+        raise ValueError(f"bad line {text}")
+    return 1 // int(text)
+
+
+WORKFLOWS, ACTIVITIES = [account, parses], [freeze]
