@@ -11,7 +11,7 @@ import asyncio
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -21,6 +21,7 @@ from ..interpreters.client.listing import Listed
 from ..interpreters.introspection.formatting import printable
 from . import runs
 from .connection import target
+from .diagnosis import explaining_delays
 from .messages import failure_text
 from .options import Bulk, Filters
 from .outcomes import Misuse, Status
@@ -29,6 +30,7 @@ from .stopping import stop_requests
 from .terminal import confirm, output, output_json, print_error, progress_bar, say, table
 
 _IN_FLIGHT = 100
+_UNSUCCESSFUL = ("failed", "unfinished")
 #: How long requests that have been sent are waited for after Ctrl-C.
 _GRACE_SECONDS = 2
 
@@ -46,11 +48,20 @@ class NothingToDo(Misuse):
     """The action does not apply to this run. Among many runs, that is no error."""
 
 
+class AlreadyDone(NothingToDo):
+    """The run is as the action would leave it, which is no error even for one run."""
+
+
 class WrongStep(NothingToDo):
     """The run has steps that the action applies to, but not the one that was named."""
 
 
-Action: TypeAlias = Callable[[Run], Plan]
+class Action(NamedTuple):
+    """What to do to each run."""
+
+    plan: Callable[[Run], Plan]
+    #: Whether the plan can do with a brief status, for which no worker is asked.
+    brief: bool = True
 
 
 class Outcome(NamedTuple):
@@ -66,12 +77,9 @@ async def act(
 ) -> Status:
     """Carry out the action on the run `id`, or else on those that the options choose."""
     if id is not None:
-        plan = _plan_one(action, await runs.find(client, id))
-        outcome = Outcome(id, "planned", plan.text)
-        if not options.dry_run:
-            outcome = await _perform(id, plan, options.wait)
+        outcome = await _act_on_one(client, action, id, options)
         _print(outcome, options)
-        return Status.OK if outcome.outcome in ("planned", "done") else Status.FAILED
+        return Status.FAILED if outcome.outcome in _UNSUCCESSFUL else Status.OK
 
     planned, unchanged = await _plan_all(client, action, filters, options)
     previews = [Outcome(run.id, "planned", plan.text) for run, plan in planned]
@@ -94,22 +102,28 @@ def count(number: int) -> str:
     return f"{number:,} run{'s' * (number != 1)}"
 
 
-def _plan_one(action: Action, run: Run) -> Plan:
+async def _act_on_one(client: Client, action: Action, id: str, options: Bulk) -> Outcome:
     try:
-        return action(run)
+        plan = action.plan(await runs.find(client, id, brief=action.brief))
+    except AlreadyDone as error:
+        return Outcome(id, "unchanged", str(error))
     except NothingToDo as error:
-        raise Misuse(f"{printable(run.id)}: {error}") from None
+        raise Misuse(f"{printable(id)}: {error}") from None
+    if options.dry_run:
+        return Outcome(id, "planned", plan.text)
+    with explaining_delays(client, id):
+        return await _perform(id, plan, options.wait)
 
 
 async def _plan_all(
     client: Client, action: Action, filters: Filters, options: Bulk
 ) -> tuple[list[tuple[Run, Plan]], list[Outcome]]:
     planned, unchanged, wrong = [], [], []
-    for id, run in (await _choose(client, filters, options.ids)).items():
+    for id, run in (await _choose(client, filters, options.ids, action.brief)).items():
         try:
             if run is None:
                 raise NothingToDo("a later run has its id, or it is no longer retained")
-            planned.append((run, action(run)))
+            planned.append((run, action.plan(run)))
         except NothingToDo as error:
             unchanged.append(Outcome(id, "unchanged", str(error)))
             wrong += [str(error)] * isinstance(error, WrongStep)
@@ -118,24 +132,28 @@ async def _plan_all(
     return planned, unchanged
 
 
-async def _choose(client: Client, filters: Filters, file: str | None) -> dict[str, Run | None]:
+async def _choose(
+    client: Client, filters: Filters, file: str | None, brief: bool
+) -> dict[str, Run | None]:
     if file is None:
         # The whole list comes first, since acting on a run moves it within the server's index.
         entries: dict[str, Listed] = {}
         async for entry in runs.listing(client, filters):
             entries.setdefault(entry.id, entry)
-        found = await runs.look_at([*entries.values()], lambda each: runs.latest(client, each))
+        found = await runs.look_at(
+            [*entries.values()], lambda each: runs.latest(client, each, brief=brief)
+        )
         return dict(zip(entries, found, strict=True))
     ids = runs.ids_in(file)
-    found = await runs.look_at(ids, lambda id: _describe_if_found(client, id))
+    found = await runs.look_at(ids, lambda id: _describe_if_found(client, id, brief))
     if missing := [id for id, run in zip(ids, found, strict=True) if run is None]:
         raise Misuse(f"--ids takes one id a line, and {await runs.not_found(client, missing)}")
     return dict(zip(ids, found, strict=True))
 
 
-async def _describe_if_found(client: Client, id: str) -> Run | None:
+async def _describe_if_found(client: Client, id: str, brief: bool) -> Run | None:
     try:
-        return await runs.describe(client, id)
+        return await runs.describe(client, id, brief=brief)
     except RunNotFound:
         return None
 
@@ -167,7 +185,7 @@ async def _perform_all(
     async def take_turns() -> None:
         async with asyncio.TaskGroup() as group:
             for number, (run, plan) in enumerate(planned):
-                await asyncio.sleep(bool(number) / options.rate)
+                await asyncio.wait([stopping], timeout=bool(number) / options.rate)
                 await room.acquire()
                 if stop.is_set():
                     return
@@ -184,18 +202,18 @@ async def _perform_all(
     if stop.is_set():
         print_error("interrupted; repeat the command to do the rest")
         return Status.INTERRUPTED
-    return Status.FAILED if totals["failed"] or totals["unfinished"] else Status.OK
+    return Status.FAILED if any(totals[each] for each in _UNSUCCESSFUL) else Status.OK
 
 
 async def _perform_if_unchanged(
     client: Client, action: Action, shown: Run, agreed: Plan, wait: float
 ) -> Outcome:
     try:
-        run = await runs.describe(client, shown.id)
+        run = await runs.describe(client, shown.id, brief=action.brief)
         if run.first_run_id != shown.first_run_id:
             raise NothingToDo("a later run has taken its id since the preview")
-        plan = action(run)
-        if (plan.text, plan.subject) != (agreed.text, agreed.subject):
+        plan = action.plan(run)
+        if plan.subject != agreed.subject:
             raise NothingToDo("it has moved on since the preview")
     except NothingToDo as error:
         return Outcome(shown.id, "unchanged", str(error))

@@ -8,6 +8,7 @@ import logging
 import re
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import temporalio.client
@@ -20,13 +21,18 @@ from ..codecs import Codec
 from ..dsl import ServerRefused, ServerUnavailable
 from ..interpreters.client import Client, Limits
 from ..interpreters.client.client import load_connect_config
+from . import local_state
 from .outcomes import Misuse
 from .terminal import add_secret
 
 if TYPE_CHECKING:
     from ..testing.replay.check import ReplayOptions
 
-_CLIENT_KEYWORDS = {*inspect.signature(temporalio.client.Client.connect).parameters, "limits"}
+_CLIENT_KEYWORDS = {
+    *inspect.signature(temporalio.client.Client.connect).parameters,
+    "limits",
+    "storage",
+}
 _SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 # The SDK's own text is a dump of nested errors, which may quote a header.
 _REASONS = {
@@ -60,13 +66,31 @@ class Connection:
         for name, value in settings.get("rpc_metadata", {}).items():
             if _SECRET_HEADER.search(name) and isinstance(value, str):
                 add_secret(value)
+        if local_state.is_dev_server(self.address or "localhost:7233"):
+            self.store_by_default_in(local_state.STORAGE)
+
+    @property
+    def has_storage(self) -> bool:
+        """Whether large values have somewhere to go."""
+        converter = self.options.get("data_converter")
+        return bool(self.options.get("storage") or (converter and converter.external_storage))
+
+    def store_by_default_in(self, folder: str | Path) -> None:
+        """Keep large values in a folder, unless the user has chosen a place, or may have."""
+        if not self.has_storage and not self.options.get("plugins"):
+            self.options["storage"] = folder
 
     def replay_options(self) -> ReplayOptions:
         """The options, as far as replay depends on them."""
+        converter = self.options.get("data_converter")
+        if storage := self.options.get("storage"):
+            from ..interpreters.storage import with_storage
+
+            converter = with_storage(converter or DataConverter.default, storage)
         return {
             "codec": self.codec,
             "limits": self.options.get("limits"),
-            "data_converter": self.options.get("data_converter"),
+            "data_converter": converter,
             "namespace": self._namespace,
         }
 

@@ -55,6 +55,8 @@ async def list_runs(
 
 
 async def _row(client: Client, entry: Listed) -> _Row:
+    if entry.status:
+        return _Row(entry, entry.status)
     run = await runs.latest(client, entry)
     state: Any = entry.state
     return _Row(entry, run.status if run else RunStatus(state))

@@ -39,6 +39,7 @@ Id = Annotated[str, typer.Argument(metavar="ID", callback=nonempty)]
 Json = Annotated[bool, typer.Option("--json", help="Write JSON, for scripts.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would be done.")]
+Reason = Annotated[str | None, text_option("TEXT", "Why. It is kept in the run's history.")]
 CodecName = Annotated[
     str | None,
     typer.Option(
@@ -62,6 +63,10 @@ class Server(NamedTuple):
             help="A dict of keywords for Client.connect and Worker, or a function that gives one.",
         ),
     ] = None
+    storage: Annotated[
+        str | None,
+        text_option("FOLDER|URL", "Where large values are kept.", envvar="YIELDWORK_STORAGE"),
+    ] = None
     address: Annotated[
         str | None, text_option("HOST:PORT", "The server, in place of TEMPORAL_ADDRESS.")
     ] = None
@@ -73,6 +78,8 @@ class Server(NamedTuple):
 
         with contextlib.redirect_stdout(sys.stderr):  # A module's prints would spoil the JSON.
             codec, options = references.codec(self.codec), references.options(self.options)
+        if self.storage:
+            options["storage"] = self.storage
         return Connection(self.profile, self.address, codec, options)
 
 
@@ -111,7 +118,17 @@ class Bulk(NamedTuple):
     json: Json = False
 
 
-_GROUPS = {group: inspect.signature(group).parameters for group in (Server, Filters, Bulk)}
+class Author(NamedTuple):
+    """The options that go into a run's history with an action."""
+
+    reason: Reason = None
+    by: Annotated[str | None, text_option("NAME", "Who acts, if not this user.", "--by")] = None
+
+    def keywords(self) -> dict[str, Any]:
+        return {"reason": self.reason or "", "by": self.by}
+
+
+_GROUPS = {group: inspect.signature(group).parameters for group in (Server, Filters, Bulk, Author)}
 
 
 def command(app: typer.Typer, name: str | None = None) -> Callable[[F], F]:

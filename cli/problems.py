@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from ..dsl import RunStatus
+from .runs import listed
 
 # What tends to differ between two runs that meet one fault: ids, amounts and quoted values.
 _PARTICULARS = re.compile(
@@ -13,6 +14,7 @@ _PARTICULARS = re.compile(
 )
 #: How much of an error is shown in a list, and compared.
 _LENGTH = 200
+_STATES = {"running": "waits for a newer worker"}
 
 
 class Problem(NamedTuple):
@@ -39,7 +41,15 @@ class Problem(NamedTuple):
 
 def problems(status: RunStatus) -> list[Problem]:
     """All that is wrong with a run, with what most needs a person first."""
-    found = [Problem(f"owes {each.name}", each.reason) for each in status.owed]
-    if status.error:
-        found.append(Problem(status.state, status.error))
-    return found
+    urgent: list[Problem] = []
+    retrying: list[Problem] = []
+    for each in status.failing:
+        what = f"{'undo' if each.undo else 'step'} {each.name} is "
+        what += "parked" if each.parked else "failing"
+        (urgent if each.needs_attention else retrying).append(Problem(what, each.error))
+    error = [Problem(_STATES.get(status.state, status.state), status.error)] if status.error else []
+    names = listed(sorted({each.name for each in status.owed}), 5)
+    owed = [Problem(f"{status.state}, owing {names}", each.reason) for each in status.owed[:1]]
+    if status.state in ("running", "stuck"):
+        return [*error, *urgent, *retrying, *owed]
+    return [*urgent, *retrying, *owed, *error]

@@ -7,7 +7,20 @@ from typing import Annotated, Any
 
 import typer
 
-from .options import Bulk, Filters, Id, Json, Server, command, nonempty, text_option
+from .options import (
+    Author,
+    Bulk,
+    DryRun,
+    Filters,
+    Id,
+    Json,
+    Reason,
+    Server,
+    Yes,
+    command,
+    nonempty,
+    text_option,
+)
 from .outcomes import Misuse, Status
 
 app = typer.Typer()
@@ -18,7 +31,6 @@ Value = Annotated[str | None, typer.Argument(metavar="[VALUE]", help=_VALUE)]
 Key = Annotated[
     str | None, text_option("KEY", "Of messages with one key, a run takes the first.", "--key")
 ]
-Reason = Annotated[str | None, text_option("TEXT", "Why. It is kept in the run's history.")]
 Modules = Annotated[
     list[str] | None,
     typer.Option(
@@ -121,7 +133,7 @@ def _act(
     """Carry out the method of `Actions` of this name. `usage` names the words after the id."""
     from .actions import Actions
     from .arguments import document
-    from .bulk import act
+    from .bulk import Action, act
     from .user_code import Code
 
     many = any(filters) or bulk.ids is not None
@@ -142,8 +154,9 @@ def _act(
 
     async def work() -> Status:
         client = await server.connection().open()
-        method = getattr(Actions(client, Code(modules or [])), name)
-        return await act(client, functools.partial(method, **typed, **settings), id, filters, bulk)
+        method = getattr(Actions(client, Code(modules or []), many=many), name)
+        action = Action(functools.partial(method, **typed, **settings), brief="step" not in typed)
+        return await act(client, action, id, filters, bulk)
 
     return _run(work())
 
@@ -175,3 +188,123 @@ def cancel(
 ) -> Status:
     """Ask a run to stop and undo its work."""
     return _act("cancel", "", words, filters, bulk, server, reason=reason or "")
+
+
+@command(app)
+def retry(
+    words: Annotated[list[str] | None, _words("ID [STEP]")] = None,
+    *,
+    author: Author,
+    filters: Filters,
+    bulk: Bulk,
+    server: Server,
+) -> Status:
+    """Try a failing or parked step now; without STEP, every one."""
+    return _act("retry", "[STEP]", words, filters, bulk, server, author=author)
+
+
+@command(app)
+def resolve(
+    words: Annotated[list[str] | None, _words("ID STEP [VALUE]")] = None,
+    module: Modules = None,
+    *,
+    author: Author,
+    filters: Filters,
+    bulk: Bulk,
+    server: Server,
+) -> Status:
+    """Give a failing step's result by hand, as JSON."""
+    return _act("resolve", "STEP [VALUE]", words, filters, bulk, server, module, author=author)
+
+
+@command(app)
+def fail(
+    words: Annotated[list[str] | None, _words("ID STEP")] = None,
+    *,
+    author: Author,
+    filters: Filters,
+    bulk: Bulk,
+    server: Server,
+) -> Status:
+    """Make a failing step fail now."""
+    return _act("fail", "STEP", words, filters, bulk, server, author=author)
+
+
+@command(app)
+def skip(
+    words: Annotated[list[str] | None, _words("ID STEP")] = None,
+    *,
+    author: Author,
+    filters: Filters,
+    bulk: Bulk,
+    server: Server,
+) -> Status:
+    """Pass over an undo, or a signal that no worker can read."""
+    return _act("skip", "STEP", words, filters, bulk, server, author=author)
+
+
+@command(app)
+def undo(
+    words: Annotated[list[str] | None, _words("ID")] = None,
+    *,
+    author: Author,
+    filters: Filters,
+    bulk: Bulk,
+    server: Server,
+) -> Status:
+    """Run the undos that a closed run owes."""
+    return _act("undo", "", words, filters, bulk, server, author=author)
+
+
+@command(app)
+def rerun(
+    words: Annotated[list[str] | None, _words("ID")] = None,
+    completed: Annotated[
+        bool, typer.Option("--completed", help="Even if it completed. For one id only.")
+    ] = False,
+    *,
+    author: Author,
+    filters: Filters,
+    bulk: Bulk,
+    server: Server,
+) -> Status:
+    """Start a closed run again, with its input."""
+    if completed and (any(filters) or bulk.ids):
+        raise Misuse("--completed takes one id, since a repeat would rerun each run once more")
+    return _act("rerun", "", words, filters, bulk, server, completed=completed, author=author)
+
+
+@command(app)
+def prune(
+    older_than: Annotated[
+        str,
+        typer.Option(metavar="TIME", help="Keep younger values, which a run may be about to use."),
+    ] = "1d",
+    also: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PROFILE", help="Another server that uses the storage. Repeatable."),
+    ] = None,
+    forget: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMESPACE", help="One that used it, and is gone. Repeatable."),
+    ] = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    json: Json = False,
+    *,
+    server: Server,
+) -> Status:
+    """Delete the stored values that no retained run refers to."""
+    from .prune import prune
+
+    return _run(
+        prune(
+            server.connection(),
+            older_than=older_than,
+            also=also or [],
+            forget=forget or [],
+            yes=yes,
+            dry_run=dry_run,
+            json=json,
+        )
+    )

@@ -14,6 +14,7 @@ from ..dsl import RunNotFound, RunStatus, ServerRefused
 from ..interpreters.client import Client, Handle
 from ..interpreters.client.listing import Listed
 from ..interpreters.introspection.formatting import printable
+from ..interpreters.protocol.incidents import Incidents
 from ..interpreters.sdk.errors import typed_errors
 from . import arguments
 from .connection import target
@@ -24,7 +25,7 @@ from .terminal import progress_bar
 T = TypeVar("T")
 R = TypeVar("R")
 
-_AT_ONCE = 10
+_AT_ONCE = 20
 #: How many of the latest runs are searched for an id like a mistyped one.
 _RECENT = 500
 
@@ -40,12 +41,17 @@ class Run(NamedTuple):
     task_queue: str
     started: datetime
     closed: datetime | None
+    has_parent: bool
     status: RunStatus
     handle: Handle[Any]
 
 
-async def describe(client: Client, id: str) -> Run:
-    """The run with this id, or `RunNotFound`."""
+async def describe(client: Client, id: str, *, brief: bool) -> Run:
+    """The run with this id, or `RunNotFound`.
+
+    A `brief` status asks no worker about an open run, so it lacks `waiting`, and those failing
+    steps that only a worker knows of and that do not need attention.
+    """
     handle = client.handle("", id, returns=Any)
     with typed_errors(id):
         found = await client.sdk.get_workflow_handle(id).describe()
@@ -57,15 +63,16 @@ async def describe(client: Client, id: str) -> Run:
         found.task_queue,
         found.start_time,
         found.close_time,
-        await handle.status(),
+        found.parent_id is not None,
+        await handle.transport.drive(Incidents(client.codec, id).status(brief=brief)),
         handle,
     )
 
 
-async def find(client: Client, id: str) -> Run:
+async def find(client: Client, id: str, *, brief: bool = True) -> Run:
     """The run whose id a person has typed. A wrong id is answered with those most like it."""
     try:
-        return await describe(client, id)
+        return await describe(client, id, brief=brief)
     except RunNotFound:
         raise await not_found(client, [id]) from None
 
@@ -89,10 +96,10 @@ def listed(names: Sequence[str], most: int = 20, between: str = ", ") -> str:
     return shown + (f" and {len(names) - most} more" if names[most:] else "")
 
 
-async def latest(client: Client, entry: Listed) -> Run | None:
+async def latest(client: Client, entry: Listed, *, brief: bool = True) -> Run | None:
     """The run that the index listed, unless it is gone or its id has been started again."""
     try:
-        run = await describe(client, entry.id)
+        run = await describe(client, entry.id, brief=brief)
         if run.run_id == entry.run_id:
             return run
         with typed_errors(entry.id):

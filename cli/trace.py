@@ -25,7 +25,8 @@ from .terminal import output, quoted, relative
 async def trace(id: str, modules: Sequence[str], connection: Connection) -> Status:
     """Print the run's command stream, then its state."""
     client = await connection.open()
-    status = (await runs.find(client, id)).status
+    run = await runs.find(client, id)
+    status = run.status
     chain = [each async for each in histories(client, id)]
     name = chain[-1].events[0].workflow_execution_started_event_attributes.workflow_type.name
     workflows = Catalogue.of(modules or [loading.module_declaring(name)]).workflows
@@ -42,14 +43,14 @@ async def trace(id: str, modules: Sequence[str], connection: Connection) -> Stat
     output(f"\n{printable(id)}: {status.state}")
     if status.state == "running" and not has_begun(chain[-1]):
         output("no worker has begun it yet; these are the commands that it will begin with")
-    if status.error:
-        output(f"its worker reports: {printable(relative(status.error))}")
+    if stuck := status.error if run.closed is None else None:
+        output(f"its worker reports: {printable(relative(stuck))}")
     differences = [each for verdict in results for each in verdict.differences]
     if differences:
         output("replayed with the code here:")
         for each in differences:
             output(relative(each) + (f"\n  {quoted(each.place)}" if each.place else ""))
-    elif status.error:
+    elif stuck:
         output("the code here replays it, so a worker with this code will resume it")
     if status.state == "running" and not any(each.stops_the_run for each in differences):
         for branch, command, places in waits.found:
@@ -59,7 +60,7 @@ async def trace(id: str, modules: Sequence[str], connection: Connection) -> Stat
         with server_errors(client):
             async for delay in delays(client, id):
                 output(printable(delay))
-    return Status.STUCK if status.error else Status.FAILED if differences else Status.OK
+    return Status.STUCK if stuck else Status.FAILED if differences else Status.OK
 
 
 class _WaitsInterceptor(worker.Interceptor):

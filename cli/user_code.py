@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..dsl import Channel, Query, State, Update
+from ..dsl.activities import Method, activity_definition
 from ..dsl.workflows import workflow_definition
 from ..interpreters.determinism.lint.calls import is_activity
 from ..interpreters.determinism.lint.reachability import entry_points, reachable
@@ -33,6 +34,7 @@ class Code:
         self._modules = modules
         self._workflows: dict[str, Function] = {}
         self._named: dict[str, list[Any]] = {}
+        self._results: dict[str, dict[str, Any]] = {}
 
     def workflow(self, name: str) -> Function:
         """The workflow that runs under this name."""
@@ -47,13 +49,22 @@ class Code:
             self._workflows[name] = fitting[0].fn
         return self._workflows[name]
 
+    def result_type(self, workflow: str, activity: str) -> Any:
+        """What an activity of the workflow returns. If its source does not show that, `Any`."""
+        if workflow not in self._results:
+            catalogue = Catalogue([], [self.workflow(workflow)])
+            methods = [e.target for e in catalogue.mentions if isinstance(e.target, Method)]
+            found = [activity_definition(e).signature for e in [*catalogue.functions, *methods]]
+            self._results[workflow] = {each.name: each.returns for each in found}
+        return self._results[workflow].get(activity, Any)
+
     def declaration(self, workflow: str, kind: str, name: str) -> Any:
         """The workflow's "signal", "update" or "state or query" of this name, or at `module:name`.
 
         Only those that the workflow's source names count, since it would never take another.
         """
         if workflow not in self._named:
-            self._named[workflow] = _objects_named_by(self.workflow(workflow))
+            self._named[workflow] = _declarations(self.workflow(workflow))
         known = {
             label: {each.name: each for each in self._named[workflow] if isinstance(each, classes)}
             for label, classes in _KINDS.items()
@@ -73,15 +84,19 @@ class Code:
         )
 
 
-def _objects_named_by(workflow: Function) -> list[Any]:
+def _declarations(workflow: Function) -> list[Any]:
     definition = workflow_definition(workflow)
-    visits = reachable(entry_points(workflow), is_activity, programs=True, waived=True)
-    named = (
-        object_of(each.resolver.value(each.node))
-        for each in visits
+    named = [e for e in objects_named_by(workflow) if isinstance(e, Channel | State | Query)]
+    return [*named, *definition.signals.values(), *definition.updates.values()]
+
+
+def objects_named_by(workflow: Function) -> Iterator[object]:
+    """The objects that the source of a workflow and of its helpers names."""
+    for each in reachable(entry_points(workflow), is_activity, programs=True, waived=True):
         # What a run sends to another, or reads from it, says nothing of what it takes itself.
-        if isinstance(each.node, ast.Name | ast.Attribute)
-        and each.resolver.command_name(each.parent) not in ("Send", "Read")
-    )
-    own = (each for each in named if isinstance(each, Channel | State | Query))
-    return [*own, *definition.signals.values(), *definition.updates.values()]
+        of_another = ("Send", "Read")
+        if (
+            isinstance(each.node, ast.Name | ast.Attribute)
+            and each.resolver.command_name(each.parent) not in of_another
+        ):
+            yield object_of(each.resolver.value(each.node))

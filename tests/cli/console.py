@@ -96,6 +96,25 @@ class Console:
     async def __call__(self, *arguments, **options):
         return await self.start(*arguments, **options).ended()
 
+    async def at_a_terminal(self, *arguments):
+        """The exit status of a command that writes to a terminal, and all that it wrote there."""
+        ours, theirs = os.openpty()
+        environment = self.environment | {"TERM": "xterm", "PYTHONIOENCODING": "utf-8"}
+        process = await asyncio.create_subprocess_exec(
+            "yieldwork", *arguments, cwd=self.folder, env=environment, stdout=theirs, stderr=theirs
+        )
+        os.close(theirs)
+        shown = b""
+        try:
+            with contextlib.suppress(OSError):  # This is how Linux reports the end.
+                while data := await asyncio.to_thread(os.read, ours, 65_536):
+                    shown += data
+            return await process.wait(), shown.decode()
+        finally:
+            os.close(ours)
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+
     async def worker(self, *arguments, **options):
         process = self.start("worker", *arguments, **options)
         await process.says("serving task queue")

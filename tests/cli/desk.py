@@ -6,6 +6,7 @@ import attrs
 
 from yieldwork.dsl import (
     Activity,
+    All,
     Channel,
     Compensate,
     Expose,
@@ -13,6 +14,7 @@ from yieldwork.dsl import (
     Program,
     Publish,
     Query,
+    Retry,
     Send,
     Serve,
     Signal,
@@ -77,4 +79,47 @@ def parses(text: str) -> Program[int]:
     return 1 // int(text)
 
 
-WORKFLOWS, ACTIVITIES = [account, parses], [freeze]
+@attrs.frozen
+class Parcel:
+    code: str
+    insured: bool = False
+
+
+#: The calls that fail, as in "refund a".
+broken: set[str] = set()
+# Three attempts come quickly, and the fourth after minutes, or when an operator asks for it.
+SLOWING = Retry(attempts=None, first=0.001, factor=400, cap=3600)
+
+
+def attempt(call: str) -> None:
+    if call in broken:
+        raise ConnectionError(f"no answer to {call.split()[0]} {len(call)}")
+    done.append(call)
+
+
+async def charge(name: str) -> None:
+    attempt(f"charge {name}")
+
+
+async def refund(name: str) -> None:
+    attempt(f"refund {name}")
+
+
+async def ship(name: str) -> Parcel:
+    attempt(f"ship {name}")
+    return Parcel(name)
+
+
+@workflow
+def checkout(name: str) -> Program[Parcel]:
+    yield Compensate(Activity(charge, name), undo=Activity(refund, name, retry=SLOWING))
+    return (yield from Activity(ship, name, retry=Retry(attempts=1, then="park")))
+
+
+@workflow
+def splits(name: str) -> Program[list[Parcel]]:
+    parked = Retry(attempts=1, then="park")
+    return list((yield from All(*(Activity(ship, name, retry=parked) for _ in range(2)))))
+
+
+WORKFLOWS, ACTIVITIES = [account, parses, checkout, splits], [freeze, charge, refund, ship]

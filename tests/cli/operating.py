@@ -11,6 +11,8 @@ import pytest
 from tests.cli import desk
 from tests.drivers import eventually
 from yieldwork.cli import app, run_commands
+from yieldwork.codecs import Codec
+from yieldwork.interpreters.protocol.incidents import Incidents
 from yieldwork.interpreters.workflow import Worker
 
 
@@ -60,6 +62,33 @@ class Operator:
         await self.indexed(total)
         return runs
 
+    async def parked(self, *names):
+        """Orders that have been charged, and whose shipping is parked."""
+        desk.broken.update(f"ship {each}" for each in names)
+        runs = await self.start(desk.checkout, *names)
+        for run in runs:
+            await until(run, lambda status: status.needs_attention)
+        return runs
+
+    async def unrefunded(self, *names):
+        """Orders that have been cancelled, and whose refund has failed three times."""
+        desk.broken.update(f"refund {each}" for each in names)
+        runs = await self.parked(*names)
+        for run in runs:
+            await run.cancel()
+        for run in runs:
+            await until(run, lambda it: any(e.undo and e.needs_attention for e in it.failing))
+        return runs
+
+    async def terminated(self, *names):
+        """Orders that have been charged, and then terminated."""
+        before = await self.client.count(query=self.mine[1], state="terminated")
+        runs = await self.parked(*names)
+        for run in runs:
+            await run.terminate()
+        await self.indexed(before + len(names), state="terminated")
+        return runs
+
     async def indexed(self, total, **where):
         async def counted():
             return await self.client.count(query=self.mine[1], **where) == total
@@ -68,10 +97,10 @@ class Operator:
 
 
 async def until(run, check):
-    """Wait for a run's status to pass the check."""
+    """Wait for a run's brief status, which no worker can hold up, to pass the check."""
 
     async def passes():
-        return check(await run.status())
+        return check(await run.transport.drive(Incidents(Codec(), run.id).status(brief=True)))
 
     await eventually(passes)
 
@@ -87,5 +116,6 @@ async def op(temporal_client, id, capsys, monkeypatch, tmp_path):
     # The command's work is handed back, to be awaited on the test's own event loop.
     monkeypatch.setattr(run_commands, "_run", lambda work: work)
     desk.done.clear()
+    desk.broken.clear()
     async with Worker(temporal_client, workflows=desk.WORKFLOWS, activities=desk.ACTIVITIES):
         yield Operator(temporal_client, f"{id[:12]}-", capsys, monkeypatch)

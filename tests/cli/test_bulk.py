@@ -59,7 +59,9 @@ async def test_a_query_for_an_earlier_run_spares_the_later_run_of_its_id(op):
 
 
 async def act(op, action, **options):
-    return await bulk.act(op.client, action, None, Filters(op.mine[1]), Bulk(yes=True, **options))
+    return await bulk.act(
+        op.client, bulk.Action(action), None, Filters(op.mine[1]), Bulk(yes=True, **options)
+    )
 
 
 async def test_the_rate_holds_and_one_run_does_not_stop_the_rest(op, capsys):
@@ -111,3 +113,10 @@ async def test_ctrl_c_at_the_question_changes_nothing(op, cli):
     asking.ctrl_c()
     assert (await asking.ended()).status == 130
     assert await balances([run]) == [0] and desk.done == []
+
+
+async def test_a_terminal_gets_a_progress_bar_and_every_outcome(op, cli):
+    runs = await op.start(desk.account, "a", "b")
+    status, shown = await cli.at_a_terminal("cancel", *op.mine, "--yes", "--json")
+    assert status == 0 and "acting" in shown and "━" in shown
+    assert all(f'{{"id":"{run.id}","outcome":"done"' in shown for run in runs)

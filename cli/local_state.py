@@ -1,0 +1,37 @@
+"""The folder `.yieldwork`, in which `worker --dev` and `run` keep runs and large values."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from .outcomes import Misuse
+
+FOLDER = Path(".yieldwork")
+DATABASE, STORAGE = FOLDER / "temporal.db", FOLDER / "storage"
+#: While `worker --dev` runs here, it holds the port of that server.
+_PORT = FOLDER / "port"
+
+
+@contextlib.contextmanager
+def serving_on(port: int) -> Iterator[None]:
+    """Make the folder, and for the length of the block tell other commands of the server."""
+    try:
+        FOLDER.mkdir(exist_ok=True)
+        (FOLDER / ".gitignore").write_text("*\n")
+        _PORT.write_text(str(port))
+    except OSError as error:
+        raise Misuse(f"--dev cannot keep its runs in {FOLDER}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        _PORT.unlink(missing_ok=True)
+
+
+def is_dev_server(address: str) -> bool:
+    """Whether an address is that of this folder's `worker --dev`, whose storage is also here."""
+    host, _, port = address.rpartition(":")
+    with contextlib.suppress(OSError):
+        return host in ("localhost", "127.0.0.1") and _PORT.read_bytes() == port.encode()
+    return False
