@@ -39,7 +39,7 @@ class HeartbeatRoom:
                 described = (await run.describe(rpc_timeout=SERVER_TIMEOUT)).raw_description
                 if not self._fits(info, size, described.pending_activities):
                     return False
-                await self._record(info, details)
+                await self.record(info, details)
         return True
 
     def _fits(self, info: activity.Info, size: int, pending: Sequence[PendingActivityInfo]) -> bool:
@@ -50,7 +50,7 @@ class HeartbeatRoom:
         growth = size - sizes.get(info.activity_id, 0)
         return growth <= 0 or growth * workers <= self._limits.heartbeat_bytes - sum(sizes.values())
 
-    async def _record(self, info: activity.Info, details: Sequence[Any]) -> None:
+    async def record(self, info: activity.Info, details: Sequence[Any]) -> None:
         """Send details past the SDK's throttle, so that the next check of any worker sees them."""
         handle = self._client.get_async_activity_handle(task_token=info.task_token)
         await handle.with_context(context_of(info)).heartbeat(*details, rpc_timeout=SERVER_TIMEOUT)
