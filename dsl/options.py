@@ -133,6 +133,17 @@ class StartOptions(OptionsBesideUpdate, total=False):
     update: tuple[Update[Any, Any], object]
 
 
+class InterpretBesideUpdate(OptionsBesideUpdate, total=False):
+    """`activities` run in the interpreting process. A run that has none for so long is undone."""
+
+    activities: Sequence[Callable[..., Any]]
+    abandon_after: Duration
+
+
+class InterpretOptions(InterpretBesideUpdate, StartOptions, total=False):
+    """The options of `client.interpret`."""
+
+
 class ChildOptions(StartOptions, total=False):
     """`parent_close` is what the server does to a child that its parent has left running."""
 

@@ -68,6 +68,9 @@ def _join(outer: str, label: str) -> str:
 class Recorder(Observer):
     """Keeps the transcript of a run and of those that continue it."""
 
+    #: How many of the oldest lines are no longer kept.
+    dropped = 0
+
     def __init__(self) -> None:
         self.lines: list[Line] = []
         #: What the run has called: by kind and name, the function or declaration and its signature.
@@ -80,6 +83,12 @@ class Recorder(Observer):
     def transcript(self) -> Transcript:
         """The lines so far."""
         return Transcript(tuple(self.lines), tuple(self._generated))
+
+    def keep_last(self, count: int) -> None:
+        """Drop the oldest lines, once there are twice as many as are to be kept."""
+        if len(self.lines) > 2 * count:
+            self.dropped += len(self.lines) - count
+            del self.lines[:-count], self._generated[:-count]
 
     def add(self, branch: Branch, text: str, *details: Any) -> None:
         """Add a line. `details` are its later fields."""

@@ -13,10 +13,12 @@ from typing_extensions import TypeForm
 
 from ...dsl import Program, StartOptions, Update
 from ...dsl.options import OptionsBesideUpdate, Overlap, ScheduleOptions
+from ...dsl.options import InterpretBesideUpdate, InterpretOptions, seconds
 from ...dsl.signatures import Named
 from ..local.handle import BlockingHandle
 from ..protocol.schedules import ScheduleStatus
 from ..storage import Pruned
+from . import sigterm
 from .background import BackgroundLoop
 from .client import Client
 from .handle import Handle, current_user
@@ -98,14 +100,15 @@ class BlockingClient:
         /,
         *args: *Ts,
         update: tuple[Update[A, U], A],
-        **options: Unpack[OptionsBesideUpdate],
+        **options: Unpack[InterpretBesideUpdate],
     ) -> BlockingHandle[T, U]: ...
     @overload
     def interpret(
-        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
+        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[InterpretOptions]
     ) -> BlockingHandle[T]: ...
     def interpret(self, workflow: Any, /, *args: Any, **options: Any) -> BlockingHandle[Any]:  # type: ignore[misc]
-        """Run a workflow in this process. It is not durable. Ctrl-C in `result()` undoes it."""
+        """Run a workflow in this process, or resume it. Ctrl-C in `result()` undoes it."""
+        sigterm.install()
         handle = self._call(lambda client: client.interpret(workflow, *args, **options))
         return self._blocking(handle)
 

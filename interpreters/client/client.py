@@ -26,10 +26,11 @@ from ...dsl import (
     UsageError,
 )
 from ...dsl.options import OptionsBesideUpdate, ScheduleOptions, check_options
+from ...dsl.options import InterpretBesideUpdate, InterpretOptions, seconds
 from ...dsl.signatures import Named
 from ...dsl.workflows import workflow_definition
 from ..protocol import starts
-from ..protocol.effects import ReserveRoom, RunEffect, StartRun
+from ..protocol.effects import ReserveRoom, RunEffect, TerminateRun
 from ..protocol.events import Outcome
 from ..protocol.limits import Limits
 from ..protocol.registration import register
@@ -43,7 +44,10 @@ from ..storage import Pruned, StorageLike, StoragePlugin, prune, with_refs
 from ..workflow.history_room import HistoryRoom
 from .handle import Handle
 from .listing import Listing, RunFilter
-from .run import ClientRun
+from . import sigterm
+from .interpreter import Interpreter
+from .leases import Leases
+from .run import FOR_THE_OWNER, ClientRun
 from .schedules import Schedule, create_or_replace
 from .server_transport import ServerTransport
 
@@ -54,6 +58,7 @@ Ts = TypeVarTuple("Ts")
 
 DEFAULT_TASK_QUEUE = "default"
 _CONNECT_SECONDS = 5
+_ABANDON_AFTER = timedelta(minutes=10)
 
 
 def load_connect_config(profile: str | None) -> dict[str, Any]:
@@ -82,8 +87,10 @@ class Client:
         self.codec = with_refs(codec, sdk.data_converter, sdk.namespace)
         self.limits = (limits or Limits()).for_one_client()
         self._room = HistoryRoom(sdk, self.limits)
-        self._interpreted: dict[str, ClientRun] = {}
-        self._can_interpret = False
+        #: For `interpret`: the runs that this process owns, and what it needs of the server.
+        self.owned: dict[str, ClientRun] = {}
+        self.leases = Leases(self)
+        self.has_standalone_activities: bool | None = None
 
     @classmethod
     async def connect(
@@ -172,39 +179,29 @@ class Client:
         /,
         *args: *Ts,
         update: tuple[Update[A, U], A],
-        **options: Unpack[OptionsBesideUpdate],
+        **options: Unpack[InterpretBesideUpdate],
     ) -> Handle[T, U]: ...
     @overload
     async def interpret(
-        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
+        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[InterpretOptions]
     ) -> Handle[T]: ...
     async def interpret(self, workflow: Any, /, *args: Any, **options: Any) -> Handle[Any]:  # type: ignore[misc]
-        """Run a workflow in this process, with its activities on the workers.
+        """Run a workflow in this process, or resume the run with its id whose process has died.
 
-        It is not durable: if the process dies, so does the run, and nothing is undone. Its id is
-        known only to this client, and only while it runs.
+        Its activities run on the workers, except for those in `activities`. If it is left without
+        a process for `abandon_after`, it is cancelled, and workers run its undos.
         """
+        activities = tuple(options.pop("activities", ()))
+        abandon_after = seconds(options.pop("abandon_after", _ABANDON_AFTER), "abandon_after=")
         plan = await encode_off_loop(self.plan, workflow, args, options)
-        (definition,) = register([workflow], self.codec).values()
-        await self._require_standalone_activities()
+        (definition,) = register([workflow], self.codec, activities).values()
+        await self._learn_capabilities()
         await measure_encoding(self.sdk, self.limits.encoding)
-        id = plan.start.id
-        run = self._interpreted.get(id)
-
-        async def perform(effect: RunEffect) -> Outcome:
-            nonlocal run
-            if isinstance(effect, StartRun) and (run is None or run.outcome is not None):
-                run = self._interpreted[id] = ClientRun(self, definition, effect)
-                run.finished.add_done_callback(lambda _: self._forget(id))
-            assert run is not None
-            return await run.submit(effect)
-
-        request = starts.start_or_attach(self.codec, plan)
-        created, reply = await remote.drive(request, self.limits, perform)
-        assert run is not None
-        return Handle(
-            HandleRequests(self.codec, id, plan.signature.returns), run, reply, not created
-        )
+        sigterm.install()
+        interpreter = Interpreter(self, definition, plan, activities, abandon_after)
+        created, reply = await interpreter.start()
+        requests = HandleRequests(self.codec, plan.start.id, plan.signature.returns)
+        return Handle(requests, interpreter, reply, not created)
 
     @overload
     def handle(self, workflow: Callable[..., Program[T]], id: str) -> Handle[T]: ...
@@ -283,32 +280,23 @@ class Client:
     async def perform(
         self, effect: RunEffect, task_queue: str | None = None, request_id: str | None = None
     ) -> Outcome:
-        """Carry out an effect on a run.
-
-        An interpreted run passes its `task_queue`, and can then address other interpreted runs.
-        """
-        local = self._interpreted.get(effect.id) if task_queue else None
-        if local and not isinstance(effect, StartRun | ReserveRoom):
-            return await local.submit(effect, from_run=True)
+        """Carry out an effect on a run. An interpreted run passes its `task_queue`."""
+        owned = self.owned.get(effect.id)
+        if owned and owned.outcome is None and isinstance(effect, FOR_THE_OWNER):
+            return await owned.submit(effect, from_run=task_queue is not None)
         if isinstance(effect, ReserveRoom):
             return msgspec.json.encode(await self._room.answer(effect))
         if refusal := await self._room.refuse_signal(effect):
             return builtin_failure(refusal)
-        return await remote.perform(self.sdk, task_queue or self.task_queue, effect, request_id)
+        outcome = await remote.perform(self.sdk, task_queue or self.task_queue, effect, request_id)
+        if owned and isinstance(effect, TerminateRun):
+            owned.displace()
+        return outcome
 
-    def _forget(self, id: str) -> None:
-        if id in self._interpreted and self._interpreted[id].outcome is not None:
-            del self._interpreted[id]
-
-    async def _require_standalone_activities(self) -> None:
-        if self._can_interpret:
-            return
-        request = DescribeNamespaceRequest(namespace=self.sdk.namespace)
-        with typed_errors():
-            described = await self.sdk.workflow_service.describe_namespace(request, retry=True)
-        if not described.namespace_info.capabilities.standalone_activities:
-            raise ServerRefused(
-                f"interpret() needs standalone activities, which namespace {self.sdk.namespace} "
-                "lacks; set activity.enableStandalone on the server, or use start()"
-            )
-        self._can_interpret = True
+    async def _learn_capabilities(self) -> None:
+        if self.has_standalone_activities is None:
+            request = DescribeNamespaceRequest(namespace=self.sdk.namespace)
+            with typed_errors():
+                described = await self.sdk.workflow_service.describe_namespace(request, retry=True)
+            capabilities = described.namespace_info.capabilities
+            self.has_standalone_activities = capabilities.standalone_activities

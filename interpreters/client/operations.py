@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import uuid
+import logging
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 from temporalio.client import ActivityFailureError
 from temporalio.common import ActivityIDReusePolicy, RawValue
 from temporalio.exceptions import ActivityAlreadyStartedError
@@ -21,7 +22,10 @@ from ..local.run import OnOutcome
 from ..protocol import effects
 from ..protocol.effects import CallNexus, Effect, RunActivity, RunEffect
 from ..protocol.events import Outcome
+from ..protocol.interpreted import ACTIVITY_RELAY
 from ..protocol.outcomes import failed_with
+from ..protocol.status import error_text
+from ..sdk.pending import retrying
 from ..sdk import wire
 from ..sdk.errors import builtin_failure, failure_of, rpc_failure, with_retries
 from ..storage.driver import WAITS
@@ -33,20 +37,37 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 
+_LOG = logging.getLogger("yieldwork")
+# The seconds until an activity that has not ended is first looked at, and the most between looks.
+_FIRST_LOOK, _LAST_LOOK = 2, 10
+
+
+def activity_id(id: str, effect: RunActivity) -> str:
+    """The id of the activity of the operation `id`, which is `<run id>/<number>`."""
+    return f"{id.partition('/')[0]}/{effect.settings.id}" if effect.settings.id else id
+
+
 class ClientOperation:
     """Carries out one effect. Its task is restarted if cancelled, as at event loop shutdown."""
+
+    #: For an activity: how many attempts have failed, and the last error.
+    failures: tuple[int, str] = 0, ""
+    on_failure: Callable[[], None] = staticmethod(lambda: None)
+    #: Whether to ask the server about its attempts from time to time.
+    watched = False
+    ended = _left = False
 
     def __init__(
         self,
         client: Client,
         task_queue: str,
-        run_id: str,
+        id: str,
         effect: Effect,
         report: OnOutcome,
-        on_done: Callable[[ClientOperation], None],
+        on_done: Callable[[ClientOperation], object],
     ) -> None:
-        self._client, self._task_queue, self._effect = client, task_queue, effect
-        self._id = f"{run_id}/{uuid.uuid4().hex[:12]}"
+        self._client, self._task_queue, self._id, self._effect = client, task_queue, id, effect
+        self.activity_id = activity_id(id, effect) if isinstance(effect, RunActivity) else id
         self._report, self._on_done = report, on_done
         self._stopping = asyncio.Event()
         self._begun = self._started = self._abandoned = False
@@ -72,6 +93,11 @@ class ClientOperation:
             self.sent.add_done_callback(lambda _: self.task.cancel())
         else:
             self.task.cancel()
+
+    def leave(self) -> None:
+        """Stop following the operation, and send no cancel."""
+        self._abandoned = self._left = True
+        self.task.cancel()
 
     def _spawn(self) -> None:
         self.task = asyncio.create_task(self._run())
@@ -100,15 +126,21 @@ class ClientOperation:
                 outcome = builtin_failure(rpc_failure(error))
             except Exception as error:
                 outcome = failure_of(error)
-        self._report(outcome)
+        self.ended = True
+        if not self._left:
+            self._report(outcome)
 
     async def _attempt(self) -> Outcome:
         if isinstance(self._effect, RunActivity):
             return await self._activity(self._effect)
         if isinstance(self._effect, CallNexus):
             return await self._nexus(self._effect)
-        assert isinstance(self._effect, RunEffect)
-        return await self._run_effect(self._effect)
+        effect = self._effect
+        assert isinstance(effect, RunEffect)
+        if isinstance(effect, effects.StartRun) and effect.child and not effect.token:
+            # By this it knows its own child, if a reply is lost or another owner repeats it.
+            effect = replace(effect, token=self._id)
+        return await self._run_effect(effect)
 
     async def _run_effect(self, effect: RunEffect) -> Outcome:
         while True:
@@ -120,9 +152,48 @@ class ClientOperation:
             await asyncio.sleep(1)
 
     async def _activity(self, effect: RunActivity) -> Outcome:
-        sdk, id = self._client.sdk, self._id
-        if effect.settings.id:
-            id = f"{id.partition('/')[0]}/{effect.settings.id}"
+        watching = asyncio.create_task(self._watch(effect))
+        try:
+            if self._client.has_standalone_activities:
+                return await self._standalone(effect)
+            return await self._relayed_activity(effect)
+        finally:
+            watching.cancel()
+
+    async def _watch(self, effect: RunActivity) -> None:
+        await asyncio.sleep(wait := _FIRST_LOOK)
+        queue = effect.settings.task_queue or self._task_queue
+        with contextlib.suppress(RPCError):
+            await self._client.leases.warn_if_unserved(queue, effect.name)
+        while self.watched:
+            await self.refresh()
+            await asyncio.sleep(wait := min(wait * 2, _LAST_LOOK))
+
+    async def refresh(self) -> None:
+        """For an activity, bring `failures` up to date."""
+        sdk, before = self._client.sdk, self.failures
+        with contextlib.suppress(RPCError):  # It has not been started yet, or has ended.
+            if self._client.has_standalone_activities:
+                found = await sdk.get_activity_handle(self.activity_id).describe()
+                if found.attempt > 1 and found.last_failure:
+                    self.failures = found.attempt - 1, error_text(failure_of(found.last_failure))
+            else:
+                for each in await retrying(sdk, await sdk.get_workflow_handle(self._id).describe()):
+                    self.failures = each.attempt, each.error
+        if self.failures != before:
+            self.on_failure()
+
+    async def _relayed_activity(self, effect: RunActivity) -> Outcome:
+        queue = effect.settings.task_queue or self._task_queue
+        settings = replace(effect.settings, id=self.activity_id, task_queue=queue, local=False)
+        outcome = await self._relay(ACTIVITY_RELAY, msgspec.json.encode(replace(effect, settings=settings)))
+        if isinstance(outcome, FailureData):
+            return outcome
+        result, failure = msgspec.json.decode(outcome, type=tuple[msgspec.Raw, FailureData | None])
+        return failure or bytes(result)
+
+    async def _standalone(self, effect: RunActivity) -> Outcome:
+        sdk, id = self._client.sdk, self.activity_id
         options = {"task_queue": self._task_queue, **wire.activity_options(effect.settings)}
         reuse = ActivityIDReusePolicy
         policy = reuse.ALLOW_DUPLICATE if effect.settings.id else reuse.REJECT_DUPLICATE
@@ -158,8 +229,12 @@ class ClientOperation:
         }
         if more := {name: value for name, value in given.items() if value}:
             args = (*args, msgspec.json.encode(more))  # Only then, for workers of earlier releases.
+        return await self._relay(builtin.RELAY, *args)
+
+    async def _relay(self, workflow: str, *args: bytes) -> Outcome:
+        """Have a built-in workflow do what a client cannot."""
         settings = effects.Settings(task_queue=builtin.task_queue_for(self._task_queue))
-        started = await self._run_effect(effects.StartRun(self._id, builtin.RELAY, args, settings))
+        started = await self._run_effect(effects.StartRun(self._id, workflow, args, settings))
         if isinstance(started, FailureData) and not started.is_a(AlreadyStarted):
             return started
         outcome = await self._cancellable(

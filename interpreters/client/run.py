@@ -1,4 +1,8 @@
-"""The client interpreter: the kernel in this process, with its work done through a client."""
+"""The client interpreter: the kernel in this process, with its work done through a client.
+
+Each turn is written to the journal before any of its effects is performed. One `ClientRun` lasts
+for as long as this process is the run's owner.
+"""
 
 from __future__ import annotations
 
@@ -6,77 +10,93 @@ import asyncio
 import contextlib
 import functools
 import logging
-import random
-import uuid
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Awaitable, Callable
 from contextvars import Context, ContextVar, copy_context
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
-from ...codecs.failures import encode_failure
-from ...dsl import UndoFailed
+import msgspec
+
+from ...codecs.failures import CANCELLED, encode_failure
+from ...dsl import ServerUnavailable
 from ...dsl.workflows import WorkflowDefinition
-from ..local.run import LocalRun, OnOutcome, Stop
-from ..protocol.effects import CancelRun, Effect, RunEffect, StartRun
-from ..protocol.events import Outcome
-from ..protocol.requests import HandleRequests, RunRequest
-from ..sdk.remote import drive
-from ..transcript import Transcript
-from .operations import ClientOperation
+from ..local.run import OnOutcome, Stop
+from ..protocol import effects, interpreted
+from ..protocol.effects import Effect, RunEffect, StartRun
+from ..protocol.events import NOTHING, Outcome
+from ..protocol.interpreted import FORWARD, Entry, Lease, Received, Turn
+from ..protocol.status import SURVEY
+from ..protocol.streams import ReadStream
+from ..sdk import remote, wire
+from ..sdk.journals import StoredJournal
+from .journal_writer import JournalWriter
+from .journaled_run import Issued, JournaledRun
+from .owner_operations import OwnerOperations
 
 if TYPE_CHECKING:
     from .client import Client
-
-R = TypeVar("R")
+    from .own_activities import OwnActivities
 
 _LOG = logging.getLogger("yieldwork")
-# How long a closing run stays to see its last cancels reach the server.
-_SHUTDOWN_WAIT = 5
 # The context of whoever started the run or sent a message. The program does not see its variables,
 # but the client's interceptors do, as a trace needs.
 _CALLER: ContextVar[Context] = ContextVar("yieldwork.caller")
+_CHANGES = effects.SendMessage, effects.AskUpdate, effects.CancelRun
+#: The requests that the owner answers itself, when they come from its own client.
+FOR_THE_OWNER = *_CHANGES, effects.ReadValue, effects.GetStatus, ReadStream
+_AT_A_CLOSE = effects.Close, effects.WriteLog, effects.Abort, effects.SetProperties
+# What an undo adds to the holder's history if the run is abandoned.
+_EVENTS_EACH = 7
 
 
-class ClientRun(LocalRun):
-    """A run that lasts as long as this process does."""
+class ClientRun(JournaledRun):
+    """A run that this process owns."""
 
-    durable = False
+    #: The event loop has cancelled its task, as it does when it is closing.
+    interrupted = False
+    _writer: JournalWriter | None = None
 
-    def __init__(self, client: Client, definition: WorkflowDefinition, start: StartRun) -> None:
+    def __init__(
+        self,
+        client: Client,
+        definition: WorkflowDefinition,
+        start: StartRun,
+        own: OwnActivities | None,
+        abandon_after: float,
+    ) -> None:
         super().__init__(definition, start, client.codec, client.limits)
-        self._client = client
-        self._loop = asyncio.get_running_loop()
-        self._random = random.Random()
-        self._now = datetime.now(UTC)
+        self._client, self._loop = client, asyncio.get_running_loop()
+        self.operations = OwnerOperations(self, client, own, abandon_after)
         self._woken = asyncio.Event()
-        self._operations: set[ClientOperation] = set()
-        self.begin()
-        self.finished = asyncio.create_task(self._main_loop(), name=f"yieldwork {start.id}")
+        #: What waits for the next turn, and for its end. Each was made in a context of its own.
+        self._requests: deque[Callable[[], None]] = deque()
+        self._after_turn: list[Callable[[], None]] = []
+        self._answers: set[asyncio.Future[Outcome]] = set()
+        self._unperformed: list[Issued] = []
 
-    def now(self) -> datetime:
-        return self._now
+    def take_over(self, writer: JournalWriter, stored: StoredJournal | None, owner: str) -> None:
+        """Begin, or go on from a stored journal. Raises `JournalError`, having written nothing."""
+        resumes = stored and any(isinstance(each, interpreted.Began) for each in stored.entries)
+        if stored and resumes:
+            self._unperformed = self.replay(stored.entries)
+        self._writer, writer.on_news, writer.on_lease = writer, self.wake, self._take_lease
+        if stored:
+            self.write(interpreted.Owner(owner=owner))
+            self.operations.recorded = set(stored.owed)
+        if not resumes:
+            self.begin()
+        self._take_lease(writer.taken.lease)
 
-    def random(self) -> random.Random:
-        return self._random
-
-    def history(self) -> tuple[int, int]:
-        return 0, 0
-
-    def new_run_id(self) -> str:
-        return str(uuid.uuid4())
+    def write(self, entry: Entry) -> None:
+        if self._writer:
+            self._writer.add(entry)
+            self.wake()
 
     def new_context(self) -> Context:
         context = Context()
         context.run(_CALLER.set, copy_context())
         return context
-
-    def perform_in(self, context: Context | None, number: int, effect: Effect) -> None:
-        if context is not None:
-            at_yield, context = context, context[_CALLER].copy()
-            for variable, value in at_yield.items():
-                if variable is not _CALLER:
-                    context.run(variable.set, value)
-        super().perform_in(context, number, effect)
 
     def later(self, seconds: float, action: Callable[[], None]) -> Stop:
         def fire() -> None:
@@ -86,78 +106,214 @@ class ClientRun(LocalRun):
         return self._loop.call_later(seconds, fire).cancel
 
     def launch(self, effect: Effect, report: OnOutcome) -> Stop:
-        queue = self.start.settings.task_queue or ""
-        on_done = self._operations.discard
-        operation = ClientOperation(self._client, queue, self.run_id, effect, report, on_done)
-        self._operations.add(operation)
-        return operation.stop
+        return self.operations.launch(effect, report)
 
     def wake(self) -> None:
         self._woken.set()
 
-    async def _main_loop(self) -> None:
-        while self.outcome is None:
-            try:
-                await self._woken.wait()
-            except asyncio.CancelledError:  # The event loop is closing down.
-                self._cancel()
-            self._woken.clear()
-            self._now = datetime.now(UTC)
-            try:
-                self.turn()
-            except Exception as error:  # Whoever waits for this run must still be answered.
-                self.run.bug = error
-                self._end("failed", encode_failure(self.codec, error))
-        deadline = self._loop.time() + _SHUTDOWN_WAIT
-        while self._operations and (left := deadline - self._loop.time()) > 0:
-            # Operations may still send their cancels, but nobody waits for their outcomes.
-            for operation in self._operations:
-                operation.abandon()
-            with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.wait([each.task for each in self._operations], timeout=left)
+    # The turns.
 
-    def _cancel(self) -> None:
-        self.receive(CancelRun(self.start.id), lambda _: None)
+    async def run_to_end(self, begun: Callable[[], None]) -> None:
+        """Take turns until the run's end is in the journal. Raises `Displaced`."""
+        assert self._writer
+        try:
+            await self._resume_operations()
+            while self.outcome is None:
+                await self.despite_interrupts(self._woken.wait)
+                await self._turn_and_perform()
+                begun()
+            await self._write_end()
+        finally:
+            self._writer.release()
+            if self.outcome is None:  # Another owner goes on with all that is pending.
+                self.run.close()
+                self.operations.leave()
+                for each in self._answers:
+                    _set_if_pending(each, self._failure(ServerUnavailable("the run has moved")))
+
+    async def despite_interrupts(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Repeat `work` if this task is cancelled, which cancels the run."""
+        while True:
+            try:
+                await work()
+                return
+            except asyncio.CancelledError:
+                self.interrupted = True
+                self.cancel()
+
+    async def _resume_operations(self) -> None:
+        """Attach to what an earlier owner had under way, or begin it again."""
+        assert self._writer
+        if self.unended or self._unperformed:
+            await self.despite_interrupts(self._writer.flush)
+        for each in self.unended.values():
+            stopped = each.number in self.aborted
+            if not (stopped and each.effect.read_only):
+                self._perform(each, resumed=True)
+            if stopped:
+                self.perform(each.number, effects.Abort())
+        self._record(self._unperformed)
+        for each in self._unperformed:
+            self._perform(each, resumed=True)
+        self.unended, self._unperformed = {}, []
+        self.wake()
+
+    async def _turn_and_perform(self) -> None:
+        assert self._writer
+        while self._requests:
+            self._requests.popleft()()
+        after, self._after_turn = self._after_turn, []
+        issued: list[Issued] = []
+        try:
+            if self.run.busy() and not self._start_delay:
+                issued = self.take_turn(turn := self._next_turn())
+                self._record(issued, turn)
+        except Exception as error:  # Whoever waits for this run must still be answered.
+            self.run.bug = error
+            self._end("failed", encode_failure(self.codec, error))
+        self._woken.clear()
+        # A turn that only ends the run is written together with that end.
+        ends = issued and all(isinstance(each.effect, _AT_A_CLOSE) for each in issued)
+        if not (ends and self.run.closed and not after and not self._origin.cron):
+            await self.despite_interrupts(self._writer.flush)
+        for each in issued:
+            self._perform(each)
+        for then in after:
+            then()
+        for _ in range(len(self._waiting)):
+            self.receive(*self._waiting.popleft(), from_run=True)
+
+    def _next_turn(self) -> Turn:
+        assert self._writer
+        limits, undos = self.limits, self.run.undos
+        events, size = self._writer.history()
+        too_long = events + undos.owed * _EVENTS_EACH > limits.history_events
+        return Turn(
+            time=max(datetime.now(UTC), self._now),
+            advised=self._writer.since_began > limits.plain_payload_bytes // 2,
+            full=too_long or size + undos.owed_bytes > limits.history_bytes,
+        )
+
+    def has_room_for(self, size: int) -> bool:
+        """Whether the holder's history can take an outcome."""
+        used = self._writer.history()[1] if self._writer else 0
+        return not self.limits.checks_result(size) or size <= self.limits.room_for_results(used)
+
+    def _record(
+        self, issued: list[Issued], turn: Turn | None = None
+    ) -> None:
+        if turn:
+            self.operations.record_owed(issued)
+            self.write(turn)
+        for each in issued:
+            if isinstance(each.effect, effects.SetProperties):
+                self.operations.upsert(each.effect.properties)
+
+    def _perform(self, issued: Issued, resumed: bool = False) -> None:
+        context, number, effect, time = issued
+        if resumed and isinstance(effect, effects.StartTimer):
+            waited = (datetime.now(UTC) - time).total_seconds()
+            effect = msgspec.structs.replace(effect, seconds=max(effect.seconds - waited, 0))
+        if context is not None:
+            at_yield, context = context, context[_CALLER].copy()
+            for variable, value in at_yield.items():
+                if variable is not _CALLER:
+                    context.run(variable.set, value)
+        self.operations.launching = issued, resumed
+        self.perform_in(context, number, effect)
+        self.operations.launching = None
+
+    async def _write_end(self) -> None:
+        assert self._writer and self.outcome is not None
+        outcome, bug = self.outcome, self.run.unwound_bug()
+        if self.state == "cancelled":  # The server closes a run as cancelled only if asked to.
+            cancel = effects.CancelRun(self.start.id, self.run.lifetime.facts.cancel_reason or "")
+            await self.despite_interrupts(lambda: remote.perform(self._client.sdk, "", cancel))
+            outcome = CANCELLED
+        while self._requests:
+            self._requests.popleft()()
+        self.operations.record_end()
+        for name, data in self.run.queries.states.items():
+            self.write(interpreted.Published(name=name, value=msgspec.Raw(data)))
+        closed = interpreted.Closed()
+        closed.end(outcome if bug is None else encode_failure(self.codec, bug))
+        # Nobody would send the cancels of its children once the holder has closed.
+        await self.operations.finish()
+        self.write(closed)
+        await self.despite_interrupts(self._writer.flush)
+        for then in self._after_turn:
+            then()
+
+    # Requests.
+
+    def cancel(self) -> None:
+        """Ask the run to stop."""
+        self._request(effects.CancelRun(self.start.id), lambda _: None)
+
+    def displace(self) -> None:
+        """Stop at once, since the server has closed the run."""
+        if self._writer:
+            self._writer.displaced = True
+            self.wake()
 
     async def submit(self, effect: RunEffect, *, from_run: bool = False) -> Outcome:
-        """Await an effect on this run, which first handles what it has been sent."""
-        if effect.id != self.start.id:  # `progress` reads the run's children too.
-            return await self._client.perform(effect, self.start.settings.task_queue or "")
-        if effect is not self.start:  # The start's own message comes before the first turn.
-            await asyncio.sleep(0)
+        """Await an effect on this run. A message is acknowledged once it is in the journal."""
+        if isinstance(effect, effects.ReadValue) and effect.name == SURVEY:
+            await self.operations.refresh()
+        if isinstance(effect, effects.AskUpdate) and effect.key is not None:  # As the holder has it.
+            effect = msgspec.structs.replace(effect, key=wire.key_digest(effect.key))
         answer: asyncio.Future[Outcome] = self._loop.create_future()
-        report = functools.partial(_set_if_pending, answer)
-        if isinstance(effect, StartRun):
-            self.receive_start(effect, report)
-        else:
-            self.receive(effect, report, from_run)
-        self.wake()
+        self._answers.add(answer)
+        answer.add_done_callback(self._answers.discard)
+        self._request(effect, functools.partial(_set_if_pending, answer), from_run)
         return await answer
 
-    async def drive(self, request: RunRequest[R]) -> R:
-        return await drive(request, self.limits, self.submit)
+    def _request(self, effect: RunEffect, report: OnOutcome, from_run: bool = False) -> None:
+        def acknowledge(outcome: Outcome) -> None:
+            self._after_turn.append(lambda: report(outcome))
 
-    async def result(self, requests: HandleRequests) -> Any:
-        try:
-            await asyncio.shield(self.finished)
-        except asyncio.CancelledError:
-            self._cancel()
-            await asyncio.shield(self.finished)
-            if isinstance(self.run.main.error, UndoFailed):
-                await self._result(requests)  # A failed undo matters more than the interruption.
-            elif self.state == "completed":
-                _LOG.warning("%s completed despite the cancel; its work stands", self.start.id)
-            raise
-        return await self._result(requests)
+        if isinstance(effect, effects.ReadValue) and effect.name == SURVEY:
+            report = functools.partial(self.operations.add_failing, report)
+        acknowledged = isinstance(effect, effects.SendMessage) and self.outcome is None
+        given = effect, acknowledge if acknowledged else report, from_run
+        receive = functools.partial(copy_context().run, self.receive, *given)
+        if self.outcome is not None:
+            return receive()
+        # Between a turn and its effects, the kernel may have ended or have been replaced.
+        (self._requests if isinstance(effect, _CHANGES) else self._after_turn).append(receive)
+        return self.wake()
 
-    async def _result(self, requests: HandleRequests) -> Any:
-        if (bug := self.run.unwound_bug()) is not None:
-            raise bug
-        return await self.drive(requests.result())
+    def _take_lease(self, lease: Lease) -> None:
+        for message in lease.messages:
+            self._requests.append(functools.partial(self._receive_forwarded, message))
+        if lease.cancel is not None and not self._cancelled:
+            self._request(effects.CancelRun(self.start.id, lease.cancel), lambda _: None)
+        self.wake()
 
-    async def transcript(self) -> Transcript:
-        await asyncio.sleep(0)
-        return self.recorder.transcript()
+    def _receive_forwarded(self, message: Received) -> None:
+        id, name, args = self.start.id, message.name, message.payloads()
+        if message.id in self.seen:
+            return
+        if message.update and name.startswith(FORWARD):
+            asked = effects.ReadValue(id, name.removeprefix(FORWARD), args, message.bound)
+            reading = self._loop.create_task(self.submit(asked))
+            reply = self.reply_to(message)
+            return reading.add_done_callback(lambda _: _.cancelled() or reply(_.result()))
+        effect: RunEffect = effects.SendMessage(id, name, args, message.key, message.bound)
+        if message.update:
+            effect = effects.AskUpdate(id, name, args, message.key, bound=message.bound)
+        self._forwarded = message
+        self.receive(effect, self.reply_to(message))
+        self._forwarded = None
+
+    def reply_to(self, message: Received) -> OnOutcome:
+        def reply(outcome: Outcome) -> None:
+            entry = interpreted.Replied(id=id)
+            entry.end(outcome)
+            self.write(entry)
+
+        id = message.id or ""
+        return reply if message.update and id else lambda _: None
 
 
 def _set_if_pending(answer: asyncio.Future[Outcome], outcome: Outcome) -> None:

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from temporalio.client import WorkflowHistory
+from temporalio.client import WorkflowExecution, WorkflowHistory
 from temporalio.service import RPCError
 from temporalio.worker import Replayer
 
@@ -26,6 +26,9 @@ from ..sdk.remote import drive
 from ..transcript import Recorder, Transcript
 from ..workflow import Plugin
 from ..workflow.run_logs import RunLogs
+from ..workflow.builtin_host import abandoned
+from ..sdk.journals import is_interpreted, read_journal
+from .journaled_run import transcript_of
 
 if TYPE_CHECKING:
     from .client import Client
@@ -41,14 +44,14 @@ class ServerTransport:
 
     async def drive(self, request: RunRequest[R]) -> R:
         await measure_encoding(self._client.sdk, self._client.limits.encoding)
-        return await drive(request, self._client.limits, self._perform)
+        return await drive(request, self._client.limits, self.perform)
 
-    async def _perform(self, effect: RunEffect) -> Outcome:
+    async def perform(self, effect: RunEffect) -> Outcome:
+        """Carry out one effect."""
         asks_owed = type(effect) is ReadValue and effect.name == SURVEY and effect.args
         if asks_owed and self._workflow:
-            with contextlib.suppress(
-                Failure, RPCError
-            ):  # A worker's code may fit where ours fails.
+            # A worker's code may fit where ours fails.
+            with contextlib.suppress(Failure, RPCError):
                 return await self._survey_here(self._workflow)
         return await self._client.perform(effect)
 
@@ -59,6 +62,7 @@ class ServerTransport:
         log, definition = await logs.read(self._id, None), workflow_definition(workflow)
         if not (log.info.workflow == definition.name or definition.dynamic):
             raise NotHandled(f"{self._id} is a run of {log.info.workflow}")
+        definition = workflow_definition(abandoned) if log.recorded else definition
         return Playback(Run, log, definition, client.codec, client.limits).survey()
 
     def _plugin(self, workflow: Callable[..., Any], observer: Observer) -> Plugin:
@@ -72,8 +76,13 @@ class ServerTransport:
         if self._workflow is None:
             raise UsageError("a transcript needs the workflow's code, and this run has only a name")
         recorder, workflow = Recorder(), self._workflow
+        with typed_errors(self._id):
+            described = await self._client.sdk.get_workflow_handle(self._id).describe()
+            if is_interpreted(described):
+                stored = await read_journal(self._client.sdk, described)
+                return transcript_of(self._client, workflow_definition(workflow), self._id, stored)
         found = [each async for each in histories(self._client, self._id)]
-        found += [each async for each in _undo_histories(self._client, found[-1])]
+        found += [each async for each in _undo_histories(self._client, described)]
         for name, runs in itertools.groupby(filter(has_begun, found), _workflow_type):
             # An earlier run may have continued as another workflow.
             callee, _ = recorder.callees.get(("workflow", name), (None, None))
@@ -108,11 +117,11 @@ def _workflow_type(history: WorkflowHistory) -> str:
     return history.events[0].workflow_execution_started_event_attributes.workflow_type.name
 
 
-async def _undo_histories(client: Client, last: WorkflowHistory) -> AsyncIterator[WorkflowHistory]:
-    """The histories of the undo runs of the run that has this history."""
-    id = last.workflow_id
-    with typed_errors(id):
-        described = await client.sdk.get_workflow_handle(id).describe()
+async def _undo_histories(
+    client: Client, described: WorkflowExecution
+) -> AsyncIterator[WorkflowHistory]:
+    """The histories of a run's undo runs."""
+    id = described.id
     with contextlib.suppress(RunNotFound):
         for number in itertools.count(1) if described.close_time else ():
             async for history in histories(client, undo_run_id(id, described.run_id, number)):

@@ -35,6 +35,7 @@ Read `scope`, `run`, `stepping` and `unwinding` in that order, then `table` and 
 from .inline.copy import InlineCopy
 from .observer import Branch, Observer
 from .playback import LogRecorder, Playback
+from .recorded_undos import UndoRecorder
 from .run import Run, Suspended
 from .table import CommandSpec, spec_of
 
@@ -47,5 +48,6 @@ __all__ = [
     "Playback",
     "Run",
     "Suspended",
+    "UndoRecorder",
     "spec_of",
 ]

@@ -152,7 +152,7 @@ class Operations:
             return self.deliver(operation, CANCELLED if operation.effect.read_only else UNSTARTED)
         if self._pauses_first(operation):
             self._to_pause.append(operation)
-        elif operation.quota != "local":
+        elif operation.quota != "local" or not self._run.durable:  # A client has no local ones.
             self._run.effects.append((operation.number, _ABORT))
         if operation.grace == 0:
             self.deliver(operation, CANCELLED)

@@ -13,7 +13,7 @@ from .commands.undos import parts_of
 from .operations import PendingOperation
 from .status import IN_DOUBT, Debt
 from .steps import ISSUED, CompensatedStep
-from .unwinding import UNMADE, Undo
+from .unwinding import UNMADE, OpenStep, Undo
 
 if TYPE_CHECKING:
     from .run import Run
@@ -29,28 +29,10 @@ def owed_if_terminated(run: Run, began: Callable[[PendingOperation], bool]) -> l
         (active if operation.effect.read_only or began(operation) else idle).update(operation.steps)
     idle -= active
     # A step comes after the undos that were registered inside it, and before all earlier ones.
-    found = [((number, 0), _unrun(undo)) for number, undo in run.undos.unfinished.items()]
+    found = [((number, 0), unrun(undo)) for number, undo in run.undos.unfinished.items()]
     for index, (step, opened) in enumerate(run.undos.open_steps.items(), 1):
-        command = opened.command
-        assert command.step is not None
-        under_way = step.progress == ISSUED and step not in idle
-        scopes = [
-            scope
-            for scope, verdict in step.verdicts.items()
-            if verdict == "retried" or (verdict == "possible" and under_way)
-        ]
-        direct = step.in_doubt or step.took_effect or any(map(step.is_direct, scopes))
-        inside = command.if_unknown is not None and (step.doubt_inside or scopes)
-        if not step.succeeded and (command.ignores_unknown or not (direct or inside)):
-            continue
-        undo = command.undo if command.if_unknown is None else command.if_unknown
-        debt = Debt(name_of(command.step), IN_DOUBT)
-        if isinstance(undo, Command):
-            made = Undo(0, undo, parts_of(undo, opened.encoded), 0, None, opened.context)
-            debt = Debt(
-                name_of(undo), f"{debt.name} was under way, and may have taken effect", made
-            )
-        found.append(((opened.after, index), debt))
+        if debt := debt_of_step(step, opened, step.progress == ISSUED and step not in idle):
+            found.append(((opened.after, index), debt))
     for operation in run.operations.pending.values():
         # Only a query finds one of these: a log has its last checkpoint as its outcome.
         if getattr(operation.effect, "name", None) == INLINE and began(operation):
@@ -60,13 +42,35 @@ def owed_if_terminated(run: Run, began: Callable[[PendingOperation], bool]) -> l
     return [*run.status.debts, *(debt for _, debt in found)]
 
 
+def debt_of_step(step: CompensatedStep, opened: OpenStep, under_way: bool) -> Debt | None:
+    """What a step that has not ended would leave, if it were stopped now."""
+    command = opened.command
+    assert command.step is not None
+    scopes = [
+        scope
+        for scope, verdict in step.verdicts.items()
+        if verdict == "retried" or (verdict == "possible" and under_way)
+    ]
+    direct = step.in_doubt or step.took_effect or any(map(step.is_direct, scopes))
+    inside = command.if_unknown is not None and (step.doubt_inside or scopes)
+    if not step.succeeded and (command.ignores_unknown or not (direct or inside)):
+        return None
+    undo = command.undo if command.if_unknown is None else command.if_unknown
+    name = name_of(command.step)
+    if not isinstance(undo, Command):
+        return Debt(name, IN_DOUBT)
+    made = Undo(0, undo, parts_of(undo, opened.encoded), 0, None, opened.context)
+    return Debt(name_of(undo), f"{name} was under way, and may have taken effect", made)
+
+
 def has_started(run: Run, activity_ids: list[str]) -> Callable[[PendingOperation], bool]:
     """A `began` from the ids of the activities that the server says have had an attempt."""
     ids, failing = set(activity_ids), run.status.failing
     return lambda each: type(each.effect) is not RunActivity or failing.id_of(each) in ids
 
 
-def _unrun(undo: Undo) -> Debt:
+def unrun(undo: Undo) -> Debt:
+    """An undo that has been registered, and has not run."""
     if isinstance(undo.command, BaseException):
         return Debt(UNMADE, format_value(undo.command))
     return Debt(name_of(undo.command), "the run was ended before this undo had run", undo)

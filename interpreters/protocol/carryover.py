@@ -90,6 +90,8 @@ class Carryover(msgspec.Struct, omit_defaults=True):
     #: For a retry: why the last attempt failed.
     last_failure: FailureData | None = None
     streams: dict[str, CarriedStream] = {}
+    #: For the holder of an interpreted run: what it keeps of the journal, and its own state.
+    journal: tuple[bytes, bytes] | None = None
 
 
 def split_start(start: StartRun) -> tuple[Settings, bytes | None]:

@@ -2,20 +2,23 @@
 
 A process that hosts a program writes the newest part of the journal as heartbeat details, which
 is a *checkpoint*. When that part has grown it becomes the activity's result, and so enters the
-run's history as a *segment*. No class or field here may be renamed.
+run's history as a *segment*. The entries of an inline program are here, and those of an
+interpreted run in `interpreted`. No class or field here may be renamed.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import Generic, Literal, TypeAlias, TypeVar
 
 import msgspec
 
 from ...codecs.failures import FailureData
 from ...dsl import UsageError
 from .events import Outcome
+
+E = TypeVar("E")
 
 FORMAT = 1
 #: The activity that hosts an inline program, and the query that gives it the earlier entries.
@@ -36,12 +39,13 @@ class JournalError(UsageError):
     """A journal is damaged, is of a later format, or does not fit the code."""
 
 
-class _Entry(msgspec.Struct, tag_field="is", tag=str.lower, omit_defaults=True, kw_only=True):
-    #: What `Now` answers from this entry on.
-    time: datetime
+class Tagged(msgspec.Struct, tag_field="is", tag=str.lower, omit_defaults=True, kw_only=True):
+    """An entry. Its class's name, in lower case, is stored with it."""
 
 
-class _Ended(_Entry, kw_only=True):
+class WithOutcome(Tagged, kw_only=True):
+    """An entry that says how something ended."""
+
     result: msgspec.Raw = msgspec.Raw()
     failure: FailureData | None = None
 
@@ -56,9 +60,11 @@ class _Ended(_Entry, kw_only=True):
             self.failure = outcome
 
 
-class Program(_Entry, kw_only=True):
+class Program(Tagged, kw_only=True):
     """An inline program begins. With no `module`, `name` is that of a workflow."""
 
+    #: Here and below: what `Now` answers from this entry on.
+    time: datetime
     name: str
     module: str | None = None
     args: tuple[msgspec.Raw, ...]
@@ -66,18 +72,20 @@ class Program(_Entry, kw_only=True):
     bound: bytes | None = None
 
 
-class Step(_Ended, kw_only=True):
+class Step(WithOutcome, kw_only=True):
     """An inline activity. With neither a result nor a failure, it was about to run, or running."""
 
+    time: datetime
     name: str
     #: For its next attempt: its last heartbeat details, and the wait that its error asked for.
     heartbeat: bytes = b""
     retry_after: float | None = None
 
 
-class Answer(_Ended, kw_only=True):
+class Answer(WithOutcome, kw_only=True):
     """A command that the workflow carried out for an inline program. `name` is its class's."""
 
+    time: datetime
     name: str
 
 
@@ -86,11 +94,11 @@ Entry: TypeAlias = Program | Step | Answer
 Then: TypeAlias = Literal["segment", "activity", "stop"]
 
 
-class Journal(msgspec.Struct, omit_defaults=True):
+class Journal(msgspec.Struct, Generic[E], omit_defaults=True):
     """Some entries, in order."""
 
     format: int
-    entries: list[Entry]
+    entries: list[E]
     then: Then = "segment"
 
 
@@ -114,7 +122,8 @@ class _Format(msgspec.Struct):
 
 
 encode_entry = msgspec.json.Encoder().encode
-_DECODER = msgspec.json.Decoder(Journal)
+_FORMAT = msgspec.json.Decoder(_Format)
+_DECODER = msgspec.json.Decoder(Journal[Entry])
 
 
 def pack(entries: Iterable[bytes], then: Then = "segment") -> bytes:
@@ -123,13 +132,23 @@ def pack(entries: Iterable[bytes], then: Then = "segment") -> bytes:
     return b'{"format":%d,"entries":[%b]%b}' % (FORMAT, b",".join(entries), ending)
 
 
-def unpack(data: bytes) -> Journal:
-    """The reverse. Raises `JournalError`."""
+def unpack(data: bytes) -> Journal[Entry]:
+    """The reverse, for an inline program."""
+    return decode(_DECODER, data)
+
+
+def decode_part(decoder: msgspec.json.Decoder[E], data: bytes) -> E:
+    """Some of a journal. Raises `JournalError`."""
     try:
-        if (found := msgspec.json.decode(data, type=_Format).format) == FORMAT:
-            return _DECODER.decode(data)
+        return decoder.decode(data)
     except msgspec.DecodeError as error:
         raise JournalError(f"the run's journal is damaged: {error}") from None
+
+
+def decode(decoder: msgspec.json.Decoder[Journal[E]], data: bytes) -> Journal[E]:
+    """A `Journal`, if it has the format that this release reads."""
+    if (found := decode_part(_FORMAT, data).format) == FORMAT:
+        return decode_part(decoder, data)
     raise JournalError(
         f"the run's journal has format {found}, and this release of yieldwork reads {FORMAT}; "
         "use the release that wrote it"

@@ -77,6 +77,8 @@ class RunLog(msgspec.Struct, omit_defaults=True):
     #: Whether each `Barrier` ended at once, with no event in the turns.
     instant_barriers: bool = False
     termination: Termination | None = None
+    #: It is made from an interpreted run's recorded undos, and is not for that run's own program.
+    recorded: bool = False
 
 
 class LogPage(msgspec.Struct):

@@ -14,13 +14,14 @@ import msgspec
 from temporalio import client as sdk
 from temporalio.common import RawValue, WorkflowIDConflictPolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from ...dsl import AlreadyStarted, NotHandled, RunNotFound, ServerUnavailable
 from ..protocol import effects
 from ..protocol.actions import Rerun
 from ..protocol.effects import AskUpdate, RunEffect, StartRun
 from ..protocol.events import ATTACHED, NOTHING, Outcome
+from ..protocol.interpreted import ASK_THE_OWNER, FORWARD
 from ..protocol.limits import Limits
 from ..protocol.outcomes import failed_with
 from ..protocol.requests import RunRequest, for_client
@@ -83,11 +84,9 @@ async def perform(
             case effects.AskUpdate():
                 return await send_update(client, effect, request_id or str(uuid.uuid4()))
             case effects.ReadValue():
-                args = wire.args_with(effect.args, None, effect.bound)
                 # `status()` must answer even if no worker does.
                 async with asyncio.timeout(_SURVEY_SECONDS if effect.name == SURVEY else None):
-                    answer = await handle.query(effect.name, args=args, result_type=RawValue)
-                return wire.data_of(answer)
+                    return await _query(client, effect)
             case Rerun():
                 return await rerun(client, effect)
             case ReadStream():
@@ -122,6 +121,22 @@ async def perform(
         if (failure := storage_failure(error)) is None:
             raise
         return builtin_failure(failure)
+
+
+async def _query(client: sdk.Client, asked: effects.ReadValue) -> Outcome:
+    handle, args = client.get_workflow_handle(asked.id), wire.args_with(asked.args, None, asked.bound)
+    try:
+        return wire.data_of(await handle.query(asked.name, args=args, result_type=RawValue))
+    except sdk.WorkflowQueryFailedError as error:
+        if not error.message.endswith(ASK_THE_OWNER):
+            raise
+    update = AskUpdate(asked.id, FORWARD + asked.name, asked.args, bound=asked.bound)
+    try:
+        return await send_update(client, update, str(uuid.uuid4()))
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+    return await _query(client, asked)  # It has just closed.
 
 
 async def _start(

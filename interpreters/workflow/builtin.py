@@ -114,7 +114,7 @@ def decode_outcome(result: RawValue) -> Outcome:
 
 
 def remote_activity(
-    client: Client, task_queue: str, room: HistoryRoom, logs: RunLogs | None
+    client: Client, task_queue: str, room: HistoryRoom, logs: RunLogs
 ) -> Callable[..., Any]:
     """The activity that `start` asks for."""
     watches: dict[str, asyncio.Task[Outcome]] = {}
@@ -162,7 +162,7 @@ def remote_activity(
                     effect, info.start_to_close_timeout.total_seconds() - _ANSWER_SECONDS
                 )
             elif isinstance(effect, effects.ReadValue) and effect.name == READ_LOG:
-                found = await logs.page(effect) if logs else builtin_failure(ServerUnavailable(""))
+                found = await logs.page(effect)
             elif isinstance(effect, effects.ReserveRoom):
                 found = msgspec.json.encode(await room.answer(effect))
             elif refusal := await room.refuse_signal(effect):

@@ -33,27 +33,10 @@ from ..sdk.errors import failure_of, timed_out
 from . import heartbeats
 from .activities import WorkerActivities
 from .attempt import AttemptStopped
+from .direct_info import DirectInfo
 from .history_room import despite_cancels
 
 _CANCELS = asyncio.CancelledError, exceptions.CancelledError
-
-
-class NoTaskToken(Exception):
-    """An attempt has asked for the token of a Temporal task, and has none."""
-
-
-class _Info(activity.Info):
-    """Its task token cannot be read: whoever was given the host's would complete the host."""
-
-    on_token: Callable[[], None]
-
-    @property
-    def task_token(self) -> bytes:
-        self.on_token()
-        raise NoTaskToken(f"{self.activity_type} runs in its program's process")
-
-    def __repr__(self) -> str:
-        return f"Info(activity_type={self.activity_type!r}, activity_id={self.activity_id!r})"
 
 
 @attrs.frozen
@@ -72,7 +55,7 @@ class DirectSetting:
 
 
 @functools.cache
-def _environment_class() -> Any:
+def environment_class() -> Any:
     """The SDK's public way to make an activity context. Importing it takes a while."""
     from temporalio.testing import ActivityEnvironment
 
@@ -106,7 +89,7 @@ class DirectAttempt(worker.ActivityInboundInterceptor, worker.ActivityOutboundIn
         self._setting, self._effect, self._on_heartbeat = setting, effect, on_heartbeat
         self._loop, self._lock = asyncio.get_running_loop(), threading.Lock()
         settings = effect.settings
-        self._info = object.__new__(_Info)
+        self._info = object.__new__(DirectInfo)
         vars(self._info).update(
             vars(setting.info),
             activity_id=settings.id,
@@ -129,7 +112,7 @@ class DirectAttempt(worker.ActivityInboundInterceptor, worker.ActivityOutboundIn
         self.task = self._loop.create_task(self._environment.run(self._run))
 
     def _new_environment(self, client: Client | None) -> Any:
-        environment = _environment_class()(client)
+        environment = environment_class()(client)
         environment.get_info = lambda: self._outbound.info()
         environment.on_heartbeat = lambda *details: self._outbound.heartbeat(*details)
         environment.payload_converter = self._setting.converter

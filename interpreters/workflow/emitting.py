@@ -15,6 +15,7 @@ from temporalio.client import Client
 
 from ...codecs.failures import FailureData
 from ...dsl.streams import EMITTER, Stream
+from ..protocol.interpreted import ACTIVITY_RELAY
 from ..protocol.streams import EmittedInProcess, Outbox, Source, encode_item, escape_result
 from . import heartbeats
 from .attempt import RunningAttempt
@@ -74,7 +75,8 @@ class _Emitter:
         self._info = info = attempt.next.info()
         # A local activity's signal would reach the server during the workflow task that runs it.
         # That can fail the task, which runs the activity again. A standalone one has no run.
-        self.outbox = Outbox(attempt.served.limits, info.is_local or info.workflow_id is None)
+        runless = info.workflow_id is None or info.workflow_type == ACTIVITY_RELAY
+        self.outbox = Outbox(attempt.served.limits, info.is_local or runless)
         if not self.outbox.with_result:
             self._outgoing = Outgoing(self.outbox)
 

@@ -102,7 +102,7 @@ class EffectExecutor:
             case effects.Count():
                 workflow.metric_meter().create_counter(effect.name).add(1, effect.labels)
             case effects.SetProperties():
-                _upsert(effect.properties)
+                upsert(effect.properties)
             case effects.Continue():
                 _continue_as_new(effect)
             case effects.Barrier():
@@ -241,7 +241,8 @@ def _continue_as_new(effect: effects.Continue) -> NoReturn:
     workflow.continue_as_new(args=wire.args_with(effect.args, effect.carried), memo=memo, **options)
 
 
-def _upsert(properties: effects.Properties) -> None:
+def upsert(properties: effects.Properties) -> None:
+    """Change the run's search attributes and memo."""
     attributes = wire.attributes(properties)
     if updates := [key.value_unset() if v is None else key.value_set(v) for key, v in attributes]:
         workflow.upsert_search_attributes(updates)

@@ -125,7 +125,18 @@ class Host:
             definition, codec = self.load(worker.find(info.workflow_type), worker.codec)
         except Exception as error:  # The SDK cannot evict a run whose constructor has raised.
             definition, codec = _failing_definition(info.workflow_type, error), worker.codec
-        args, carryover = wire.split_args(values)
+        self.begin(definition, codec, *wire.split_args(values), wire.is_foreign(values))
+
+    def begin(
+        self,
+        definition: WorkflowDefinition,
+        codec: Codec,
+        args: Sequence[bytes],
+        carryover: bytes | None,
+        foreign: bool = False,
+    ) -> None:
+        """Make the kernel."""
+        info, worker = workflow.info(), self._worker
         driver: Any = _SdkDriver(info)
         self.kernel = Run(
             definition,
@@ -134,7 +145,7 @@ class Host:
             codec=codec,
             limits=worker.limits,
             carryover=carryover,
-            foreign=wire.is_foreign(values),
+            foreign=foreign,
             observer=worker.observer and worker.observer(info.run_id),
         )
         self._executor = EffectExecutor(self.kernel, info)
@@ -186,22 +197,22 @@ class Host:
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, values: Sequence[RawValue]) -> None:
-        self.kernel.push(_message(name, values, None))
+        self.kernel.push(message_of(name, values, None))
 
     @workflow.update(dynamic=True, unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
     async def update(self, name: str, values: Sequence[RawValue]) -> RawValue:
         caller: asyncio.Future[Outcome] = asyncio.Future()
-        self.kernel.push(_message(name, values, caller))
+        self.kernel.push(message_of(name, values, caller))
         return self._return_or_raise(await caller)
 
     @update.validator
     def validate(self, name: str, values: Sequence[RawValue]) -> None:
-        if refusal := self.kernel.queries.validate_update(_message(name, values, self)):
+        if refusal := self.kernel.queries.validate_update(message_of(name, values, self)):
             self._return_or_raise(refusal)
 
     @workflow.query(dynamic=True)
     def query(self, name: str, values: Sequence[RawValue]) -> RawValue:
-        outcome = self.kernel.queries.answer(_message(name, values, None))
+        outcome = self.kernel.queries.answer(message_of(name, values, None))
         if isinstance(outcome, FailureData):
             raise exceptions.ApplicationError(outcome.message, type=outcome.type)
         return wire.raw(outcome)
@@ -234,7 +245,7 @@ def _failing_definition(name: str, error: Exception) -> WorkflowDefinition:
     return WorkflowDefinition(fail, name, None, None, {}, (), None)
 
 
-def _message(name: str, values: Sequence[RawValue], caller: object) -> Message:
+def message_of(name: str, values: Sequence[RawValue], caller: object) -> Message:
     """A signal or a query, or an update if it has a `caller`."""
     args, extra = wire.split_args(values)
     key = None if extra is None else extra.decode(errors="replace")

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import copy
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
@@ -29,6 +29,8 @@ from ..storage import with_refs
 from ..storage.driver import FETCH_THEIR_OWN
 from . import builtin, inline_host
 from .activities import CallInterceptor, WorkerActivities, unknown_activity
+from .builtin_host import ActivityRelay, BuiltinHost
+from .stopping import stop_activity
 from .history_room import HistoryRoom
 from .host import EXTERN, Host, WorkerState
 from .inspection import Inspection
@@ -219,7 +221,7 @@ class Plugin(worker.Plugin):
                 unblock_workflows(bool(interceptor.activities.threads)),
                 eager.serving(config["client"], config["task_queue"], starts_here),
             ):
-                async with self._builtin_worker(config, interceptor.activities.history_room):
+                async with self._builtins_of(config, interceptor.activities.history_room):
                     await next(worker)
         finally:
             interceptor.bugs.close()
@@ -253,7 +255,8 @@ class Plugin(worker.Plugin):
         interceptor = _Interceptor(self, state)
         _extend(config, "interceptors", [interceptor])
         if self._workflows:
-            _extend(config, "workflows", [SandboxedHost if self._sandbox else Host])
+            host = Host if self._serves_builtins else BuiltinHost
+            _extend(config, "workflows", [SandboxedHost if self._sandbox else host])
             if self._sandbox:
                 config["workflow_runner"] = with_passthrough(config["workflow_runner"])
         return interceptor
@@ -267,25 +270,38 @@ class Plugin(worker.Plugin):
         plugin._observer = lambda _: observer
         return plugin
 
-    def _builtin_worker(self, config: worker.WorkerConfig, room: HistoryRoom) -> Any:
-        if not self._serves_builtins:
-            return contextlib.nullcontext()
-        client, task_queue = _without_plugins(config["client"]), config["task_queue"]
+    def builtin_worker(
+        self,
+        client: Client,
+        task_queue: str,
+        interceptors: Sequence[worker.Interceptor] = (),
+        room: HistoryRoom | None = None,
+    ) -> worker.Worker:
+        """The worker for the library's own workflows and activities, beside `task_queue`."""
+        client = _without_plugins(client)
         plugin = Plugin(workflows=builtin.WORKFLOWS, codec=self._codec, limits=self._limits)
         plugin._serves_builtins = False
         # The SDK lets one process poll a queue twice only under different build ids.
         build = WorkerDeploymentVersion("yieldwork", uuid.uuid4().hex)
-        theirs = [i for i in config["interceptors"] if not isinstance(i, _Interceptor)]
-        logs = RunLogs(client, self._observed, theirs) if self._workflows else None
+        logs = RunLogs(client, self._observed if self._workflows else None, interceptors)
+        room = room or HistoryRoom(client, self._limits)
         return worker.Worker(
             client,
             task_queue=builtin.task_queue_for(task_queue),
-            activities=[builtin.remote_activity(client, task_queue, room, logs)],
+            workflows=[ActivityRelay],
+            activities=[builtin.remote_activity(client, task_queue, room, logs), stop_activity(client)],
             plugins=[plugin],
             deployment_config=worker.WorkerDeploymentConfig(build, use_worker_versioning=False),
-            interceptors=theirs,
+            interceptors=interceptors,
             max_concurrent_activities=builtin.SLOTS,
-            max_cached_workflows=0,
-            workflow_task_poller_behavior=worker.PollerBehaviorSimpleMaximum(1),
+            # An interpreted run is not resumed until its holder has left the dead process.
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            workflow_task_poller_behavior=worker.PollerBehaviorSimpleMaximum(2),
             activity_task_poller_behavior=worker.PollerBehaviorSimpleMaximum(2),
         )
+
+    def _builtins_of(self, config: worker.WorkerConfig, room: HistoryRoom) -> Any:
+        if not self._serves_builtins:
+            return contextlib.nullcontext()
+        theirs = [i for i in config["interceptors"] if not isinstance(i, _Interceptor)]
+        return self.builtin_worker(config["client"], config["task_queue"], theirs, room)

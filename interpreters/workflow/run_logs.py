@@ -20,8 +20,10 @@ from ...dsl import NotHandled, RunInfo, ServerUnavailable
 from ..kernel import LogRecorder, Observer
 from ..protocol.effects import ReadValue
 from ..protocol.events import Outcome
+from ..protocol.interpreted import to_undo
+from ..sdk.journals import is_interpreted, read_journal
 from ..protocol.journal import INLINE, LOST, lost_with
-from ..protocol.run_log import RunLog, Termination, pack, page_of
+from ..protocol.run_log import LoggedTurn, RunLog, Termination, pack, page_of
 from ..sdk import wire
 from ..sdk.errors import builtin_failure, failure_of, rpc_failure
 from ..sdk.pending import activity_converter, busy_until, has_started, workflow_converter
@@ -37,7 +39,7 @@ class RunLogs:
     def __init__(
         self,
         client: sdk.Client,
-        observed: Callable[[Observer], worker.Plugin],
+        observed: Callable[[Observer], worker.Plugin] | None,
         interceptors: Sequence[worker.Interceptor] = (),
     ) -> None:
         self._client, self._observed, self._interceptors = client, observed, interceptors
@@ -60,6 +62,13 @@ class RunLogs:
         """Raises `NotHandled` if the code does not fit the history."""
         handle = self._client.get_workflow_handle(id, run_id=run_id)
         described = await handle.describe()
+        facts = described.workflow_type, described.task_queue, described.start_time
+        info = RunInfo(id, described.run_id, *facts)
+        if is_interpreted(described):  # No worker has its program, but its undos are recorded.
+            owed = (await read_journal(self._client, described)).owed.values()
+            turn, end = LoggedTurn(info.started, (0, 0), False), Termination()
+            end.busy_until = busy_until(described)
+            return RunLog((), to_undo(owed), info, turns=[turn], termination=end, recorded=True)
         handle = self._client.get_workflow_handle(id, run_id=described.run_id)
         events = (await handle.fetch_history()).events
         payloads = events[0].workflow_execution_started_event_attributes.input.payloads
@@ -67,8 +76,7 @@ class RunLogs:
         args, carried = wire.split_args(
             await converter.decode(payloads, [RawValue] * len(payloads))
         )
-        facts = described.workflow_type, described.task_queue, described.start_time
-        log = RunLog(args, carried, RunInfo(id, described.run_id, *facts))
+        log = RunLog(args, carried, info)
         terminated = described.status in _CLOSED_BY_SERVER
         seen = seen_by_the_code(events) if terminated else len(events)
         recorder = LogRecorder(log)
@@ -80,6 +88,8 @@ class RunLogs:
         return log
 
     async def _replay(self, history: sdk.WorkflowHistory, recorder: LogRecorder) -> None:
+        if self._observed is None:
+            raise ServerUnavailable("this worker has no workflows")
         replayer = worker.Replayer(
             workflows=[],
             plugins=[self._observed(recorder)],

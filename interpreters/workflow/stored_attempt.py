@@ -31,6 +31,7 @@ from ..sdk.threads import in_thread
 from ..storage.driver import driver_of
 from ..storage.keys import deferred_key, keys_in_payload
 from . import heartbeats
+from .direct_info import DirectInfo
 from .heartbeat_room import context_of
 from .history_room import SERVER_TIMEOUT, despite_cancels
 
@@ -50,7 +51,8 @@ class StoredAttempt:
 
     def __init__(self, client: Client, info: activity.Info) -> None:
         self._client, self._info = client, info
-        self._driver = driver_of(client.data_converter)
+        # The outcome of a direct attempt is stored with the journal that it goes into.
+        self._driver = None if isinstance(info, DirectInfo) else driver_of(client.data_converter)
 
     async def run(
         self,

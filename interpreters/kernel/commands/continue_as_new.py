@@ -25,7 +25,7 @@ from ..buffered import BufferedMessage
 from ..encoding import Encoded, identity
 from ..scope import Routine, Scope
 from ..streams import encode_carryover
-from ..unwinding import await_children
+from ..unwinding import Undo, await_children
 from .activities import EncodedActivity, with_bound
 
 if TYPE_CHECKING:
@@ -186,19 +186,23 @@ def _undos_to_carry(run: Run, scope: Scope, choice: str | None) -> list[CarriedU
             'ContinueAsNew with undos pending: say undos="carry" to hand them to the next run, '
             'or undos="commit" to keep the work'
         )
-    carryover = []
-    for undo in sorted(scope.undos, key=lambda each: each.number) if choice == "carry" else ():
-        command = undo.command
-        while isinstance(command, Locked):  # No branch of the next run shares this run's lock.
-            command = command.command
-        if not isinstance(command, Activity):
-            raise UsageError(f"only Activity undos can be carried, not {type(command).__name__}")
-        invocation: EncodedActivity = undo.encoded[identity(command)].value
-        effect = invocation.effect
-        if undo.context is not None:
-            effect = undo.context.run(with_bound, run, invocation, effect)
-        carryover.append(CarriedUndo(effect.name, effect.args, invocation.as_undo, effect.bound))
-    return carryover
+    undos = sorted(scope.undos, key=lambda each: each.number) if choice == "carry" else ()
+    return [carried_undo(run, each) for each in undos]
+
+
+def carried_undo(run: Run, undo: Undo, task_queue: str | None = None) -> CarriedUndo:
+    """An undo as data, for a run on `task_queue` if that is another. Only an activity can be."""
+    command = undo.command
+    while isinstance(command, Locked):  # No branch of the next run shares this run's lock.
+        command = command.command
+    if not isinstance(command, Activity):
+        raise UsageError(f"only Activity undos can be carried, not {type(command).__name__}")
+    invocation: EncodedActivity = undo.encoded[identity(command)].value
+    effect = invocation.effect
+    if undo.context is not None:
+        effect = undo.context.copy().run(with_bound, run, invocation, effect)
+    carried = CarriedUndo(effect.name, effect.args, invocation.as_undo, effect.bound)
+    return carried if task_queue is None else _on_queue(carried, task_queue)
 
 
 def apply_carryover(run: Run, scope: Scope, carryover: Carryover) -> None:

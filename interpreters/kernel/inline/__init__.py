@@ -7,4 +7,5 @@ can do. The real program is then given the outcomes that the copy had.
 
 The two agree because each is told only what is in the journal, and does one thing at a time.
 `answers` says which commands can be put in a journal. After any other, the rest runs as usual.
+It may import what the kernel may.
 """

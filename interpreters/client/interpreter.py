@@ -1,0 +1,263 @@
+"""`client.interpret`: owning a run whenever it has no other owner, until it closes."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from ...dsl import AlreadyStarted, ServerUnavailable, UndoFailed
+from ...dsl.workflows import WorkflowDefinition
+from ..protocol import effects, starts
+from ..protocol.actions import Rerun
+from ..protocol.effects import Properties, RunEffect, StartRun
+from ..protocol.events import Outcome
+from ..protocol.interpreted import TERMS_MEMO, Terms
+from ..protocol.outcomes import failed_with
+from ..protocol.requests import HandleRequests, RunRequest
+from ..protocol.starts import StartPlan
+from ..protocol.streams import ReadStream
+from ..sdk import remote
+from ..sdk.checkpoints import Displaced
+from ..sdk.errors import with_retries
+from ..sdk.journals import is_interpreted, read_journal
+from ..storage.driver import WAITS
+from ..transcript import Transcript
+from ..workflow import builtin
+from . import sigterm
+from .journal_writer import JournalWriter
+from .leases import Taken
+from .own_activities import OwnActivities
+from .run import ClientRun
+from .server_transport import ServerTransport
+
+if TYPE_CHECKING:
+    from .client import Client
+
+R = TypeVar("R")
+
+_LOG = logging.getLogger("yieldwork")
+# After waiting so long for its next lease, an owner looks for it where any process could take it.
+_OWN_QUEUE_SECONDS = 1
+# A run that has ended here still answers these. Only the server knows of undo runs and reruns.
+_AFTER_THE_END = effects.WatchRun, effects.ReadValue, ReadStream
+
+
+class Interpreter:
+    """The `Transport` of an interpreted run. It uses the server unless this process is the owner."""
+
+    #: The run, while this process is its owner, and after it has ended here.
+    run: ClientRun | None = None
+    _owning: asyncio.Task[None] | None = None
+    _interrupted = False
+
+    def __init__(
+        self,
+        client: Client,
+        definition: WorkflowDefinition,
+        plan: StartPlan,
+        activities: Iterable[Any],
+        abandon_after: float,
+    ) -> None:
+        self._client, self._definition, self._plan = client, definition, plan
+        self._id, self._queue = plan.start.id, plan.start.settings.task_queue or ""
+        self._abandon_after, self._owner = abandon_after, client.leases.new_owner()
+        self._own = OwnActivities(client, activities, self._queue) if activities else None
+        self._server = ServerTransport(client, definition.fn, self._id)
+        loop = asyncio.get_running_loop()
+        #: Done once the id has proved to be taken, and once this process has taken a turn.
+        self._attached: asyncio.Future[None] = loop.create_future()
+        self._begun: asyncio.Future[None] = loop.create_future()
+        #: A lease that this process has taken over from itself, after it was given up for lost.
+        self._taken: Taken | None = None
+
+    async def start(self) -> tuple[bool, Any]:
+        """Start the holder or attach to it. Answers whether it is new, and the start's reply."""
+        client, start = self._client, self._plan.start
+        terms = msgspec.json.encode(Terms(self._owner, self._abandon_after))
+        # The owner keeps the timeouts, the retries and the delay.
+        settings = replace(start.settings, **dict.fromkeys(_KEPT_BY_THE_OWNER))
+        holder = replace(
+            start,
+            settings=replace(settings, task_queue=builtin.task_queue_for(self._queue)),
+            properties=start.properties.merged(Properties(memo=((TERMS_MEMO, terms),))),
+        )
+
+        async def perform(effect: RunEffect) -> Outcome:
+            outcome = await client.perform(effect)
+            made = isinstance(effect, StartRun) and not failed_with(outcome, AlreadyStarted)
+            if not made and not self._attached.done():
+                self._attached.set_result(None)
+            return outcome
+
+        self._owning = asyncio.create_task(self._own_until_closed(), name=f"yieldwork {self._id}")
+        self._owning.add_done_callback(self._ended)
+        request = starts.start_or_attach(client.codec, self._plan._replace(start=holder))
+        try:
+            created, reply = await remote.drive(request, client.limits, perform)
+        except BaseException:
+            if self.run is None:
+                self._owning.cancel()
+            raise
+        if created:
+            await asyncio.wait([self._begun, self._owning], return_when=asyncio.FIRST_COMPLETED)
+        elif not self._attached.done():
+            self._attached.set_result(None)
+        return created, reply
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        sigterm.ACTIVE.discard(self)
+        if self._own:
+            self._own.close()
+        if not task.cancelled() and (error := task.exception()):
+            _LOG.error("this process cannot go on with %s: %s", self._id, error)
+
+    async def _own_until_closed(self) -> None:
+        WAITS.set(True)
+        async with self._client.leases.in_use(lambda: self._interrupted):
+            while taken := self._taken or await self._wait_for_lease():
+                self._taken = None
+                try:
+                    await self._be_owner(taken)
+                    return
+                except Displaced:
+                    self.run = None
+                    if self._interrupted and not self._taken:
+                        return
+
+    async def _be_owner(self, taken: Taken) -> None:
+        client, start, stored = self._client, self._plan.start, None
+        writer = JournalWriter(client.sdk, client.limits, self._next_lease)
+        writer.hold(taken)
+        run: ClientRun | None = None
+        try:
+            if taken.lease.resumed:
+                holder = client.sdk.get_workflow_handle(self._id, run_id=taken.run_id)
+                described = await with_retries(holder.describe)
+                stored = await with_retries(lambda: read_journal(client.sdk, described))
+                start = replace(start, args=stored.args or start.args)
+            run = ClientRun(client, self._definition, start, self._own, self._abandon_after)
+            run.take_over(writer, stored, self._owner)
+        except BaseException:
+            writer.release()
+            if run and run.beginnings:
+                run.run.close()
+            raise
+        self.run = client.owned[self._id] = run
+        sigterm.ACTIVE.add(self)
+        try:
+            await run.run_to_end(lambda: None if self._begun.done() else self._begun.set_result(None))
+            await run.despite_interrupts(self._await_close)
+        finally:
+            self._interrupted |= run.interrupted
+            if client.owned.get(self._id) is run:
+                del client.owned[self._id]
+
+    async def _next_lease(self) -> Taken:
+        """The lease that follows one that this process has ended."""
+        taken = await self._wait_for_lease()
+        if taken is None or taken.lease.resumed:
+            self._taken = taken
+            raise Displaced
+        return taken
+
+    async def _wait_for_lease(self) -> Taken | None:
+        """The next lease that this process can get, or `None` if the run closes first."""
+        leases = self._client.leases
+        waits: list[asyncio.Future[Any]] = [own := leases.expect(self._owner)]
+        try:
+            first = self.run is None and not self._begun.done()
+            hurry = asyncio.ensure_future(_first_of(own, self._attached)) if first else own
+            waits.append(hurry)
+            await leases.await_holder(self._queue, hurry, None if first else _OWN_QUEUE_SECONDS)
+            if not own.done():
+                waits += [
+                    taking := asyncio.create_task(leases.take_over(self._id)),
+                    closing := asyncio.create_task(self._until_beyond_resuming()),
+                ]
+                await _first_of(own, taking, closing)
+                if not own.done():
+                    return taking.result() if taking.done() else closing.result()
+            return own.result()
+        finally:
+            for each in waits:
+                each.cancel()
+
+    async def _until_beyond_resuming(self) -> None:
+        holder = self._client.sdk.get_workflow_handle(self._id)
+        described = await with_retries(holder.describe)
+        if is_interpreted(described) and described.close_time is None:
+            self._client.leases.serve(self._queue)
+            await self._watch()
+
+    async def _await_close(self) -> None:
+        closing = asyncio.create_task(self._watch())
+        try:
+            await self._client.leases.await_holder(self._queue, closing, None)
+        finally:
+            closing.cancel()
+
+    async def _watch(self) -> None:
+        watch = effects.WatchRun(self._id)
+        while failed_with(await self._client.perform(watch), ServerUnavailable):
+            await asyncio.sleep(1)
+
+    # As a `Transport`.
+
+    async def _perform(self, effect: RunEffect) -> Outcome:
+        run = self.run if effect.id == self._id else None
+        if run and run.outcome is not None and isinstance(effect, _AFTER_THE_END):
+            return await run.submit(effect)
+        if run and (run.outcome is not None or isinstance(effect, Rerun)):
+            await self._finished()  # The holder closes a moment later.
+        outcome = await self._server.perform(effect)
+        if isinstance(effect, Rerun):
+            self.run = None
+        return outcome
+
+    async def drive(self, request: RunRequest[R]) -> R:
+        return await remote.drive(request, self._client.limits, self._perform)
+
+    async def _finished(self) -> None:
+        assert self._owning
+        await asyncio.wait([self._owning])
+
+    async def result(self, requests: HandleRequests) -> Any:
+        try:
+            await self._finished()
+        except asyncio.CancelledError:
+            if (run := self.run) is None:
+                raise
+            run.cancel()
+            await self._finished()
+            if isinstance(run.run.main.error, UndoFailed):
+                await self._result(requests)  # A failed undo matters more than the interruption.
+            elif run.state == "completed":
+                _LOG.warning("%s completed despite the cancel; its work stands", self._id)
+            raise
+        return await self._result(requests)
+
+    async def _result(self, requests: HandleRequests) -> Any:
+        assert self._owning
+        if not self._owning.cancelled() and (error := self._owning.exception()):
+            raise error
+        if self.run and (bug := self.run.run.unwound_bug()) is not None:
+            raise bug
+        return await self.drive(requests.result())
+
+    async def transcript(self) -> Transcript:
+        if self.run is None:
+            return await self._server.transcript()
+        await self.run.submit(effects.GetStatus(self._id))  # It first handles what it has.
+        return self.run.recorder.transcript()
+
+
+_KEPT_BY_THE_OWNER = "timeout", "run_timeout", "retry", "delay", "cron"
+
+
+async def _first_of(*waits: asyncio.Future[Any]) -> None:
+    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)

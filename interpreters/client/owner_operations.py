@@ -1,0 +1,224 @@
+"""An interpreted run's operations, and what its journal and its memo must say about them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from ...codecs.failures import encode_failure
+from ...dsl.runs import UNDO_FAILURES
+from ..local.run import OnOutcome, Stop
+from ..protocol import effects
+from ..protocol.activities import result_of
+from ..protocol.carryover import CarriedUndo
+from ..protocol.effects import Effect, Properties, RunActivity
+from ..protocol.events import NOTHING, Outcome
+from ..protocol.interpreted import STOP_WORK, Attempted, Owes, Settled, Upserted
+from ..protocol.limits import no_room
+from ..protocol.options import activity_settings
+from ..protocol.status import NOTE_MEMO, FailingStep, StatusNote, Survey
+from ..workflow import builtin
+from ..workflow.stopping import Work
+from .journaled_run import Issued
+from .operations import ClientOperation, activity_id
+from .own_activities import OwnActivities, OwnOperation
+
+if TYPE_CHECKING:
+    from .client import Client
+    from .run import ClientRun
+
+# How long a closing run stays to see its last cancels reach the server.
+_SHUTDOWN_WAIT = 5
+# Work that is under way is stopped before any undo runs.
+_FIRST = 1e18
+
+
+class OwnerOperations:
+    """For one `ClientRun`."""
+
+    #: The effect that is being performed, and whether an earlier owner may have performed it.
+    launching: tuple[Issued, bool] | None = None
+
+    def __init__(
+        self, run: ClientRun, client: Client, own: OwnActivities | None, abandon_after: float
+    ) -> None:
+        self._run, self._client, self._own, self._abandon_after = run, client, own, abandon_after
+        self._pending: dict[ClientOperation, FailingStep | None] = {}
+        #: The keys of all that the journal says is owed, and the run that they were checked for.
+        self.recorded: set[str] = set()
+        self._checked = ""
+        self._count = 0
+        self._note = StatusNote()
+        self._urgent: list[FailingStep] = []
+
+    @property
+    def _queue(self) -> str:
+        return self._run.start.settings.task_queue or ""
+
+    def _is_own(self, name: str, task_queue: str | None) -> bool:
+        return bool(self._own and self._own.serves(name, task_queue))
+
+    def launch(self, effect: Effect, report: OnOutcome) -> Stop:
+        """Begin an operation. Its id is the same under every owner, so a later one attaches."""
+        run, (issued, resumed) = self._run, self.launching or (None, False)
+        if issued is None or issued.effect is not effect:  # It stops a child, as the run closes.
+            self._count += 1
+        number = issued.number if issued and issued.effect is effect else -self._count
+        id, ended = f"{run.run_id}/{number}", functools.partial(self._ended, number, effect, report)
+        given = self._client, self._queue, id, effect, ended, self._pending.pop
+        if not isinstance(effect, RunActivity):
+            self._pending[operation := ClientOperation(*given)] = None
+            return operation.stop
+        own = self._own if self._is_own(effect.name, effect.settings.task_queue) else None
+        operation = (OwnOperation if own else ClientOperation)(*given)
+        pending = run.run.operations.pending.get(number)
+        undo = bool(pending and pending.scope and pending.scope.in_undo)
+        self._pending[operation] = FailingStep(operation.activity_id, effect.name, 0, "", undo)
+        operation.on_failure, operation.watched = self._check_attention, undo
+        run.run.status.failing.activity_ids[number] = operation.activity_id
+        if own and issued and isinstance(operation, OwnOperation):
+            so_far = run.attempted.pop(number, None) or Attempted(number=number, count=0)
+            operation.prepare(own, issued.time, so_far, resumed, run.write)
+        return operation.stop
+
+    def _ended(self, number: int, effect: Effect, report: OnOutcome, outcome: Outcome) -> None:
+        run = self._run
+        if isinstance(outcome, bytes) and not run.has_room_for(len(outcome)):
+            refusal = no_room(f"the {result_of(getattr(effect, 'name', 'a command'))}")
+            outcome = encode_failure(run.codec, refusal)
+        if run.run.status.failing.activity_ids.pop(number, None) and not isinstance(outcome, bytes):
+            assert isinstance(effect, RunActivity)
+            id = activity_id(f"{run.run_id}/{number}", effect)
+            outcome = replace(outcome, activity_id=id) if outcome.retryable else outcome
+        report(outcome)
+        still_runs = isinstance(effect, effects.StartRun) and outcome == NOTHING
+        if (key := self._key_of(number, effect)) in self.recorded and not still_runs:
+            self._settle([key])
+        if self._urgent:
+            asyncio.get_running_loop().call_soon(self._check_attention)
+
+    # What is owed if the run is abandoned.
+
+    def record_owed(self, issued: list[Issued]) -> None:
+        """After a turn, write what it has changed, and how to stop the work that it begins."""
+        run = self._run
+        for entry in (*self._work_to_stop(issued), *run.undo_recorder.changes()):
+            if isinstance(entry, Settled):
+                self._settle(entry.keys)
+                continue
+            undo = entry.undo
+            if undo and self._is_own(undo.name, undo.settings.task_queue):
+                # No worker need have it, so it must not wait for one for ever.
+                total = undo.settings.total_timeout or self._abandon_after
+                entry.undo = replace(undo, settings=replace(undo.settings, total_timeout=total))
+            self.recorded.add(entry.key)
+            run.write(entry)
+        if self._checked != run.run_id:  # What an earlier run has carried is recorded again by now.
+            self._checked = run.run_id
+            self._settle([key for key in self.recorded if not key.startswith(run.run_id[:8])])
+
+    def record_end(self) -> None:
+        """A run that has closed owes only what it has failed to undo."""
+        self._settle([key for key in self.recorded if "/debt" not in key])
+
+    def _settle(self, keys: list[str]) -> None:
+        if keys:
+            self.recorded.difference_update(keys)
+            self._run.write(Settled(keys=sorted(keys)))
+
+    def _key_of(self, number: int, effect: Effect) -> str:
+        child = isinstance(effect, effects.StartRun | effects.WatchRun)
+        return f"{self._run.run_id[:8]}/work-{getattr(effect, 'id', '') if child else number}"
+
+    def _work_to_stop(self, issued: list[Issued]) -> Iterator[Owes]:
+        for _, number, effect, _ in issued:
+            id = f"{self._run.run_id}/{number}"
+            if isinstance(effect, effects.StartRun) and effect.child == "awaited":
+                work = Work(run=effect.id, token=effect.token or id)
+            elif isinstance(effect, effects.CallNexus):
+                work = Work(run=id)
+            elif not isinstance(effect, RunActivity):
+                continue
+            elif self._is_own(effect.name, effect.settings.task_queue):
+                continue
+            elif self._client.has_standalone_activities:
+                work = Work(activity=activity_id(id, effect))
+            else:
+                work = Work(run=id)
+            queue = builtin.task_queue_for(self._queue)
+            _, settings = activity_settings(("task_queue", queue))
+            undo = CarriedUndo(STOP_WORK, (msgspec.json.encode(work),), settings)
+            key = self._key_of(number, effect)
+            yield Owes(key=key, order=(_FIRST, number), name=STOP_WORK, undo=undo)
+
+    # What `status()` says of activities that are being retried.
+
+    async def refresh(self) -> None:
+        """Ask the server how the activities that run on workers are doing."""
+        await asyncio.gather(*(each.refresh() for each, step in self._pending.items() if step))
+
+    def _retrying(self) -> list[FailingStep]:
+        return [
+            replace(step, attempt=each.failures[0], error=each.failures[1])
+            for each, step in self._pending.items()
+            if step and each.failures[0] and not each.ended
+        ]
+
+    def add_failing(self, report: OnOutcome, outcome: Outcome) -> None:
+        """Add them to the kernel's `Survey`."""
+        if isinstance(outcome, bytes):
+            survey = msgspec.json.decode(outcome, type=Survey)
+            survey.failing = _merged(survey.failing, self._retrying())
+            outcome = msgspec.json.encode(survey)
+        report(outcome)
+
+    def _check_attention(self) -> None:
+        urgent = [each for each in self._retrying() if each.undo and each.attempt >= UNDO_FAILURES]
+        if [each.id for each in urgent] != [each.id for each in self._urgent]:
+            self._urgent = urgent
+            self._write_note()
+
+    def upsert(self, properties: Properties) -> None:
+        """Have the holder change the run's search attributes or memo."""
+        if (note := dict(properties.memo).get(NOTE_MEMO)) is None:
+            return self._run.write(Upserted(properties=properties))
+        self._note = msgspec.json.decode(note, type=StatusNote | None) or StatusNote()
+        return self._write_note()
+
+    def _write_note(self) -> None:
+        urgent = [] if self._run.run.closed else self._urgent
+        note = replace(self._note, failing=_merged(self._note.failing, urgent))
+        data = NOTHING if note == StatusNote() else msgspec.json.encode(note)
+        self._run.write(Upserted(properties=Properties(memo=((NOTE_MEMO, data),))))
+
+    # Ending.
+
+    async def finish(self) -> None:
+        """Operations may still send their cancels, but nobody waits for their outcomes."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _SHUTDOWN_WAIT
+        while self._pending and (left := deadline - loop.time()) > 0:
+            for operation in self._pending:
+                operation.abandon()
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([each.task for each in self._pending], timeout=left)
+
+    def leave(self) -> None:
+        """Stop following the operations, and cancel none: they are another owner's now."""
+        for operation in self._pending:
+            operation.leave()
+
+
+def _merged(kept: list[FailingStep], retrying: list[FailingStep]) -> list[FailingStep]:
+    """An operator's retry begins a step's count again, and the kernel keeps the earlier one."""
+    steps = {each.id: each for each in kept}
+    for each in retrying:
+        earlier = steps[each.id].attempt if each.id in steps else 0
+        steps[each.id] = replace(each, attempt=earlier + each.attempt)
+    return list(steps.values())

@@ -1,0 +1,243 @@
+"""The journal of an interpreted run, and what passes between its process and its holder.
+
+The *holder* is the built-in workflow that has the run's id. It keeps one activity pending, the
+*lease*. The process that has the lease's task token is the run's *owner*, and only that one can
+write the journal. All of this is stored: no class or field may be renamed.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import TypeAlias
+
+import msgspec
+
+from . import journal
+from .carryover import CarriedSignal, CarriedUndo, Carryover
+from .effects import Properties
+from .events import Origin
+from .journal import Tagged, WithOutcome
+from .status import StatusNote
+
+LEASE, STOP_WORK, ACTIVITY_RELAY = "yieldwork.lease", "yieldwork.stop", "yieldwork.activity"
+#: The memo field that holds the `Terms`, by which a run is known to be interpreted.
+TERMS_MEMO = "yieldwork.interpreted"
+#: A holder answers a query with this text if only the owner can answer it. The caller then sends
+#: it again as an update, with this prefix to its name.
+ASK_THE_OWNER, FORWARD = "another process interprets this run", "__yieldwork_forward:"
+
+
+class Terms(msgspec.Struct):
+    """What the process that starts a run tells its holder."""
+
+    #: `<task queue that only that process polls>#<which of its runs this is>`.
+    owner: str
+    abandon_after: float
+
+
+def resume_queue(id: str) -> str:
+    """Where the lease of a run that has lost its owner waits for the next."""
+    return f"yieldwork.resume.{hashlib.sha256(id.encode()).hexdigest()[:32]}"
+
+
+# What the kernel was given.
+
+
+class Began(Tagged, kw_only=True):
+    """The program starts, or continues as new. No earlier entry is needed to run it again."""
+
+    time: datetime
+    name: str
+    #: `module:qualified name` of its function.
+    function: str
+    args: tuple[msgspec.Raw, ...]
+    carried: bytes | None = None
+    run_id: str
+    delay: float | None = None
+    task_queue: str | None = None
+    attempt: int = 1
+    origin: Origin = Origin()
+    properties: Properties = Properties()
+
+
+class Received(Tagged, kw_only=True):
+    """A signal or an update. One that came through the holder has the holder's `id` for it."""
+
+    name: str
+    args: tuple[msgspec.Raw, ...]
+    key: str | None = None
+    update: bool = False
+    foreign: bool = False
+    bound: bytes | None = None
+    id: str | None = None
+
+    def payloads(self) -> tuple[bytes, ...]:
+        """Its arguments."""
+        return tuple(map(bytes, self.args))
+
+
+class Ended(WithOutcome, kw_only=True):
+    """The operation of this number has ended."""
+
+    number: int
+
+
+class Cancel(Tagged, kw_only=True):
+    """The run has been asked to stop."""
+
+    reason: str = ""
+
+
+class Turn(Tagged, kw_only=True):
+    """The kernel has handled the events since the last turn, and asked for `steps`."""
+
+    time: datetime
+    steps: list[str] = []
+    markers: list[str] = []
+    #: Whether it was advised to continue as new, and whether its history was full.
+    advised: bool = False
+    full: bool = False
+
+
+class Attempted(Tagged, kw_only=True):
+    """An activity that the owner runs itself has failed `count` times, and left these details."""
+
+    number: int
+    count: int
+    heartbeat: bytes = b""
+
+
+# What the holder acts on.
+
+
+class Owner(Tagged, kw_only=True):
+    """A process has taken the run over. `owner` is as in `Terms`."""
+
+    owner: str
+
+
+class Owes(Tagged, kw_only=True):
+    """What is to be undone if the run is abandoned. With no `undo`, it takes the program."""
+
+    key: str
+    #: The highest is undone first.
+    order: tuple[float, int]
+    name: str
+    undo: CarriedUndo | None = None
+    reason: str = ""
+
+
+class Settled(Tagged, kw_only=True):
+    """These are no longer owed."""
+
+    keys: list[str]
+
+
+class Replied(WithOutcome, kw_only=True):
+    """The answer to an update or a query that came through the holder."""
+
+    id: str
+
+
+class Upserted(Tagged, kw_only=True):
+    """The run's search attributes or memo change."""
+
+    properties: Properties
+
+
+class Published(Tagged, kw_only=True):
+    """A state's last value, for those who read it after the run has closed."""
+
+    name: str
+    value: msgspec.Raw
+
+
+class Closed(WithOutcome, kw_only=True):
+    """The run has ended."""
+
+
+class Part(Tagged, kw_only=True):
+    """A piece of an entry that is too large for one payload."""
+
+    data: bytes
+    last: bool = False
+
+
+Entry: TypeAlias = (
+    Began
+    | Received
+    | Ended
+    | Cancel
+    | Turn
+    | Attempted
+    | Owner
+    | Owes
+    | Settled
+    | Replied
+    | Upserted
+    | Published
+    | Closed
+    | Part
+)
+_JOURNAL, _ENTRY = msgspec.json.Decoder(journal.Journal[Entry]), msgspec.json.Decoder(Entry)
+
+
+class Lease(msgspec.Struct, omit_defaults=True):
+    """The argument of that activity."""
+
+    #: The events and bytes in the holder's history.
+    history: tuple[int, int]
+    owner: str
+    #: It waited on the `resume_queue`, so whoever takes it must read the journal.
+    resumed: bool = False
+    messages: list[Received] = []
+    cancel: str | None = None
+
+
+def encode(entry: Entry, room: int) -> list[bytes]:
+    """An entry as JSON, or if that is over `room` bytes, the parts that stand for it."""
+    data, size = journal.encode_entry(entry), room // 2
+    if len(data) <= room:
+        return [data]
+    starts = range(0, len(data), size)
+    parts = (Part(data=data[at : at + size], last=at == starts[-1]) for at in starts)
+    return [*map(journal.encode_entry, parts)]
+
+
+class JournalReader:
+    """Takes a journal's segments in order, and keeps what is owed after them."""
+
+    def __init__(self) -> None:
+        self.owed: dict[str, Owes] = {}
+        self._parts: list[bytes] = []
+
+    @property
+    def between_entries(self) -> bool:
+        return not self._parts
+
+    def read(self, segment: bytes) -> Iterator[Entry]:
+        """Its entries, with any parts joined. Raises `JournalError`."""
+        for entry in journal.decode(_JOURNAL, segment).entries:
+            if isinstance(entry, Part):
+                self._parts.append(entry.data)
+                if not entry.last:
+                    continue
+                entry = journal.decode_part(_ENTRY, b"".join(self._parts))
+            self._parts.clear()  # An owner may have died before it wrote its last part.
+            if isinstance(entry, Owes):
+                self.owed[entry.key] = entry
+            elif isinstance(entry, Settled):
+                for key in entry.keys:
+                    self.owed.pop(key, None)
+            yield entry
+
+
+def to_undo(owed: Iterable[Owes], unread: Iterable[Received] = ()) -> bytes:
+    """The carryover with which a run that has no program owes these."""
+    owed = sorted(owed, key=lambda each: each.order)
+    note = StatusNote(owed=[(each.name, each.reason) for each in owed[::-1] if not each.undo])
+    signals = [CarriedSignal(m.name, m.payloads(), m.key, m.foreign, m.bound) for m in unread]
+    undos = [each.undo for each in owed if each.undo]
+    return msgspec.msgpack.encode(Carryover(signals, undos=undos, note=note))

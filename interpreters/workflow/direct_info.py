@@ -1,0 +1,26 @@
+"""`activity.info()` for an attempt that has no Temporal task of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from temporalio import activity
+
+
+class NoTaskToken(Exception):
+    """An attempt has asked for the token of a Temporal task, and has none."""
+
+
+class DirectInfo(activity.Info):
+    """Its task token cannot be read: whoever was given the host's would complete the host."""
+
+    #: Stops the attempt, so that it can be run again as a Temporal activity.
+    on_token: Callable[[], None]
+
+    @property
+    def task_token(self) -> bytes:
+        self.on_token()
+        raise NoTaskToken(f"{self.activity_type} runs in its program's process")
+
+    def __repr__(self) -> str:
+        return f"Info(activity_type={self.activity_type!r}, activity_id={self.activity_id!r})"
