@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from ..dsl import Failure, RunNotFound, ServerUnavailable, UsageError
+from ..dsl import AlreadyStarted, Failure, RunNotFound, ServerUnavailable, UsageError
 from ..interpreters.client import Client
 from ..interpreters.client.listing import Listed
 from ..interpreters.introspection.formatting import printable
@@ -228,6 +228,8 @@ async def _perform(id: str, plan: Plan, wait: float) -> Outcome:
             await plan.perform()
     except TimeoutError:
         return Outcome(id, "unfinished", f"{plan.text}: no answer in {wait} s; it may go on")
+    except AlreadyStarted:
+        return Outcome(id, "unchanged", "someone else has just started it again")
     except ServerUnavailable as error:
         return Outcome(id, "unfinished", f"{plan.text}: {error}; it may have taken effect")
     except (Failure, UsageError) as error:

@@ -139,7 +139,7 @@ def worker(
 
     SIGTERM or Ctrl-C stops it, once running activities have finished.
     """
-    from . import terminal
+    from . import local_state, terminal
     from .catalogue import Catalogue
     from .dev import SERVER, develop
     from .worker import work
@@ -152,6 +152,7 @@ def worker(
     connection = server.connection()
     if dev:
         connection.embed(os.environ[SERVER])
+        connection.store_by_default_in(local_state.STORAGE)
     terminal.log(log_level.upper())
     return asyncio.run(
         work(

@@ -7,32 +7,25 @@ import contextlib
 import os
 import sys
 from collections.abc import AsyncIterator, Sequence
-from pathlib import Path
 
 import watchfiles
 
-from . import ports
+from . import local_state, ports
 from .embedded import embedded_server
-from .outcomes import Misuse, Status
+from .outcomes import Status
 from .stopping import stop_requests
 from .terminal import relative, say
 
 #: Set for the worker process, to the address of the server that its parent keeps.
 SERVER = "YIELDWORK_DEV_SERVER"
-_STATE = Path(".yieldwork")
 
 
 async def develop(arguments: Sequence[str], port: int, ui_port: int) -> Status:
     """Keep the server, and run the command with these `arguments` again as its worker."""
     with ports.listen(str(port), "--port") as api, ports.listen(str(ui_port), "--ui-port") as ui:
         port, ui_port = api.getsockname()[1], ui.getsockname()[1]
-    try:
-        _STATE.mkdir(exist_ok=True)
-        (_STATE / ".gitignore").write_text("*\n")
-    except OSError as error:
-        raise Misuse(f"--dev cannot keep its runs in {_STATE}: {error.strerror}") from None
-    database = str(_STATE / "temporal.db")
-    with stop_requests("stopped without draining") as stop:
+    database = str(local_state.DATABASE)
+    with local_state.serving_on(port), stop_requests("stopped without draining") as stop:
         async with embedded_server(
             port=port, ui=True, ui_port=ui_port, dev_server_database_filename=database
         ) as address:

@@ -19,7 +19,7 @@ def serving_on(port: int) -> Iterator[None]:
     """Make the folder, and for the length of the block tell other commands of the server."""
     try:
         FOLDER.mkdir(exist_ok=True)
-        (FOLDER / ".gitignore").write_text("*\n")
+        hide_from_git()
         _PORT.write_text(str(port))
     except OSError as error:
         raise Misuse(f"--dev cannot keep its runs in {FOLDER}: {error.strerror}") from None
@@ -27,6 +27,12 @@ def serving_on(port: int) -> Iterator[None]:
         yield
     finally:
         _PORT.unlink(missing_ok=True)
+
+
+def hide_from_git() -> None:
+    """Keep the folder, if there is one, out of commits: it holds runs' values."""
+    with contextlib.suppress(OSError):
+        (FOLDER / ".gitignore").write_text("*\n")
 
 
 def is_dev_server(address: str) -> bool:

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import functools
 import shlex
+import tempfile
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TextIO
@@ -14,6 +15,7 @@ from ..dsl import (
     AlreadyStarted,
     CodecError,
     Failure,
+    Map,
     NonDeterminism,
     RunCancelled,
     ServerRefused,
@@ -22,15 +24,17 @@ from ..dsl import (
 from ..interpreters.client import Client, Handle
 from ..interpreters.client.run import ClientRun
 from ..interpreters.protocol.registration import register
-from . import arguments, loading, references
+from . import arguments, loading, local_state, references, runs
 from .catalogue import Catalogue, Function, workflow_at, workflows_in
 from .connection import Connection, target
 from .diagnosis import explaining_delays
 from .embedded import embedded_server
+from .map_progress import showing_progress
 from .outcomes import Misuse, Status
 from .stopping import stop_requests
 from .stream import Stream
 from .terminal import as_json, print_error, say
+from .user_code import objects_named_by
 from .worker import serving
 
 _STREAM_SECONDS, _STATUS_SECONDS = 0.05, 0.5
@@ -76,8 +80,15 @@ async def run(
         if not connection.configured:
             connection.embed(await stack.enter_async_context(embedded_server()))
             queues |= catalogue.queues()
+            # The values need last no longer than this server's histories.
+            connection.store_by_default_in(stack.enter_context(tempfile.TemporaryDirectory()))
         elif not task_queue:
             home = shlex.quote(reference.rpartition(":")[0])
+            # The workers of another queue could not read a folder here.
+            if not (connection.has_storage or catalogue.queues()):
+                connection.store_by_default_in(local_state.STORAGE)
+                stack.callback(local_state.hide_from_git)
+                home += f" --storage {local_state.STORAGE}" * connection.has_storage
             resume = f"; `yieldwork worker {home} --task-queue {queue}` serves its queue"
         client = await connection.open()
         stop = stack.enter_context(stop_requests(f"left {id} unfinished{resume * durable}"))
@@ -89,7 +100,10 @@ async def run(
         say(f"run {id} on {where}" if ours else f"run {id} exists; waiting for its result", "dim")
         if durable and (task_queue or not ours):
             stack.enter_context(explaining_delays(client, id))
-        ending = await _follow(client, handle, stream, stop, ours, resume * ours)
+        # The stream does not see a run that other workers serve.
+        stream.has_map |= any(each is Map for each in objects_named_by(workflow))
+        async with showing_progress(handle, lambda: stream.has_map):
+            ending = await _follow(client, handle, stream, stop, ours, resume * ours)
         if isinstance(ending, Status):
             status = ending
         elif ending.error is None:
@@ -200,6 +214,6 @@ async def _watch(
         # An interpreted run that is left would lose its undos, so it waits for Ctrl-C or a fix.
         for id in () if local else (handle.id, *sorted(stream.with_bugs - {handle.id})):
             with contextlib.suppress(ServerUnavailable):
-                status = await client.handle("", id, returns=Any).status()
+                status = (await runs.describe(client, id, brief=True)).status
                 if status.state == "stuck":
                     return f"{id} is stuck, with nothing undone: {status.error}"

@@ -27,9 +27,11 @@ _ROWS, _VALUE_LENGTH = 20, 200
 async def status(connection: Connection, id: str, json: bool) -> Status:
     """Print the run's status. It needs neither a worker nor the workflow's code."""
     client = await connection.open()
-    run = await runs.find(client, id, brief=False)
+    run = await runs.find(client, id)
     with server_errors(client):
         unserved = await unserved_queues(client, id)
+    if run.task_queue not in unserved:  # Otherwise no worker would answer.
+        run = await runs.describe(client, id, brief=False)
     if json:
         output_json(msgspec.json.encode(record(run, run.status) | {"unserved_queues": unserved}))
     else:

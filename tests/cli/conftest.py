@@ -1,4 +1,4 @@
 from tests.cli.console import cli, dead_address
-from tests.cli.operating import op
+from tests.cli.operating import alone, op
 
-__all__ = ["cli", "dead_address", "op"]
+__all__ = ["alone", "cli", "dead_address", "op"]

@@ -1,5 +1,6 @@
 """The commands that act on runs, in this process, which is far quicker than starting one."""
 
+import contextlib
 import io
 import json
 import os
@@ -12,8 +13,10 @@ from tests.cli import desk
 from tests.drivers import eventually
 from yieldwork.cli import app, run_commands
 from yieldwork.codecs import Codec
+from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.protocol.incidents import Incidents
 from yieldwork.interpreters.workflow import Worker
+from yieldwork.testing import start_server
 
 
 class Result(NamedTuple):
@@ -107,6 +110,22 @@ async def until(run, check):
 
 @pytest.fixture
 async def op(temporal_client, id, capsys, monkeypatch, tmp_path):
+    async with operating(temporal_client, f"{id[:12]}-", capsys, monkeypatch, tmp_path) as made:
+        yield made
+
+
+@pytest.fixture
+async def alone(capsys, monkeypatch, tmp_path):
+    """As `op`, on a server of its own, for commands that would reach other tests' runs."""
+    async with (
+        await start_server() as server,
+        operating(Client(server.client), "", capsys, monkeypatch, tmp_path) as made,
+    ):
+        yield made
+
+
+@contextlib.asynccontextmanager
+async def operating(temporal_client, prefix, capsys, monkeypatch, tmp_path):
     for name in [each for each in os.environ if each.startswith(("TEMPORAL_", "YIELDWORK_"))]:
         monkeypatch.delenv(name)
     (tmp_path / "temporal.toml").touch()
@@ -118,4 +137,4 @@ async def op(temporal_client, id, capsys, monkeypatch, tmp_path):
     desk.done.clear()
     desk.broken.clear()
     async with Worker(temporal_client, workflows=desk.WORKFLOWS, activities=desk.ACTIVITIES):
-        yield Operator(temporal_client, f"{id[:12]}-", capsys, monkeypatch)
+        yield Operator(temporal_client, prefix, capsys, monkeypatch)

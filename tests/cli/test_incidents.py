@@ -128,7 +128,8 @@ async def test_two_operators_at_once_run_nothing_twice(op):
     (run,) = await op.terminated("a")
     desk.broken.clear()
     for action in ("undo", "rerun"):
-        await asyncio.gather(op(action, run.id), op(action, run.id))
+        both = await asyncio.gather(op(action, run.id), op(action, run.id))
+        assert {each.status for each in both} <= {0, 2}  # The later may find that it is too late.
     await run.result()
     assert desk.done == ["charge a", "refund a", "charge a", "ship a"]
 

@@ -57,7 +57,9 @@ async def test_a_second_ctrl_c_leaves_the_run_and_says_how_to_resume_it(cli, tem
     process.ctrl_c()
     assert (await process.ended()).status == 130
     queue = (await temporal_client.sdk.get_workflow_handle(id).describe()).task_queue
-    assert f"`yieldwork worker shop --task-queue {queue}`" in process.err
+    assert (
+        f"`yieldwork worker shop --storage .yieldwork/storage --task-queue {queue}`" in process.err
+    )
 
 
 @pytest.mark.parametrize(
