@@ -1,3 +1,4 @@
 from tests.cli.console import cli, dead_address
+from tests.cli.operating import alone, op
 
-__all__ = ["cli", "dead_address"]
+__all__ = ["alone", "cli", "dead_address", "op"]
