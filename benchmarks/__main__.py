@@ -16,8 +16,10 @@ MODULES = (
     "simulation",
     "memory",
     "batch",
+    "maps",
     "explore",
     "wide",
+    "streams",
 )
 
 

@@ -62,6 +62,8 @@ from .failures import (
     UnknownFailure,
     UsageError,
 )
+from .history import HistoryFull
+from .maps import CursorRepeated, FailedItem, Map, MapFailed, Pages, Progress, ReducedReport, Report
 from .messages import (
     Ask,
     Channel,
@@ -81,9 +83,11 @@ from .messages import (
     Update,
 )
 from .options import ActivityOptions, Duration, Retry, StartOptions
+from .refs import Ref, StoredValueError
 from .runs import (
     Child,
     ContinueAsNew,
+    Failing,
     Nexus,
     Operation,
     Owed,
@@ -94,6 +98,7 @@ from .runs import (
     Terminate,
     Unread,
 )
+from .streams import Emit, Stream, StreamGap, StreamItem
 from .unguarded import unguarded
 from .variables import Context
 from .workflows import workflow, workflow_id
@@ -119,10 +124,15 @@ __all__ = [
     "Composite",
     "Context",
     "ContinueAsNew",
+    "CursorRepeated",
     "Duration",
     "Dynamic",
+    "Emit",
     "Expose",
+    "FailedItem",
+    "Failing",
     "Failure",
+    "HistoryFull",
     "InDoubt",
     "Info",
     "InfrastructureFailure",
@@ -132,6 +142,8 @@ __all__ = [
     "Lock",
     "Locked",
     "Log",
+    "Map",
+    "MapFailed",
     "NewId",
     "Nexus",
     "NexusFailed",
@@ -141,16 +153,21 @@ __all__ = [
     "Observe",
     "Operation",
     "Owed",
+    "Pages",
     "Patched",
     "Poll",
     "Program",
+    "Progress",
     "Publish",
     "Query",
     "Race",
     "Random",
     "Read",
     "Receive",
+    "ReducedReport",
+    "Ref",
     "Reply",
+    "Report",
     "Request",
     "Retry",
     "RunCancelled",
@@ -173,6 +190,10 @@ __all__ = [
     "Started",
     "State",
     "Status",
+    "StoredValueError",
+    "Stream",
+    "StreamGap",
+    "StreamItem",
     "Task",
     "TaskCancelled",
     "Terminate",

@@ -24,11 +24,11 @@ from temporalio.common import RawValue
 from temporalio.converter import DataConverter
 
 from ...codecs.failures import FailureData
-from ...dsl import UsageError
+from ...dsl import Failure, UsageError
 from ...dsl.activities import interruptible
 from ...dsl.variables import BINDINGS
 from ..protocol.activities import NOT_RUNNABLE, ServedActivity, failure_size, of_attempt
-from ..protocol.batches import BATCH, Batch
+from ..protocol.batches import BATCH, Batch, is_of_map
 from ..protocol.bindings import bind_received, encode_bound, split_earlier
 from ..protocol.journal import INLINE
 from ..protocol.limits import Limits
@@ -37,8 +37,12 @@ from ..sdk.errors import to_error
 from . import heartbeats, sync_calls
 from .attempt import RunningAttempt
 from .deadlines import ServerClock
+from .emitting import Emitters, call_emitting
 from .heartbeat_room import HeartbeatRoom
 from .history_room import HistoryRoom, despite_cancels
+from .map_batches import MapBatch
+from .monitoring import count_if_undo
+from .stored_attempt import StoredAttempt
 
 _CANCELS = asyncio.CancelledError, exceptions.CancelledError
 _RUNNING: ContextVar[CodecInterceptor | None] = ContextVar("running", default=None)
@@ -85,7 +89,9 @@ class WorkerActivities(worker.Interceptor, client.Interceptor):
         executor: Executor | None,
     ) -> None:
         self.private, self.clock = private, ServerClock()
+        self.client = client
         self.history_room = HistoryRoom(client, limits)
+        self.emitters = Emitters(client, self.history_room)
         self.heartbeat_room = HeartbeatRoom(client, limits)
         self.threads = executor if isinstance(executor, ThreadPoolExecutor) else None
         #: By Temporal's name for it, each activity and whether that name is its batch's.
@@ -150,7 +156,9 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
 
     def init(self, outbound: worker.ActivityOutboundInterceptor) -> None:
         self._info = outbound.info()
+        self._stored = StoredAttempt(self.activities.client, self._info)
         self.attempt = RunningAttempt(outbound, self.served, self.activities.heartbeat_room)
+        self.attempt.stored = self._stored
         self.next.init(self.attempt)
 
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> RawValue:
@@ -159,7 +167,7 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
         heartbeats.CODEC.set(self.served.codec)
         self.attempt.begin(self.activities.clock)
         try:
-            return await self._run(input)
+            return await self._stored.run(self._run, input, self.attempt.deadline)
         finally:
             self.attempt.end()
 
@@ -169,10 +177,13 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
             args, bound = wire.split_bound(_payloads(input.args))
             bound, attempt.earlier = split_earlier(bound)
             bind_received(served.codec, bound)
-            data = await (self._run_batch if self._batched else self._run_one)(input, args)
+            work = (self._run_batch if self._batched else self._run_one)(input, args)
+            data = await self.activities.emitters.run(attempt, work, self._failure_of)
         except heartbeats.COMPLETE_ASYNC:
             raise
         except BaseException as error:
+            if isinstance(error, Failure):
+                self._stored.extend_timeouts()
             await attempt.flush()
             attempt.function_ended()
             raise await self._error_for(error) from None
@@ -187,7 +198,9 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
 
     async def _run_one(self, input: worker.ExecuteActivityInput, args: Sequence[bytes]) -> bytes:
         input.fn, input.args = self.served.fn, self.served.arguments(args)
-        return self.served.result(await self.next.execute_activity(input))
+        return await self._stored.encode(
+            self.served.result, await self.next.execute_activity(input)
+        )
 
     def _failure_of(self, error: BaseException) -> FailureData | None:
         """What a call that raised `error` has failed with, or `None` if it was cancelled."""
@@ -197,6 +210,7 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
         if self.attempt.refusal and (failure is None or failure.retryable):
             failure = self.served.failure(self.attempt.refusal)
         info = self.attempt.info()
+        count_if_undo(info)
         return failure and of_attempt(failure, info.attempt, info.activity_id)
 
     async def _error_for(self, error: BaseException) -> BaseException:
@@ -236,16 +250,25 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
 
         When cancelled it answers with the calls that have ended, so that they can be undone.
         """
-        batch = Batch(args[0], self.served.limits)
+        limits, room = self.served.limits, self.activities.heartbeat_room
+        of_map = is_of_map(args[0])
+        batch = MapBatch(args[0], limits, self.attempt, room) if of_map else Batch(args[0], limits)
         self.attempt.begin_batch(batch.calls)
+        in_thread = None
+        sync_threads = self.activities.threads and not self.served.returns_awaitable
+        if type(self.next) is CallInterceptor and sync_threads:
+            # With no interceptor to show each call to, one trip to a thread does for all.
+            run = functools.partial(self._run_in_thread, batch, self.next.event_loop())
+            # In the context that the SDK makes for a thread, `info()` would never change.
+            run = functools.partial(copy_context().run, run)
+            in_thread = functools.partial(self.next.in_executor, input, run)
         try:
-            if self.served.returns_awaitable:
+            if isinstance(batch, MapBatch):
+                await batch.run(lambda index: self._call(batch, index, input), in_thread)
+            elif self.served.returns_awaitable:
                 await self._run_side_by_side(batch, input)
-            elif type(self.next) is CallInterceptor and self.activities.threads:
-                # With no interceptor to show each call to, one trip to a thread does for all.
-                run = functools.partial(self._run_in_thread, batch, self.next.event_loop())
-                # In the context that the SDK makes for a thread, `info()` would never change.
-                await self.next.in_executor(input, functools.partial(copy_context().run, run))
+            elif in_thread:
+                await in_thread()
             else:
                 for index in range(len(batch.calls)):
                     if batch.room() and not activity.is_cancelled() and not self.broken:
@@ -270,16 +293,17 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
         try:
             args = served.arguments(call.payloads())
             own = worker.ExecuteActivityInput(served.fn, args, input.executor, input.headers)
-            self._add(batch, index, served.result(await self.next.execute_activity(own)))
+            result = await self.next.execute_activity(own)
+            self._add(batch, index, await StoredAttempt.encode_call(served.result, result))
         except BaseException as error:
             self._add(batch, index, self._failure_of(error))
 
     def _run_in_thread(self, batch: Batch, loop: sync_calls.EventLoop) -> None:
         served, fn = self.served, self.served.by_position(self.served.fn)
-        for index, call in enumerate(batch.calls):
-            if not batch.room() or activity.is_cancelled():
+        for index in batch.indexes():
+            if activity.is_cancelled():
                 return
-            self.attempt.begin_call(call)
+            self.attempt.begin_call(call := batch.calls[index])
             try:
                 outcome = loop.call(fn, *served.arguments(call.payloads()))
                 self._add(batch, index, served.result(sync_calls.result_or_raise(outcome)))
@@ -341,6 +365,7 @@ class CallInterceptor(worker.ActivityInboundInterceptor):
             attempt.in_process, deadline = True, None
             if attempt.deadline and interruptible(running.served.fn):
                 deadline = attempt.deadline - asyncio.get_running_loop().time() + time.monotonic()
+            fn = functools.partial(call_emitting, fn)
             if bound := encode_bound(running.served.codec):
                 fn = functools.partial(sync_calls.call_with_bound, bound, fn)
             call = functools.partial(sync_calls.call_in_process, deadline, fn, *input.args)

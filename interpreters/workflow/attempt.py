@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,11 +16,13 @@ from temporalio.common import RawValue
 from ..protocol.activities import ServedActivity
 from ..protocol.batches import ResumedCall
 from ..protocol.bindings import EarlierAttempts
+from ..protocol.streams import EmittedInProcess
 from ..sdk import wire
 from . import heartbeats
 from .deadlines import ServerClock
 from .heartbeat_room import HeartbeatRoom
 from .history_room import despite_cancels
+from .stored_attempt import StoredAttempt
 
 _BATCH_CALL: ContextVar[ResumedCall] = ContextVar("call")
 
@@ -69,12 +71,18 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
     in_process = False
     #: The attempts that its step had inline.
     earlier: EarlierAttempts | None = None
+    #: Takes a stream's name and an item that such a process has emitted.
+    on_item: Callable[[str, bytes], None]
+    #: What stores its large heartbeat details.
+    stored: StoredAttempt | None = None
     _timer: asyncio.TimerHandle | None = None
     _keeping_alive: asyncio.Task[None] | None = None
     _sending: asyncio.Task[None] | None = None
     _over = _timed_out = False
     #: The call of a batch that began last.
     _call: ResumedCall | None = None
+    #: Makes further changes to what a call of a batch is told about itself.
+    adapt: Callable[[activity.Info, ResumedCall], activity.Info] | None = None
 
     def __init__(
         self, next: worker.ActivityOutboundInterceptor, served: ServedActivity, room: HeartbeatRoom
@@ -154,7 +162,7 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
             return info
         call = _BATCH_CALL.get(self._call)
         details = self._resumed.get(_id(call))
-        return dataclasses.replace(
+        info = dataclasses.replace(
             info,
             activity_type=self.served.signature.name,
             # Each call has an id of its own, since activities use theirs to be idempotent.
@@ -164,8 +172,11 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
             if details
             else [],
         )
+        return self.adapt(info, call) if self.adapt else info
 
     def heartbeat(self, *details: Any) -> None:
+        if details and type(details[0]) is EmittedInProcess:
+            return self.on_item(*details[0])
         try:
             data = heartbeats.encode_details(activity.payload_converter(), details)
             if refusal := heartbeats.oversize(self.served, len(data)):
@@ -196,6 +207,8 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
                 data = heartbeats.pack_batch(self._details)
                 details = [wire.raw(data)]
             try:
+                if self.stored:
+                    details = await self.stored.store_details(details, self._send_again)
                 await self._reserve(details, len(data))
             except Exception as error:  # A payload codec may have raised it.
                 return self._refuse(error)
@@ -205,6 +218,7 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
         if refusal := heartbeats.oversize(self.served, size):
             raise refusal
         info, small = self.next.info(), heartbeats.small_bytes(self.served.limits)
+        size = self.served.limits.stored(size)
         # Details may grow by an eighth without another check. When they shrink, so does that.
         if size <= max(small, self._reserved) or info.is_local or info.workflow_id is None:
             self._reserved = min(self._reserved, size + size // 8)
@@ -217,6 +231,9 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
         if not self._over:
             self._sent = details
             self.next.heartbeat(*details)
+
+    def _send_again(self) -> None:
+        self._send(self._sent)
 
     async def _keep_alive(self, timeout: float) -> None:
         """Send heartbeats for an activity that sends none. One that does must keep that up."""
@@ -235,13 +252,14 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
 
     def _time_out(self, kind: str, reason: str) -> None:
         self._timed_out = True
-        self._stop(reason, kind)
+        self.stop(reason, kind)
 
     def _refuse(self, refusal: Exception) -> None:
         self.refusal = refusal
-        self._stop("its heartbeat details were refused")
+        self.stop("its heartbeat details were refused")
 
-    def _stop(self, reason: str, timeout: str | None = None) -> None:
+    def stop(self, reason: str, timeout: str | None = None) -> None:
+        """Have the SDK cancel the attempt."""
         if not self._over:
             self._over = True  # The SDK sends only the newest heartbeat, so none may follow.
             self.next.heartbeat(_Stop(AttemptStopped(reason, timeout)))

@@ -19,8 +19,11 @@ from ...interpreters.protocol import effects
 from ...interpreters.protocol.effects import Effect, StartRun
 from ...interpreters.protocol.events import Done, Event, Message, Outcome
 from ...interpreters.protocol.limits import no_room_for_signal
+from ...interpreters.protocol.run_log import RunLog as ClosedRunLog
 from ...interpreters.protocol.server_limits import HISTORY_BYTES, HISTORY_EVENTS
+from ...interpreters.protocol.streams import Usage
 from .busy_loops import BoundedRecorder
+from .run_logs import log_of
 
 if TYPE_CHECKING:
     from .server import Server
@@ -63,6 +66,8 @@ class SimulatedRun(LocalRun):
     durable = True
     fixed_code = ("workflow", "activity")
     _random: random.Random | None
+    #: The number of the operation that is being begun.
+    performing = 0
 
     def __init__(
         self, server: Server, definition: WorkflowDefinition, start: StartRun, parent: str | None
@@ -93,7 +98,7 @@ class SimulatedRun(LocalRun):
         return self._seen
 
     def new_run_id(self) -> str:
-        self._random = None
+        self._random, self.pending = None, {}
         self._events, self._bytes = 1, 0
         self._seen = 1, 0
         self._received: Counter[str] = Counter()
@@ -132,6 +137,10 @@ class SimulatedRun(LocalRun):
             used
         )
 
+    def usage(self) -> Usage:
+        """What the present run has used of the limits that its streams count against."""
+        return Usage(self._events, self._bytes, self._received["signals"])
+
     def reserve(self, effect: effects.ReserveRoom) -> bool:
         """Answer a sender that asks for room first."""
         fits = self.outcome is not None or self.has_room_for(effect.length)
@@ -147,6 +156,9 @@ class SimulatedRun(LocalRun):
             return no_room_for_signal(effect)
         self._received[kind] += 1
         return None
+
+    def run_log(self) -> ClosedRunLog:
+        return log_of(self)
 
     def wake(self) -> None:
         self.server.woken[self] = None
@@ -168,7 +180,7 @@ class SimulatedRun(LocalRun):
             self._grow(events, self.limits.size_of(effect))
         if self._turn:
             self._turn.effects.append((number, effect))
-        self._barrier = type(effect) is effects.Barrier
+        self._barrier, self.performing = type(effect) is effects.Barrier, number
         super().perform(number, effect)
         self._barrier = False
 
