@@ -44,7 +44,7 @@ Activities = Annotated[
 
 @command(app)
 def new(name: Annotated[str, typer.Argument(metavar="NAME")]) -> Status:
-    """Write a small project: a saga, its tests, a Dockerfile and a CI file."""
+    """Write a project: a saga, its tests, a Dockerfile and a CI file."""
     from .new import new
 
     return new(name)

@@ -21,6 +21,7 @@ from ..codecs import Codec
 from ..dsl import ServerRefused, ServerUnavailable
 from ..interpreters.client import Client, Limits
 from ..interpreters.client.client import load_connect_config
+from ..interpreters.storage import with_storage
 from . import local_state
 from .outcomes import Misuse
 from .terminal import add_secret
@@ -84,8 +85,6 @@ class Connection:
         """The options, as far as replay depends on them."""
         converter = self.options.get("data_converter")
         if storage := self.options.get("storage"):
-            from ..interpreters.storage import with_storage
-
             converter = with_storage(converter or DataConverter.default, storage)
         return {
             "codec": self.codec,

@@ -34,7 +34,8 @@ class _Console(Console):
 
 STDERR = _Console(stderr=True, soft_wrap=True)
 _SECRETS: set[str] = set()
-_REPORTED = re.compile("WorkflowBug|gRPC call .* retried")
+# The last is logged when a run ends while a reading of its progress is on its way.
+_REPORTED = re.compile("WorkflowBug|gRPC call .* retried|Query not found when attempting")
 _STYLES = {"-> raised": "red", "bug:": "bold red", "warning:": "yellow", "->": "green"}
 
 
