@@ -22,7 +22,7 @@ from ..dsl import (
     ServerUnavailable,
 )
 from ..interpreters.client import Client, Handle
-from ..interpreters.client.run import ClientRun
+from ..interpreters.client.interpreter import Interpreter
 from ..interpreters.protocol.registration import register
 from . import arguments, loading, local_state, references, runs
 from .catalogue import Catalogue, Function, workflow_at, workflows_in
@@ -191,8 +191,9 @@ async def _result(handle: Handle[Any]) -> _Result:
             say("the server does not answer; still waiting", "yellow")
             await asyncio.sleep(1)
         except (Exception, NonDeterminism) as error:
-            if isinstance(handle.transport, ClientRun):
-                return _Result(error=error, bug=error is handle.transport.run.bug)
+            if isinstance(handle.transport, Interpreter):
+                local = handle.transport.run
+                return _Result(error=error, bug=local is not None and error is local.run.bug)
             if isinstance(error, CodecError) and (await handle.status()).state == "completed":
                 raise Misuse(f"{handle.id} completed, but this cannot be read: {error}") from None
             return _Result(error=error)
@@ -202,13 +203,14 @@ async def _watch(
     client: Client, handle: Handle[Any], stream: Stream, result: asyncio.Task[Any]
 ) -> str | None:
     """Wait until there is a result, or say why a durable run or one of its children is stuck."""
-    local = handle.transport if isinstance(handle.transport, ClientRun) else None
+    local = handle.transport if isinstance(handle.transport, Interpreter) else None
     shown = 0
     while True:
         await asyncio.wait([result], timeout=_STREAM_SECONDS if local else _STATUS_SECONDS)
-        for line in local.recorder.lines[shown:] if local else ():
-            stream.show(line, handle.id)
-            shown += 1
+        if recorder := local and local.run and local.run.recorder:
+            for line in recorder.lines[max(shown - recorder.dropped, 0) :]:
+                stream.show(line, handle.id)
+            shown = recorder.dropped + len(recorder.lines)
         if result.done():
             return None
         # An interpreted run that is left would lose its undos, so it waits for Ctrl-C or a fix.

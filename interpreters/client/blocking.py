@@ -12,8 +12,13 @@ from typing import Any, Self, TypeVar, TypeVarTuple, Unpack, overload
 from typing_extensions import TypeForm
 
 from ...dsl import Program, StartOptions, Update
-from ...dsl.options import OptionsBesideUpdate, Overlap, ScheduleOptions
-from ...dsl.options import InterpretBesideUpdate, InterpretOptions, seconds
+from ...dsl.options import (
+    InterpretBesideUpdate,
+    InterpretOptions,
+    OptionsBesideUpdate,
+    Overlap,
+    ScheduleOptions,
+)
 from ...dsl.signatures import Named
 from ..local.handle import BlockingHandle
 from ..protocol.schedules import ScheduleStatus
@@ -104,7 +109,11 @@ class BlockingClient:
     ) -> BlockingHandle[T, U]: ...
     @overload
     def interpret(
-        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[InterpretOptions]
+        self,
+        workflow: Callable[[*Ts], Program[T]],
+        /,
+        *args: *Ts,
+        **options: Unpack[InterpretOptions],
     ) -> BlockingHandle[T]: ...
     def interpret(self, workflow: Any, /, *args: Any, **options: Any) -> BlockingHandle[Any]:  # type: ignore[misc]
         """Run a workflow in this process, or resume it. Ctrl-C in `result()` undoes it."""

@@ -19,14 +19,19 @@ from ...codecs.payloads import codec_for
 from ...dsl import (
     Duration,
     Program,
-    ServerRefused,
     ServerUnavailable,
     StartOptions,
     Update,
     UsageError,
 )
-from ...dsl.options import OptionsBesideUpdate, ScheduleOptions, check_options
-from ...dsl.options import InterpretBesideUpdate, InterpretOptions, seconds
+from ...dsl.options import (
+    InterpretBesideUpdate,
+    InterpretOptions,
+    OptionsBesideUpdate,
+    ScheduleOptions,
+    check_options,
+    seconds,
+)
 from ...dsl.signatures import Named
 from ...dsl.workflows import workflow_definition
 from ..protocol import starts
@@ -42,11 +47,11 @@ from ..sdk.payload_sizes import measure_encoding
 from ..sdk.threads import encode_off_loop
 from ..storage import Pruned, StorageLike, StoragePlugin, prune, with_refs
 from ..workflow.history_room import HistoryRoom
-from .handle import Handle
-from .listing import Listing, RunFilter
 from . import sigterm
+from .handle import Handle
 from .interpreter import Interpreter
 from .leases import Leases
+from .listing import Listing, RunFilter
 from .run import FOR_THE_OWNER, ClientRun
 from .schedules import Schedule, create_or_replace
 from .server_transport import ServerTransport
@@ -183,7 +188,11 @@ class Client:
     ) -> Handle[T, U]: ...
     @overload
     async def interpret(
-        self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[InterpretOptions]
+        self,
+        workflow: Callable[[*Ts], Program[T]],
+        /,
+        *args: *Ts,
+        **options: Unpack[InterpretOptions],
     ) -> Handle[T]: ...
     async def interpret(self, workflow: Any, /, *args: Any, **options: Any) -> Handle[Any]:  # type: ignore[misc]
         """Run a workflow in this process, or resume the run with its id whose process has died.

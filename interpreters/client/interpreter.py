@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -48,7 +48,7 @@ _AFTER_THE_END = effects.WatchRun, effects.ReadValue, ReadStream
 
 
 class Interpreter:
-    """The `Transport` of an interpreted run. It uses the server unless this process is the owner."""
+    """The `Transport` of an interpreted run. It uses the server unless this is the owner."""
 
     #: The run, while this process is its owner, and after it has ended here.
     run: ClientRun | None = None
@@ -150,7 +150,9 @@ class Interpreter:
         self.run = client.owned[self._id] = run
         sigterm.ACTIVE.add(self)
         try:
-            await run.run_to_end(lambda: None if self._begun.done() else self._begun.set_result(None))
+            await run.run_to_end(
+                lambda: None if self._begun.done() else self._begun.set_result(None)
+            )
             await run.despite_interrupts(self._await_close)
         finally:
             self._interrupted |= run.interrupted

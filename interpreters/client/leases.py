@@ -10,7 +10,7 @@ import contextlib
 import logging
 import uuid
 from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from temporalio.api.enums.v1 import TaskQueueType
@@ -76,7 +76,7 @@ class Leases:
 
     def _poll_enough(self, ended: asyncio.Task[None] | None = None) -> None:
         """Any poll may bring any run's lease, so none is cancelled while a run waits."""
-        self._polls.discard(ended)  # type: ignore[arg-type]
+        self._polls.discard(ended)
         waiting = [each for each in self._waiting.values() if not each.done()]
         if ended and not ended.cancelled() and (error := ended.exception()):
             for each in waiting:
@@ -128,7 +128,9 @@ class Leases:
         lease = msgspec.json.decode(wire.data_of(value), type=Lease)
         return Taken(lease, task.task_token, context, task.workflow_execution.run_id)
 
-    async def await_holder(self, task_queue: str, work: asyncio.Future[Any], most: float | None) -> None:
+    async def await_holder(
+        self, task_queue: str, work: asyncio.Future[Any], most: float | None
+    ) -> None:
         """Wait up to `most` seconds for something that a holder on this queue has to do."""
         if not (await asyncio.wait([work], timeout=_PATIENCE))[0]:
             self.serve(task_queue)

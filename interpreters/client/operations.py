@@ -25,9 +25,9 @@ from ..protocol.events import Outcome
 from ..protocol.interpreted import ACTIVITY_RELAY
 from ..protocol.outcomes import failed_with
 from ..protocol.status import error_text
-from ..sdk.pending import retrying
 from ..sdk import wire
 from ..sdk.errors import builtin_failure, failure_of, rpc_failure, with_retries
+from ..sdk.pending import retrying
 from ..storage.driver import WAITS
 from ..workflow import builtin
 
@@ -175,8 +175,8 @@ class ClientOperation:
         with contextlib.suppress(RPCError):  # It has not been started yet, or has ended.
             if self._client.has_standalone_activities:
                 found = await sdk.get_activity_handle(self.activity_id).describe()
-                if found.attempt > 1 and found.last_failure:
-                    self.failures = found.attempt - 1, error_text(failure_of(found.last_failure))
+                if found.attempt > 1 and (last := await found.last_failure()):
+                    self.failures = found.attempt - 1, error_text(failure_of(last))
             else:
                 for each in await retrying(sdk, await sdk.get_workflow_handle(self._id).describe()):
                     self.failures = each.attempt, each.error
@@ -186,7 +186,9 @@ class ClientOperation:
     async def _relayed_activity(self, effect: RunActivity) -> Outcome:
         queue = effect.settings.task_queue or self._task_queue
         settings = replace(effect.settings, id=self.activity_id, task_queue=queue, local=False)
-        outcome = await self._relay(ACTIVITY_RELAY, msgspec.json.encode(replace(effect, settings=settings)))
+        outcome = await self._relay(
+            ACTIVITY_RELAY, msgspec.json.encode(replace(effect, settings=settings))
+        )
         if isinstance(outcome, FailureData):
             return outcome
         result, failure = msgspec.json.decode(outcome, type=tuple[msgspec.Raw, FailureData | None])

@@ -50,7 +50,7 @@ class OwnActivities(worker.Interceptor):
             environment_class().default_info(),
             namespace=sdk.namespace,
             task_queue=task_queue,
-            **dict.fromkeys(_OF_A_WORKFLOW),  # type: ignore[arg-type]
+            **dict.fromkeys(_OF_A_WORKFLOW),
         )
         self.setting = DirectSetting(
             self._activities,

@@ -143,9 +143,9 @@ class OwnerOperations:
                 work = Work(run=effect.id, token=effect.token or id)
             elif isinstance(effect, effects.CallNexus):
                 work = Work(run=id)
-            elif not isinstance(effect, RunActivity):
-                continue
-            elif self._is_own(effect.name, effect.settings.task_queue):
+            elif not isinstance(effect, RunActivity) or self._is_own(
+                effect.name, effect.settings.task_queue
+            ):
                 continue
             elif self._client.has_standalone_activities:
                 work = Work(activity=activity_id(id, effect))

@@ -7,7 +7,6 @@ for as long as this process is the run's owner.
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
 import logging
 from collections import deque
@@ -24,7 +23,7 @@ from ...dsl.workflows import WorkflowDefinition
 from ..local.run import OnOutcome, Stop
 from ..protocol import effects, interpreted
 from ..protocol.effects import Effect, RunEffect, StartRun
-from ..protocol.events import NOTHING, Outcome
+from ..protocol.events import Outcome
 from ..protocol.interpreted import FORWARD, Entry, Lease, Received, Turn
 from ..protocol.status import SURVEY
 from ..protocol.streams import ReadStream
@@ -199,9 +198,7 @@ class ClientRun(JournaledRun):
         used = self._writer.history()[1] if self._writer else 0
         return not self.limits.checks_result(size) or size <= self.limits.room_for_results(used)
 
-    def _record(
-        self, issued: list[Issued], turn: Turn | None = None
-    ) -> None:
+    def _record(self, issued: list[Issued], turn: Turn | None = None) -> None:
         if turn:
             self.operations.record_owed(issued)
             self.write(turn)
@@ -260,7 +257,9 @@ class ClientRun(JournaledRun):
         """Await an effect on this run. A message is acknowledged once it is in the journal."""
         if isinstance(effect, effects.ReadValue) and effect.name == SURVEY:
             await self.operations.refresh()
-        if isinstance(effect, effects.AskUpdate) and effect.key is not None:  # As the holder has it.
+        if (
+            isinstance(effect, effects.AskUpdate) and effect.key is not None
+        ):  # As the holder has it.
             effect = msgspec.structs.replace(effect, key=wire.key_digest(effect.key))
         answer: asyncio.Future[Outcome] = self._loop.create_future()
         self._answers.add(answer)
@@ -275,8 +274,11 @@ class ClientRun(JournaledRun):
         if isinstance(effect, effects.ReadValue) and effect.name == SURVEY:
             report = functools.partial(self.operations.add_failing, report)
         acknowledged = isinstance(effect, effects.SendMessage) and self.outcome is None
-        given = effect, acknowledge if acknowledged else report, from_run
-        receive = functools.partial(copy_context().run, self.receive, *given)
+        context = copy_context()
+
+        def receive() -> None:
+            context.run(self.receive, effect, acknowledge if acknowledged else report, from_run)
+
         if self.outcome is not None:
             return receive()
         # Between a turn and its effects, the kernel may have ended or have been replaced.
@@ -308,12 +310,11 @@ class ClientRun(JournaledRun):
 
     def reply_to(self, message: Received) -> OnOutcome:
         def reply(outcome: Outcome) -> None:
-            entry = interpreted.Replied(id=id)
+            entry = interpreted.Replied(id=message.id or "")
             entry.end(outcome)
             self.write(entry)
 
-        id = message.id or ""
-        return reply if message.update and id else lambda _: None
+        return reply if message.update and message.id else lambda _: None
 
 
 def _set_if_pending(answer: asyncio.Future[Outcome], outcome: Outcome) -> None:

@@ -21,13 +21,13 @@ from ..protocol.events import Outcome
 from ..protocol.requests import HandleRequests, RunRequest
 from ..protocol.status import SURVEY
 from ..sdk.errors import rpc_failure, typed_errors
+from ..sdk.journals import is_interpreted, read_journal
 from ..sdk.payload_sizes import measure_encoding
 from ..sdk.remote import drive
 from ..transcript import Recorder, Transcript
 from ..workflow import Plugin
-from ..workflow.run_logs import RunLogs
 from ..workflow.builtin_host import abandoned
-from ..sdk.journals import is_interpreted, read_journal
+from ..workflow.run_logs import RunLogs
 from .journaled_run import transcript_of
 
 if TYPE_CHECKING:

@@ -54,7 +54,7 @@ class UndoRecorder:
     def _owes(self, key: str, order: tuple[float, int], debt: Debt) -> Owes:
         entry = Owes(key=self._prefix + key, order=order, name=debt.name)
         try:
-            entry.undo = debt.undo and carried_undo(self._run, debt.undo, self._task_queue)
+            entry.undo = carried_undo(self._run, debt.undo, self._task_queue) if debt.undo else None
             entry.reason = "" if entry.undo else debt.reason
         except UsageError:
             entry.reason = _NEEDS_PROGRAM

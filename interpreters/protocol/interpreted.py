@@ -94,8 +94,8 @@ class Turn(Tagged, kw_only=True):
     """The kernel has handled the events since the last turn, and asked for `steps`."""
 
     time: datetime
-    steps: list[str] = []
-    markers: list[str] = []
+    steps: list[str] = msgspec.field(default_factory=list)
+    markers: list[str] = msgspec.field(default_factory=list)
     #: Whether it was advised to continue as new, and whether its history was full.
     advised: bool = False
     full: bool = False

@@ -124,7 +124,10 @@ async def perform(
 
 
 async def _query(client: sdk.Client, asked: effects.ReadValue) -> Outcome:
-    handle, args = client.get_workflow_handle(asked.id), wire.args_with(asked.args, None, asked.bound)
+    handle, args = (
+        client.get_workflow_handle(asked.id),
+        wire.args_with(asked.args, None, asked.bound),
+    )
     try:
         return wire.data_of(await handle.query(asked.name, args=args, result_type=RawValue))
     except sdk.WorkflowQueryFailedError as error:

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Sequence
 
 import msgspec
-from temporalio import exceptions, workflow
+from temporalio import workflow
 from temporalio.common import RawValue
 
 from ...codecs.failures import FailureData
@@ -15,12 +15,12 @@ from ...dsl import workflow as program
 from ...dsl.workflows import workflow_definition
 from ..protocol.actions import UNDO_PREFIX
 from ..protocol.effects import RunActivity
-from ..protocol.events import CancelRequested, Outcome
+from ..protocol.events import CancelRequested, Message, Outcome
 from ..protocol.interpreted import ACTIVITY_RELAY, TERMS_MEMO, to_undo
 from ..sdk import wire
 from ..sdk.errors import builtin_failure, failure_of
 from .holder import Holder
-from .host import EXTERN, Host, message_of
+from .host import EXTERN, Host
 
 
 @program(name="yieldwork.abandoned")
@@ -46,10 +46,6 @@ class BuiltinHost(Host):
         else:
             super().__init__(values)
 
-    @workflow.dynamic_config
-    def config(self) -> workflow.DynamicWorkflowConfig:
-        return workflow.DynamicWorkflowConfig()
-
     @workflow.run
     async def run(self, values: Sequence[RawValue]) -> RawValue:
         if holder := self._holder:
@@ -67,33 +63,14 @@ class BuiltinHost(Host):
             self._holder = None
         return await super().run(values)
 
-    @workflow.signal(dynamic=True)
-    def signal(self, name: str, values: Sequence[RawValue]) -> None:
-        if self._holder is None:
-            return super().signal(name, values)
-        self._holder.accept(message_of(name, values, None))
+    def receive(self, message: Message) -> None:
+        return self._holder.accept(message) if self._holder else super().receive(message)
 
-    @workflow.update(dynamic=True, unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
-    async def update(self, name: str, values: Sequence[RawValue]) -> RawValue:
-        if self._holder is None:
-            return await super().update(name, values)
-        caller: asyncio.Future[Outcome] = asyncio.Future()
-        self._holder.accept(message_of(name, values, caller))
-        return self._return_or_raise(await caller)
+    def refuse(self, update: Message) -> FailureData | None:
+        return None if self._holder else super().refuse(update)
 
-    @update.validator
-    def validate(self, name: str, values: Sequence[RawValue]) -> None:
-        if self._holder is None:
-            super().validate(name, values)
-
-    @workflow.query(dynamic=True)
-    def query(self, name: str, values: Sequence[RawValue]) -> RawValue:
-        if self._holder is None:
-            return super().query(name, values)
-        outcome = self._holder.answer(message_of(name, values, None))
-        if isinstance(outcome, FailureData):
-            raise exceptions.ApplicationError(outcome.message, type=outcome.type)
-        return wire.raw(outcome)
+    def answer(self, query: Message) -> Outcome:
+        return self._holder.answer(query) if self._holder else super().answer(query)
 
 
 @workflow.defn(name=ACTIVITY_RELAY, sandboxed=False)

@@ -197,25 +197,37 @@ class Host:
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, values: Sequence[RawValue]) -> None:
-        self.kernel.push(message_of(name, values, None))
+        self.receive(_message(name, values, None))
 
     @workflow.update(dynamic=True, unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
     async def update(self, name: str, values: Sequence[RawValue]) -> RawValue:
         caller: asyncio.Future[Outcome] = asyncio.Future()
-        self.kernel.push(message_of(name, values, caller))
+        self.receive(_message(name, values, caller))
         return self._return_or_raise(await caller)
 
     @update.validator
     def validate(self, name: str, values: Sequence[RawValue]) -> None:
-        if refusal := self.kernel.queries.validate_update(message_of(name, values, self)):
+        if refusal := self.refuse(_message(name, values, self)):
             self._return_or_raise(refusal)
 
     @workflow.query(dynamic=True)
     def query(self, name: str, values: Sequence[RawValue]) -> RawValue:
-        outcome = self.kernel.queries.answer(message_of(name, values, None))
+        outcome = self.answer(_message(name, values, None))
         if isinstance(outcome, FailureData):
             raise exceptions.ApplicationError(outcome.message, type=outcome.type)
         return wire.raw(outcome)
+
+    def receive(self, message: Message) -> None:
+        """Take a signal or an update."""
+        self.kernel.push(message)
+
+    def refuse(self, update: Message) -> FailureData | None:
+        """The reason to keep an update out of history, if there is one."""
+        return self.kernel.queries.validate_update(update)
+
+    def answer(self, query: Message) -> Outcome:
+        """Answer a query."""
+        return self.kernel.queries.answer(query)
 
     def _return_or_raise(self, outcome: Outcome) -> RawValue:
         if isinstance(outcome, bytes):
@@ -245,7 +257,7 @@ def _failing_definition(name: str, error: Exception) -> WorkflowDefinition:
     return WorkflowDefinition(fail, name, None, None, {}, (), None)
 
 
-def message_of(name: str, values: Sequence[RawValue], caller: object) -> Message:
+def _message(name: str, values: Sequence[RawValue], caller: object) -> Message:
     """A signal or a query, or an update if it has a `caller`."""
     args, extra = wire.split_args(values)
     key = None if extra is None else extra.decode(errors="replace")

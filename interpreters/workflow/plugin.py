@@ -6,7 +6,15 @@ import asyncio
 import contextlib
 import copy
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
@@ -30,7 +38,6 @@ from ..storage.driver import FETCH_THEIR_OWN
 from . import builtin, inline_host
 from .activities import CallInterceptor, WorkerActivities, unknown_activity
 from .builtin_host import ActivityRelay, BuiltinHost
-from .stopping import stop_activity
 from .history_room import HistoryRoom
 from .host import EXTERN, Host, WorkerState
 from .inspection import Inspection
@@ -38,6 +45,7 @@ from .monitoring import BUG_REPORTER, BugReporter
 from .nexus import service_handlers
 from .run_logs import RunLogs
 from .sandbox import SandboxedHost, require_importable, with_passthrough
+from .stopping import stop_activity
 from .thread_cancels import unblock_workflows
 
 # The SDK's number of slots for activities, and again for local ones, where none is given.
@@ -289,7 +297,10 @@ class Plugin(worker.Plugin):
             client,
             task_queue=builtin.task_queue_for(task_queue),
             workflows=[ActivityRelay],
-            activities=[builtin.remote_activity(client, task_queue, room, logs), stop_activity(client)],
+            activities=[
+                builtin.remote_activity(client, task_queue, room, logs),
+                stop_activity(client),
+            ],
             plugins=[plugin],
             deployment_config=worker.WorkerDeploymentConfig(build, use_worker_versioning=False),
             interceptors=interceptors,

@@ -21,11 +21,11 @@ from ..kernel import LogRecorder, Observer
 from ..protocol.effects import ReadValue
 from ..protocol.events import Outcome
 from ..protocol.interpreted import to_undo
-from ..sdk.journals import is_interpreted, read_journal
 from ..protocol.journal import INLINE, LOST, lost_with
 from ..protocol.run_log import LoggedTurn, RunLog, Termination, pack, page_of
 from ..sdk import wire
 from ..sdk.errors import builtin_failure, failure_of, rpc_failure
+from ..sdk.journals import is_interpreted, read_journal
 from ..sdk.pending import activity_converter, busy_until, has_started, workflow_converter
 
 _CLOSED_BY_SERVER = sdk.WorkflowExecutionStatus.TERMINATED, sdk.WorkflowExecutionStatus.TIMED_OUT
