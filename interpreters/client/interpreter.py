@@ -44,7 +44,7 @@ _LOG = logging.getLogger("yieldwork")
 # After waiting so long for its next lease, an owner looks for it where any process could take it.
 _OWN_QUEUE_SECONDS = 1
 # A run that has ended here still answers these. Only the server knows of undo runs and reruns.
-_AFTER_THE_END = effects.WatchRun, effects.ReadValue, ReadStream
+_AFTER_THE_END = effects.WatchRun, effects.ReadValue, effects.AskUpdate, ReadStream
 
 
 class Interpreter:

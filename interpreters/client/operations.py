@@ -42,8 +42,13 @@ _LOG = logging.getLogger("yieldwork")
 _FIRST_LOOK, _LAST_LOOK = 2, 10
 
 
+def operation_id(run_id: str, number: int) -> str:
+    """The id of an operation, under every owner. A program would not choose its last part."""
+    return f"{run_id}/{run_id[:8]}-{number}"
+
+
 def activity_id(id: str, effect: RunActivity) -> str:
-    """The id of the activity of the operation `id`, which is `<run id>/<number>`."""
+    """The id of the activity of the operation `id`."""
     return f"{id.partition('/')[0]}/{effect.settings.id}" if effect.settings.id else id
 
 

@@ -102,6 +102,10 @@ class OwnOperation(ClientOperation):
             self._begun = True
             self._attempt_failed(journal.LOST, None)
 
+    @property
+    def must_be_sent(self) -> bool:
+        return self._on_a_worker
+
     def stop(self) -> None:
         super().stop()
         # As on a worker, only an attempt that sends heartbeats hears of a cancel.

@@ -26,7 +26,7 @@ from ..protocol.status import NOTE_MEMO, FailingStep, StatusNote, Survey
 from ..workflow import builtin
 from ..workflow.stopping import Work
 from .journaled_run import Issued
-from .operations import ClientOperation, activity_id
+from .operations import ClientOperation, activity_id, operation_id
 from .own_activities import OwnActivities, OwnOperation
 
 if TYPE_CHECKING:
@@ -70,7 +70,10 @@ class OwnerOperations:
         if issued is None or issued.effect is not effect:  # It stops a child, as the run closes.
             self._count += 1
         number = issued.number if issued and issued.effect is effect else -self._count
-        id, ended = f"{run.run_id}/{number}", functools.partial(self._ended, number, effect, report)
+        id, ended = (
+            operation_id(run.run_id, number),
+            functools.partial(self._ended, number, effect, report),
+        )
         given = self._client, self._queue, id, effect, ended, self._pending.pop
         if not isinstance(effect, RunActivity):
             self._pending[operation := ClientOperation(*given)] = None
@@ -79,9 +82,10 @@ class OwnerOperations:
         operation = (OwnOperation if own else ClientOperation)(*given)
         pending = run.run.operations.pending.get(number)
         undo = bool(pending and pending.scope and pending.scope.in_undo)
-        self._pending[operation] = FailingStep(operation.activity_id, effect.name, 0, "", undo)
+        shown = operation.activity_id.partition("/")[2]
+        self._pending[operation] = FailingStep(shown, effect.name, 0, "", undo)
         operation.on_failure, operation.watched = self._check_attention, undo
-        run.run.status.failing.activity_ids[number] = operation.activity_id
+        run.run.status.failing.activity_ids[number] = shown
         if own and issued and isinstance(operation, OwnOperation):
             so_far = run.attempted.pop(number, None) or Attempted(number=number, count=0)
             operation.prepare(own, issued.time, so_far, resumed, run.write)
@@ -92,10 +96,9 @@ class OwnerOperations:
         if isinstance(outcome, bytes) and not run.has_room_for(len(outcome)):
             refusal = no_room(f"the {result_of(getattr(effect, 'name', 'a command'))}")
             outcome = encode_failure(run.codec, refusal)
-        if run.run.status.failing.activity_ids.pop(number, None) and not isinstance(outcome, bytes):
-            assert isinstance(effect, RunActivity)
-            id = activity_id(f"{run.run_id}/{number}", effect)
-            outcome = replace(outcome, activity_id=id) if outcome.retryable else outcome
+        id = run.run.status.failing.activity_ids.pop(number, None)
+        if id and not isinstance(outcome, bytes) and outcome.retryable:
+            outcome = replace(outcome, activity_id=str(id))  # A parked step keeps its id.
         report(outcome)
         still_runs = isinstance(effect, effects.StartRun) and outcome == NOTHING
         if (key := self._key_of(number, effect)) in self.recorded and not still_runs:
@@ -138,7 +141,7 @@ class OwnerOperations:
 
     def _work_to_stop(self, issued: list[Issued]) -> Iterator[Owes]:
         for _, number, effect, _ in issued:
-            id = f"{self._run.run_id}/{number}"
+            id = operation_id(self._run.run_id, number)
             if isinstance(effect, effects.StartRun) and effect.child == "awaited":
                 work = Work(run=effect.id, token=effect.token or id)
             elif isinstance(effect, effects.CallNexus):

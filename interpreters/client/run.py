@@ -28,6 +28,9 @@ from ..protocol.interpreted import FORWARD, Entry, Lease, Received, Turn
 from ..protocol.status import SURVEY
 from ..protocol.streams import ReadStream
 from ..sdk import remote, wire
+from ..sdk.checkpoints import Displaced
+from ..sdk.describe import state_of
+from ..sdk.errors import with_retries
 from ..sdk.journals import StoredJournal
 from .journal_writer import JournalWriter
 from .journaled_run import Issued, JournaledRun
@@ -70,7 +73,7 @@ class ClientRun(JournaledRun):
         self._woken = asyncio.Event()
         #: What waits for the next turn, and for its end. Each was made in a context of its own.
         self._requests: deque[Callable[[], None]] = deque()
-        self._after_turn: list[Callable[[], None]] = []
+        self._after_turn: deque[Callable[[], None]] = deque()
         self._answers: set[asyncio.Future[Outcome]] = set()
         self._unperformed: list[Issued] = []
 
@@ -122,6 +125,11 @@ class ClientRun(JournaledRun):
                 await self._turn_and_perform()
                 begun()
             await self._write_end()
+        except Displaced:
+            if self.outcome is not None or not await self._was_terminated():
+                raise
+            self.receive(effects.TerminateRun(self.start.id), lambda _: None)
+            await self.operations.finish()
         finally:
             self._writer.release()
             if self.outcome is None:  # Another owner goes on with all that is pending.
@@ -129,6 +137,16 @@ class ClientRun(JournaledRun):
                 self.operations.leave()
                 for each in self._answers:
                     _set_if_pending(each, self._failure(ServerUnavailable("the run has moved")))
+            else:
+                while self._requests or self._after_turn:
+                    (self._requests or self._after_turn).popleft()()
+
+    async def _was_terminated(self) -> bool:
+        assert self._writer
+        holder = self._client.sdk.get_workflow_handle(
+            self.start.id, run_id=self._writer.taken.run_id
+        )
+        return bool(state_of(await with_retries(holder.describe)) == "terminated")
 
     async def despite_interrupts(self, work: Callable[[], Awaitable[object]]) -> None:
         """Repeat `work` if this task is cancelled, which cancels the run."""
@@ -161,7 +179,7 @@ class ClientRun(JournaledRun):
         assert self._writer
         while self._requests:
             self._requests.popleft()()
-        after, self._after_turn = self._after_turn, []
+        after = len(self._after_turn)
         issued: list[Issued] = []
         try:
             if self.run.busy() and not self._start_delay:
@@ -177,8 +195,8 @@ class ClientRun(JournaledRun):
             await self.despite_interrupts(self._writer.flush)
         for each in issued:
             self._perform(each)
-        for then in after:
-            then()
+        for _ in range(after):
+            self._after_turn.popleft()()
         for _ in range(len(self._waiting)):
             self.receive(*self._waiting.popleft(), from_run=True)
 
@@ -238,8 +256,6 @@ class ClientRun(JournaledRun):
         await self.operations.finish()
         self.write(closed)
         await self.despite_interrupts(self._writer.flush)
-        for then in self._after_turn:
-            then()
 
     # Requests.
 

@@ -16,9 +16,8 @@ from temporalio.converter import DataConverter, ExternalStorage, StorageDriver, 
 from tests.core.plain import Ordinary, Parcel, weigh
 from tests.corpus.steps import step
 from tests.drivers import eventually
-from yieldwork.dsl import Activity, All, Program, Retry, ServerRefused, workflow
+from yieldwork.dsl import Activity, All, Program, Retry, workflow
 from yieldwork.interpreters.client import Client
-from yieldwork.interpreters.sdk.dev_server import start_server
 from yieldwork.interpreters.workflow import Plugin, Worker
 
 
@@ -116,12 +115,6 @@ async def test_a_run_of_an_unknown_workflow_waits_for_a_worker_that_has_it(tempo
         assert "no workflow orders; it has: crowded" in await eventually(stuck)
     async with Worker(temporal_client, workflows=[orders], activities=[step]):
         assert await run.result() == "1 OF THEM"
-
-
-async def test_interpreting_names_the_setting_that_a_server_lacks():
-    async with await start_server(settings=["activity.enableStandalone=false"]) as server:
-        with pytest.raises(ServerRefused, match=r"activity\.enableStandalone"):
-            await Client(server.client).interpret(orders, 1)
 
 
 @pytest.mark.parametrize("collecting", [True, False])

@@ -83,7 +83,10 @@ async def test_a_durable_runs_spans_descend_from_the_callers_once_each(temporal_
 
 async def test_an_interpreted_runs_spans_descend_from_the_callers(temporal_client):
     child = "request > StartWorkflow:payment"
-    assert leaves(await paths(temporal_client, "interpret")) == [
+    found = leaves(await paths(temporal_client, "interpret"))
+    of_the_holder = [each for each in found if each.startswith("request > StartWorkflow:order")]
+    assert "request > StartWorkflow:order > CompleteWorkflow:order" in of_the_holder
+    assert [each for each in found if each not in of_the_holder] == [
         "request > StartActivity:release > RunActivity:release",
         "request > StartActivity:reserve > RunActivity:reserve > database",
         f"{child} > CompleteWorkflow:payment",

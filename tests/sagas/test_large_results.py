@@ -95,9 +95,14 @@ async def test_results_that_just_fit_are_all_kept(temporal_client, name):
         assert await (await stage.start(gather, 29, "sync", task_timeout=60)).result() == 29
 
 
-async def test_the_client_interpreter_has_no_history_to_fill(temporal_client):
+async def test_an_interpreted_runs_journal_is_refused_results_that_its_history_cannot_take(
+    temporal_client,
+):
     async with DRIVERS["client"](temporal_client, [gather], activities=ACTIVITIES) as stage:
-        assert await (await stage.start(gather, 40, "sync")).result() == 40
+        run = await stage.start(gather, 40, "sync", task_timeout=60)
+        with pytest.raises(LimitExceeded, match="no room"):
+            await run.result()
+        assert (await run.status()).state == "failed"
 
 
 @durable
