@@ -17,6 +17,7 @@ from ...dsl import Child, Compensate, Info, NewId, Program, Sleep
 from ...dsl.maps import Map, Pages, ReducedReport, Report
 from ..determinism import guarded
 from ..protocol.activities import result_of
+from ..protocol.map_batches import Span
 from ..protocol.outcomes import decode_result
 from ..protocol.progress import Reading
 from . import calls, results
@@ -24,6 +25,7 @@ from .calls import Environment, GetEnvironment
 from .forms import CHUNK_BYTES, COORDINATOR, Job, Plan, Segment, Source, Tally
 from .planning import activity_callee, argument_of, plan_of, signature_of
 from .records import undo_run
+from .spans import count_in
 
 _BUILT_IN_QUEUE = ".yieldwork"
 
@@ -44,7 +46,7 @@ def run_map(command: Map[Any]) -> Program[Any]:
             job.tally.pace = whole.pace
             if plan.reduce:  # The value so far goes along, as the result of all earlier items.
                 values, whole.segments = results.values_in(whole), []
-                job.tally.segments = [Segment(0, job.index, values)] if values else []
+                job.tally.segments = [Segment(0, job.fresh[0].first, values)] if values else []
             run_id = f"{id}/{count}" if count else id
             reading.running = [run_id]
             _add(whole, (yield from _coordinate(job, run_id, queue)))
@@ -85,8 +87,8 @@ def _jobs(command: Map[Any], plan: Plan, environment: Environment, queue: str) -
         encoders, index = [environment.codec.encoder(kind)], 0
         encoded = (convert(signature, encoders, (item,))[0] for item in items)
         for chunk, following in itertools.pairwise(itertools.chain(_chunks(encoded), [[]])):
-            yield Job(plan, command.tolerate, chunk, index, last=not following)
-            index += len(chunk)
+            fresh, index = [Span(index, chunk)] if chunk else [], index + len(chunk)
+            yield Job(plan, command.tolerate, fresh, index, last=not following)
 
 
 def _is_small(span: range) -> bool:
@@ -109,7 +111,7 @@ def _chunks(items: Iterable[bytes]) -> Iterator[list[Raw]]:
 def _coordinate(job: Job, id: str, queue: str | None) -> Program[Tally]:
     """Run one coordinator. If it fails or is cancelled, it has undone its own work."""
     label = "pages" if job.source.fetch else "a range" if job.source.span else ""
-    argument = calls.encoded(job, label or calls.plural(len(job.items), "item"))
+    argument = calls.encoded(job, label or calls.plural(count_in(job.fresh), "item"))
     step = calls.child(COORDINATOR, job.plan, argument, id, queue)
     undo = functools.partial(_undo, job.plan, id, queue)
     data = yield from (Compensate(step, undo=undo) if job.plan.undo else step)

@@ -84,7 +84,8 @@ def _options(settings: Settings) -> Any:
     fields = msgspec.structs.asdict(settings).items()
     options = {name: value for name, value in fields if value is not None and value is not False}
     if settings.retry:
-        options["retry"] = Retry(**msgspec.structs.asdict(settings.retry))
+        policy = msgspec.structs.asdict(settings.retry)
+        options["retry"] = Retry(then="park" if policy.pop("park") else "fail", **policy)
     return options
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import operator
 
 import msgspec
@@ -23,15 +24,17 @@ from ...dsl import (
     Task,
     Until,
 )
+from ..protocol.map_batches import Span
 from ..protocol.progress import Reading
-from . import calls, records, results, sizes, sources
+from . import calls, records, results, sizes, sources, spans
 from .calls import Environment, GetEnvironment
-from .forms import CHUNK_BYTES, PART, Job, Part, Segment, Tally, Waiting, count_that_fit, size_of
+from .forms import CHUNK_BYTES, PART, Job, Part, Segment, Tally, size_of
 
 # It continues as new after so many items, if the server has not advised that before.
 _ITEMS_IN_A_RUN = 100_000
 # With so many items waiting for another attempt, no new ones are begun.
 _MOST_WAITING = 2_000
+_DUE = operator.attrgetter("due")
 
 
 def coordinate(data: RawJson) -> Program[RawJson]:
@@ -90,7 +93,7 @@ class _Coordinator:
     def reading(self) -> Reading:
         job, tally = self._job, self._tally
         ended = tally.done + len(tally.failures)
-        left = len(job.items) + len(tally.waiting) + sum(n for _, n in self._running.values())
+        left = spans.count_in(job.fresh + tally.waiting) + sum(n for _, n in self._running.values())
         total = None if job.source.more else ended + left
         return Reading(tally.done, len(tally.failures), total, list(self._running))
 
@@ -100,11 +103,11 @@ class _Coordinator:
 
     def finished(self) -> bool:
         job = self._job
-        return self.stopped() or not (job.items or job.source.more or job.tally.waiting)
+        return self.stopped() or not (job.fresh or job.source.more or job.tally.waiting)
 
     def make_smaller(self) -> None:
         """Have the next `dispatch` shrink the state, or raise if it cannot."""
-        if not self._job.items and not self._tally.waiting:
+        if not self._job.fresh and not self._tally.waiting:
             values, failures = size_of(results.values_in(self._tally)), self._tally.failures
             raise results.too_large(self._plan, values, len(msgspec.json.encode(failures)))
         self._owes_a_part = True
@@ -126,7 +129,7 @@ class _Coordinator:
         for task in list(self._tasks.values()):
             yield Cancel(task)
         yield Until(lambda: not self._running)
-        if self._error:
+        if self._error and not (self.stopped() and isinstance(self._error, RunCancelled)):
             raise self._error
 
     def _is_full(self) -> Program[bool]:
@@ -152,37 +155,30 @@ class _Coordinator:
     def _wants_items(self) -> bool:
         job, share = self._job, sizes.share_of(self._plan)
         wanted = sizes.part_size(self._plan, self._tally.pace, share)
-        return job.source.more and len(job.items) < wanted and size_of(job.items) < CHUNK_BYTES
+        few = job.source.more and spans.count_in(job.fresh) < wanted
+        return few and spans.bytes_in(job.fresh) < CHUNK_BYTES
 
     def _next_part(self, now: float, full: bool) -> Part | None:
         """Take the items for another part, if there is room for one and it is worth starting."""
         job, tally, plan = self._job, self._tally, self._plan
         if not (free := self._free()):
             return None
-        due = [each for each in tally.waiting if each.due <= now + 0.001]
-        held = (each.call.args[0] for each in tally.waiting)
-        backlog = len(tally.waiting) >= _MOST_WAITING or size_of(held) > CHUNK_BYTES
-        fresh = 0 if backlog else len(job.items)
-        if not due and (not fresh or (self._running and self._wants_items() and not full)):
-            return None
-        left = None if job.source.more else len(due) + fresh
+        due = bisect.bisect_right(tally.waiting, now + 0.001, key=_DUE)
+        if not (ready := spans.count_in(tally.waiting[:due])):
+            many = spans.count_in(tally.waiting) >= _MOST_WAITING
+            backlog = many or spans.bytes_in(tally.waiting) > CHUNK_BYTES
+            if not job.fresh or backlog or (self._running and self._wants_items() and not full):
+                return None
+        left = ready or (None if job.source.more else spans.count_in(job.fresh))
         share, size = sizes.next_part(plan, tally.pace, free, left)
-        due = due[: count_that_fit(_stored(each) for each in due[:size])]
-        room = CHUNK_BYTES - size_of(map(_stored, due))
-        items = job.items[: min(size - len(due), fresh)]
-        items = [] if due and items and len(items[0]) > room else items
-        items = items[: count_that_fit(items, room)]
-        tolerate = job.tolerate - len(tally.failures)
-        share = min(share, len(due) + len(items))
-        part = Part(plan, tolerate, share, tally.pace, due, items, job.index)
-        del tally.waiting[: len(due)], job.items[: len(items)]
-        job.index += len(items)
-        return part
+        taken = spans.take_chunk(tally.waiting if ready else job.fresh, min(size, ready or size))
+        share, tolerate = min(share, spans.count_in(taken)), job.tolerate - len(tally.failures)
+        return Part(plan, tolerate, share, tally.pace, taken)
 
     def _start(self, part: Part) -> Program[None]:
         id = f"{self._id}/part-{self._job.parts}"
         self._job.parts, self._owes_a_part = self._job.parts + 1, False
-        self._running[id] = part.limit, len(part.waiting) + len(part.items)
+        self._running[id] = part.limit, spans.count_in(part.spans)
         # The part is left out of the command, which a transcript would spell out.
         task = yield from Spawn(Call(lambda: self._run_part(id, part)))
         if id in self._running:
@@ -196,8 +192,7 @@ class _Coordinator:
         except Failure as failure:
             self._error = self._error or failure
             if self._plan.undo and not isinstance(failure, RunCancelled):
-                unlisted = [each.call.args[0] for each in part.waiting if not each.listed]
-                self._tally.to_undo += unlisted + part.items
+                self._tally.to_undo += spans.unlisted(part.spans)
         else:
             self._add(msgspec.json.decode(data, type=Tally))
         finally:
@@ -213,7 +208,7 @@ class _Coordinator:
         if self._plan.reduce:
             self._new_values += size_of(results.values_in(part))
         tally.segments = results.merged(tally.segments + part.segments)
-        tally.waiting = sorted(tally.waiting + part.waiting, key=operator.attrgetter("due"))
+        tally.waiting = sorted(tally.waiting + part.waiting, key=_DUE)
         try:
             if part.error:
                 raise decode_cause(self._environment.codec, part.error)
@@ -223,13 +218,10 @@ class _Coordinator:
 
     def _fetch(self) -> Program[None]:
         try:
-            page = yield from sources.next_page(self._job.source)
-            self._job.items += page
+            if page := (yield from sources.next_page(self._job.source)):
+                self._job.fresh.append(Span(self._job.index, page))
+                self._job.index += len(page)
         except Failure as failure:
             self._error = self._error or failure
         finally:
             self._fetching, self._changes = False, self._changes + 1
-
-
-def _stored(waiting: Waiting) -> bytes:
-    return msgspec.json.encode(waiting)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sized
+import bisect
+import itertools
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from ...codecs.failures import FailureData
-from ..protocol.batches import ResumedCall
 from ..protocol.effects import Settings
+from ..protocol.map_batches import Span
 
 COORDINATOR, PART, RECORD = "yieldwork.map", "yieldwork.map.part", "yieldwork.map.record"
 #: How many bytes of items or results are sent together. Several such lists share one payload.
@@ -58,17 +60,6 @@ class Pace(msgspec.Struct, omit_defaults=True):
     next_at: float = 0
 
 
-class Waiting(msgspec.Struct, omit_defaults=True):
-    """An item that a part has given back, to be tried at the time `due`."""
-
-    call: ResumedCall
-    due: float = 0
-    #: When its first attempt was sent.
-    since: float | None = None
-    #: It is listed for the undo already.
-    listed: bool = False
-
-
 class Failed(msgspec.Struct, array_like=True):
     """An item that has failed for good."""
 
@@ -94,7 +85,8 @@ class Tally(msgspec.Struct, omit_defaults=True):
     done: int = 0
     failures: list[Failed] = []
     segments: list[Segment] = []
-    waiting: list[Waiting] = []
+    #: Items to be tried again, or that a part did not get to.
+    waiting: list[Span] = []
     #: With `undo=`: items that were done or are in doubt, and how many records hold more of them.
     to_undo: list[Raw] = []
     records: int = 0
@@ -126,8 +118,8 @@ class Job(msgspec.Struct, omit_defaults=True):
     plan: Plan
     #: How many failures it tolerates.
     tolerate: int
-    #: Items that no part has had yet, and the index of the first.
-    items: list[Raw] = []
+    #: Items that no part has had yet, and the index of the next that is listed.
+    fresh: list[Span] = []
     index: int = 0
     source: Source = msgspec.field(default_factory=Source)
     tally: Tally = msgspec.field(default_factory=Tally)
@@ -144,22 +136,17 @@ class Part(msgspec.Struct, omit_defaults=True):
     #: Its share of the map's limit.
     limit: int
     pace: Pace
-    waiting: list[Waiting]
-    items: list[Raw]
-    index: int
+    spans: list[Span]
 
 
-def size_of(values: Iterable[Sized]) -> int:
+def size_of(values: Sequence[Sized]) -> int:
     """The bytes of some JSON values in an array."""
-    return sum(len(each) + 1 for each in values)
+    return sum(map(len, values)) + len(values)
 
 
-def count_that_fit(values: Iterable[Sized], most: int = CHUNK_BYTES) -> int:
+def count_that_fit(values: Sequence[Sized], most: int = CHUNK_BYTES) -> int:
     """How many of the first values take `most` bytes or less. The first always counts."""
-    count = 0
-    for each in values:
-        most -= len(each) + 1
-        if most < 0 and count:
-            break
-        count += 1
-    return count
+    if size_of(values) <= most:
+        return len(values)
+    ends = [*map(sum, enumerate(itertools.accumulate(map(len, values)), 1))]
+    return max(bisect.bisect_right(ends, most), 1)

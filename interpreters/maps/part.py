@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import logging
+import math
 import sys
-from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -28,6 +28,7 @@ from ...dsl import (
     Info,
     Log,
     Program,
+    RunCancelled,
     Shield,
     Sleep,
     Spawn,
@@ -37,21 +38,14 @@ from ...dsl import (
 from ...dsl.failures import failure_class
 from ...dsl.workflows import workflow_definition
 from ..protocol.activities import is_not_runnable, result_of
-from ..protocol.batches import (
-    BATCH,
-    SLICE_SECONDS,
-    BatchOutcome,
-    MapCalls,
-    MapOutcomes,
-    MapRules,
-    ResumedCall,
-)
+from ..protocol.batches import BATCH, BatchOutcome
 from ..protocol.effects import Retries
 from ..protocol.limits import no_room
+from ..protocol.map_batches import SLICE_SECONDS, MapCalls, MapOutcomes, MapRules, Span
 from ..protocol.progress import Reading
-from . import calls, results, sizes
+from . import calls, results, sizes, spans
 from .calls import Environment, GetEnvironment
-from .forms import Failed, Part, Tally, Waiting, size_of
+from .forms import Failed, Part, Segment, Tally, size_of
 from .planning import argument_of
 
 # A batch whose worker has been silent for so long is given to another, which reads its checkpoint.
@@ -63,6 +57,8 @@ _AHEAD_SECONDS = 1
 _DEPLOY_SECONDS = 10
 # Only so many of a part's failures keep their stack and their cause.
 _FULL_FAILURES = 3
+# What the result of a batch takes beside its outcomes.
+_ANSWER_BYTES = 50
 _INTERRUPTED = FailureData("Interrupted", "it was stopped, or its result was lost", retryable=True)
 
 
@@ -72,12 +68,15 @@ def run_part(data: RawJson) -> Program[RawJson]:
     given = msgspec.json.decode(data, type=Part)
     part, plan = _Part(given, environment), given.plan
     environment.readings.append(part.reading)
-    with contextlib.suppress(Cancelled):
+    try:
         yield Call(part.dispatch)
-    tally = part.tally()
+        tally = part.tally()
+    except Cancelled:
+        tally = part.tally()
+        tally.error = encode_failure(environment.codec, RunCancelled((yield from Info()).id))
     try:
         if plan.reduce:
-            yield Shield(Call(functools.partial(results.reduce_each, plan.reduce, tally.segments)))
+            yield Shield(Call(_hidden(results.reduce_each, plan.reduce, tally.segments)))
         if environment.exceeds(len(answer := calls.encoded(tally))):
             failures = len(msgspec.json.encode(tally.failures))
             raise results.too_large(plan, size_of(results.values_in(tally)), failures)
@@ -92,30 +91,25 @@ class _Part:
 
     def __init__(self, given: Part, environment: Environment) -> None:
         self._given, self._plan, self._codec = given, given.plan, environment.codec
-        self._step, self._free = given.plan.step, given.limit
+        self._step, self._free, self._queue = given.plan.step, given.limit, given.spans
         self._tally = Tally(pace=given.pace)
-        self._earlier = {each.call.number: each for each in given.waiting}
-        self._queue = deque(each.call for each in given.waiting)
-        self._queue += [
-            ResumedCall(n, 1, (each,)) for n, each in enumerate(given.items, given.index)
-        ]
-        #: By index, the items that have ended, each with its result if that is to be kept.
-        self._ended: dict[int, Raw | None] = {}
 
     def reading(self) -> Reading:
         return Reading(self._tally.done, len(self._tally.failures))
 
     def tally(self) -> Tally:
         """What has been done. The items that were not begun go back to the coordinator."""
-        self._tally.waiting += [self._earlier.get(c.number) or Waiting(c) for c in self._queue]
-        self._tally.segments = results.segments_of(self._ended)
-        return self._tally
+        tally = self._tally
+        tally.waiting += self._queue
+        tally.segments = results.first_apart(results.merged(tally.segments))
+        return tally
 
     def _stopped(self) -> bool:
         return len(self._tally.failures) > self._given.tolerate and not self._plan.undoing
 
     def dispatch(self) -> Program[None]:
         plan, pace, limit = self._plan, self._tally.pace, self._given.limit
+        ahead = 0 if self._step.is_workflow else _AHEAD_SECONDS
         while True:
             yield Until(lambda: self._stopped() or self._free >= (1 if self._queue else limit))
             if self._stopped() or not self._queue:
@@ -124,54 +118,52 @@ class _Part:
                 yield Until(lambda: self._stopped() or self._free == limit)
                 return
             now = yield from calls.now()
-            delay = max(pace.next_at - now, 0)
-            if delay > (0.001 if self._step.is_workflow else _AHEAD_SECONDS):
-                yield Sleep(delay - (not self._step.is_workflow) * _AHEAD_SECONDS / 2)
+            if (delay := max(pace.next_at - now, 0)) > ahead + 0.001:
+                yield Sleep(delay - ahead / 2)
                 continue
-            width, size = sizes.next_batch(plan, pace, limit, self._free, len(self._queue))
-            batch = self._take(width, size)
+            left = spans.count_in(self._queue)
+            width, size = sizes.next_batch(plan, pace, limit, self._free, left)
+            batch = spans.take(self._queue, self._safe_size(width, size))
             if plan.rate:
-                pace.next_at = now + delay + len(batch) / plan.rate
+                pace.next_at = now + delay + spans.count_in(batch) / plan.rate
             self._free -= width
-            yield Spawn(Call(functools.partial(self._run, batch, width, now, delay)))
+            yield Spawn(Call(_hidden(self._run, batch, width, now, delay)))
 
-    def _take(self, width: int, size: int) -> list[ResumedCall]:
-        """A crash costs an attempt of each call that its batch may have begun.
+    def _safe_size(self, width: int, size: int) -> int:
+        """A lost worker costs an attempt of each call that its batch may have begun.
 
         So a call on its last attempt goes only in a batch whose calls all begin at once.
         """
-        retry, queue = self._step.settings.retry, self._queue
-        if size > width and retry and retry.attempts and (self._earlier or retry.attempts == 1):
-            safe = itertools.takewhile(lambda call: call.attempt != retry.attempts, queue)
-            size = max(len([*itertools.islice(safe, size)]), width)
-        return [queue.popleft() for _ in range(size)]
+        last = self._step.settings.retry and self._step.settings.retry.attempts
+        safe = itertools.takewhile(lambda span: span.attempt != last, self._queue[:size])
+        return min(size, max(spans.count_in(safe), width))
 
-    def _run(self, batch: list[ResumedCall], width: int, now: float, delay: float) -> Program[None]:
+    def _run(self, batch: list[Span], width: int, now: float, delay: float) -> Program[None]:
         def in_doubt() -> Program[None]:
             yield from ()
-            for call in batch:
-                self._list_for_undo(call)
+            self._list_for_undo(*batch)
 
-        step = (
-            self._run_of(batch[0]) if self._step.is_workflow else self._batch(batch, width, delay)
-        )
+        of_runs = self._step.is_workflow
         try:
+            step = self._run_of(batch[0]) if of_runs else self._batch(batch, width, delay)
             if self._plan.undo:  # `Compensate` knows whether a step that failed may have begun.
                 data = yield from Compensate(step, undo=Sleep(0), if_unknown=Call(in_doubt))
                 yield Commit()
             else:
                 data = yield from step
         except Failure as failure:
-            for call in batch:
-                self._fail(call, encode_failure(self._codec, failure))
+            for span in batch:
+                self._fail(span, encode_failure(self._codec, failure))
         else:
-            outcomes = [BatchOutcome(Raw(data))] if self._step.is_workflow else self._measure(data)
-            yield from self._note(batch, outcomes, now + delay)
+            answer = MapOutcomes([Raw(data)]) if of_runs else self._measure(data)
+            if unread := self._note(batch, answer, now + delay, (yield from calls.now())):
+                text = "%s waits for a worker that can run it: %s"
+                yield Log(text, self._step.name, unread.message, level=logging.WARNING)
         finally:
             self._free += width
 
-    def _run_of(self, call: ResumedCall) -> Command[RawJson]:
-        item, id = raw_json(bytes(call.args[0]), f"item {call.number}"), None
+    def _run_of(self, span: Span) -> Command[RawJson]:
+        item, id = raw_json(bytes(span.items[0]), f"item {span.first}"), None
         if self._step.declared_in:
             module, name = self._step.declared_in
             try:
@@ -181,9 +173,9 @@ class _Part:
             definition = workflow_definition(fn)
             value = decode(self._codec, bytes(item), argument_of(definition.signature), "an item")
             id = definition.id_for([value])
-        return calls.call_workflow(self._step, item, id or f"{self._plan.id}/item-{call.number}")
+        return calls.call_workflow(self._step, item, id or f"{self._plan.id}/item-{span.first}")
 
-    def _batch(self, batch: list[ResumedCall], width: int, delay: float) -> Command[RawJson]:
+    def _batch(self, batch: list[Span], width: int, delay: float) -> Command[RawJson]:
         plan, own = self._plan, self._step.settings
         timeout, gap = own.timeout or 0, 1 / plan.rate if plan.rate else 0
         tolerate = None if plan.undoing else self._given.tolerate - len(self._tally.failures)
@@ -192,85 +184,86 @@ class _Part:
         )
         settings = replace(
             own,
-            timeout=delay + SLICE_SECONDS + timeout + _HEARTBEAT_SECONDS,
+            timeout=math.ceil(delay + timeout) + SLICE_SECONDS + _HEARTBEAT_SECONDS,
             total_timeout=None,
             queue_timeout=own.queue_timeout or own.total_timeout,
             heartbeat=own.heartbeat or _HEARTBEAT_SECONDS,
             retry=_UNTIL_ANSWERED,
         )
-        label = f"{calls.plural(len(batch), 'item')} from item {batch[0].number}"
+        label = f"{calls.plural(spans.count_in(batch), 'item')} from item {batch[0].first}"
         argument = calls.encoded(MapCalls(rules, batch), label)
         return calls.call_activity(self._step.name + BATCH, settings, argument)
 
-    def _measure(self, data: bytes) -> list[BatchOutcome]:
+    def _measure(self, data: bytes) -> MapOutcomes:
         answer, pace = msgspec.json.decode(data, type=MapOutcomes), self._tally.pace
-        if answer.ran:
-            seconds = answer.seconds / answer.ran
-            pace.seconds = seconds if pace.seconds is None else (pace.seconds + seconds) / 2
-            pace.size = max(len(data) // answer.ran, pace.size // 2)
-        return answer.outcomes
+        if answer.seconds and (count := len(answer.results)):
+            seconds = answer.seconds / count
+            # One slow call, such as a worker's first, must not keep batches small for long.
+            pace.seconds = math.sqrt(seconds * (pace.seconds or seconds))
+            pace.size = max((len(data) - _ANSWER_BYTES) // count, pace.size // 2)
+        return answer
 
     def _note(
-        self, batch: list[ResumedCall], outcomes: list[BatchOutcome], sent: float
-    ) -> Program[None]:
-        plan, tally, ended, now = self._plan, self._tally, self._ended, (yield from calls.now())
-        unread = None
-        for call, outcome in zip(batch, outcomes, strict=True):
-            if result := outcome.result:
-                tally.done += 1
-                ended[call.number] = None if plan.undoing else result
-                if plan.undo:
-                    self._list_for_undo(call)
-            elif outcome.crowded_out:
-                refusal = no_room(f"the {result_of(self._step.name)}")
-                self._list_for_undo(call)
-                self._fail(call, encode_failure(self._codec, refusal))
-            elif outcome.failure and is_not_runnable(outcome.failure):
-                unread = outcome.failure
-                self._give_back(call, now + _DEPLOY_SECONDS)
-            elif outcome.failure or outcome.again:
-                self._retry_or_fail(call, outcome, sent, now)
-            else:
-                self._queue.append(call)
-        if unread:
-            text = "%s waits for a worker that can run it: %s"
-            yield Log(text, self._step.name, unread.message, level=logging.WARNING)
+        self, batch: list[Span], answer: MapOutcomes, sent: float, now: float
+    ) -> FailureData | None:
+        """Note the outcomes of a batch. Answers the reason if its worker could not read an item."""
+        unread, place = None, 0
+        for stop in [*sorted(answer.others), len(answer.results)]:
+            for span in spans.take(batch, stop - place):
+                start, place = place, place + len(span.items)
+                self._end(span, [] if self._plan.undoing else answer.results[start:place])
+                self._tally.done += len(span.items)
+                self._list_for_undo(span)
+            if outcome := answer.others.get(stop):
+                [span], place = spans.take(batch, 1), place + 1
+                if outcome.failure and is_not_runnable(outcome.failure):
+                    unread = outcome.failure
+                    self._give_back(replace(span, due=now + _DEPLOY_SECONDS))
+                else:
+                    self._retry_or_fail(replace(span, since=span.since or sent), outcome, now)
+        self._queue[:0] = batch
+        return unread
 
-    def _state_of(self, call: ResumedCall) -> Waiting:
-        return self._earlier.setdefault(call.number, Waiting(call))
+    def _list_for_undo(self, *listed: Span) -> None:
+        if self._plan.undo:
+            self._tally.to_undo += spans.unlisted(listed)
 
-    def _list_for_undo(self, call: ResumedCall) -> None:
-        earlier = self._earlier.get(call.number)
-        if self._plan.undo and not (earlier and earlier.listed):
-            self._tally.to_undo.append(call.args[0])
+    def _give_back(self, span: Span) -> None:
+        """Items that failed together stay one span, which keeps an outage's backlog small."""
+        waiting = self._tally.waiting
+        if waiting and not span.heartbeat:
+            last = waiting[-1]
+            if replace(last, first=last.first + len(last.items), items=span.items) == span:
+                return last.items.extend(span.items)
+        waiting.append(span)
 
-    def _give_back(self, call: ResumedCall, due: float) -> None:
-        state = self._state_of(call)
-        state.due = due
-        self._tally.waiting.append(state)
-
-    def _retry_or_fail(
-        self, call: ResumedCall, outcome: BatchOutcome, sent: float, now: float
-    ) -> None:
+    def _retry_or_fail(self, span: Span, outcome: BatchOutcome, now: float) -> None:
         failure, settings = outcome.failure or _INTERRUPTED, self._step.settings
+        if outcome.crowded_out:
+            failure = encode_failure(self._codec, no_room(f"the {result_of(self._step.name)}"))
+        kind = None if failure.retryable else failure_class(failure.type, failure.module)
+        if failure.retryable or (kind and not kind.conclusive):
+            self._list_for_undo(span)
         if not failure.retryable:
-            kind: Any = failure_class(failure.type, failure.module)
-            if kind and not kind.conclusive:
-                self._list_for_undo(call)
-            return self._fail(call, failure)
-        self._list_for_undo(call)
-        state = self._state_of(call)
-        state.listed, state.since = True, state.since or sent
-        wait = settings.retry and settings.retry.wait_after(call.attempt, failure.type)
-        total = settings.total_timeout
-        if wait and not (total and now + wait - state.since >= total):
-            call.attempt, call.heartbeat = call.attempt + 1, outcome.heartbeat
-            return self._give_back(call, now + wait)
+            return self._fail(span, failure)
+        wait = settings.retry and settings.retry.wait_after(span.attempt, failure.type)
+        if wait and now + wait - span.since < (settings.total_timeout or math.inf):
+            span.attempt, span.heartbeat, span.due = span.attempt + 1, outcome.heartbeat, now + wait
+            return self._give_back(span)
         failed = ActivityFailed(self._step.name, failure.type, failure.message)
         if len(self._tally.failures) < _FULL_FAILURES:
             failed.stack, failed.__cause__ = failure.stack, decode_cause(self._codec, failure)
-        self._fail(call, encode_failure(self._codec, failed))
+        self._fail(span, encode_failure(self._codec, failed))
 
-    def _fail(self, call: ResumedCall, failure: FailureData) -> None:
-        self._ended[call.number] = None
-        self._tally.failures.append(Failed(call.number, call.args[0], failure))
+    def _fail(self, span: Span, failure: FailureData) -> None:
+        self._end(span, [])
+        for index, item in enumerate(span.items, span.first):
+            self._tally.failures.append(Failed(index, item, failure))
+
+    def _end(self, span: Span, values: list[Raw]) -> None:
+        self._tally.segments.append(Segment(span.first, span.first + len(span.items), values))
+
+
+def _hidden(program: Callable[..., Program[None]], *args: Any) -> Callable[[], Program[None]]:
+    """A program with its arguments, which a transcript would otherwise spell out."""
+    return lambda: program(*args)

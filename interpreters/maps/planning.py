@@ -133,5 +133,11 @@ def plan_of(command: Map[Any], id: str, info: RunInfo, versioning: str | None) -
     step = make(command.step, queue, command.step_options)
     reduce = activity_callee(command.reduce, queue) if command.reduce else None
     undo = activity_callee(command.undo, queue, as_undo=True) if command.undo else None
+    for each in filter(None, (step, undo)):
+        if each.settings.retry and each.settings.retry.park:
+            raise UsageError(
+                f"{each.name} runs in batches here, so it cannot be parked; give Map a tolerate=, "
+                "or make its step a workflow that yields the activity"
+            )
     owner = info.id, info.run_id, info.workflow
     return Plan(id, owner, step, command.limit, command.rate, reduce, undo, versioning)

@@ -29,6 +29,7 @@ from ...dsl import (
     TimedOut,
     Timeout,
 )
+from ..protocol.map_batches import Span
 from ..protocol.progress import PROGRESS, Readings
 from . import calls
 from .forms import COORDINATOR, RECORD, Job, Plan, Source, Tally, count_that_fit, size_of
@@ -72,7 +73,8 @@ def undo_run(plan: Plan, id: str, tally: Tally, queue: str | None = None) -> Chi
     if not plan.undo or not (tally.to_undo or tally.records):
         return None
     undoing = replace(plan, id=f"{id}/undo", step=plan.undo, reduce=None, undo=None, undoing=True)
-    job = Job(undoing, 0, tally.to_undo, source=Source(records=tally.records, records_of=id))
+    fresh = [Span(0, tally.to_undo)] if tally.to_undo else []
+    job = Job(undoing, 0, fresh, len(tally.to_undo), Source(records=tally.records, records_of=id))
     job.tally.pace.next_at = tally.pace.next_at
     argument = calls.encoded(job, f"undo with {plan.undo.name}")
     return calls.child(COORDINATOR, plan, argument, undoing.id, queue)

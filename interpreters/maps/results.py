@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -23,19 +24,16 @@ _SHOWN, _SHOWN_ITEM_BYTES = 20, 1_000
 _REDUCE_BATCH = 16
 
 
-def segments_of(ended: Mapping[int, Raw | None]) -> list[Segment]:
-    """The runs of consecutive items among those that have ended, each with a result or none."""
-    segments: list[Segment] = []
-    last = Segment(-1, -1, [])
-    for index in sorted(ended):
-        # The first result stays apart, so that `reduce` meets its own result even in a short list,
-        # and one that is not associative gives the same wrong answer in a test as at full size.
-        if index != last.stop or index == 1:
-            segments.append(last := Segment(index, index, []))
-        last.stop += 1
-        if (value := ended[index]) is not None:
-            last.values.append(value)
-    return segments
+def first_apart(segments: list[Segment]) -> list[Segment]:
+    """Segments in order, with the map's first result in one of its own.
+
+    So `reduce` meets its own result even in a short list, and one that is not associative gives a
+    wrong answer in a test, and not only at full size.
+    """
+    if not segments or segments[0].start or len(segments[0].values) < 2:
+        return segments
+    _, stop, values = msgspec.structs.astuple(segments[0])
+    return [Segment(0, 1, values[:1]), Segment(1, stop, values[1:]), *segments[1:]]
 
 
 def merged(segments: Iterable[Segment]) -> list[Segment]:
@@ -52,7 +50,7 @@ def merged(segments: Iterable[Segment]) -> list[Segment]:
 
 def values_in(tally: Tally) -> list[Raw]:
     """All values, in order."""
-    return [value for segment in tally.segments for value in segment.values]
+    return [*itertools.chain.from_iterable([each.values for each in tally.segments])]
 
 
 def reduce_each(reduce: Callee, segments: list[Segment], again: bool = False) -> Program[None]:

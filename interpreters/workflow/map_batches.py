@@ -11,36 +11,38 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
-import time
-from collections.abc import Awaitable, Callable, Iterator
-from typing import Any
+from collections.abc import Awaitable, Callable
+from contextvars import copy_context
+from time import monotonic
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from temporalio import activity, exceptions, worker
 
-from ..protocol.batches import (
-    AGAIN,
-    NOT_RUN,
-    SLICE_SECONDS,
-    TIMED_OUT,
-    WORKER_LOST,
-    Batch,
-    MapRules,
-    ResumedCall,
-)
-from ..protocol.events import Outcome
-from ..protocol.limits import Limits
+from ...codecs.failures import FailureData
+from ...dsl import CodecError
+from ...dsl.refs import HELD
+from ..protocol.batches import ResumedCall
+from ..protocol.map_batches import SLICE_SECONDS, TIMED_OUT, MapTally
 from ..sdk import wire
 from .attempt import RunningAttempt
 from .heartbeat_room import HeartbeatRoom
+from .stored_attempt import StoredAttempt
+from .sync_calls import EventLoop, result_or_raise
+
+if TYPE_CHECKING:
+    from .activities import CallInterceptor
 
 _TICK_SECONDS = 0.1
 # A finished call is checkpointed within this time. With none, a heartbeat asks for a cancel.
 _CHECKPOINT_SECONDS, _HEARTBEAT_SECONDS = 0.7, 3
 # Async calls that never wait let the event loop run this often.
-_BUSY_SECONDS = 0.01
-# So many checkpoints of one run are pending at most, as far as small ones are concerned.
-_PENDING = 500
+_BUSY_SECONDS = 0.02
+# A checkpoint is small, and needs no check for room, if so many of them fit in a run.
+_SMALL_CHECKPOINTS = 500
+# A result up to this size is within any limit.
+_SMALL_RESULT = 1_000
+_NO_REF = int, float, str, type(None)
 
 
 class _Checkpoint(msgspec.Struct):
@@ -48,196 +50,267 @@ class _Checkpoint(msgspec.Struct):
     finished: str
 
 
-class _Finished(msgspec.Struct):
-    outcomes: list[msgspec.Raw]
-
-
 class _WithCheckpoint(worker.ActivityOutboundInterceptor):
     """Adds the checkpoint to each heartbeat of the SDK's, which would otherwise erase it."""
 
-    checkpoint: Any = None
-    _own: Any = None
-
-    def details(self) -> list[Any]:
-        """Those of the calls, and then the checkpoint."""
-        own = wire.raw(b"{}") if self._own is None else self._own
-        return [own] if self.checkpoint is None else [own, self.checkpoint]
+    def __init__(self, next: worker.ActivityOutboundInterceptor) -> None:
+        self.next = next
+        #: The details of the calls, and then any checkpoint.
+        self.details: list[Any] = [*next.info().heartbeat_details] or [wire.raw(b"{}")]
 
     def heartbeat(self, *details: Any) -> None:
-        self._own = details[0] if details else self._own
-        self.next.heartbeat(*self.details())
+        self.details[:1] = details[:1] or self.details[:1]
+        self.next.heartbeat(*self.details)
 
 
-class MapBatch(Batch):
-    """Runs the calls, and watches over them from the event loop."""
+class _Lane(msgspec.Struct, eq=False):
+    """Runs calls one after another. With a `call`, it has been running that since `began`."""
 
-    rules: MapRules
+    call: ResumedCall | None = None
+    place: int = 0
+    began: float = 0
+
+
+class MapBatch:
+    """Runs the calls in lanes, and watches over them from the event loop."""
 
     def __init__(
-        self, data: bytes, limits: Limits, attempt: RunningAttempt, room: HeartbeatRoom
+        self,
+        data: bytes,
+        attempt: RunningAttempt,
+        room: HeartbeatRoom,
+        failure_of: Callable[[BaseException], FailureData | None],
     ) -> None:
-        super().__init__(data, limits)
-        self._attempt, self._heartbeat_room, self._info = attempt, room, attempt.next.info()
-        self._is_async = attempt.served.returns_awaitable
-        self._small = limits.heartbeat_bytes // _PENDING
+        self._attempt, self._room, self._failure_of = attempt, room, failure_of
+        self._served, self._info = attempt.served, attempt.next.info()
+        self._tally = MapTally(data, self._served.limits)
+        self._rules, self._calls = self._tally.rules, self._tally.given.calls()
+        self._decode, self._encode = self._converters()
         attempt.next = self._heartbeats = _WithCheckpoint(attempt.next)
         attempt.adapt = self._info_of
-        self._begin_at = time.monotonic() + self.rules.delay
-        self._end_at = self._begin_at + SLICE_SECONDS
-        #: By index, when each call that is running began, and the task of each async one.
-        self._began: dict[int, float] = {}
-        self._tasks: dict[int, asyncio.Task[None]] = {}
-        self._lanes: set[asyncio.Task[Any]] = set()
-        self._checkpointed, self._heartbeat_at = 0, time.monotonic()
+        resumed = (each for each in self._tally.given.spans if each.heartbeat)
+        attempt.begin_batch([ResumedCall(each.first, 0, (), each.heartbeat) for each in resumed])
+        self._heartbeat_at = monotonic()
+        self._next_turn = self._heartbeat_at + self._rules.delay
+        self._end_at = self._next_turn + SLICE_SECONDS
+        self._lanes: dict[asyncio.Future[None], _Lane] = {}
+        #: The calls' total duration at the last checkpoint, which grows whenever one ends.
+        self._checkpointed = 0.0
+
+    def _converters(self) -> tuple[Callable[[bytes], Any], Callable[[Any], bytes]]:
+        """The codec's own functions. If one fails, `ServedActivity` does it again and says why."""
+        served, signature = self._served, self._served.signature
+        kind = (signature.takes(1) or [("", None)])[0][1]
+        encode = served.result if signature.inferred else served.codec.encoder(signature.returns)
+        return served.codec.decoder(kind), encode
 
     def _info_of(self, info: activity.Info, call: ResumedCall) -> activity.Info:
         """An item's attempts may be in different runs, and an idempotency key must not change."""
-        id, run_id, workflow = self.rules.owner
+        id, run_id, workflow = self._rules.owner
         return dataclasses.replace(
             info,
-            activity_id=f"{self.rules.id}/item-{call.number}",
+            activity_id=f"{self._rules.id}/item-{call.number}",
             workflow_id=id,
             workflow_run_id=run_id,
             workflow_type=workflow,
         )
 
-    def indexes(self) -> Iterator[int]:
-        for index in super().indexes():
-            now = time.monotonic()
-            # Set first, since a thread may be interrupted or given up on at any line.
-            self._entries[index] = AGAIN
-            if self._end_at == 0 or (now >= self._end_at and index):
-                self._entries[index] = NOT_RUN
-                return
-            self._began[index] = now
-            yield index
-
-    def add(self, index: int, outcome: Outcome, heartbeat: bytes = b"") -> None:
-        # A call that has timed out has its outcome, whatever it does later.
-        if (began := self._began.pop(index, None)) is not None:
-            self.ran, self.seconds = self.ran + 1, self.seconds + time.monotonic() - began
-            super().add(index, outcome, heartbeat)
-
     async def run(
         self,
-        call: Callable[[int], Awaitable[None]],
-        in_one_thread: Callable[[], Awaitable[None]] | None,
-    ) -> None:
-        """Run calls by `call`, or else all of them by `in_one_thread`."""
+        next: worker.ActivityInboundInterceptor,
+        input: worker.ExecuteActivityInput,
+        direct: CallInterceptor | None,
+        has_threads: bool,
+    ) -> bytes:
+        """Answer the batch's result. `next` is also `direct` if no interceptor is to see calls."""
         if self._info.attempt > 1:
             return self._resume()
-        self._run_lane = functools.partial(self._lane, self.indexes(), call)
-        if in_one_thread and not self.rules.gap and not self.rules.delay:
-            self._lanes.add(asyncio.ensure_future(in_one_thread()))
-        else:
-            for _ in range(self.rules.width if self._is_async else 1):
-                self._lanes.add(asyncio.create_task(self._run_lane()))
+        served, fn = self._served, self._served.by_position(self._served.fn)
+
+        def intercepted(item: Any) -> Awaitable[Any]:
+            return next.execute_activity(dataclasses.replace(input, fn=served.fn, args=[item]))
+
+        def work_of(lane: _Lane) -> Awaitable[None]:
+            if direct and has_threads and not served.returns_awaitable:
+                run = functools.partial(self._run_in_thread, lane, direct.event_loop(), fn)
+                # In the context that the SDK makes for a thread, `info()` would never change.
+                return direct.in_executor(input, functools.partial(copy_context().run, run))
+            return self._run_on_loop(lane, fn if direct and served.is_async else intercepted)
+
+        self._work_of = work_of
+        for _ in range(self._rules.width if self._served.returns_awaitable else 1):
+            self._start_lane()
         await self._watch()
+        return self._tally.result()
 
-    def _resume(self) -> None:
-        details = self._info.heartbeat_details
-        if len(details) > 1:
-            finished = msgspec.convert(details[1], _Checkpoint).finished
-            self._entries = [*map(bytes, msgspec.json.decode(finished, type=_Finished).outcomes)]
-            self._room -= len(finished)
-            self._heartbeats.checkpoint = details[1]
-        for index, entry in enumerate(self._entries):
-            if entry in (NOT_RUN, AGAIN):
-                super().add(index, WORKER_LOST, self._attempt.end_call(self.calls[index], False))
+    def _resume(self) -> bytes:
+        details = self._info.heartbeat_details[1:]
+        checkpoint = msgspec.convert(details[0], _Checkpoint).finished.encode() if details else None
+        self._tally.resume(checkpoint, (self._attempt.end_call(c, False) for c in self._calls))
+        return self._tally.result()
 
-    async def _lane(self, indexes: Iterator[int], call: Callable[[int], Awaitable[None]]) -> None:
-        """Run calls one after another, beside the other lanes."""
-        task, rules, attempt = asyncio.current_task(), self.rules, self._attempt
-        assert task is not None
-        rested, deadline = time.monotonic(), attempt.deadline
-        while task in self._lanes and self.ran + len(self._began) < len(self.calls):
-            now = time.monotonic()
-            if rules.gap or now < self._begin_at:
-                turn = max(self._begin_at, now - min(rules.gap, _TICK_SECONDS) - _BUSY_SECONDS)
-                self._begin_at = turn + rules.gap
-                if turn >= self._end_at:
-                    return
-                await asyncio.sleep(turn - now)
-            elif now - rested > _BUSY_SECONDS:
-                await asyncio.sleep(0)
-                rested = time.monotonic()
-            if (self._began and self._largest and self.room() <= len(self._began)) or (
-                index := next(indexes, None)
-            ) is None:
+    def _start_lane(self) -> None:
+        lane = _Lane()
+        self._lanes[asyncio.ensure_future(self._work_of(lane))] = lane
+
+    def _wait_for_turn(self) -> float:
+        """Under `rate=`: take the next call's turn, and say how long it is until then."""
+        now, gap = monotonic(), self._rules.gap
+        if len(self._tally.results) == self._tally.count:
+            return 0
+        turn = max(self._next_turn, now - _BUSY_SECONDS)
+        self._next_turn = turn + gap
+        return min(turn, self._end_at) - now
+
+    async def _run_on_loop(self, lane: _Lane, fn: Callable[[Any], Awaitable[Any]]) -> None:
+        paced, busy_until = self._rules.gap, monotonic() + _BUSY_SECONDS
+        encode_call = StoredAttempt.encode_call
+        own_deadline = not self._served.returns_awaitable
+        while True:
+            if paced or lane.began > busy_until:
+                await asyncio.sleep(self._wait_for_turn() if paced else 0)
+                busy_until = monotonic() + _BUSY_SECONDS
+            if (call := self._begin(lane)) is None:
                 return
-            self._tasks[index] = task
-            if not self._is_async:  # Another process stops itself at this time.
-                attempt.deadline = asyncio.get_running_loop().time() + rules.timeout + _TICK_SECONDS
+            if own_deadline:  # A call in another process stops itself at this time.
+                late = self._rules.timeout + 2 * _TICK_SECONDS
+                self._attempt.deadline = asyncio.get_running_loop().time() + late
             try:
-                await call(index)
-            finally:
-                attempt.deadline = deadline
-                del self._tasks[index]
+                value = await fn(self._argument(call))
+                # Encoding a `Ref` stores its value, which must not block the loop.
+                quick = isinstance(value, _NO_REF) or not HELD
+                data = self._result(value) if quick else await encode_call(self._result, value)
+                going_on = lane.call is call and self._succeed(lane, call, data)
+            except BaseException as error:
+                going_on = lane.call is call and self._fail(lane, call, self._failure_of(error))
+            if not going_on:
+                return
+
+    def _run_in_thread(self, lane: _Lane, loop: EventLoop, fn: Callable[[Any], Any]) -> None:
+        going_on = True
+        while going_on:
+            if self._rules.gap:
+                activity.wait_for_cancelled_sync(max(self._wait_for_turn(), 0))
+            if (call := self._begin(lane)) is None:
+                return
+            try:
+                data = self._result(result_or_raise(loop.call(fn, self._argument(call))))
+                going_on = lane.call is call and self._succeed(lane, call, data)
+            except BaseException as error:
+                going_on = lane.call is call and self._fail(lane, call, self._failure_of(error))
+
+    def _begin(self, lane: _Lane) -> ResumedCall | None:
+        tally = self._tally
+        lane.place, lane.began = len(tally.results), monotonic()
+        # Its place is taken first, since a thread may be interrupted or given up on at any line.
+        tally.results.append(None)
+        in_time = lane.began < self._end_at or not lane.place
+        lane.call = call = next(self._calls, None) if tally.open and in_time else None
+        if call is None:
+            tally.results.pop()
+        else:
+            self._attempt.begin_call(call)
+        return call
+
+    def _argument(self, call: ResumedCall) -> Any:
+        try:
+            return self._decode(bytes(call.args[0]))
+        except Exception:
+            return self._served.arguments(call.payloads())[0]
+
+    def _result(self, value: object) -> bytes:
+        try:
+            data = self._encode(value)
+        except CodecError:
+            return self._served.result(value)
+        fits = len(data) < _SMALL_RESULT or not self._is_oversize(len(data))
+        return data if fits else self._served.result(value)
+
+    def _succeed(self, lane: _Lane, call: ResumedCall, data: bytes) -> bool:
+        self._tally.add_result(lane.place, data)
+        self._tally.seconds += monotonic() - lane.began
+        lane.call = None
+        self._attempt.end_call(call, True)
+        return True
+
+    def _is_oversize(self, size: int) -> bool:
+        return self._served.limits.oversize(size, "") is not None
+
+    def _fail(self, lane: _Lane, call: ResumedCall, failure: FailureData | None) -> bool:
+        """Note how a call ended, and say whether its lane goes on. With no failure, by a cancel."""
+        lane.call, details = None, self._attempt.end_call(call, False)
+        if failure:
+            self._tally.add_failure(lane.place, failure, details)
+        self._tally.seconds += monotonic() - lane.began
+        return failure is not None
 
     async def _watch(self) -> None:
-        tick = min(_TICK_SECONDS, self.rules.timeout / 10)
+        tick, deadline = min(_TICK_SECONDS, self._rules.timeout / 10), self._attempt.deadline
         sending: asyncio.Task[None] | None = None
         while self._lanes:
             try:
                 ended, _ = await asyncio.wait(self._lanes, timeout=tick)
             except asyncio.CancelledError:
-                self._end_at = 0
-                for lane in self._lanes if self._is_async else ():
-                    lane.cancel()
+                self._tally.open = False
+                for work in self._lanes if self._served.returns_awaitable else ():
+                    work.cancel()
                 continue
-            self._lanes -= ended
-            for lane in ended:
+            for work in ended:
+                del self._lanes[work]
                 with contextlib.suppress(asyncio.CancelledError, exceptions.CancelledError):
-                    lane.result()
+                    work.result()
             if activity.is_worker_shutdown() or activity.is_cancelled():
-                self._end_at = 0
-            if not self.rules.heartbeats:
+                self._tally.open = False
+            if not self._rules.heartbeats:
                 self._attempt.function_ended()  # Calls need not keep up the batch's heartbeats.
             self._time_out_calls()
             if self._lanes and (sending is None or sending.done()) and self._heartbeat_is_due():
                 sending = asyncio.create_task(self._send_checkpoint())
+        self._attempt.deadline = deadline
         if sending:
             sending.cancel()
 
     def _time_out_calls(self) -> None:
-        now = time.monotonic()
-        for index, began in self._began.copy().items():
-            if now - began < self.rules.timeout or index not in self._began:
+        for work, lane in list(self._lanes.items()):
+            if (call := lane.call) is None or monotonic() - lane.began < self._rules.timeout:
                 continue
-            self.add(index, TIMED_OUT, self._attempt.end_call(self.calls[index], False))
-            if not self._is_async:
+            del self._lanes[work]
+            if self._served.returns_awaitable:
+                work.cancel()
+                self._start_lane()
+            else:
                 # A thread is stopped by stopping the attempt, and may take any time to notice.
-                self._end_at = 0
+                self._tally.open = False
                 self._attempt.stop("the timeout of one of its calls passed")
-                self._lanes.clear()
-            elif lane := self._tasks.get(index):
-                lane.cancel()
-                self._lanes.discard(lane)
-                self._lanes.add(asyncio.create_task(self._run_lane()))
+            self._fail(lane, call, TIMED_OUT)
 
     def _heartbeat_is_due(self) -> bool:
-        wait = _CHECKPOINT_SECONDS if self.ran > self._checkpointed else _HEARTBEAT_SECONDS
-        own = self.rules.heartbeats  # Then the one call's own heartbeats say that it is alive.
-        return time.monotonic() - self._heartbeat_at >= wait and not own
+        changed = self._tally.seconds > self._checkpointed
+        wait = _CHECKPOINT_SECONDS if changed else _HEARTBEAT_SECONDS
+        own = self._rules.heartbeats  # Then the one call's own heartbeats say that it is alive.
+        return monotonic() - self._heartbeat_at >= wait and not own
 
     async def _send_checkpoint(self) -> None:
-        """Write to the server at once, past the SDK's throttle."""
-        heartbeats, room = self._heartbeats, self._heartbeat_room
-        self._heartbeat_at, size = time.monotonic(), 0
-        details = heartbeats.details()
-        if self.ran > self._checkpointed:
-            self._checkpointed = self.ran
-            data = msgspec.json.encode(_Checkpoint(self.result().decode()))
-            details, size = [details[0], wire.raw(data)], len(data)
-        if size > self._small:
-            too_large = self._attempt.served.limits.oversize(size, "")
-            if too_large or not await room.reserve(self._info, details, size):
-                self._end_at = 0  # The finished calls are then safe once the others have ended.
-                return
-        heartbeats.checkpoint = details[1] if len(details) > 1 else None
-        heartbeats.heartbeat()
-        if size <= self._small:
-            try:
-                await room.record(self._info, details)
-            except Exception:
-                self._end_at = 0  # It is cancelled, or another worker may have taken it over.
+        """Write to the server at once, past the SDK's throttle.
+
+        If that fails, no more calls begin. Those that have ended are safe once the rest have.
+        """
+        tally, heartbeats, size = self._tally, self._heartbeats, 0
+        self._heartbeat_at, details = monotonic(), heartbeats.details.copy()
+        if tally.seconds > self._checkpointed:
+            self._checkpointed = tally.seconds
+            data = msgspec.json.encode(_Checkpoint(tally.result().decode()))
+            details[1:], size = [wire.raw(data)], len(data)
+        small = size <= self._served.limits.heartbeat_bytes // _SMALL_CHECKPOINTS
+        try:
+            if small or (
+                not self._is_oversize(size) and await self._room.reserve(self._info, details, size)
+            ):
+                heartbeats.details[1:] = details[1:]
+                heartbeats.heartbeat()
+            else:
+                tally.open = False
+            if small:
+                await self._room.record(self._info, details)
+        except Exception:  # It has been cancelled, or another worker may have taken it over.
+            tally.open = False

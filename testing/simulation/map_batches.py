@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...interpreters.protocol.batches import SLICE_SECONDS, TIMED_OUT, WORKER_LOST, Batch
 from ...interpreters.protocol.events import Outcome
+from ...interpreters.protocol.map_batches import SLICE_SECONDS, TIMED_OUT, MapTally
 from .activity_call import ActivityCall
 
 
@@ -14,12 +14,11 @@ class MapBatchCall(ActivityCall):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        batch = Batch(self.effect.args[0], self._served.limits)
-        assert batch.rules is not None
-        self._rules = rules = batch.rules
+        tally = MapTally(self.effect.args[0], self._served.limits)
+        self._rules = rules = tally.rules
         self._late, self._each = self.takes > rules.timeout, min(self.takes, rules.timeout)
         starts: list[float] = []
-        for index in range(len(batch.calls)):
+        for index in range(tally.count):
             free = starts[index - rules.width] + self._each if index >= rules.width else 0
             start = max(free, starts[-1] + rules.gap if starts else 0)
             if start >= SLICE_SECONDS:
@@ -31,17 +30,22 @@ class MapBatchCall(ActivityCall):
         return self._rules.owner
 
     def _outcome(self, attempt: int) -> Outcome:
-        batch = Batch(self.effect.args[0], self._served.limits)
-        for index in batch.indexes():
-            call = batch.calls[index]
+        tally = MapTally(self.effect.args[0], self._served.limits)
+        if attempt > 1:  # As if its worker was lost before the first checkpoint.
+            tally.resume(None, (call.heartbeat for call in tally.given.calls()))
+            return tally.result()
+        for place, call in zip(range(self._count), tally.given.calls(), strict=False):
+            if not tally.open:
+                break
             id = f"{self._rules.id}/item-{call.number}"
-            self._details.setdefault(id, call.heartbeat)
-            outcome: Outcome = WORKER_LOST
-            if attempt == 1:
-                if index == self._count:
-                    break
-                failure = TIMED_OUT if self._late else self.intercept and self.intercept(call)
-                outcome = failure or self._call(call.payloads(), call.attempt, id)
-                batch.ran, batch.seconds = batch.ran + 1, batch.seconds + self._each
-            batch.add(index, outcome, self._details.pop(id))
-        return batch.result()
+            self._details[id] = call.heartbeat
+            failure = TIMED_OUT if self._late else self.intercept and self.intercept(call)
+            outcome = failure or self._call(call.payloads(), call.attempt, id)
+            details = self._details.pop(id)
+            tally.results.append(None)
+            tally.seconds += self._each or 1e-8
+            if isinstance(outcome, bytes):
+                tally.add_result(place, outcome)
+            else:
+                tally.add_failure(place, outcome, details)
+        return tally.result()
