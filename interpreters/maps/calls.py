@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVarTuple
 
 import attrs
 import msgspec
 
 from ...codecs import Codec
 from ...codecs.raw import RawJson, raw_json
-from ...dsl import Activity, Child, Command, Now, Program, Retry, Start, activity
+from ...dsl import Activity, Call, Child, Command, Now, Program, Retry, Start, activity
 from ...dsl.signatures import Signature
 from ...dsl.workflows import WorkflowDefinition
 from ..protocol.effects import Settings
@@ -19,6 +19,7 @@ from ..protocol.progress import Reading
 from .forms import Callee, Plan
 
 _Body: TypeAlias = Callable[[RawJson], Program[RawJson]]
+Ts = TypeVarTuple("Ts")
 _BEHAVIOURS = None, "pinned", "auto_upgrade"
 
 
@@ -115,6 +116,16 @@ def child(
 def start(name: str, plan: Plan, argument: RawJson, id: str) -> Start[RawJson]:
     """A run of a built-in workflow that outlives its starter."""
     return Start(_workflow(_versioned(name, plan.versioning), None), argument, id=id)
+
+
+def call(program: Callable[[*Ts], Program[None]], *args: *Ts) -> Call[None]:
+    """`Call`, less the arguments, which a transcript would spell out."""
+
+    def bound() -> Program[None]:
+        return program(*args)
+
+    bound.__name__ = program.__name__.lstrip("_")
+    return Call(bound)
 
 
 def now() -> Program[float]:

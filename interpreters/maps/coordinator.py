@@ -44,7 +44,7 @@ def coordinate(data: RawJson) -> Program[RawJson]:
     coordinator, plan, tally = _Coordinator(job, info.id, environment), job.plan, job.tally
     environment.readings.append(coordinator.reading)
     if plan.undo:
-        yield Compensate(undo=Call(_undo, job, info.id))
+        yield Compensate(undo=calls.call(_undo, job, info.id))
     while True:
         yield Call(coordinator.dispatch)
         yield from records.store(plan, info.id, tally)
@@ -179,8 +179,7 @@ class _Coordinator:
         id = f"{self._id}/part-{self._job.parts}"
         self._job.parts, self._owes_a_part = self._job.parts + 1, False
         self._running[id] = part.limit, spans.count_in(part.spans)
-        # The part is left out of the command, which a transcript would spell out.
-        task = yield from Spawn(Call(lambda: self._run_part(id, part)))
+        task = yield from Spawn(calls.call(self._run_part, id, part))
         if id in self._running:
             self._tasks[id] = task
 

@@ -7,8 +7,6 @@ import itertools
 import logging
 import math
 import sys
-from collections.abc import Callable
-from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -76,7 +74,7 @@ def run_part(data: RawJson) -> Program[RawJson]:
         tally.error = encode_failure(environment.codec, RunCancelled((yield from Info()).id))
     try:
         if plan.reduce:
-            yield Shield(Call(_hidden(results.reduce_each, plan.reduce, tally.segments)))
+            yield Shield(calls.call(results.reduce_each, plan.reduce, tally.segments))
         if environment.exceeds(len(answer := calls.encoded(tally))):
             failures = len(msgspec.json.encode(tally.failures))
             raise results.too_large(plan, size_of(results.values_in(tally)), failures)
@@ -127,7 +125,7 @@ class _Part:
             if plan.rate:
                 pace.next_at = now + delay + spans.count_in(batch) / plan.rate
             self._free -= width
-            yield Spawn(Call(_hidden(self._run, batch, width, now, delay)))
+            yield Spawn(calls.call(self._run, batch, width, now, delay))
 
     def _safe_size(self, width: int, size: int) -> int:
         """A lost worker costs an attempt of each call that its batch may have begun.
@@ -146,12 +144,19 @@ class _Part:
         of_runs = self._step.is_workflow
         try:
             step = self._run_of(batch[0]) if of_runs else self._batch(batch, width, delay)
-            if self._plan.undo:  # `Compensate` knows whether a step that failed may have begun.
+            # `Compensate` knows whether a batch that failed or was cancelled may have begun.
+            if self._plan.undo and not of_runs:
                 data = yield from Compensate(step, undo=Sleep(0), if_unknown=Call(in_doubt))
                 yield Commit()
             else:
                 data = yield from step
+        except Cancelled:
+            if of_runs:  # It has run its own undos, but may have left its work to the map's.
+                self._list_for_undo(*batch)
+            raise
         except Failure as failure:
+            if of_runs and (not failure.conclusive or isinstance(failure, RunCancelled)):
+                self._list_for_undo(*batch)
             for span in batch:
                 self._fail(span, encode_failure(self._codec, failure))
         else:
@@ -262,8 +267,3 @@ class _Part:
 
     def _end(self, span: Span, values: list[Raw]) -> None:
         self._tally.segments.append(Segment(span.first, span.first + len(span.items), values))
-
-
-def _hidden(program: Callable[..., Program[None]], *args: Any) -> Callable[[], Program[None]]:
-    """A program with its arguments, which a transcript would otherwise spell out."""
-    return lambda: program(*args)

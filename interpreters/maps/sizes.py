@@ -55,7 +55,7 @@ def next_part(plan: Plan, pace: Pace, free: int, left: int | None) -> tuple[int,
         return share, part_size(plan, pace, share)
     if free <= _SHARE and left <= min(part_size(plan, pace, free), free * _PART_ROUNDS):
         return free, left
-    even = max(math.ceil(left * share / free), share, _items_in(_BRIEF_SECONDS, pace))
+    even = max(math.ceil(left * share / plan.limit), share, _items_in(_BRIEF_SECONDS, pace))
     return share, min(part_size(plan, pace, share), even)
 
 

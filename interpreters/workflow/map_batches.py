@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 _TICK_SECONDS = 0.1
 # A finished call is checkpointed within this time. With none, a heartbeat asks for a cancel.
 _CHECKPOINT_SECONDS, _HEARTBEAT_SECONDS = 0.7, 3
+# How long a batch waits for a thread whose call has timed out.
+_STOP_SECONDS = 2
 # Async calls that never wait let the event loop run this often.
 _BUSY_SECONDS = 0.02
 # A checkpoint is small, and needs no check for room, if so many of them fit in a run.
@@ -69,6 +71,11 @@ class _Lane(msgspec.Struct, eq=False):
     call: ResumedCall | None = None
     place: int = 0
     began: float = 0
+
+
+async def _let_it_stop(work: asyncio.Future[None]) -> None:
+    """The SDK interrupts a thread only while its attempt is still running."""
+    await asyncio.wait([work], timeout=_STOP_SECONDS)
 
 
 class MapBatch:
@@ -282,6 +289,7 @@ class MapBatch:
                 # A thread is stopped by stopping the attempt, and may take any time to notice.
                 self._tally.open = False
                 self._attempt.stop("the timeout of one of its calls passed")
+                self._lanes[asyncio.ensure_future(_let_it_stop(work))] = _Lane()
             self._fail(lane, call, TIMED_OUT)
 
     def _heartbeat_is_due(self) -> bool:
