@@ -23,8 +23,8 @@ T = TypeVar("T")
 
 # The seconds between queries: while items come, and at most, once the stream has long been quiet.
 _BUSY_PAUSE, _QUIET_PAUSE = 0.05, 1.0
-# How often a closed run may fail to answer before the reader is told that no worker does.
-_CLOSED_TRIES = 3
+# How often in a row a run that has ended may fail to answer. One that goes on is waited for.
+_CLOSED_TRIES = 30
 
 
 class StreamReader(Generic[T]):
@@ -70,7 +70,7 @@ class StreamReader(Generic[T]):
             request = PageRequest(self._stream.name, self._offset)
             outcome = yield ReadStream(self._id, run_id, request, closed, self._pause)
             if isinstance(outcome, FailureData):
-                self._wait_or_raise(outcome, closed)
+                self._wait_or_raise(outcome)
             elif entries := self._take(msgspec.json.decode(outcome, type=Page), closed):
                 return list(enumerate(entries, request.offset))
         return []
@@ -118,8 +118,9 @@ class StreamReader(Generic[T]):
         self._pause = min(max(self._quiet / 20, _BUSY_PAUSE), _QUIET_PAUSE)
         self._quiet += self._pause
 
-    def _wait_or_raise(self, failure: FailureData, closed: bool) -> None:
-        self._failures += closed
+    def _wait_or_raise(self, failure: FailureData) -> None:
+        if self._closed:  # The server has waited long for a worker before it says "no poller".
+            self._failures += _CLOSED_TRIES if "no poller" in failure.message else 1
         if failure.is_a(ServerUnavailable) and self._failures < _CLOSED_TRIES:
             self._pause = _QUIET_PAUSE
         elif failure.is_a(RunNotFound) and self._earlier:

@@ -1,13 +1,20 @@
-"""Asking a run for a page of a stream, through an SDK client."""
+"""Asking a run for a page of a stream, through an SDK client.
+
+While a run has a workflow task, the server holds one query for it and refuses others. The SDK would
+repeat those after a second or more, although a task takes milliseconds. So they are repeated here.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import random
+import weakref
 from typing import Any
 
 import msgspec
 from temporalio import client as sdk
 from temporalio.common import QueryRejectCondition, RawValue
+from temporalio.service import RPCError, RPCStatusCode
 
 from ..protocol.streams import READ, Page, ReadStream
 from . import wire
@@ -16,17 +23,54 @@ _STATES: dict[object, Any] = {
     sdk.WorkflowExecutionStatus.RUNNING: "open",
     sdk.WorkflowExecutionStatus.CONTINUED_AS_NEW: "continued",
 }
+# The seconds before each repeat of such a query. After the last, the reader waits as for an outage.
+_BUSY_WAITS = (0.01, 0.015, 0.02, 0.03, 0.05, 0.1, 0.2, 0.4)
+
+_FOR_QUERIES: weakref.WeakKeyDictionary[sdk.Client, sdk.Client] = weakref.WeakKeyDictionary()
+
+
+class _Overlay:
+    """An object with some of its attributes replaced."""
+
+    def __init__(self, original: Any, **replaced: Any) -> None:
+        vars(self).update(replaced, _original=original)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+
+def _for_queries(client: sdk.Client) -> sdk.Client:
+    """The client with its converters and interceptors, but trying each query only once."""
+    if client not in _FOR_QUERIES:
+        service, config = client.workflow_service, client.config(active_config=True)
+
+        async def query(request: Any, **options: Any) -> Any:
+            options["retry"] = False
+            return await service.query_workflow(request, **options)
+
+        once = _Overlay(service, query_workflow=query)
+        changes = {"service_client": _Overlay(client.service_client, workflow_service=once)}
+        options: Any = {**config, **changes, "plugins": []}
+        _FOR_QUERIES[client] = sdk.Client(**options)
+    return _FOR_QUERIES[client]
 
 
 async def read_stream(client: sdk.Client, effect: ReadStream) -> bytes:
     """Query the run. If it turns out to have closed, say how, which takes no replay."""
     await asyncio.sleep(effect.pause)
-    handle = client.get_workflow_handle(effect.id, run_id=effect.run_id)
+    handle = _for_queries(client).get_workflow_handle(effect.id, run_id=effect.run_id)
     reject = QueryRejectCondition.NONE if effect.closed else QueryRejectCondition.NOT_OPEN
-    request = wire.raw(msgspec.json.encode(effect.request))
-    try:
-        page = await handle.query(READ, request, result_type=RawValue, reject_condition=reject)
-    except sdk.WorkflowQueryRejectedError:
-        found = await handle.describe()
-        return msgspec.json.encode(Page(found.run_id, state=_STATES.get(found.status, "closed")))
-    return wire.data_of(page)
+    request, waits = wire.raw(msgspec.json.encode(effect.request)), iter(_BUSY_WAITS)
+    while True:
+        try:
+            page = await handle.query(READ, request, result_type=RawValue, reject_condition=reject)
+            return wire.data_of(page)
+        except sdk.WorkflowQueryRejectedError:
+            found = await handle.describe()
+            state = _STATES.get(found.status, "closed")
+            return msgspec.json.encode(Page(found.run_id, state=state))
+        except RPCError as error:
+            busy = error.status == RPCStatusCode.RESOURCE_EXHAUSTED and "buffer" in error.message
+            if not busy or (wait := next(waits, None)) is None:
+                raise
+        await asyncio.sleep(wait * random.uniform(0.5, 1.5))

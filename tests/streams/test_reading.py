@@ -6,7 +6,9 @@ import uuid
 import pytest
 from temporalio import client as sdk
 from temporalio.converter import DataConverter
+from temporalio.service import RPCError
 
+from tests.drivers import eventually
 from tests.messages.test_privacy import Scrambling
 from tests.streams.programs import (
     ACTIVITIES,
@@ -178,6 +180,31 @@ async def test_items_of_a_run_that_the_server_no_longer_keeps_are_reported(tempo
         with pytest.raises(StreamGap, match="from 0 up to 2 were in runs that the server") as gap:
             await read(run, texts)
         assert [each.offset for each in await read(run, texts, after=gap.value.after)] == [3, 4, 5]
+
+
+async def test_a_query_that_meets_a_workflow_task_is_repeated_at_once(temporal_client):
+    refused = []
+
+    class Watching(sdk.Interceptor):
+        def intercept_client(self, next):
+            return Refusals(next)
+
+    class Refusals(sdk.OutboundInterceptor):
+        async def query_workflow(self, input):
+            try:
+                return await self.next.query_workflow(input)
+            except RPCError as error:
+                refused.append(error.message)
+                raise
+
+    # With no worker the first task stays pending, and the server holds only one query for it.
+    client = reconfigured(temporal_client, interceptors=[Watching()])
+    run = await client.start(counts, "count", 3)
+    readers = asyncio.gather(*(values(run, numbers) for _ in range(4)))
+    await eventually(lambda: len(refused) > 6)
+    async with Worker(client, workflows=[counts], activities=ACTIVITIES):
+        assert await readers == [[0, 1, 2, 3]] * 4
+    assert "query buffer is full" in refused[0]
 
 
 async def test_an_unknown_run_is_not_waited_for(temporal_client, id):
