@@ -25,6 +25,7 @@ from .control import (
     Cancel,
     Commit,
     Compensate,
+    Inline,
     Join,
     Lock,
     Locked,
@@ -61,6 +62,8 @@ from .failures import (
     UnknownFailure,
     UsageError,
 )
+from .history import HistoryFull
+from .maps import CursorRepeated, FailedItem, Map, MapFailed, Pages, Progress, ReducedReport, Report
 from .messages import (
     Ask,
     Channel,
@@ -80,9 +83,11 @@ from .messages import (
     Update,
 )
 from .options import ActivityOptions, Duration, Retry, StartOptions
+from .refs import Ref, StoredValueError
 from .runs import (
     Child,
     ContinueAsNew,
+    Failing,
     Nexus,
     Operation,
     Owed,
@@ -93,6 +98,7 @@ from .runs import (
     Terminate,
     Unread,
 )
+from .streams import Emit, Stream, StreamGap, StreamItem
 from .unguarded import unguarded
 from .variables import Context
 from .workflows import workflow, workflow_id
@@ -118,18 +124,26 @@ __all__ = [
     "Composite",
     "Context",
     "ContinueAsNew",
+    "CursorRepeated",
     "Duration",
     "Dynamic",
+    "Emit",
     "Expose",
+    "FailedItem",
+    "Failing",
     "Failure",
+    "HistoryFull",
     "InDoubt",
     "Info",
     "InfrastructureFailure",
+    "Inline",
     "Join",
     "LimitExceeded",
     "Lock",
     "Locked",
     "Log",
+    "Map",
+    "MapFailed",
     "NewId",
     "Nexus",
     "NexusFailed",
@@ -139,16 +153,21 @@ __all__ = [
     "Observe",
     "Operation",
     "Owed",
+    "Pages",
     "Patched",
     "Poll",
     "Program",
+    "Progress",
     "Publish",
     "Query",
     "Race",
     "Random",
     "Read",
     "Receive",
+    "ReducedReport",
+    "Ref",
     "Reply",
+    "Report",
     "Request",
     "Retry",
     "RunCancelled",
@@ -171,6 +190,10 @@ __all__ = [
     "Started",
     "State",
     "Status",
+    "StoredValueError",
+    "Stream",
+    "StreamGap",
+    "StreamItem",
     "Task",
     "TaskCancelled",
     "Terminate",

@@ -17,8 +17,10 @@ from ..protocol.names import ActivityNames
 from ..protocol.outcomes import failed_with
 from .scope import Scope
 from .steps import ISSUED, REQUESTED, CompensatedStep, note_attempts, set_verdict
+from .streams import take_items
 
 if TYPE_CHECKING:
+    from .inline.scope import InlineScope
     from .run import Run
 
 _ABORT = Abort()
@@ -76,6 +78,9 @@ class Operations:
         #: What has been worked out about each activity that the run has called.
         self.callees: dict[object, Callee] = {}
         self.names = ActivityNames()
+        #: How many inline programs have begun, and by number those that have not ended.
+        self.inlined = 0
+        self.inlines: dict[int, InlineScope] = {}
 
     def perform(self, scope: Scope, effect: Effect, grace: float | None = None) -> Any:
         """Start an operation. Yield the result of this for its outcome, or else for `Cancelled`."""
@@ -224,6 +229,8 @@ class Operations:
         if quota == "local":  # Its outcome goes to the server with this workflow task.
             size = len(outcome) if isinstance(outcome, bytes) else failure_size(outcome)
             self._run.admission.count_task_bytes(self._run.admission.limits.stored(size))
+        if type(operation.effect) is RunActivity:
+            outcome = take_items(self._run, outcome)
         self.deliver(operation, outcome)
         # A child that has started counts as pending until it closes.
         if quota != "child" or isinstance(outcome, FailureData):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -15,17 +15,25 @@ from temporalio.common import RawValue
 
 from ..protocol.activities import ServedActivity
 from ..protocol.batches import ResumedCall
+from ..protocol.bindings import EarlierAttempts
+from ..protocol.streams import EmittedInProcess
 from ..sdk import wire
 from . import heartbeats
 from .deadlines import ServerClock
 from .heartbeat_room import HeartbeatRoom
 from .history_room import despite_cancels
+from .stored_attempt import StoredAttempt
 
 _BATCH_CALL: ContextVar[ResumedCall] = ContextVar("call")
 
 
 class AttemptStopped(Exception):
     """Why the worker stopped an attempt. The SDK logs it."""
+
+    def __init__(self, reason: str, timeout: str | None) -> None:
+        super().__init__(f"the worker stopped this attempt, because {reason}")
+        #: The kind of timeout that has passed, if that is why.
+        self.timeout = timeout
 
 
 class _Stop(RawValue):
@@ -35,17 +43,17 @@ class _Stop(RawValue):
     one respects `no_thread_cancel_exception` and `shield_thread_cancel_exception`.
     """
 
-    reason: str
+    reason: AttemptStopped
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: AttemptStopped) -> None:
         vars(self)["reason"] = reason
 
     def __repr__(self) -> str:
-        return self.reason
+        return str(self.reason)
 
     @property
     def payload(self) -> Payload:
-        raise AttemptStopped(self.reason)
+        raise self.reason
 
 
 def _id(call: ResumedCall) -> str:
@@ -61,12 +69,20 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
     refusal: Exception | None = None
     #: It runs in another process, whose heartbeats arrive in a thread that must not raise.
     in_process = False
+    #: The attempts that its step had inline.
+    earlier: EarlierAttempts | None = None
+    #: Takes a stream's name and an item that such a process has emitted.
+    on_item: Callable[[str, bytes], None]
+    #: What stores its large heartbeat details.
+    stored: StoredAttempt | None = None
     _timer: asyncio.TimerHandle | None = None
     _keeping_alive: asyncio.Task[None] | None = None
     _sending: asyncio.Task[None] | None = None
     _over = _timed_out = False
     #: The call of a batch that began last.
     _call: ResumedCall | None = None
+    #: Makes further changes to what a call of a batch is told about itself.
+    adapt: Callable[[activity.Info, ResumedCall], activity.Info] | None = None
 
     def __init__(
         self, next: worker.ActivityOutboundInterceptor, served: ServedActivity, room: HeartbeatRoom
@@ -88,7 +104,9 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
         info = self.next.info()
         if not info.is_local and (deadline := clock.deadline(info, self._loop.time())):
             self.deadline = deadline
-            self._timer = self._loop.call_at(deadline, self._time_out, "its timeout passed")
+            self._timer = self._loop.call_at(
+                deadline, self._time_out, "start to close", "its timeout passed"
+            )
         if info.heartbeat_timeout:
             seconds = info.heartbeat_timeout.total_seconds()
             self._keeping_alive = self._loop.create_task(self._keep_alive(seconds))
@@ -136,11 +154,15 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
 
     def info(self) -> activity.Info:
         info = self.next.info()
+        if earlier := self.earlier:
+            last = heartbeats.decode_details(activity.payload_converter(), earlier.heartbeat)
+            attempt, last = info.attempt + earlier.count, [*(info.heartbeat_details or last)]
+            return dataclasses.replace(info, attempt=attempt, heartbeat_details=last)
         if self._call is None:
             return info
         call = _BATCH_CALL.get(self._call)
         details = self._resumed.get(_id(call))
-        return dataclasses.replace(
+        info = dataclasses.replace(
             info,
             activity_type=self.served.signature.name,
             # Each call has an id of its own, since activities use theirs to be idempotent.
@@ -150,8 +172,11 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
             if details
             else [],
         )
+        return self.adapt(info, call) if self.adapt else info
 
     def heartbeat(self, *details: Any) -> None:
+        if details and type(details[0]) is EmittedInProcess:
+            return self.on_item(*details[0])
         try:
             data = heartbeats.encode_details(activity.payload_converter(), details)
             if refusal := heartbeats.oversize(self.served, len(data)):
@@ -182,6 +207,8 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
                 data = heartbeats.pack_batch(self._details)
                 details = [wire.raw(data)]
             try:
+                if self.stored:
+                    details = await self.stored.store_details(details, self._send_again)
                 await self._reserve(details, len(data))
             except Exception as error:  # A payload codec may have raised it.
                 return self._refuse(error)
@@ -191,6 +218,7 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
         if refusal := heartbeats.oversize(self.served, size):
             raise refusal
         info, small = self.next.info(), heartbeats.small_bytes(self.served.limits)
+        size = self.served.limits.stored(size)
         # Details may grow by an eighth without another check. When they shrink, so does that.
         if size <= max(small, self._reserved) or info.is_local or info.workflow_id is None:
             self._reserved = min(self._reserved, size + size // 8)
@@ -204,6 +232,9 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
             self._sent = details
             self.next.heartbeat(*details)
 
+    def _send_again(self) -> None:
+        self._send(self._sent)
+
     async def _keep_alive(self, timeout: float) -> None:
         """Send heartbeats for an activity that sends none. One that does must keep that up."""
         # The SDK holds most of these back, as far as the worker's throttle settings say.
@@ -212,20 +243,23 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
             now = self._loop.time()
             left = min(self._own.copy().values(), default=now) + timeout - now
             if left <= 0:
-                return self._time_out("it sent no heartbeat within its heartbeat timeout")
+                return self._time_out(
+                    "heartbeat", "it sent no heartbeat within its heartbeat timeout"
+                )
             if not self._own:
                 self._send(self._sent)
             await asyncio.sleep(min(period, left))
 
-    def _time_out(self, reason: str) -> None:
+    def _time_out(self, kind: str, reason: str) -> None:
         self._timed_out = True
-        self._stop(reason)
+        self.stop(reason, kind)
 
     def _refuse(self, refusal: Exception) -> None:
         self.refusal = refusal
-        self._stop("its heartbeat details were refused")
+        self.stop("its heartbeat details were refused")
 
-    def _stop(self, reason: str) -> None:
+    def stop(self, reason: str, timeout: str | None = None) -> None:
+        """Have the SDK cancel the attempt."""
         if not self._over:
             self._over = True  # The SDK sends only the newest heartbeat, so none may follow.
-            self.next.heartbeat(_Stop(f"the worker stopped this attempt, because {reason}"))
+            self.next.heartbeat(_Stop(AttemptStopped(reason, timeout)))

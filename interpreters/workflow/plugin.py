@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import copy
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from typing import Any
 
 from temporalio import activity, worker, workflow
@@ -21,13 +23,18 @@ from ..kernel import Observer
 from ..protocol.activities import serve
 from ..protocol.limits import Limits
 from ..protocol.registration import register
+from ..sdk import eager
 from ..sdk.payload_sizes import measure_encoding
-from . import builtin
+from ..storage import with_refs
+from ..storage.driver import FETCH_THEIR_OWN
+from . import builtin, inline_host
 from .activities import CallInterceptor, WorkerActivities, unknown_activity
 from .history_room import HistoryRoom
 from .host import EXTERN, Host, WorkerState
 from .inspection import Inspection
+from .monitoring import BUG_REPORTER, BugReporter
 from .nexus import service_handlers
+from .run_logs import RunLogs
 from .sandbox import SandboxedHost, require_importable, with_passthrough
 from .thread_cancels import unblock_workflows
 
@@ -35,6 +42,9 @@ from .thread_cancels import unblock_workflows
 _DEFAULT_SLOTS = 100
 # How long each step of the SDK's shutdown gets once the event loop is being closed.
 _TEARDOWN_SECONDS = 0.25
+# How long a run waits for the worker that has it in memory. With the SDK's default, an inline
+# program would not be taken over from a dead worker within ten seconds.
+_SDK_STICKY_TIMEOUT, _STICKY_TIMEOUT = timedelta(seconds=10), timedelta(seconds=4)
 
 for _logger in (activity.logger, workflow.logger):
     _logger.base_logger.addFilter(Context.log_filter)
@@ -90,6 +100,8 @@ class _Interceptor(worker.Interceptor):
 
     #: Set for a worker. A replayer runs no activities.
     activities: WorkerActivities
+    inline: inline_host.InlineHost
+    bugs: BugReporter | None = None
 
     def __init__(self, plugin: Plugin, state: WorkerState) -> None:
         self.plugin, self.state = plugin, state
@@ -105,6 +117,7 @@ class _Interceptor(worker.Interceptor):
     ) -> type[worker.WorkflowInboundInterceptor]:
         if self.state.workflows:
             input.unsafe_extern_functions[EXTERN] = lambda: self.state
+            input.unsafe_extern_functions[BUG_REPORTER] = lambda: self.bugs
         return Inspection
 
 
@@ -155,6 +168,8 @@ class Plugin(worker.Plugin):
             )
         private = interceptor.state.private
         client, served = config["client"], self._activities.values()
+        for each in served:
+            each.codec = interceptor.state.codec
         sync = any(not each.is_async for each in served)
         if sync and config.get("activity_executor") is None:
             config["activity_executor"] = interceptor.threads = _thread_pool(config)
@@ -163,6 +178,14 @@ class Plugin(worker.Plugin):
         )
         interceptor.activities = activities
         _extend(config, "activities", activities.definitions)
+        interceptor.inline = inline_host.InlineHost(
+            activities, self._workflows, self._codec, self._limits
+        )
+        activities.host_inline = interceptor.inline.interceptor
+        if served:
+            _extend(config, "activities", [inline_host.declaration])
+        if config.get("sticky_queue_schedule_to_start_timeout") == _SDK_STICKY_TIMEOUT:
+            config["sticky_queue_schedule_to_start_timeout"] = _STICKY_TIMEOUT
         if served and not any(map(is_dynamic, config["activities"])):
             _extend(config, "activities", [unknown_activity(private)])
         # This interceptor must be the outermost, and the SDK puts a client's before a worker's.
@@ -185,13 +208,24 @@ class Plugin(worker.Plugin):
     ) -> None:
         config = worker.config(active_config=True)
         interceptor = self._installed(config)
+        interceptor.inline.configure(config)
         await measure_encoding(config["client"], self._limits.encoding)
+        starts_here = bool(self._workflows) and not interceptor.state.versioned
+        interceptor.bugs = BugReporter(config["client"])
+        fetching = FETCH_THEIR_OWN.set(interceptor.activities.served)
         try:
-            with _exit_with_the_loop(), unblock_workflows(bool(interceptor.activities.threads)):
+            with (
+                _exit_with_the_loop(),
+                unblock_workflows(bool(interceptor.activities.threads)),
+                eager.serving(config["client"], config["task_queue"], starts_here),
+            ):
                 async with self._builtin_worker(config, interceptor.activities.history_room):
                     await next(worker)
         finally:
+            interceptor.bugs.close()
+            FETCH_THEIR_OWN.reset(fetching)
             interceptor.state.close()
+            interceptor.inline.close()
             if interceptor.threads:
                 interceptor.threads.shutdown(wait=False)
 
@@ -211,8 +245,10 @@ class Plugin(worker.Plugin):
     def _install(self, config: Any, converter: DataConverter) -> _Interceptor:
         private = converter.payload_codec is not None
         versioned = getattr(config.get("deployment_config"), "use_worker_versioning", False)
+        namespace = config["client"].namespace if "client" in config else config["namespace"]
+        codec = with_refs(self._codec, converter, namespace)
         state = WorkerState(
-            self._workflows, self._codec, self._limits, private, self._observer, versioned
+            self._workflows, codec, self._limits, private, self._observer, versioned
         )
         interceptor = _Interceptor(self, state)
         _extend(config, "interceptors", [interceptor])
@@ -226,6 +262,11 @@ class Plugin(worker.Plugin):
         found = (each for each in config["interceptors"] if isinstance(each, _Interceptor))
         return next(each for each in found if each.plugin is self)
 
+    def _observed(self, observer: Observer) -> Plugin:
+        plugin = copy.copy(self)
+        plugin._observer = lambda _: observer
+        return plugin
+
     def _builtin_worker(self, config: worker.WorkerConfig, room: HistoryRoom) -> Any:
         if not self._serves_builtins:
             return contextlib.nullcontext()
@@ -234,13 +275,15 @@ class Plugin(worker.Plugin):
         plugin._serves_builtins = False
         # The SDK lets one process poll a queue twice only under different build ids.
         build = WorkerDeploymentVersion("yieldwork", uuid.uuid4().hex)
+        theirs = [i for i in config["interceptors"] if not isinstance(i, _Interceptor)]
+        logs = RunLogs(client, self._observed, theirs) if self._workflows else None
         return worker.Worker(
             client,
             task_queue=builtin.task_queue_for(task_queue),
-            activities=[builtin.remote_activity(client, task_queue, room)],
+            activities=[builtin.remote_activity(client, task_queue, room, logs)],
             plugins=[plugin],
             deployment_config=worker.WorkerDeploymentConfig(build, use_worker_versioning=False),
-            interceptors=[i for i in config["interceptors"] if not isinstance(i, _Interceptor)],
+            interceptors=theirs,
             max_concurrent_activities=builtin.SLOTS,
             max_cached_workflows=0,
             workflow_task_poller_behavior=worker.PollerBehaviorSimpleMaximum(1),

@@ -34,8 +34,9 @@ class Process:
                 stderr=err,
                 start_new_session=True,
             )
-        with contextlib.suppress(BrokenPipeError), self.popen.stdin:
-            self.popen.stdin.write(stdin)
+        if stdin is not None:  # Otherwise it stays open, as when nobody types.
+            with contextlib.suppress(BrokenPipeError), self.popen.stdin:
+                self.popen.stdin.write(stdin)
 
     out = property(lambda self: self._out.read_text())
     err = property(lambda self: self._err.read_text())
@@ -95,6 +96,25 @@ class Console:
     async def __call__(self, *arguments, **options):
         return await self.start(*arguments, **options).ended()
 
+    async def at_a_terminal(self, *arguments):
+        """The exit status of a command that writes to a terminal, and all that it wrote there."""
+        ours, theirs = os.openpty()
+        environment = self.environment | {"TERM": "xterm", "PYTHONIOENCODING": "utf-8"}
+        process = await asyncio.create_subprocess_exec(
+            "yieldwork", *arguments, cwd=self.folder, env=environment, stdout=theirs, stderr=theirs
+        )
+        os.close(theirs)
+        shown = b""
+        try:
+            with contextlib.suppress(OSError):  # This is how Linux reports the end.
+                while data := await asyncio.to_thread(os.read, ours, 65_536):
+                    shown += data
+            return await process.wait(), shown.decode()
+        finally:
+            os.close(ours)
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+
     async def worker(self, *arguments, **options):
         process = self.start("worker", *arguments, **options)
         await process.says("serving task queue")
@@ -131,6 +151,7 @@ class Console:
             if process.status is None:
                 os.killpg(process.popen.pid, signal.SIGKILL)
                 process.popen.wait()
+            process.popen.stdin.close()
 
 
 @pytest.fixture
