@@ -131,7 +131,8 @@ class Outbox:
     def __init__(self, limits: Limits, with_result: bool) -> None:
         self._limits, self.with_result = limits, with_result
         self._items: deque[tuple[Source, bytes, int]] = deque()
-        self._added = self._taken = 0
+        #: The bytes that have been added so far, and taken.
+        self.added = self.taken = 0
 
     def __bool__(self) -> bool:
         return bool(self._items)
@@ -139,7 +140,7 @@ class Outbox:
     @property
     def size(self) -> int:
         """At most how many bytes its items take in a payload."""
-        return self._added - self._taken
+        return self.added - self.taken
 
     def add(self, source: Source, data: bytes) -> None:
         """Keep an item, or raise `LimitExceeded` if it could never be stored."""
@@ -153,7 +154,7 @@ class Outbox:
                 raise refusal
         elif self._items and limits.stored(self.size) > limits.history_bytes * _SHARE:
             raise no_room_for_items("bytes")
-        self._added += size
+        self.added += size
         self._items.append((source, data, size))
 
     def take(self, room: float, at_least_one: bool = True) -> list[Emitted]:
@@ -162,7 +163,7 @@ class Outbox:
         while self._items and (self._items[0][2] <= room or (at_least_one and not taken)):
             source, data, size = self._items.popleft()
             taken.append((source, data))
-            room, self._taken = room - size, self._taken + size
+            room, self.taken = room - size, self.taken + size
         return _grouped(taken)
 
     def attach_to(self, outcome: Outcome) -> bytes:

@@ -23,6 +23,7 @@ from .stream_sender import Outgoing, RunSender
 
 # How long an attempt that has been cancelled, or has timed out, still waits for its items to go.
 _SECONDS_AFTER_CANCEL = 5
+_RUNNING: contextvars.ContextVar[_Emitter] = contextvars.ContextVar("emitter")
 
 
 class ItemsNotSent(Exception):
@@ -43,6 +44,7 @@ class Emitters:
     ) -> bytes:
         """Await an attempt's encoded result with `emit` working, and then flush what it emitted."""
         emitter = _Emitter(attempt, self._sender)
+        _RUNNING.set(emitter)
         EMITTER.set(emitter.emit)
         attempt.on_item = emitter.add_from_process
         try:
@@ -62,6 +64,14 @@ class Emitters:
         return emitter.outbox.attach_to(data) if emitter.goes_with_result() else escape_result(data)
 
 
+async def flush_so_far() -> None:
+    """Wait until the server has what the running attempt has emitted, as its checkpoints must."""
+    if (emitter := _RUNNING.get(None)) and (sent := emitter.request_flush()):
+        await asyncio.shield(sent)
+        if refusal := emitter.refusal():
+            raise copy.copy(refusal)
+
+
 class _Emitter:
     """One attempt's end of its run's streams. Its function may call `emit` from any thread."""
 
@@ -71,12 +81,13 @@ class _Emitter:
 
     def __init__(self, attempt: RunningAttempt, sender: Callable[..., RunSender]) -> None:
         self._attempt, self._sender, self._loop = attempt, sender, asyncio.get_running_loop()
-        self._info = info = attempt.next.info()
+        info = attempt.next.info()
         # A local activity's signal would reach the server during the workflow task that runs it.
         # That can fail the task, which runs the activity again. A standalone one has no run.
         self.outbox = Outbox(attempt.served.limits, info.is_local or info.workflow_id is None)
-        if not self.outbox.with_result:
-            self._outgoing = Outgoing(self.outbox)
+
+    def refusal(self) -> Exception | None:
+        return self._refusal or (self._outgoing.refusal if self._outgoing else None)
 
     def goes_with_result(self) -> bool:
         return self.outbox.with_result and bool(self.outbox)
@@ -92,30 +103,42 @@ class _Emitter:
             self._refusal = self._refusal or error
 
     def _add(self, name: str, data: bytes) -> None:
-        outgoing, info = self._outgoing, self._attempt.info()  # In a batch, the call's own.
+        # In a batch this is the call's own, and in a `Map` it names the run that yielded that.
+        info = self._attempt.info()
         if self.over:
             raise ItemsNotSent(f"{name}.emit was called after {info.activity_type} had ended")
-        if refusal := self._refusal or (outgoing and outgoing.refusal):
+        if refusal := self.refusal():
             raise copy.copy(refusal)
-        scheduled = info.scheduled_time.isoformat() if outgoing else ""
+        if self.outbox.with_result:
+            return self.outbox.add(Source(name, info.activity_id, info.attempt), data)
+        # In one step, since two threads may emit their first items together.
+        outgoing = self._outgoing or vars(self).setdefault(
+            "_outgoing", Outgoing(self.outbox, info.workflow_id or "", info.workflow_run_id)
+        )
+        scheduled = info.scheduled_time.isoformat()
         self.outbox.add(Source(name, info.activity_id, info.attempt, scheduled), data)
-        if outgoing and outgoing.needs_waking():
+        if outgoing.needs_waking():
             self._loop.call_soon_threadsafe(self._wake, outgoing, context=contextvars.Context())
+        return None
 
     def _wake(self, outgoing: Outgoing) -> None:
         # An attempt keeps to one sender, even if the cache forgets it, so its items stay in order.
-        info = self._info
-        outgoing.sender = outgoing.sender or self._sender(info.workflow_id, info.workflow_run_id)
+        outgoing.sender = outgoing.sender or self._sender(*outgoing.run)
         outgoing.sender.wake(outgoing)
+
+    def request_flush(self) -> asyncio.Future[None] | None:
+        """Have the items so far sent at once. If there have been any, answer when that is done."""
+        if (outgoing := self._outgoing) is None:
+            return None
+        outgoing.flushes[sent := self._loop.create_future()] = self.outbox.added
+        self._wake(outgoing)
+        return sent
 
     async def flush(self) -> Exception | None:
         """Wait until the server has every item, and answer why it has not if that is so."""
-        outgoing = self._outgoing
-        if outgoing is None or not outgoing.used:
+        if not (self._outgoing and (sent := self.request_flush())):
             return self._refusal
         self._attempt.function_ended()
-        sent = outgoing.flushed = self._loop.create_future()
-        self._wake(outgoing)
         cancelled, give_up = False, float("inf")
         while not sent.done() and time.monotonic() < give_up:
             try:
@@ -125,8 +148,10 @@ class _Emitter:
             if cancelled or activity.is_cancelled():
                 give_up = min(give_up, time.monotonic() + _SECONDS_AFTER_CANCEL)
         if not sent.done():
-            outgoing.refuse(ItemsNotSent("the server did not take the activity's stream items"))
-        return self._refusal or outgoing.refusal
+            self._outgoing.refuse(
+                ItemsNotSent("the server did not take the activity's stream items")
+            )
+        return self.refusal()
 
 
 def call_emitting(fn: Callable[..., Any], *args: Any) -> Any:

@@ -56,17 +56,17 @@ class Outgoing:
     sender: RunSender | None = None
     #: Why items were not stored. None are sent after those, so that the stream has no hole.
     refusal: Exception | None = None
-    #: Set when the attempt has ended, and resolved once it has nothing left to send.
-    flushed: asyncio.Future[None] | None = None
-    #: Whether it has emitted anything, and whether the sender knows of all that it has.
-    used = known = False
+    #: Whether the sender knows of all that it has.
+    known = False
 
-    def __init__(self, outbox: Outbox) -> None:
-        self.outbox = outbox
+    def __init__(self, outbox: Outbox, id: str, run_id: str | None) -> None:
+        self.outbox, self.run = outbox, (id, run_id)
+        #: Each is resolved once so many of the outbox's bytes have been sent, or at a refusal.
+        self.flushes: dict[asyncio.Future[None], int] = {}
 
     def needs_waking(self) -> bool:
         """Whether the sender must be told of the item that has just been added."""
-        known, self.known, self.used = self.known, True, True
+        known, self.known = self.known, True
         return not known or (self.sender is not None and self.sender.is_urgent(self))
 
     def refuse(self, refusal: Exception) -> None:
@@ -88,10 +88,10 @@ class RunSender:
 
     def is_urgent(self, outgoing: Outgoing) -> bool:
         """Whether an attempt's items are not to wait for the interval."""
-        return outgoing.flushed is not None or outgoing.outbox.size >= batch_bytes(self._limits)
+        return bool(outgoing.flushes) or outgoing.outbox.size >= batch_bytes(self._limits)
 
     def wake(self, outgoing: Outgoing) -> None:
-        """Note that an attempt has items, or has ended."""
+        """Note that an attempt has items, or waits for them to be sent."""
         self._waiting[outgoing] = None
         if self.is_urgent(outgoing):
             self._urgent.set()
@@ -118,8 +118,10 @@ class RunSender:
             each.known = False  # First, since its thread may be adding an item right now.
             if each.refusal or not each.outbox:
                 del self._waiting[each]
-                if each.flushed and not each.flushed.done():
-                    each.flushed.set_result(None)
+            for flush, mark in list(each.flushes.items()):
+                if each.refusal or mark <= each.outbox.taken:
+                    del each.flushes[flush]
+                    flush.set_result(None)
         return bool(self._waiting)
 
     def _take(self) -> tuple[list[Emitted], list[Outgoing]]:

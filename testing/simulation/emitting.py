@@ -29,8 +29,9 @@ if TYPE_CHECKING:
 class SimulatedEmitter:
     """What a worker does with the items of one attempt."""
 
-    def __init__(self, caller: SimulatedRun, run_id: str, local: bool) -> None:
-        self._caller, self._run_id = caller, run_id
+    def __init__(self, caller: SimulatedRun, owner: tuple[str, ...], local: bool) -> None:
+        """`owner` begins with the id and the run id of the run that gets the items."""
+        self._caller, self._id, self._run_id = caller, owner[0], owner[1]
         self._outbox = Outbox(caller.limits, with_result=local)
 
     def emit(self, step: str, attempt: int, stream: Stream[Any], value: object) -> None:
@@ -53,11 +54,11 @@ class SimulatedEmitter:
         return escape_result(outcome) if isinstance(outcome, bytes) else outcome
 
     def _send(self) -> None:
-        caller = self._caller
-        while self._outbox and caller.outcome is None and caller.run_id == self._run_id:
-            data = msgspec.json.encode(Flush(self._outbox.take(batch_bytes(caller.limits))))
-            if refusal := caller.usage().refusal(caller.limits, len(data)):
+        owner = self._caller.server.runs[self._id]
+        while self._outbox and owner.outcome is None and owner.run_id == self._run_id:
+            data = msgspec.json.encode(Flush(self._outbox.take(batch_bytes(owner.limits))))
+            if refusal := owner.usage().refusal(owner.limits, len(data)):
                 raise refusal
-            if not caller.has_room_for(len(data)):
+            if not owner.has_room_for(len(data)):
                 raise no_room_for_items("bytes")
-            caller.receive(SendMessage(caller.start.id, FLUSH, (data,)), lambda _: None)
+            owner.receive(SendMessage(owner.start.id, FLUSH, (data,)), lambda _: None)
