@@ -1,5 +1,6 @@
 """Items get from a workflow and every kind of activity to a reader, under every driver."""
 
+import asyncio
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from decimal import Decimal
@@ -36,7 +37,7 @@ from yieldwork.dsl import (
     workflow,
 )
 from yieldwork.interpreters.protocol.limits import Limits
-from yieldwork.interpreters.workflow import Worker
+from yieldwork.interpreters.workflow import Worker, stream_sender
 from yieldwork.testing import Simulation, check_replay, explore
 
 
@@ -201,3 +202,27 @@ def test_explore_shows_a_reader_the_items_of_a_repeated_attempt():
 
     explore(scenario)
     assert {(1, 1), (1, 1, 2, 2)} <= attempts
+
+
+async def emit_when_stopped() -> None:
+    numbers.emit(1)
+    try:
+        await asyncio.Future()
+    finally:
+        numbers.emit(2)
+
+
+@workflow
+def stopped() -> Program[None]:
+    yield Activity(emit_when_stopped, heartbeat=4)
+
+
+async def test_an_activity_that_is_cancelled_still_flushes(temporal_client, monkeypatch):
+    monkeypatch.setattr(stream_sender, "_INTERVAL", 1_000)
+    options = {"activities": [emit_when_stopped]}
+    async with DRIVERS["workflow"](temporal_client, [stopped], **options) as stage:
+        run = await stage.start(stopped)
+        items = reader(run, numbers)
+        assert (await anext(items)).value == 1
+        await run.cancel()
+        assert [each.value async for each in items] == [2]
