@@ -106,7 +106,7 @@ async def test_operators_who_undo_at_once_all_wait_for_one_undo_which_replays(se
         (undoing,) = (await listing.page()).runs
         history = await stage.client.sdk.get_workflow_handle(undoing.id).fetch_history()
         (tmp_path / "undo.json").write_text(history.to_json())
-        await check_replay([waits], tmp_path / "undo.json")
+        check_replay([waits], tmp_path / "undo.json")
 
 
 def _in_flight(plain: bool) -> Program[None]:
