@@ -9,9 +9,10 @@ from typing import Any, Protocol
 from ..dsl.failures import CodecError, UsageError
 from . import labels, text
 from .converter import StrictConverter
-from .errors import Mismatch, Unsupported, under
+from .errors import Mismatch, StorageFailed, Unsupported, under
 from .forms import Form
 from .hints import derives, identity, spell
+from .raw import RawJson
 from .scalars import SCALARS
 from .shortcut import shortcut
 
@@ -72,6 +73,8 @@ class Compiler:
             ) from None
 
     def _encoder(self, hint: Any) -> Encoder:
+        if hint is RawJson:
+            return bytes
         form, custom = self._form(hint), self._custom
         encode = _labelling(_json_encoder(form), _label(form)) if form else None
         if custom is None:
@@ -88,6 +91,8 @@ class Compiler:
         return encode_custom
 
     def _decoder(self, hint: Any) -> Decoder:
+        if hint is RawJson:
+            return RawJson
         form, custom, exact = self._form(hint), self._custom, self.converter.exact
         own_label = form and _label(form)
 
@@ -188,7 +193,9 @@ def _json_encoder(form: Form) -> Encoder:
                 raise Mismatch("this key is reserved", f".{next(iter(plain))}")
             return data
         except Exception as error:
-            refusal = _refusal(error)
+            refusal: Exception = _refusal(error)
+        except StorageFailed as failed:
+            refusal = failed.error
         raise refusal
 
     return encode

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from ... import dsl
+from ..maps import GetEnvironment
 from .commands import (
     activities,
     branches,
@@ -16,10 +17,13 @@ from .commands import (
     composite,
     context,
     continue_as_new,
+    history,
     inline,
+    maps,
     messages,
     runs,
     serve,
+    streams,
     tasks,
     undos,
 )
@@ -88,6 +92,10 @@ _ROWS: dict[type, CommandSpec] = {
         branches.timeout, nests=True, shape="race", subject="duration", result="done"
     ),
     dsl.All: _row(branches.all_of, nests=True, shape="all", result="done"),
+    dsl.Map: _wrapper(
+        maps.map_items, encode=maps.check_map, subject="step", has_effect=True, changes_others=True
+    ),
+    GetEnvironment: _row(maps.environment, result="nothing", shown=False),
     dsl.Call: _wrapper(branches.call),
     dsl.Inline: _wrapper(inline.inline, encode=inline.encode_inline),
     dsl.Compensate: _wrapper(undos.compensate, cancellable=False, result="nothing", shown=False),
@@ -104,6 +112,8 @@ _ROWS: dict[type, CommandSpec] = {
     dsl.Reply: _row(messages.reply, messages.encode_reply, cancellable=False, cleanup="here"),
     dsl.Serve: _row(serve.serve, shape="step", subject="subject", cleanup="here"),
     dsl.Publish: _row(messages.publish, messages.encode_publish),
+    dsl.Emit: _row(streams.emit, streams.encode_emit),
+    dsl.HistoryFull: _row(history.history_full, shape="wait"),
     dsl.Expose: _row(messages.expose),
     dsl.Send: _row(
         runs.send, runs.encode_send, shape="step", subject="channel", changes_others=True

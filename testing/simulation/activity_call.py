@@ -14,12 +14,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ...codecs.failures import FailureData
 from ...dsl import CodecError, LimitExceeded, UsageError
 from ...dsl.options import seconds
+from ...dsl.streams import EMITTER
 from ...dsl.variables import BINDINGS
 from ...interpreters.protocol.activities import ServedActivity, failure_size, of_attempt
 from ...interpreters.protocol.batches import Batch, BatchCall
 from ...interpreters.protocol.bindings import bind_received, split_earlier
 from ...interpreters.protocol.effects import RunActivity
 from ...interpreters.protocol.events import Outcome
+from .emitting import SimulatedEmitter
 from .fakes import Fake
 
 if TYPE_CHECKING:
@@ -64,7 +66,8 @@ class ActivityCall:
             self._details[id] = earlier.heartbeat
 
     def __call__(self, attempt: int) -> Outcome:
-        outcome, settings = self._outcome(attempt), self.effect.settings
+        self._emitter = SimulatedEmitter(self.caller, self._run_id, self.effect.settings.local)
+        outcome, settings = self._emitter.flush(self._outcome(attempt)), self.effect.settings
         if isinstance(outcome, bytes):
             if self.caller.has_room_for(len(outcome), settings.local):
                 return outcome
@@ -77,6 +80,10 @@ class ActivityCall:
     def details(self) -> bytes:
         """Its last heartbeat details."""
         return self._details.get(self._id, b"")
+
+    def owner(self) -> tuple[str, str, str]:
+        """The workflow id, run id and workflow that the function is told have called it."""
+        return self.caller.start.id, self._run_id, self.caller.start.name
 
     def ended(self) -> None:
         """The activity is over, so the server lets go of its heartbeat details."""
@@ -105,6 +112,7 @@ class ActivityCall:
         context = contextvars.copy_context()
         context.run(BINDINGS.set, {})
         context.run(bind_received, self._served.codec, self._bound)
+        context.run(EMITTER.set, functools.partial(self._emitter.emit, id, attempt))
         outcome = context.run(self._call_once, args, attempt, id)
         return outcome if isinstance(outcome, bytes) else of_attempt(outcome, attempt, id)
 
@@ -153,6 +161,7 @@ class ActivityCall:
         if refusal := heartbeats.oversize(self._served, size):
             raise refusal
         if not self.effect.settings.local:
+            size = limits.stored(size)
             held = _HEARTBEAT_BYTES.setdefault(self.caller, {})
             room = limits.heartbeat_bytes - sum(held.values()) + held.get(self._id, 0)
             if size > max(room, heartbeats.small_bytes(limits)):
@@ -185,9 +194,9 @@ class ActivityCall:
             start_to_close_timeout=_duration(settings.timeout),
             started_time=self.caller.now(),
             task_queue=settings.task_queue or start.settings.task_queue or "default",
-            workflow_id=start.id,
-            workflow_run_id=self._run_id,
-            workflow_type=start.name,
+            workflow_id=self.owner()[0],
+            workflow_run_id=self.owner()[1],
+            workflow_type=self.owner()[2],
         )
 
         async def wait(work: Awaitable[Any]) -> Any:
