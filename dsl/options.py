@@ -243,8 +243,10 @@ def check_options(holder: str, options: Mapping[str, Any], schema: Any) -> None:
             )
             raise UsageError(f"{holder} has no option {name}=; {hint}")
         _CHECKS[name](value, f"{holder}({name}=)")
-    if "retry" in options and options["retry"].then == "park" and "heartbeat" not in known:
-        raise UsageError(f"{holder}(retry=) retries a whole run; only an activity can be parked")
+    if "retry" in options and options["retry"].then == "park" and schema is not ActivityOptions:
+        raise UsageError(
+            f"{holder}(retry=) cannot have then='park'; only an Activity can be parked"
+        )
     if "signal" in options and "update" in options:
         raise UsageError(f"{holder} can carry a signal or an update, not both")
     if "key" in options and "signal" not in options and "update" not in options:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from datetime import UTC
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from temporalio.converter import DataConverter
 from temporalio.service import RPCError
 
 from ...codecs.failures import FailureData
-from ...dsl import NotHandled, RunInfo, ServerUnavailable
+from ...dsl import NotHandled, RunInfo
 from ..kernel import LogRecorder, Observer
 from ..protocol.effects import ReadValue
 from ..protocol.events import Outcome
@@ -52,7 +53,7 @@ class RunLogs:
                 last = self._last = run_id, pack(await self.read(effect.id, run_id))
         except RPCError as error:
             return builtin_failure(rpc_failure(error, effect.id))
-        except (NotHandled, ServerUnavailable) as refusal:
+        except NotHandled as refusal:
             return builtin_failure(refusal)
         return page_of(last[1], offset)
 
@@ -62,24 +63,28 @@ class RunLogs:
         described = await handle.describe()
         handle = self._client.get_workflow_handle(id, run_id=described.run_id)
         events = (await handle.fetch_history()).events
-        payloads = events[0].workflow_execution_started_event_attributes.input.payloads
-        converter = workflow_converter(self._client, id)
-        args, carried = wire.split_args(
-            await converter.decode(payloads, [RawValue] * len(payloads))
-        )
-        facts = described.workflow_type, described.task_queue, described.start_time
-        log = RunLog(args, carried, RunInfo(id, described.run_id, *facts))
         terminated = described.status in _CLOSED_BY_SERVER
         seen = seen_by_the_code(events) if terminated else len(events)
-        recorder = LogRecorder(log)
-        if seen > 1:
-            await self._replay(sdk.WorkflowHistory(id, events[:seen]), recorder)
+        log, numbers = await self.replay(sdk.WorkflowHistory(id, events[:seen]))
         if terminated:
-            numbers = recorder.activity_numbers()
             log.termination = await self._termination(described, events, seen, numbers)
         return log
 
-    async def _replay(self, history: sdk.WorkflowHistory, recorder: LogRecorder) -> None:
+    async def replay(self, history: sdk.WorkflowHistory) -> tuple[RunLog, dict[str, int]]:
+        """A history's log, and by their ids the operation numbers of its pending activities."""
+        id, first = history.workflow_id, history.events[0]
+        started = first.workflow_execution_started_event_attributes
+        kinds: list[type] = [RawValue] * len(started.input.payloads)
+        values = await workflow_converter(self._client, id).decode(started.input.payloads, kinds)
+        facts = (
+            started.workflow_type.name,
+            started.task_queue.name,
+            first.event_time.ToDatetime(UTC),
+        )
+        log = RunLog(*wire.split_args(values), RunInfo(id, history.run_id, *facts))
+        if len(history.events) == 1:
+            return log, {}  # The SDK's replayer would never return.
+        recorder = LogRecorder(log)
         replayer = worker.Replayer(
             workflows=[],
             plugins=[self._observed(recorder)],
@@ -92,6 +97,7 @@ class RunLogs:
             cause = (recorder.run and recorder.run.bug) or result.replay_failure
             problem = f"{history.workflow_id} does not replay with this code: {cause}"
             raise NotHandled(problem[:_MESSAGE_LENGTH])
+        return log, recorder.activity_numbers()
 
     async def _termination(
         self,

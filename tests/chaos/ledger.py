@@ -19,6 +19,24 @@ class Ledger:
     def create(self):
         self._execute("pragma journal_mode = wal")
         self._execute("create table entries (saga, step, kind, activity, process)")
+        self._execute("create table outages (step)")
+
+    def set_outage(self, step):
+        """Have the undos of this step fail, or with `None` let all work again."""
+        self._execute("delete from outages")
+        self._execute("insert into outages values (?)", step)
+
+    def in_outage(self, step):
+        return bool(self._execute("select 1 from outages where step = ?", step))
+
+    def entries(self, saga):
+        """How many entries a saga has."""
+        return self._execute("select count(*) from entries where saga = ?", saga)[0][0]
+
+    def undone_by(self):
+        """For each saga and step, how many different activities have undone it."""
+        columns = "saga, step, count(distinct activity)"
+        return self._execute(f"select {columns} from entries where kind = 'undone' group by 1, 2")
 
     def write(self, saga, step, kind, activity):
         """`kind` is "began", "done" or "undone"."""

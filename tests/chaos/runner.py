@@ -1,8 +1,9 @@
-"""Runs the sagas, kills workers and the server, and audits the ledger afterwards."""
+"""Runs the sagas, kills workers and the server, mends the runs, and audits the ledger."""
 
 import asyncio
 import collections
 import contextlib
+import json
 import random
 import subprocess
 import sys
@@ -12,13 +13,15 @@ import attrs
 
 from tests.chaos.ledger import Ledger
 from tests.chaos.saga import order, whole
-from yieldwork.dsl import Failure, ServerUnavailable
+from yieldwork.dsl import Failure, RunTerminated, ServerUnavailable
 from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.sdk.dev_server import start_server
 
 _ROOT = Path(__file__).parents[2]
 _WORKERS = 2
 _CANCELLED_SHARE = 0.3
+# One saga in so many is terminated, once it has up to so many entries. A whole one has 14 or more.
+_TERMINATED_EVERY, _TERMINATED_BY = 20, 13
 
 
 @attrs.define
@@ -50,7 +53,10 @@ class ChaosRunner:
         self._workers = {}
 
     async def run(self, sagas, kills, patience):
-        """Start the sagas in `kills` waves, killing a busy worker in each and the server in one."""
+        """Start the sagas in `kills` waves, killing a busy worker in each and the server in one.
+
+        From the last third of the waves on, one undo is broken.
+        """
         self._ledger.create()
         await self._start_server(None)
         try:
@@ -59,18 +65,21 @@ class ChaosRunner:
             async with asyncio.timeout(patience), asyncio.TaskGroup() as group:
                 for wave in range(kills):
                     first, end = sagas * wave // kills, sagas * (wave + 1) // kills
+                    if wave == kills * 2 // 3:
+                        self._ledger.set_outage("reserve")
                     for saga in range(first, end):
                         cancel = saga > first and self._chance.random() < _CANCELLED_SHARE
                         delay = self._chance.uniform(0, 3) if cancel else None
                         endings[saga] = group.create_task(self._run_saga(saga, delay))
+                        if saga % _TERMINATED_EVERY == 1:
+                            point = self._chance.randint(1, _TERMINATED_BY)
+                            group.create_task(self._terminate(saga, point, endings[saga]))
                     await self._kill_a_busy_worker(first)
                     if wave == kills // 2:
                         await self._restart_server()
-                while not all(each.done() for each in endings.values()):
-                    self._replace_workers()
-                    await asyncio.wait(endings.values(), timeout=1)
+                await self._mend(endings)
         except TimeoutError:
-            self._report.violations.append(f"the sagas had not all ended after {patience} s")
+            self._report.violations.append(f"the sagas had not all been mended after {patience} s")
         finally:
             for worker in self._workers.values():
                 self._kill(worker)
@@ -117,6 +126,48 @@ class ChaosRunner:
         except Failure as failure:
             return failure
 
+    async def _terminate(self, saga, entries, ending):
+        while self._ledger.entries(saga) < entries and not ending.done():
+            await asyncio.sleep(0.1)
+        await with_retries(self._client.handle(order, f"order-{saga}").terminate)
+
+    async def _yieldwork(self, *words):
+        """Run the command, and answer its lines of JSON, or `None` if it has failed."""
+        self._replace_workers()
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "yieldwork.cli", *words, "--json", "--address", self._address),
+            cwd=self._folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        try:
+            lines = (await process.communicate())[0].splitlines()
+        finally:
+            if process.returncode is None:
+                process.kill()
+        return None if process.returncode else [json.loads(line) for line in lines]
+
+    async def _mend(self, endings):
+        """Do what a person on call would: wait for the list to show the trouble, and act on it."""
+        figures = self._report.figures
+
+        def all_ended_or_in(listed):
+            ids = {each["id"] for each in listed}
+            return all(task.done() or f"order-{saga}" in ids for saga, task in endings.items())
+
+        while not all_ended_or_in(listed := await self._yieldwork("list", "--attention") or []):
+            await asyncio.sleep(0.5)
+        figures["runs listed as needing attention"] = len(listed)
+        self._ledger.set_outage(None)
+        while True:
+            for action, query in (("undo", "Terminated"), ("retry", "Running")):
+                chosen = "--attention", "--query", f"ExecutionStatus = '{query}'", "--yes"
+                outcomes = await self._yieldwork(action, *chosen) or []
+                figures[f"runs mended by {action}"] += sum(e["outcome"] == "done" for e in outcomes)
+            await asyncio.wait(endings.values(), timeout=3)
+            if all_ended_or_in([]) and await self._yieldwork("list", "--attention") == []:
+                return
+
     def _audit(self, endings):
         figures, violations, ledger = self._report.figures, self._report.violations, self._ledger
         for saga, task in endings.items():
@@ -131,5 +182,8 @@ class ChaosRunner:
         figures["steps that took effect"] = ledger.count("done")
         figures["of those, run more than once"] = ledger.count("done", "count(*) > 1")
         figures["undos"] = ledger.count("undone")
-        if twice := ledger.count("undone", "count(distinct activity) > 1"):
+        ended = {saga: task.result() for saga, task in endings.items() if not task.cancelled()}
+        # An undo that was under way at a termination has no known outcome, so `undo` repeats it.
+        cut_short = {saga for saga, ending in ended.items() if isinstance(ending, RunTerminated)}
+        if twice := sum(times > 1 + (saga in cut_short) for saga, _, times in ledger.undone_by()):
             violations.append(f"{twice} undos were issued more than once")

@@ -2,9 +2,11 @@
 
 import random
 import time
+from datetime import timedelta
 
 import attrs
 from temporalio import activity
+from temporalio.exceptions import ApplicationError
 
 from yieldwork.dsl import (
     Activity,
@@ -34,7 +36,8 @@ class Bank:
         self._ledger, self._seed = ledger, seed
 
     def _write(self, saga, step, kind):
-        self._ledger.write(saga, step, kind, activity.info().activity_id)
+        info = activity.info()
+        self._ledger.write(saga, step, kind, f"{info.workflow_run_id}/{info.activity_id}")
 
     def apply(self, saga: int, step: str) -> None:
         self._write(saga, step, "began")
@@ -50,6 +53,10 @@ class Bank:
 
     def reverse(self, saga: int, step: str) -> None:
         time.sleep(random.uniform(0, 0.15))
+        if self._ledger.in_outage(step):
+            # From the third failure on, only an operator's `retry` ends the wait in time.
+            wait = timedelta(days=1) if activity.info().attempt >= 3 else None
+            raise ApplicationError("the bank is down", next_retry_delay=wait)
         if random.random() < 0.1:
             raise ConnectionError("the request was lost")
         self._write(saga, step, "undone")

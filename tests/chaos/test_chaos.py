@@ -6,6 +6,9 @@ async def test_every_saga_ends_whole_though_workers_and_the_server_are_killed(tm
     assert report.violations == []
     assert report.figures["done"] > 0
     assert report.figures["undone after Refused"] > 0
+    assert report.figures["undone after RunTerminated"] > 0
+    assert report.figures["runs mended by undo"] > 0
+    assert report.figures["runs mended by retry"] > 0
     assert (report.figures["workers killed"], report.figures["server restarts"]) == (3, 1)
 
 

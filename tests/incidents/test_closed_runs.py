@@ -32,6 +32,7 @@ from yieldwork.dsl import (
     Compensate,
     ContinueAsNew,
     InDoubt,
+    Map,
     NewId,
     NotHandled,
     Program,
@@ -306,3 +307,18 @@ async def test_a_run_that_never_began_owes_nothing_and_two_reruns_start_one_run(
     assert LEDGER == ["a"]
     with pytest.raises(NotHandled, match="has completed, and owes nothing"):
         await run.undo()
+
+
+@workflow
+def maps() -> Program[None]:
+    yield Map(pay, ["a", "b"], undo=refund)
+    yield Signal(go)
+
+
+async def test_a_map_that_a_terminated_run_had_finished_is_undone(driver):
+    async with driver(maps) as stage:
+        run = await stage.start(maps)
+        await at_signal(stage, run)
+        await run.terminate()
+        await run.undo()
+        assert sorted(LEDGER) == ["-a", "-b", "a", "b"]

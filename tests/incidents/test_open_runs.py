@@ -300,7 +300,7 @@ async def test_a_healthy_or_unknown_run_takes_no_action(driver):
 
 
 def test_only_an_activity_can_be_parked():
-    with pytest.raises(UsageError, match="only an activity"):
+    with pytest.raises(UsageError, match="only an Activity"):
         Child(waits, [], retry=PARK)
     with pytest.raises(UsageError, match="'fail' or 'park'"):
         Retry(then="pause")
