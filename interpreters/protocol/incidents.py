@@ -79,6 +79,10 @@ class Incidents:
         id, open = self._open_run(standing)
         if open and not brief and open.state != "stuck":
             survey = None if open.unserved else (yield from self._survey(id))
+            if survey is None and not open.unserved:  # It may have become stuck meanwhile.
+                now = yield from requests.describe_run(self._codec, GetStatus(id))
+                if now.state == "stuck":
+                    open.state, open.error, survey = now.state, now.error, Survey()
             open.add(survey or Survey(waiting=[_NO_ANSWER]))
         return standing.status()
 

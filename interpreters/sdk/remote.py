@@ -44,7 +44,8 @@ from .updates import send_update
 
 R = TypeVar("R")
 
-_SURVEY_SECONDS = 3
+# The seconds between looks at a run whose kernel has not yet answered `status()`.
+_SURVEY_WAITS = 0.2, 0.8, 2
 
 
 async def drive(
@@ -84,10 +85,10 @@ async def perform(
                 return await send_update(client, effect, request_id or str(uuid.uuid4()))
             case effects.ReadValue():
                 args = wire.args_with(effect.args, None, effect.bound)
-                # `status()` must answer even if no worker does.
-                async with asyncio.timeout(_SURVEY_SECONDS if effect.name == SURVEY else None):
-                    answer = await handle.query(effect.name, args=args, result_type=RawValue)
-                return wire.data_of(answer)
+                query = handle.query(effect.name, args=args, result_type=RawValue)
+                if effect.name == SURVEY:
+                    return await _unless_unanswered(handle, asyncio.ensure_future(query))
+                return wire.data_of(await query)
             case Rerun():
                 return await rerun(client, effect)
             case ReadStream():
@@ -108,8 +109,6 @@ async def perform(
     except RPCError as error:
         addressed = None if isinstance(effect, StartRun) else effect.id
         return builtin_failure(rpc_failure(error, addressed))
-    except TimeoutError:
-        return builtin_failure(ServerUnavailable(f"no answer in {_SURVEY_SECONDS} s"))
     except sdk.WorkflowFailureError as error:
         return run_failure(error, effect.id)
     except sdk.WorkflowQueryFailedError as error:
@@ -122,6 +121,25 @@ async def perform(
         if (failure := storage_failure(error)) is None:
             raise
         return builtin_failure(failure)
+
+
+async def _unless_unanswered(
+    handle: sdk.WorkflowHandle[Any, Any], query: asyncio.Future[RawValue]
+) -> Outcome:
+    """A query's answer. `status()` must not wait long for a worker, or behind a task that fails."""
+    try:
+        for seconds in _SURVEY_WAITS:
+            if (await asyncio.wait([query], timeout=seconds))[0]:
+                return wire.data_of(query.result())
+            described = await handle.describe()
+            if not described.close_time and (
+                described.raw_description.pending_workflow_task.attempt > 1
+            ):
+                break
+        return builtin_failure(ServerUnavailable("its query has had no answer"))
+    finally:
+        if not query.cancel() and not query.cancelled():
+            query.exception()  # Or asyncio would log it.
 
 
 async def _start(

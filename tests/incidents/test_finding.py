@@ -13,7 +13,7 @@ from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest
 from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.runtime import MetricBuffer, Runtime, TelemetryConfig
 
-from tests.corpus.steps import LEDGER
+from tests.corpus.steps import LEDGER, decline
 from tests.drivers import DRIVERS, eventually
 from tests.incidents.bank import (
     ACTIVITIES,
@@ -156,7 +156,7 @@ async def test_workers_count_failing_undos_parked_steps_and_bugs(temporal_client
         return len(counts) >= 3
 
     BROKEN.update(["-a", "b"])
-    async with Worker(client, workflows=[declined, pays, BUGGY], activities=ACTIVITIES):
+    async with Worker(client, workflows=[declined, pays, BUGGY], activities=[*ACTIVITIES, decline]):
         starts = (declined, ["a"]), (pays, "parked", False), (BUGGY,)
         runs = [await client.start(*each) for each in starts]
         await eventually(all_counted)
@@ -176,7 +176,10 @@ class Reversing(PayloadCodec):
         ]
 
     async def decode(self, payloads):
-        return [Payload.FromString(each.data[::-1]) for each in payloads]
+        # The server makes some payloads itself.
+        ours = [each.metadata["encoding"] == b"binary/reversed" for each in payloads]
+        pairs = zip(payloads, ours, strict=True)
+        return [Payload.FromString(each.data[::-1]) if own else each for each, own in pairs]
 
 
 async def test_with_a_payload_codec_no_reason_value_or_error_is_stored_in_clear(temporal_client):
