@@ -79,10 +79,13 @@ class StatusKeeper:
         self._note_change()
 
     def set_owed(self, debts: Iterable[Debt], settled: int) -> None:
-        """In an undo run, report what is left. The next one starts from this, so it never waits."""
+        """In an undo run, report what is left. If this one is terminated, the next starts there."""
+        first = not self.note.settled
         self.note.owed, self.note.settled = summarize_debts(debts), f"{settled:x}"
         self._changed = True
-        self._write()
+        # A long list is written now and then, or it would fill the history.
+        if first or len(self.note.owed) <= _OWED or settled.bit_count() % _OWED == 0:
+            self._write()
 
     def write_failing(self) -> None:
         """At the end of a turn, report the steps that need attention. A search reads only this."""

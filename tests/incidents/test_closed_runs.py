@@ -11,6 +11,7 @@ from tests.incidents.bank import (
     ACTIVITIES,
     BROKEN,
     ONCE,
+    Receipt,
     at_signal,
     declined,
     failing,
@@ -322,3 +323,13 @@ async def test_a_map_that_a_terminated_run_had_finished_is_undone(driver):
         await run.terminate()
         await run.undo()
         assert sorted(LEDGER) == ["-a", "-b", "a", "b"]
+
+
+def test_thousands_of_undos_fit_in_an_undo_run():
+    undone, names = [], [str(number) for number in range(2_500)]
+    sim = Simulation(fakes={pay: lambda name: Receipt(name, 1), refund: undone.append})
+    run = sim.start(waits, names)
+    run.terminate()
+    assert [each.id for each in run.status().owed][-2:] == ["refund#50", "more"]
+    run.undo()
+    assert (undone, run.status().owed) == (names[::-1], ())
