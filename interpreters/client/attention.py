@@ -35,10 +35,14 @@ _CLOSED_BY_SERVER = WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.
 
 
 class AttentionFilter:
-    """Tells which of the `CANDIDATES` need attention."""
+    """Tells which of the `CANDIDATES` need attention.
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    A run of format 1 that ended in `UndoFailed` has no marker. `every_failed` looks at each failed
+    run that has no note, which finds those too.
+    """
+
+    def __init__(self, client: Client, every_failed: bool) -> None:
+        self._client, self._every_failed = client, every_failed
 
     async def select(
         self, runs: Sequence[WorkflowExecution], settled: set[str]
@@ -86,7 +90,7 @@ class AttentionFilter:
         """A quick test that a healthy run fails. It decodes nothing from an open one."""
         if run.close_time and run.status not in _CLOSED_BY_SERVER:
             note = await memo_field(run, NOTE_MEMO, StatusNote)
-            if not (note and note.owed):
+            if not (note.owed if note else self._every_failed):
                 return False
         sdk = self._client.sdk
         request = DescribeWorkflowExecutionRequest(namespace=sdk.namespace)

@@ -114,11 +114,11 @@ class Listing:
             terms.append(f"({query})")
         if not isinstance(attention := where.get("attention", False), bool):
             raise UsageError(f"attention= must be True or False, not {attention!r}")
-        self._attention = AttentionFilter(client) if attention else None
+        self._attention = AttentionFilter(client, state == "failed") if attention else None
         self._settled: set[str] | None = None
         #: How many runs to read at a time when iterating.
         self.page_size = 1_000 if attention else 100
-        terms += [CANDIDATES] * attention
+        terms += [CANDIDATES] * (attention and state != "failed")
         self._client, self.query = client, " AND ".join(terms)
 
     async def page(self, size: int = 100, *, after: str | None = None) -> Page:

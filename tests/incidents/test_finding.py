@@ -101,6 +101,8 @@ async def test_the_list_has_each_kind_of_trouble_until_it_is_mended(server, monk
 
         monkeypatch.setattr(service, "describe_workflow_execution", noted)
         await eventually(only_open_runs_are_described)
+        events = (await client.sdk.get_workflow_handle(stuck.id).fetch_history()).events
+        assert not any(e.HasField("workflow_execution_signaled_event_attributes") for e in events)
         await stuck.terminate()
 
 

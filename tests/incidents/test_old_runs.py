@@ -79,5 +79,7 @@ async def test_a_run_that_ended_in_undo_failed_with_no_note_is_undone(server, fi
         BROKEN.clear()
         by_name = stage.client.handle("declined", run.id, returns=None)
         assert [each.name for each in (await by_name.status()).owed] == ["refund"]
+        where = {"state": "failed", "query": f"WorkflowId = '{run.id}'"}
+        await stage.until(lambda: stage.client.count(attention=True, **where))
         await by_name.undo()
         assert (LEDGER, (await run.status()).owed) == (["a", "b", "-b", "-a"], ())
