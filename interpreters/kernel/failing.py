@@ -8,7 +8,7 @@ first stops the step's present wait, and takes effect once no attempt is running
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -18,7 +18,7 @@ from ...codecs.crossings import at
 from ...codecs.failures import FailureData, encode_failure
 from ...dsl import Activity, Cancelled, CodecError, Failure, NotHandled
 from ...dsl.runs import UNDO_FAILURES
-from ..protocol.actions import Mend
+from ..protocol.actions import FAILED_BY_HAND, Mend
 from ..protocol.effects import Abort, Answer, Count, RunActivity
 from ..protocol.events import NOTHING, Message, Outcome
 from ..protocol.status import FailingStep, error_text
@@ -27,10 +27,11 @@ from .scope import Routine, Scope
 from .steps import note_retry
 
 if TYPE_CHECKING:
+    from .commands.activities import EncodedActivity
     from .run import Run
 
-#: What a step ends with if it is skipped, and the type of its error if it is made to fail.
-SKIPPED, FAILED_BY_HAND = FailureData("yieldwork.Skipped"), "FailedByOperator"
+#: What a step ends with if it is skipped.
+SKIPPED = FailureData("yieldwork.Skipped")
 
 
 class _Entry(msgspec.Struct):
@@ -40,10 +41,21 @@ class _Entry(msgspec.Struct):
     earlier: int = 0
     request: Mend | None = None
     caller: Hashable | None = None
+    #: For what a program retries by itself: its own way to carry out an action.
+    act: Callable[[Mend], None] | None = None
+
+
+def _activity_of(scope: Scope) -> EncodedActivity:
+    assert isinstance(scope.waits_for, Activity)
+    encoded: EncodedActivity = scope.encoded_for(scope.waits_for)
+    return encoded
 
 
 class FailingSteps:
     """The failing steps that the kernel knows of, by the scope that waits for each."""
+
+    #: Stands for the items of a map, which no one scope waits for.
+    _reported: Scope | None = None
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -95,6 +107,15 @@ class FailingSteps:
 
         yield run.park(scope, cancel)
 
+    def report(self, step: FailingStep | None, act: Callable[[Mend], None]) -> None:
+        """Show what a map's coordinator is retrying, or with `None` that it retries nothing."""
+        scope = self._reported = self._reported or Scope(self._run.root, "call")
+        if step is None:
+            return self.end(scope)
+        entry = self.entries.setdefault(scope, _Entry())
+        entry.act, entry.earlier = act, entry.earlier if step.attempt == entry.earlier else 0
+        return self._show(scope, step)
+
     def has_request(self, scope: Scope) -> bool:
         """Whether an operator's action waits for this scope's step to stop."""
         return scope in self.entries and self.entries[scope].request is not None
@@ -139,8 +160,7 @@ class FailingSteps:
         """Raise the reason to refuse a request, if there is one."""
         request = msgspec.json.decode(data, type=Mend)
         for scope in self._scopes_for(request):
-            callee = scope.encoded_for(scope.waits_for).callee  # type: ignore[arg-type]
-            if callee and request.action == "resolve":
+            if request.action == "resolve" and (callee := _activity_of(scope).callee):
                 try:
                     callee.decoder(request.value.encode())
                 except CodecError as error:
@@ -155,7 +175,12 @@ class FailingSteps:
             return run.notify(Answer(message.caller, encode_failure(run.codec, refusal)))
         if not scopes:
             return run.notify(Answer(message.caller, NOTHING))
-        whole_batch = scopes[0].inherited.batcher and request.name != self._name(scopes[0])
+        if (entry := self.entries.get(scopes[0])) and entry.act:
+            run.note(run.root, f"{request.action} {request.author}")
+            entry.earlier, run.tasks.state_changed = request.attempt, True
+            entry.act(request)
+            return run.notify(Answer(message.caller, NOTHING))
+        whole_batch = request.name != _activity_of(scopes[0]).effect.name
         for scope in scopes:
             entry = self.entries.setdefault(scope, _Entry())
             entry.request, entry.caller = request, message.caller if scope is scopes[-1] else None
@@ -177,6 +202,12 @@ class FailingSteps:
             retried = earlier.action == "retry" if earlier else request.attempt <= entry.earlier
             if retried and request.action == "retry":
                 return []
+            if entry.act and entry.shown:
+                if request.action == "resolve" or (
+                    request.action == "skip" and not entry.shown.undo
+                ):
+                    raise NotHandled(f"the items of {name} can be retried, or made to fail")
+                return scopes
             if entry.request:
                 raise NotHandled(f"{name} has a {entry.request.action} {entry.request.author}")
             if not (self._is_held(scope) or self._operation_of(scope)):
@@ -209,12 +240,8 @@ class FailingSteps:
             if outer.kind == "undo":
                 return True
             outer = outer.parent
-        callee = scope.encoded_for(scope.waits_for).callee  # type: ignore[arg-type]
+        callee = _activity_of(scope).callee
         return callee is None or callee.signature.returns in (None, type(None), Any)
-
-    def _name(self, scope: Scope) -> str:
-        assert isinstance(scope.waits_for, Activity)
-        return str(scope.encoded_for(scope.waits_for).effect.name)
 
     def _is_held(self, scope: Scope) -> bool:
         shown, batcher = (self.entries.get(scope) or _Entry()).shown, scope.inherited.batcher

@@ -17,6 +17,8 @@ MEND = "__yieldwork_mend"
 UNDO_PREFIX = "yieldwork.undo:"
 #: The memo field in which a rerun has its `Author`.
 RERUN_MEMO = "yieldwork.rerun"
+#: The type of the error of a step that an operator has made fail.
+FAILED_BY_HAND = "FailedByOperator"
 
 
 class Author(msgspec.Struct, frozen=True):

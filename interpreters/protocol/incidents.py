@@ -146,6 +146,8 @@ class Incidents:
         found = yield from requests.describe_run(self._codec, GetStatus(self._id))
         if found.open:
             raise AlreadyStarted(self._id, f"its run is {found.state}; rerun() is for a closed one")
+        if found.workflow.startswith("yieldwork."):  # It would repeat undos, or part of a map.
+            raise NotHandled(f"{self._id} is one of yieldwork's own runs, which serves another")
         if owed := (yield from self._standing(found, find_owed=True)).status().owed:
             names = _listed(each.id for each in owed)
             raise NotHandled(f"{self._id} owes {names}; undo() it, or skip() each, before a rerun")
@@ -217,6 +219,10 @@ class Incidents:
     ) -> RunRequest[bool]:
         """Start the next undo run, and say whether it was this request that did."""
         run = standing.run
+        if run.workflow.startswith(UNDO_PREFIX):
+            raise NotHandled(
+                f"{self._id} is an undo run; act on {self._id.rpartition('/undo-')[0]}"
+            )
         request = UndoRequest(self._id, run.run_id, author, standing.settled, skip)
         outcome = yield StartRun(
             standing.undo_id(self._id, later=1),

@@ -13,8 +13,9 @@ def working_bank():
 
 
 def _stage(name, client):
-    def stage(*workflows, **options):
-        return DRIVERS[name](client, workflows, activities=bank.ACTIVITIES, **options)
+    def stage(*workflows, activities=(), **options):
+        served = [*bank.ACTIVITIES, *activities]
+        return DRIVERS[name](client, workflows, activities=served, **options)
 
     return stage
 

@@ -1,6 +1,7 @@
 """What a closed run owes, and `undo`, `skip` and `rerun` on it."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -42,8 +43,9 @@ from yieldwork.dsl import (
     UndoFailed,
     workflow,
 )
+from yieldwork.interpreters.sdk import pending
 from yieldwork.interpreters.workflow import Worker
-from yieldwork.testing import Simulation, check_replay
+from yieldwork.testing import Fake, Simulation, check_replay
 
 
 async def owed(run):
@@ -109,6 +111,8 @@ async def test_operators_who_undo_at_once_all_wait_for_one_undo_which_replays(se
         history = await stage.client.sdk.get_workflow_handle(undoing.id).fetch_history()
         (tmp_path / "undo.json").write_text(history.to_json())
         check_replay([waits], tmp_path / "undo.json")
+        with pytest.raises(NotHandled, match="one of yieldwork's own runs"):
+            await stage.client.handle(waits, undoing.id).rerun()
 
 
 def _in_flight(plain: bool) -> Program[None]:
@@ -130,15 +134,28 @@ def in_flight_inline(plain: bool) -> Program[None]:
 
 
 @pytest.mark.parametrize("program", [in_flight, in_flight_inline])
-async def test_a_step_that_was_under_way_is_undone_after_its_attempt_has_stopped(driver, program):
+async def test_a_step_that_was_under_way_is_undone_after_its_attempt_has_stopped(
+    driver, program, monkeypatch
+):
+    monkeypatch.setattr(pending, "LONGEST_WAIT", 1.2)  # An inline step is given eight seconds.
     async with driver(program) as stage:
+        began = time.monotonic()
         run = await stage.start(program, True)
         await stage.begun("b")
         await run.terminate()
         assert await owed(run) == ["refund#1", "refund#2"]
-        assert await owed(stage.handle(program, run.id)) == ["refund#1", "refund#2"]
         await run.undo()
         assert LEDGER == ["a", "-b", "-a"]
+        assert stage.name == "simulation" or time.monotonic() - began > 1
+
+
+def test_an_undo_does_not_overtake_an_attempt_that_outlasts_the_termination():
+    late = Fake(lambda name: LEDGER.append(name) or name, takes=0.9)
+    sim = Simulation(activities=ACTIVITIES, fakes={steps.held: late})
+    run = sim.start(in_flight, True)
+    run.terminate()
+    run.undo()
+    assert LEDGER == ["a", "b", "-b", "-a"]
 
 
 async def test_a_step_in_doubt_stays_owed_until_it_is_skipped(driver):

@@ -7,13 +7,16 @@ import os
 import time
 
 import pytest
+from temporalio import workflow as sdk_workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest
 from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.runtime import MetricBuffer, Runtime, TelemetryConfig
+from temporalio.worker import Worker as SdkWorker
 
 from tests.corpus.steps import LEDGER, decline
+from tests.deploys.live import settled
 from tests.drivers import DRIVERS, eventually
 from tests.incidents.bank import (
     ACTIVITIES,
@@ -104,6 +107,24 @@ async def test_the_list_has_each_kind_of_trouble_until_it_is_mended(server, monk
         events = (await client.sdk.get_workflow_handle(stuck.id).fetch_history()).events
         assert not any(e.HasField("workflow_execution_signaled_event_attributes") for e in events)
         await stuck.terminate()
+
+
+@sdk_workflow.defn(sandboxed=False)
+class Plain:
+    @sdk_workflow.run
+    async def run(self) -> None:
+        await sdk_workflow.wait_condition(lambda: False)
+
+
+async def test_a_terminated_workflow_that_is_not_ours_owes_nothing(temporal_client):
+    async with SdkWorker(
+        temporal_client.sdk, task_queue=temporal_client.task_queue, workflows=[Plain]
+    ):
+        run = await temporal_client.start_named("Plain", returns=None)
+        await settled(temporal_client, run.id)
+        assert (await run.status()).waiting == ()
+        await run.terminate()
+        assert not (await run.status()).needs_attention
 
 
 async def test_attention_must_be_true_or_false(temporal_client):
