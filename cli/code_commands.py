@@ -44,7 +44,7 @@ Activities = Annotated[
 
 @command(app)
 def new(name: Annotated[str, typer.Argument(metavar="NAME")]) -> Status:
-    """Write a small project: a saga, its tests, a Dockerfile and a CI file."""
+    """Write a project: a saga, its tests, a Dockerfile and a CI file."""
     from .new import new
 
     return new(name)
@@ -139,7 +139,7 @@ def worker(
 
     SIGTERM or Ctrl-C stops it, once running activities have finished.
     """
-    from . import terminal
+    from . import local_state, terminal
     from .catalogue import Catalogue
     from .dev import SERVER, develop
     from .worker import work
@@ -152,6 +152,7 @@ def worker(
     connection = server.connection()
     if dev:
         connection.embed(os.environ[SERVER])
+        connection.store_by_default_in(local_state.STORAGE)
     terminal.log(log_level.upper())
     return asyncio.run(
         work(

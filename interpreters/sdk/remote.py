@@ -14,13 +14,14 @@ import msgspec
 from temporalio import client as sdk
 from temporalio.common import RawValue, WorkflowIDConflictPolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from ...dsl import AlreadyStarted, NotHandled, RunNotFound, ServerUnavailable
 from ..protocol import effects
 from ..protocol.actions import Rerun
 from ..protocol.effects import AskUpdate, RunEffect, StartRun
 from ..protocol.events import ATTACHED, NOTHING, Outcome
+from ..protocol.interpreted import ASK_THE_OWNER, FORWARD
 from ..protocol.limits import Limits
 from ..protocol.outcomes import failed_with
 from ..protocol.requests import RunRequest, for_client
@@ -84,11 +85,10 @@ async def perform(
             case effects.AskUpdate():
                 return await send_update(client, effect, request_id or str(uuid.uuid4()))
             case effects.ReadValue():
-                args = wire.args_with(effect.args, None, effect.bound)
-                query = handle.query(effect.name, args=args, result_type=RawValue)
                 if effect.name == SURVEY:
-                    return await _unless_unanswered(handle, asyncio.ensure_future(query))
-                return wire.data_of(await query)
+                    query = asyncio.ensure_future(_query(client, effect))
+                    return await _unless_unanswered(handle, query)
+                return await _query(client, effect)
             case Rerun():
                 return await rerun(client, effect)
             case ReadStream():
@@ -124,13 +124,13 @@ async def perform(
 
 
 async def _unless_unanswered(
-    handle: sdk.WorkflowHandle[Any, Any], query: asyncio.Future[RawValue]
+    handle: sdk.WorkflowHandle[Any, Any], query: asyncio.Future[Outcome]
 ) -> Outcome:
     """A query's answer. `status()` must not wait long for a worker, or behind a task that fails."""
     try:
         for seconds in _SURVEY_WAITS:
             if (await asyncio.wait([query], timeout=seconds))[0]:
-                return wire.data_of(query.result())
+                return query.result()
             described = await handle.describe()
             if not described.close_time and (
                 described.raw_description.pending_workflow_task.attempt > 1
@@ -140,6 +140,25 @@ async def _unless_unanswered(
     finally:
         if not query.cancel() and not query.cancelled():
             query.exception()  # Or asyncio would log it.
+
+
+async def _query(client: sdk.Client, asked: effects.ReadValue) -> Outcome:
+    handle, args = (
+        client.get_workflow_handle(asked.id),
+        wire.args_with(asked.args, None, asked.bound),
+    )
+    try:
+        return wire.data_of(await handle.query(asked.name, args=args, result_type=RawValue))
+    except sdk.WorkflowQueryFailedError as error:
+        if not error.message.endswith(ASK_THE_OWNER):
+            raise
+    update = AskUpdate(asked.id, FORWARD + asked.name, asked.args, bound=asked.bound)
+    try:
+        return await send_update(client, update, str(uuid.uuid4()))
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+    return await _query(client, asked)  # It has just closed.
 
 
 async def _start(

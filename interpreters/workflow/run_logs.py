@@ -17,14 +17,16 @@ from temporalio.converter import DataConverter
 from temporalio.service import RPCError
 
 from ...codecs.failures import FailureData
-from ...dsl import NotHandled, RunInfo
+from ...dsl import NotHandled, RunInfo, ServerUnavailable
 from ..kernel import LogRecorder, Observer
 from ..protocol.effects import ReadValue
 from ..protocol.events import Outcome
+from ..protocol.interpreted import to_undo
 from ..protocol.journal import INLINE, LOST, lost_with
-from ..protocol.run_log import RunLog, Termination, pack, page_of
+from ..protocol.run_log import LoggedTurn, RunLog, Termination, pack, page_of
 from ..sdk import wire
 from ..sdk.errors import builtin_failure, failure_of, rpc_failure
+from ..sdk.journals import is_interpreted, read_journal
 from ..sdk.pending import activity_converter, busy_until, has_started, workflow_converter
 
 _CLOSED_BY_SERVER = sdk.WorkflowExecutionStatus.TERMINATED, sdk.WorkflowExecutionStatus.TIMED_OUT
@@ -38,7 +40,7 @@ class RunLogs:
     def __init__(
         self,
         client: sdk.Client,
-        observed: Callable[[Observer], worker.Plugin],
+        observed: Callable[[Observer], worker.Plugin] | None,
         interceptors: Sequence[worker.Interceptor] = (),
     ) -> None:
         self._client, self._observed, self._interceptors = client, observed, interceptors
@@ -53,7 +55,7 @@ class RunLogs:
                 last = self._last = run_id, pack(await self.read(effect.id, run_id))
         except RPCError as error:
             return builtin_failure(rpc_failure(error, effect.id))
-        except NotHandled as refusal:
+        except (NotHandled, ServerUnavailable) as refusal:
             return builtin_failure(refusal)
         return page_of(last[1], offset)
 
@@ -61,6 +63,13 @@ class RunLogs:
         """Raises `NotHandled` if the code does not fit the history."""
         handle = self._client.get_workflow_handle(id, run_id=run_id)
         described = await handle.describe()
+        facts = described.workflow_type, described.task_queue, described.start_time
+        info = RunInfo(id, described.run_id, *facts)
+        if is_interpreted(described):  # No worker has its program, but its undos are recorded.
+            owed = (await read_journal(self._client, described)).owed.values()
+            turn, end = LoggedTurn(info.started, (0, 0), False), Termination()
+            end.busy_until = busy_until(described)
+            return RunLog((), to_undo(owed), info, turns=[turn], termination=end, recorded=True)
         handle = self._client.get_workflow_handle(id, run_id=described.run_id)
         events = (await handle.fetch_history()).events
         terminated = described.status in _CLOSED_BY_SERVER
@@ -84,6 +93,8 @@ class RunLogs:
         log = RunLog(*wire.split_args(values), RunInfo(id, history.run_id, *facts))
         if len(history.events) == 1:
             return log, {}  # The SDK's replayer would never return.
+        if self._observed is None:
+            raise ServerUnavailable("this worker has no workflows")
         recorder = LogRecorder(log)
         replayer = worker.Replayer(
             workflows=[],
