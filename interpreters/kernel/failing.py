@@ -80,6 +80,11 @@ class FailingSteps:
         given = self.activity_ids.get(operation.number) or operation.effect.activity_id()
         return str(given or operation.number)
 
+    def numbers(self) -> dict[str, int]:
+        """The operation number of each pending activity, by its id."""
+        pending = self._run.operations.pending.values()
+        return {self.id_of(e): e.number for e in pending if type(e.effect) is RunActivity}
+
     # What `Activity` and batches call.
 
     def note(
@@ -224,7 +229,9 @@ class FailingSteps:
                 return [scope]
         for each in self._run.operations.pending.values():
             named = type(each.effect) is RunActivity and each.effect.name == request.name
-            if named and each.scope and not each.over and self.id_of(each) == request.id:
+            known = each.number in self.activity_ids
+            same = self.id_of(each) == request.id if known else each.number == request.number
+            if named and same and each.scope and not each.over:
                 batcher = each.scope.inherited.batcher
                 if each.then is None:
                     return [each.scope]

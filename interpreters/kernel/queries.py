@@ -94,7 +94,9 @@ class Queries:
             if (spec := run.table[type(scope.waits_for)]) and not spec.nests
         )
         failing = run.status.failing.shown()[:_FAILING]
-        return Survey([*itertools.islice(waits, _WAITS)], failing, [*run.mailbox.unreadable])
+        found = Survey([*itertools.islice(waits, _WAITS)], failing, [*run.mailbox.unreadable])
+        found.numbers = run.status.failing.numbers()
+        return found
 
     def _inspect(self, asked: Inspect) -> Inspection:
         mailbox, found = self._run.mailbox, Inspection()

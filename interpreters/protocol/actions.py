@@ -43,6 +43,8 @@ class Mend(msgspec.Struct, frozen=True, omit_defaults=True):
     author: Author
     #: For `resolve`: the JSON of the result.
     value: str = "null"
+    #: The number of its operation, for a replay in which no driver gives activities their ids.
+    number: int = 0
 
 
 class UndoRequest(msgspec.Struct, frozen=True, omit_defaults=True):

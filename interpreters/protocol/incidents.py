@@ -115,7 +115,11 @@ class Incidents:
             return None
         held = survey.unreadable if action == "skip" else []
         seen = _choose(id, step, open.status().failing, held)
-        mend = Mend(action, seen.id, seen.name, seen.attempt, seen.error, author, data.decode())
+        number = survey.numbers.get(seen.id, 0)
+        if not number and seen.id not in (each.id for each in survey.failing):
+            raise NotHandled(f"{id} did not know of {seen.name} just now; repeat this in a moment")
+        about = seen.id, seen.name, seen.attempt, seen.error
+        mend = Mend(action, *about, author, data.decode(), number)
         yield from requests.send_update(
             codec, AskUpdate(id, MEND, (msgspec.json.encode(mend),)), None
         )

@@ -56,6 +56,8 @@ class Survey(msgspec.Struct, omit_defaults=True):
     #: The channels whose first message no worker can read.
     unreadable: list[str] = []
     owed: list[tuple[str, str]] = []
+    #: The operation number of each pending activity, by its id.
+    numbers: dict[str, int] = {}
 
 
 class StatusNote(msgspec.Struct, omit_defaults=True):

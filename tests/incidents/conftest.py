@@ -20,7 +20,7 @@ def _stage(name, client):
     return stage
 
 
-@pytest.fixture(params=["simulation", "workflow"])
+@pytest.fixture(params=list(DRIVERS))
 def driver(request, temporal_client):
     return _stage(request.param, temporal_client)
 

@@ -39,6 +39,7 @@ from yieldwork.dsl import (
     NotHandled,
     Program,
     Signal,
+    Sleep,
     Spawn,
     UndoFailed,
     workflow,
@@ -254,6 +255,28 @@ async def test_a_failing_undo_of_an_undo_run_is_mended_through_the_same_handle(d
         assert LEDGER[4:] == ["first=True", "first=False"]
         with pytest.raises(AlreadyStarted, match="its run is running"):
             await run.rerun()
+
+
+@workflow
+def is_mended_first() -> Program[None]:
+    yield paid("a")
+    yield Sleep(0.01)  # From here on, the kernel's numbers are not the activities' ids.
+    yield Compensate(Activity(pay, "b", retry=ONCE), undo=lambda it: Activity(refund, it.name))
+    yield paid("c")
+    yield Signal(go)
+
+
+async def test_a_run_that_an_operator_has_mended_replays_and_is_undone(driver):
+    BROKEN.add("b")
+    async with driver(is_mended_first) as stage:
+        run = await stage.start(is_mended_first)
+        await failing(stage, run)
+        await run.resolve("pay", Receipt("by hand", 1), by="ann")
+        await at_signal(stage, run)
+        await run.terminate()
+        assert "resolve by ann" in await stage.handle(is_mended_first, run.id).transcript()
+        await run.undo()
+        assert LEDGER == ["a", "c", "-c", "-by hand", "-a"]
 
 
 @workflow
