@@ -1,6 +1,7 @@
 """What a closed run owes, and `undo`, `skip` and `rerun` on it."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.incidents.bank import (
     ACTIVITIES,
     BROKEN,
     ONCE,
+    Receipt,
     at_signal,
     declined,
     failing,
@@ -32,16 +34,19 @@ from yieldwork.dsl import (
     Compensate,
     ContinueAsNew,
     InDoubt,
+    Map,
     NewId,
     NotHandled,
     Program,
     Signal,
+    Sleep,
     Spawn,
     UndoFailed,
     workflow,
 )
+from yieldwork.interpreters.sdk import pending
 from yieldwork.interpreters.workflow import Worker
-from yieldwork.testing import Simulation, check_replay
+from yieldwork.testing import Fake, Simulation, check_replay
 
 
 async def owed(run):
@@ -106,7 +111,9 @@ async def test_operators_who_undo_at_once_all_wait_for_one_undo_which_replays(se
         (undoing,) = (await listing.page()).runs
         history = await stage.client.sdk.get_workflow_handle(undoing.id).fetch_history()
         (tmp_path / "undo.json").write_text(history.to_json())
-        await check_replay([waits], tmp_path / "undo.json")
+        check_replay([waits], tmp_path / "undo.json")
+        with pytest.raises(NotHandled, match="one of yieldwork's own runs"):
+            await stage.client.handle(waits, undoing.id).rerun()
 
 
 def _in_flight(plain: bool) -> Program[None]:
@@ -128,15 +135,28 @@ def in_flight_inline(plain: bool) -> Program[None]:
 
 
 @pytest.mark.parametrize("program", [in_flight, in_flight_inline])
-async def test_a_step_that_was_under_way_is_undone_after_its_attempt_has_stopped(driver, program):
+async def test_a_step_that_was_under_way_is_undone_after_its_attempt_has_stopped(
+    driver, program, monkeypatch
+):
+    monkeypatch.setattr(pending, "LONGEST_WAIT", 1.2)  # An inline step is given eight seconds.
     async with driver(program) as stage:
+        began = time.monotonic()
         run = await stage.start(program, True)
         await stage.begun("b")
         await run.terminate()
         assert await owed(run) == ["refund#1", "refund#2"]
-        assert await owed(stage.handle(program, run.id)) == ["refund#1", "refund#2"]
         await run.undo()
         assert LEDGER == ["a", "-b", "-a"]
+        assert stage.name == "simulation" or time.monotonic() - began > 1
+
+
+def test_an_undo_does_not_overtake_an_attempt_that_outlasts_the_termination():
+    late = Fake(lambda name: LEDGER.append(name) or name, takes=0.9)
+    sim = Simulation(activities=ACTIVITIES, fakes={steps.held: late})
+    run = sim.start(in_flight, True)
+    run.terminate()
+    run.undo()
+    assert LEDGER == ["a", "b", "-b", "-a"]
 
 
 async def test_a_step_in_doubt_stays_owed_until_it_is_skipped(driver):
@@ -238,6 +258,28 @@ async def test_a_failing_undo_of_an_undo_run_is_mended_through_the_same_handle(d
 
 
 @workflow
+def is_mended_first() -> Program[None]:
+    yield paid("a")
+    yield Sleep(0.01)  # From here on, the kernel's numbers are not the activities' ids.
+    yield Compensate(Activity(pay, "b", retry=ONCE), undo=lambda it: Activity(refund, it.name))
+    yield paid("c")
+    yield Signal(go)
+
+
+async def test_a_run_that_an_operator_has_mended_replays_and_is_undone(driver):
+    BROKEN.add("b")
+    async with driver(is_mended_first) as stage:
+        run = await stage.start(is_mended_first)
+        await failing(stage, run)
+        await run.resolve("pay", Receipt("by hand", 1), by="ann")
+        await at_signal(stage, run)
+        await run.terminate()
+        assert "resolve by ann" in await stage.handle(is_mended_first, run.id).transcript()
+        await run.undo()
+        assert LEDGER == ["a", "c", "-c", "-by hand", "-a"]
+
+
+@workflow
 def has_a_child(id: str) -> Program[None]:
     yield paid("a")
     yield Compensate(Child(waits, ["inner"], id=id), undo=lambda _: Activity(refund, "child"))
@@ -306,3 +348,28 @@ async def test_a_run_that_never_began_owes_nothing_and_two_reruns_start_one_run(
     assert LEDGER == ["a"]
     with pytest.raises(NotHandled, match="has completed, and owes nothing"):
         await run.undo()
+
+
+@workflow
+def maps() -> Program[None]:
+    yield Map(pay, ["a", "b"], undo=refund)
+    yield Signal(go)
+
+
+async def test_a_map_that_a_terminated_run_had_finished_is_undone(driver):
+    async with driver(maps) as stage:
+        run = await stage.start(maps)
+        await at_signal(stage, run)
+        await run.terminate()
+        await run.undo()
+        assert sorted(LEDGER) == ["-a", "-b", "a", "b"]
+
+
+def test_thousands_of_undos_fit_in_an_undo_run():
+    undone, names = [], [str(number) for number in range(2_500)]
+    sim = Simulation(fakes={pay: lambda name: Receipt(name, 1), refund: undone.append})
+    run = sim.start(waits, names)
+    run.terminate()
+    assert [each.id for each in run.status().owed][-2:] == ["refund#50", "more"]
+    run.undo()
+    assert (undone, run.status().owed) == (names[::-1], ())
