@@ -1,13 +1,13 @@
 """Large values, kept in a folder or an object store through the SDK's external storage.
 
 Read `files` (the store), `values` (the stored format) and `driver` (what the SDK calls), then
-`refs` and `prune`. It may import `dsl`, `codecs`, `protocol` and `sdk`. fsspec, the chunker and
+`refs` and `pruning`. It may import `dsl`, `codecs`, `protocol` and `sdk`. fsspec, the chunker and
 the compressor are imported only when a store is used.
 """
 
 from .driver import StoragePlugin, with_storage
 from .files import Storage, StorageLike
-from .prune import Pruned, prune
+from .pruning import Pruned, prune
 from .refs import with_refs
 
 __all__ = [

@@ -6,6 +6,7 @@ import binascii
 import contextlib
 import hashlib
 import re
+import secrets
 from collections.abc import Awaitable, Callable, Collection, Sequence
 
 import msgspec
@@ -17,9 +18,11 @@ from ..sdk import wire
 
 #: The format's version, when the value was stored in seconds since 1970, and its manifest's hash.
 KEY = re.compile(r"yw1-([0-9]{10})-([0-9a-f]{64})")
-_KEY_BYTES = re.compile(KEY.pattern.encode())
+KEY_BYTES = re.compile(KEY.pattern.encode())
 _BASE64 = re.compile(rb'"([A-Za-z0-9+/]{100,}={0,2})')
-_LABEL, _ARGUMENT, _DEFERRED = "yieldwork.storage", "argument", "__yieldwork_deferred__"
+_LABEL, _ARGUMENT = "yieldwork.storage", "argument"
+# It never leaves the process, so no sender's value can pass for what `deferred` makes.
+_DEFERRED = f"deferred-{secrets.token_hex(8)}"
 
 
 def key_of(manifest: bytes, time: float) -> str:
@@ -29,7 +32,7 @@ def key_of(manifest: bytes, time: float) -> str:
 
 def keys_in(data: bytes) -> set[str]:
     """The names in some bytes, and in their JSON strings of base64, as a batch's heartbeat has."""
-    found = {each[0].decode() for each in _KEY_BYTES.finditer(data)}
+    found = {each[0].decode() for each in KEY_BYTES.finditer(data)}
     for text in _BASE64.finditer(data):
         with contextlib.suppress(binascii.Error):
             found |= keys_in(binascii.a2b_base64(text[1]))

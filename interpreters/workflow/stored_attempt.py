@@ -12,10 +12,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import msgspec
+from google.protobuf.field_mask_pb2 import FieldMask
 from temporalio import activity, exceptions, worker
 from temporalio.api.activity.v1 import ActivityOptions
 from temporalio.api.common.v1 import Payload, WorkflowExecution
-from temporalio.api.workflowservice import v1 as api
+from temporalio.api.workflowservice.v1 import UpdateActivityOptionsRequest
 from temporalio.client import Client
 from temporalio.common import RawValue
 from temporalio.converter import SerializationContext
@@ -29,7 +31,7 @@ from ..sdk import wire
 from ..sdk.errors import rpc_failure, storage_failure, to_error
 from ..sdk.threads import in_thread
 from ..storage.driver import driver_of
-from ..storage.keys import deferred_key, keys_in_payload
+from ..storage.keys import KEY_BYTES, deferred_key
 from . import heartbeats
 from .heartbeat_room import context_of
 from .history_room import SERVER_TIMEOUT, despite_cancels
@@ -42,11 +44,21 @@ _EXTENSION_SECONDS = 60
 _TIMEOUTS = ("start_to_close_timeout", "schedule_to_close_timeout", "heartbeat_timeout")
 
 
+def _has_ref(argument: object) -> bool:
+    """Whether a `Ref` is in it. Only our own callers know to offer a call again."""
+    if type(argument) is RawValue:
+        return not wire.is_foreign([argument]) and bool(KEY_BYTES.search(argument.payload.data))
+    # The SDK parses the arguments of a call that leaves out a default.
+    return bool(KEY_BYTES.search(msgspec.json.encode(argument, enc_hook=repr)))
+
+
 class StoredAttempt:
     """One attempt's dealings with yieldwork's storage. With any other, or none, it does nothing."""
 
     _extending: asyncio.Task[None] | None = None
     _extended = False
+    _began = 0.0
+    _deadline: float | None = None
 
     def __init__(self, client: Client, info: activity.Info) -> None:
         self._client, self._info = client, info
@@ -145,9 +157,8 @@ class StoredAttempt:
                 for index, key in enumerate(map(deferred_key, args)):
                     if key is not None:
                         args[index] = await self._decode(await self._driver.fetch(key))
-                ours = (each.payload for each in args if type(each) is RawValue)
-                if not wire.is_foreign(args) and any(map(keys_in_payload, ours)):
-                    await in_thread(self._driver.storage.require_present)  # It will load a `Ref`.
+                if any(map(_has_ref, args)):
+                    await in_thread(self._driver.storage.require_present)
             return args
         except TimeoutError:
             problem = f"fetching its arguments from {self._driver.storage} took half its timeout"
@@ -169,7 +180,9 @@ class StoredAttempt:
 
     def extend_timeouts(self) -> None:
         """Keep the server from timing a finished attempt out while its outcome is stored."""
-        if self._driver and self._extending is None and not self._info.is_local:
+        # The server cannot change the timeouts of a local or a standalone activity.
+        possible = self._info.workflow_id is not None and not self._info.is_local
+        if self._driver and possible and self._extending is None:
             self._extending = asyncio.create_task(self._extend())
 
     async def _extend(self) -> None:
@@ -197,21 +210,18 @@ class StoredAttempt:
             await asyncio.sleep(_EXTENSION_SECONDS / 4)
 
     async def _set_timeouts(self, timeouts: dict[str, Any]) -> None:
-        info, service = self._info, self._client.workflow_service
-        fields: dict[str, Any] = {
-            "namespace": info.namespace,
-            "identity": self._client.identity,
-            "activity_options": ActivityOptions(**timeouts),
-            "update_mask": {"paths": list(timeouts)},
-        }
-        if info.workflow_id is None:
-            fields |= {"activity_id": info.activity_id, "run_id": info.activity_run_id}
-            standalone = api.UpdateActivityExecutionOptionsRequest(**fields)
-            await service.update_activity_execution_options(standalone, retry=True)
-        else:
-            run = WorkflowExecution(workflow_id=info.workflow_id, run_id=info.workflow_run_id or "")
-            request = api.UpdateActivityOptionsRequest(execution=run, id=info.activity_id, **fields)
-            await service.update_activity_options(request, retry=True)
+        info = self._info
+        request = UpdateActivityOptionsRequest(
+            namespace=info.namespace,
+            execution=WorkflowExecution(
+                workflow_id=info.workflow_id or "", run_id=info.workflow_run_id or ""
+            ),
+            id=info.activity_id,
+            identity=self._client.identity,
+            activity_options=ActivityOptions(**timeouts),
+            update_mask=FieldMask(paths=timeouts),
+        )
+        await self._client.workflow_service.update_activity_options(request, retry=True)
 
     async def _report(self, outcome: RawValue | Exception) -> None:
         handle = self._client.get_async_activity_handle(task_token=self._info.task_token)

@@ -1,7 +1,9 @@
 """While the store is down, runs wait. They lose no attempt and no result."""
 
 import asyncio
+import functools
 import logging
+from contextvars import copy_context
 from datetime import timedelta
 
 import attrs
@@ -52,7 +54,7 @@ async def test_a_finished_step_keeps_its_outcome_past_all_its_timeouts(temporal_
     async def note(kind):
         switch.down = True
         ran.append(kind)
-        given_up.append(asyncio.create_task(activity.wait_for_cancelled()))
+        given_up.append(functools.partial(copy_context().run, activity.cancellation_details))
 
     async def value() -> str:
         await note("value")
@@ -74,14 +76,12 @@ async def test_a_finished_step_keeps_its_outcome_past_all_its_timeouts(temporal_
         return plain, stored, rejected.document
 
     async with Worker(client, workflows=[finishes], activities=[value, ref, failure]):
-        runs = [await client.start(finishes), await client.interpret(finishes)]
-        await eventually(lambda: len(ran) == 6)
-        await eventually(lambda: all(each.done() for each in given_up), 30)
+        run = await client.start(finishes)
+        await eventually(lambda: len(ran) == 3 and all(each() for each in given_up))
         switch.down = False
-        for run in runs:
-            plain, stored, document = await run.result()
-            assert plain == await stored.load_async() == document == LARGE
-    assert len(ran) == 6
+        plain, stored, document = await run.result()
+    assert plain == await stored.load_async() == document == LARGE
+    assert len(ran) == 3
 
 
 @pytest.mark.parametrize("kind", [str, Ref[str]], ids=["value", "ref"])
@@ -91,12 +91,13 @@ async def test_an_argument_that_cannot_be_fetched_costs_no_attempt(
 ):
     client = await connect(temporal_client, switch.url, **options)
 
-    def measure(value: kind) -> int:
+    def measure(value: kind, unused: int = 0) -> int:
         return len(value if kind is str else value.load())
 
     @workflow
     def measures(value: kind) -> Program[int]:
-        return (yield from Activity(measure, value, retry=ONCE))
+        more = [1] if options else []  # The SDK treats a call that leaves out a default apart.
+        return (yield from Activity(measure, value, *more, retry=ONCE))
 
     async with Worker(client, workflows=[measures]):
         run = await client.start(measures, LARGE if kind is str else Ref.of(LARGE))
@@ -164,3 +165,21 @@ async def test_a_client_is_told_of_an_outage_and_a_run_waits(temporal_client, sw
         switch.down = False
         await run.send(go)
         assert await run.result() == LARGE
+
+
+async def test_an_interpreted_run_waits_to_send_an_argument(temporal_client, switch):
+    client = await connect(temporal_client, switch.url)
+
+    def measure(value: str) -> int:
+        return len(value)
+
+    @workflow
+    def measures() -> Program[int]:
+        return (yield from Activity(measure, LARGE, retry=ONCE))
+
+    async with Worker(client, activities=[measure]):
+        switch.down = True
+        run = await client.interpret(measures)
+        await eventually(lambda: switch.refused > 3)  # A client's own call gives up after two.
+        switch.down = False
+        assert await run.result() == len(LARGE)

@@ -14,6 +14,7 @@ from tests.storage.stores import ENCRYPTED, connect, files, text
 from yieldwork.codecs import Codec
 from yieldwork.dsl import (
     Activity,
+    ActivityFailed,
     All,
     AlreadyStarted,
     Channel,
@@ -21,6 +22,7 @@ from yieldwork.dsl import (
     NonDeterminism,
     Program,
     Ref,
+    RunCancelled,
     Signal,
     StoredValueError,
     UsageError,
@@ -28,7 +30,7 @@ from yieldwork.dsl import (
 )
 from yieldwork.interpreters.client import BlockingClient
 from yieldwork.interpreters.workflow import Worker
-from yieldwork.testing import Simulation
+from yieldwork.testing import Simulation, explore
 
 
 @attrs.frozen
@@ -208,3 +210,19 @@ def test_a_value_is_checked_against_the_declared_type():
 def test_a_fake_takes_and_gives_refs():
     fakes = {make: lambda size: Ref.of("x" * size), measure: lambda ref: ref.load().count("x")}
     assert Simulation(fakes=fakes, storage=True).execute(relay, 5) == 5
+
+
+def test_explore_reaches_the_steps_that_make_and_load_one():
+    outcomes = []
+
+    def scenario(faults):
+        sim = Simulation(activities=[make, measure], storage=True, faults=faults)
+        try:
+            outcomes.append(sim.execute(relay, 10))
+        except RunCancelled:
+            outcomes.append("cancelled")
+        except ActivityFailed as failed:
+            outcomes.append(failed.activity)
+
+    explore(scenario)
+    assert set(outcomes) == {10, "make", "measure", "cancelled"}

@@ -71,6 +71,8 @@ async def prune(
     recorded = await in_thread(_namespaces, storage)
     if stored and not recorded:
         raise UsageError(f"{storage} has lost its record of the namespaces that use it")
+    if not recorded:  # Nothing was ever stored here, so whatever is here is not ours.
+        return Pruned([], 0, 0, [])
     with typed_errors():
         services, gone = await _reach(storage, recorded, [client, *also], forget)
         for namespace, service in services.items():
