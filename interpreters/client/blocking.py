@@ -16,9 +16,10 @@ from ...dsl.options import OptionsBesideUpdate, Overlap, ScheduleOptions
 from ...dsl.signatures import Named
 from ..local.handle import BlockingHandle
 from ..protocol.schedules import ScheduleStatus
+from ..storage import Pruned
 from .background import BackgroundLoop
 from .client import Client
-from .handle import Handle
+from .handle import Handle, current_user
 from .listing import Listed, Listing, Page, RunFilter
 from .schedules import Schedule
 
@@ -144,6 +145,11 @@ class BlockingClient:
         """A handle on the schedule with this id."""
         return BlockingSchedule(self._connected().schedule_handle(id), self._background)
 
+    def prune_storage(self, *, also: Sequence[BlockingClient] = (), **options: Any) -> Pruned:
+        """Delete the stored values that nothing refers to. See `Client.prune_storage`."""
+        others = [each._connected() for each in also]
+        return self._call(lambda client: client.prune_storage(also=others, **options))
+
     def _connected(self) -> Client:
         async def connect() -> Client:
             async with self._connecting:
@@ -164,6 +170,7 @@ class BlockingClient:
             handle.reply,
             handle.attached,
             lambda: call(handle.result),
+            current_user,
         )
 
 
@@ -178,10 +185,9 @@ class BlockingListing:
         return self._call(lambda: self._listing.page(size, after=after))
 
     def __iter__(self) -> Iterator[Listed]:
-        page = self.page()
-        yield from page.runs
-        while page.next:
-            page = self.page(after=page.next)
+        page = None
+        while page is None or page.next:
+            page = self.page(self._listing.page_size, after=page.next if page else None)
             yield from page.runs
 
 

@@ -14,8 +14,11 @@ from ...dsl.activities import Method
 from ...dsl.workflows import WorkflowDefinition, workflow_definition
 from ..determinism import check, find_dependencies
 from ..introspection.self_test import require_readable_bytecode
+from .actions import UNDO_PREFIX
 from .names import ActivityNames
 
+#: The library's own workflows that run on the user's task queue, by name.
+BUILT_IN: dict[str, WorkflowDefinition] = {}
 _ACTIVITIES: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
 
@@ -50,7 +53,9 @@ def find_workflow(
     registered: Mapping[str, WorkflowDefinition], name: str
 ) -> WorkflowDefinition | None:
     """The workflow that runs under a name: the one that has it, or else the dynamic one."""
-    return registered.get(name) or next((e for e in registered.values() if e.dynamic), None)
+    name = name.removeprefix(UNDO_PREFIX)
+    named = registered.get(name) or BUILT_IN.get(name)
+    return named or next((e for e in registered.values() if e.dynamic), None)
 
 
 def _check_dynamic(definition: WorkflowDefinition, found: Mapping[str, WorkflowDefinition]) -> None:

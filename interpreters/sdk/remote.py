@@ -16,13 +16,16 @@ from temporalio.common import RawValue, WorkflowIDConflictPolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from ...dsl import AlreadyStarted, NotHandled, RunNotFound
+from ...dsl import AlreadyStarted, NotHandled, RunNotFound, ServerUnavailable
 from ..protocol import effects
+from ..protocol.actions import Rerun
 from ..protocol.effects import AskUpdate, RunEffect, StartRun
 from ..protocol.events import ATTACHED, NOTHING, Outcome
 from ..protocol.limits import Limits
 from ..protocol.outcomes import failed_with
 from ..protocol.requests import RunRequest, for_client
+from ..protocol.status import SURVEY
+from ..protocol.streams import ReadStream
 from . import wire
 from .describe import (
     TOKEN_MEMO,
@@ -32,10 +35,16 @@ from .describe import (
     pause_unstarted,
     state_of,
 )
-from .errors import builtin_failure, failure_of, rpc_failure, run_failure
+from .eager import is_served_here
+from .errors import builtin_failure, failure_of, rpc_failure, run_failure, storage_failure
+from .rerun import rerun
+from .streams import read_stream
+from .threads import encode_off_loop
 from .updates import send_update
 
 R = TypeVar("R")
+
+_SURVEY_SECONDS = 3
 
 
 async def drive(
@@ -44,13 +53,17 @@ async def drive(
     """Run a request to its result, with `perform` carrying out each effect that it yields."""
     checked = for_client(request, limits)
     outcome: Any = None
-    while True:
+
+    def step() -> RunEffect | StopIteration:
         try:
-            effect = checked.send(outcome)
+            return checked.send(outcome)
         except StopIteration as stop:
-            result: R = stop.value
-            return result
+            return stop
+
+    while not isinstance(effect := await encode_off_loop(step), StopIteration):
         outcome = await perform(effect)
+    result: R = effect.value
+    return result
 
 
 async def perform(
@@ -71,8 +84,14 @@ async def perform(
                 return await send_update(client, effect, request_id or str(uuid.uuid4()))
             case effects.ReadValue():
                 args = wire.args_with(effect.args, None, effect.bound)
-                answer = await handle.query(effect.name, args=args, result_type=RawValue)
+                # `status()` must answer even if no worker does.
+                async with asyncio.timeout(_SURVEY_SECONDS if effect.name == SURVEY else None):
+                    answer = await handle.query(effect.name, args=args, result_type=RawValue)
                 return wire.data_of(answer)
+            case Rerun():
+                return await rerun(client, effect)
+            case ReadStream():
+                return await read_stream(client, effect)
             case effects.GetStatus() | effects.GetInput():
                 with_input = isinstance(effect, effects.GetInput)
                 found = await describe_run(client, effect.id, with_input=with_input)
@@ -89,6 +108,8 @@ async def perform(
     except RPCError as error:
         addressed = None if isinstance(effect, StartRun) else effect.id
         return builtin_failure(rpc_failure(error, addressed))
+    except TimeoutError:
+        return builtin_failure(ServerUnavailable(f"no answer in {_SURVEY_SECONDS} s"))
     except sdk.WorkflowFailureError as error:
         return run_failure(error, effect.id)
     except sdk.WorkflowQueryFailedError as error:
@@ -97,6 +118,10 @@ async def perform(
         return builtin_failure(RunNotFound(effect.id))
     except WorkflowAlreadyStartedError as error:
         return failure_of(error)
+    except Exception as error:
+        if (failure := storage_failure(error)) is None:
+            raise
+        return builtin_failure(failure)
 
 
 async def _start(
@@ -130,6 +155,8 @@ async def _start(
         if sent is not None and not failed_with(sent, RunNotFound):
             return ATTACHED if sent == NOTHING else sent
         options.update(start_signal=message.name, start_signal_args=wire.signal_args(message))
+    elif not (start.settings.delay or start.settings.cron):
+        options["request_eager_start"] = is_served_here(client, options["task_queue"])
     try:
         await client.start_workflow(start.name, **options)
     except WorkflowAlreadyStartedError:

@@ -14,12 +14,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ...codecs.failures import FailureData
 from ...dsl import CodecError, LimitExceeded, UsageError
 from ...dsl.options import seconds
+from ...dsl.streams import EMITTER
 from ...dsl.variables import BINDINGS
 from ...interpreters.protocol.activities import ServedActivity, failure_size, of_attempt
 from ...interpreters.protocol.batches import Batch, BatchCall
-from ...interpreters.protocol.bindings import bind_received
+from ...interpreters.protocol.bindings import bind_received, split_earlier
 from ...interpreters.protocol.effects import RunActivity
 from ...interpreters.protocol.events import Outcome
+from .emitting import SimulatedEmitter
 from .fakes import Fake
 
 if TYPE_CHECKING:
@@ -37,6 +39,8 @@ class ActivityCall:
 
     #: The wait that the last attempt's error asked for, in place of the retry policy's.
     retry_after: float | None = None
+    #: It is an inline step, whose host makes only its first attempt.
+    hosted = False
     #: For a call of a batch: what it is to end with in place of running, if anything.
     intercept: Callable[[BatchCall], FailureData | None] | None = None
 
@@ -56,9 +60,14 @@ class ActivityCall:
         self.batched = effect.name != self.name
         #: The last heartbeat details of each call, by its id.
         self._details: dict[str, bytes] = {}
+        self._bound, earlier = split_earlier(effect.bound)
+        self._earlier = earlier.count if earlier else 0
+        if earlier and earlier.heartbeat:
+            self._details[id] = earlier.heartbeat
 
     def __call__(self, attempt: int) -> Outcome:
-        outcome, settings = self._outcome(attempt), self.effect.settings
+        self._emitter = SimulatedEmitter(self.caller, self._run_id, self.effect.settings.local)
+        outcome, settings = self._emitter.flush(self._outcome(attempt)), self.effect.settings
         if isinstance(outcome, bytes):
             if self.caller.has_room_for(len(outcome), settings.local):
                 return outcome
@@ -68,6 +77,14 @@ class ActivityCall:
         last = not settings.retry or settings.retry.wait_after(attempt, outcome.type) is None
         return self._served.refuse_failure(outcome, last)
 
+    def details(self) -> bytes:
+        """Its last heartbeat details."""
+        return self._details.get(self._id, b"")
+
+    def owner(self) -> tuple[str, str, str]:
+        """The workflow id, run id and workflow that the function is told have called it."""
+        return self.caller.start.id, self._run_id, self.caller.start.name
+
     def ended(self) -> None:
         """The activity is over, so the server lets go of its heartbeat details."""
         if self._id in (held := _HEARTBEAT_BYTES.get(self.caller, {})):
@@ -76,7 +93,7 @@ class ActivityCall:
 
     def _outcome(self, attempt: int) -> Outcome:
         if not self.batched:
-            return self._call(self.effect.args, attempt, self._id)
+            return self._call(self.effect.args, attempt + self._earlier, self._id)
         batch = Batch(self.effect.args[0], self._served.limits)
         for index, each in enumerate(batch.calls):
             if batch.room():
@@ -94,7 +111,8 @@ class ActivityCall:
         # As on a worker, it sees the caller's `Context` values, and what it sets stays with it.
         context = contextvars.copy_context()
         context.run(BINDINGS.set, {})
-        context.run(bind_received, self._served.codec, self.effect.bound)
+        context.run(bind_received, self._served.codec, self._bound)
+        context.run(EMITTER.set, functools.partial(self._emitter.emit, id, attempt))
         outcome = context.run(self._call_once, args, attempt, id)
         return outcome if isinstance(outcome, bytes) else of_attempt(outcome, attempt, id)
 
@@ -143,6 +161,7 @@ class ActivityCall:
         if refusal := heartbeats.oversize(self._served, size):
             raise refusal
         if not self.effect.settings.local:
+            size = limits.stored(size)
             held = _HEARTBEAT_BYTES.setdefault(self.caller, {})
             room = limits.heartbeat_bytes - sum(held.values()) + held.get(self._id, 0)
             if size > max(room, heartbeats.small_bytes(limits)):
@@ -175,9 +194,9 @@ class ActivityCall:
             start_to_close_timeout=_duration(settings.timeout),
             started_time=self.caller.now(),
             task_queue=settings.task_queue or start.settings.task_queue or "default",
-            workflow_id=start.id,
-            workflow_run_id=self._run_id,
-            workflow_type=start.name,
+            workflow_id=self.owner()[0],
+            workflow_run_id=self.owner()[1],
+            workflow_type=self.owner()[2],
         )
 
         async def wait(work: Awaitable[Any]) -> Any:

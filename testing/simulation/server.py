@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from ...codecs import Codec
@@ -25,22 +26,27 @@ from ...dsl import (
 from ...dsl.signatures import Signature
 from ...dsl.workflows import WorkflowDefinition
 from ...interpreters.local.run import OnOutcome, Stop
+from ...interpreters.local.segment import Copies
 from ...interpreters.protocol import effects
+from ...interpreters.protocol.actions import UNDO_PREFIX, Rerun, UndoRequest
 from ...interpreters.protocol.activities import ServedActivity, serve
-from ...interpreters.protocol.batches import BATCH
+from ...interpreters.protocol.batches import BATCH, is_of_map
 from ...interpreters.protocol.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
 from ...interpreters.protocol.events import Origin, Outcome
+from ...interpreters.protocol.journal import INLINE
 from ...interpreters.protocol.limits import Limits, no_room_for_answer
 from ...interpreters.protocol.names import ActivityNames
 from ...interpreters.protocol.outcomes import failed_with
-from ...interpreters.protocol.registration import find_workflow, register
+from ...interpreters.protocol.registration import BUILT_IN, find_workflow, register
 from ...interpreters.protocol.starts import check_operation, plan_operation, start_or_attach
 from . import fakes
 from .activity_call import ActivityCall
 from .clock import VirtualClock
 from .fakes import Fake
 from .injection import FaultPlan, Injector
+from .map_batches import MapBatchCall
 from .run import SimulatedRun
+from .segments import SimulatedSegment
 
 
 class Server:
@@ -65,6 +71,8 @@ class Server:
         self.runs: dict[str, SimulatedRun] = {}
         self.woken: dict[SimulatedRun, None] = {}
         self.started = 0
+        #: By run id, the inline programs that a worker would have in memory.
+        self.copies: dict[str, Copies] = {}
         names = ActivityNames()
         for key in faked:
             names.add(key, {})
@@ -88,6 +96,8 @@ class Server:
         """End the generators of every run."""
         for run in self.runs.values():
             run.run.close()
+        for copies in self.copies.values():
+            copies.close()
 
     def is_fake(self, run: SimulatedRun) -> bool:
         """Whether a run is the fake of a workflow or of a Nexus operation."""
@@ -101,7 +111,9 @@ class Server:
     def launch(self, caller: SimulatedRun, effect: Effect, on_outcome: OnOutcome) -> Stop:
         """Begin one of a run's operations."""
         if isinstance(effect, RunActivity):
-            return self._activity(caller, effect, on_outcome)
+            if effect.name == INLINE:
+                return SimulatedSegment(caller, effect, on_outcome).abort
+            return self.injector.attempts(self.activity_call(caller, effect), on_outcome).abort
         if isinstance(effect, effects.AskUpdate):
             on_outcome = self.injector.wrap_reply(caller, effect, on_outcome)
         begun = False
@@ -150,6 +162,8 @@ class Server:
                 return None
         if isinstance(effect, effects.ReserveRoom):
             return on_outcome(b"true" if run is None or run.reserve(effect) else b"false")
+        if run and isinstance(effect, Rerun):
+            effect = effect.repeating(run.beginnings[0].start)
         if not isinstance(effect, StartRun):
             if run is None:
                 return on_outcome(self._failure(RunNotFound(effect.id)))
@@ -163,6 +177,11 @@ class Server:
             parent = caller.start.id if caller and effect.child else None
             run = self.runs[effect.id] = SimulatedRun(self, definition, effect, parent)
             self.injector.started(run, caller, effect if effect.child == "awaited" else call)
+            if effect.name.startswith(UNDO_PREFIX):  # Its undos name what the closed run did.
+                closed = self.runs[msgspec.json.decode(effect.args[0], type=UndoRequest).id]
+                run.recorder.callees.update(closed.recorder.callees)
+            if caller and effect.name in BUILT_IN:  # It calls by name what its caller was given.
+                run.recorder.callees.update(caller.recorder.callees)
             run.begin(origin)
         run.receive_start(effect, on_outcome, caller is not None)
 
@@ -183,7 +202,8 @@ class Server:
             raise UsageError(f"{name} is unknown here; add it to fakes=, workflows= or operations=")
         return found
 
-    def _activity(self, caller: SimulatedRun, effect: RunActivity, on_outcome: OnOutcome) -> Stop:
+    def activity_call(self, caller: SimulatedRun, effect: RunActivity) -> ActivityCall:
+        """What each attempt of an activity is to call."""
         name, callees = effect.name, caller.recorder.callees
         batched = ("activity", name) not in callees and name.endswith(BATCH)
         name = name.removesuffix(BATCH) if batched else name
@@ -200,8 +220,8 @@ class Server:
             )
         self._calls += 1
         id = effect.settings.id or str(self._calls)
-        work = ActivityCall(served, effect, caller, id, fake)
-        return self.injector.attempts(work, on_outcome).abort
+        kind = MapBatchCall if batched and is_of_map(effect.args[0]) else ActivityCall
+        return kind(served, effect, caller, id, fake)
 
     def _nexus(self, caller: SimulatedRun, effect: CallNexus, on_outcome: OnOutcome) -> Stop | None:
         name, id = f"{effect.service}/{effect.operation}", f"nexus-{self.started}"
