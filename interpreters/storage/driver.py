@@ -24,7 +24,7 @@ from ..sdk.errors import rpc_failure
 from ..sdk.threads import in_thread
 from . import values
 from .files import NAMESPACES, Storage, StorageLike
-from .keys import LabellingCodec, deferred, is_our_argument
+from .labels import LabellingCodec, deferred, is_our_argument
 
 T = TypeVar("T")
 

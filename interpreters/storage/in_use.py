@@ -13,7 +13,7 @@ from typing import Any
 from temporalio.api.workflowservice import v1 as api
 from temporalio.service import RPCError, RPCStatusCode, ServiceClient
 
-from .keys import keys_in
+from ..protocol.stored_keys import keys_in
 
 _AT_ONCE = 10
 _Call = Callable[..., Awaitable[Any]]

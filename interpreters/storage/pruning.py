@@ -21,12 +21,12 @@ from temporalio.service import ServiceClient
 
 from ...dsl import Duration, StoredValueError, UsageError
 from ...dsl.options import seconds
+from ..protocol.stored_keys import KEY
 from ..sdk.errors import typed_errors
 from ..sdk.threads import in_thread
 from .driver import Namespace, driver_of, identify
 from .files import NAMESPACES, PARTIAL, Storage, unique_name
 from .in_use import keys_in_use
-from .keys import KEY
 from .values import CHUNKS, TRASH, VALUES, Manifest, chunk_name, in_parallel, read_manifest
 
 _CHUNK = re.compile(rf"{CHUNKS}/[0-9a-f]{{2}}/([0-9a-f]{{64}})")

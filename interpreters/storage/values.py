@@ -24,8 +24,9 @@ from temporalio.api.common.v1 import Payload
 
 from ...dsl import ServerUnavailable
 from ...dsl.refs import StoredValueError
+from ..protocol.stored_keys import KEY, key_of
 from .files import Storage
-from .keys import KEY, key_of, keys_in_payload
+from .labels import keys_in_payload
 
 A = TypeVar("A")
 T = TypeVar("T")

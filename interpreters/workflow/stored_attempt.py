@@ -27,11 +27,12 @@ from ...codecs.failures import FailureData
 from ...dsl import ServerUnavailable
 from ...dsl.refs import HELD
 from ..protocol.activities import NOT_RUNNABLE, of_attempt
+from ..protocol.stored_keys import KEY_BYTES
 from ..sdk import wire
 from ..sdk.errors import rpc_failure, storage_failure, to_error
 from ..sdk.threads import in_thread
 from ..storage.driver import driver_of
-from ..storage.keys import KEY_BYTES, deferred_key
+from ..storage.labels import deferred_key
 from . import heartbeats
 from .heartbeat_room import context_of
 from .history_room import SERVER_TIMEOUT, despite_cancels
@@ -62,7 +63,8 @@ class StoredAttempt:
 
     def __init__(self, client: Client, info: activity.Info) -> None:
         self._client, self._info = client, info
-        self._driver = driver_of(client.data_converter)
+        # A step of an inline program has no task of its own, and its outcome goes in a journal.
+        self._driver = driver_of(client.data_converter) if type(info) is activity.Info else None
 
     async def run(
         self,

@@ -22,14 +22,18 @@ from yieldwork.dsl import (
     Compensate,
     ContinueAsNew,
     Failure,
+    Inline,
     LimitExceeded,
+    Map,
     Program,
     Publish,
     Receive,
+    Ref,
     Reply,
     Retry,
     Signal,
     State,
+    Stream,
     Update,
     workflow,
 )
@@ -123,6 +127,40 @@ async def test_signals_updates_queries_and_what_is_carried(stored):
             await run.result()
         assert "ContinueAsNew" in await run.transcript()
     assert raised.value.document == BIG + "1" and [len(BIG)] == RAN
+
+
+parts = Stream("parts", str)
+
+
+def wrap(value: str) -> Ref[str]:
+    parts.emit(value)
+    return Ref.of(value)
+
+
+async def unwrap(value: Ref[str]) -> str:
+    return await value.load_async()
+
+
+def there_and_back(value: str) -> Program[list[str]]:
+    return [
+        (yield from Activity(echo, value)),
+        (yield from Activity(unwrap, (yield from Activity(wrap, value)))),
+    ]
+
+
+@workflow
+def composed(value: str) -> Program[list[bool]]:
+    refs = (yield from Map(wrap, ["a", value])).results
+    return [
+        (yield from Map(unwrap, refs)).results == ["a", value],
+        (yield from Inline(there_and_back, value)) == [value, value],
+    ]
+
+
+async def test_maps_inline_programs_and_streams(stored):
+    async with stored([composed], [echo, wrap, unwrap]) as stage:
+        run = await stage.start(composed, BIG)
+        assert await run.result() == [True, True]
 
 
 async def test_a_value_larger_than_a_history_replays_and_leaves_it_small(temporal_client, tmp_path):

@@ -13,8 +13,8 @@ from tests.limits.test_encodings import Shelf
 from tests.storage.stores import connect, files, size_of, text
 from yieldwork.codecs import Codec
 from yieldwork.dsl import Ref, ServerUnavailable, StoredValueError, UsageError
+from yieldwork.interpreters.protocol.stored_keys import key_of
 from yieldwork.interpreters.storage import Storage, values, with_refs, with_storage
-from yieldwork.interpreters.storage.keys import key_of
 
 #: Written by the first release with storage. Every later one must read it, so never rewrite it.
 SAMPLE = Path(__file__).with_name("sample_v1")

@@ -10,10 +10,25 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
 from tests.drivers import eventually
+from tests.sagas.gates import recorded
 from tests.storage.stores import ENCRYPTED, connect, files, size_of, text
 from tests.storage.test_format import opened, payload
-from yieldwork.dsl import Activity, All, Call, Program, Ref, ServerUnavailable, UsageError, workflow
+from yieldwork.dsl import (
+    Activity,
+    All,
+    Call,
+    Compensate,
+    Program,
+    Ref,
+    ServerUnavailable,
+    Sleep,
+    UsageError,
+    workflow,
+)
 from yieldwork.interpreters.client import Client
+from yieldwork.interpreters.protocol.actions import undo_run_id
+from yieldwork.interpreters.protocol.stored_keys import keys_in
+from yieldwork.interpreters.sdk.describe import describe_if_found
 from yieldwork.interpreters.sdk.dev_server import start_server
 from yieldwork.interpreters.storage import Storage, pruning, values
 from yieldwork.interpreters.workflow import Heartbeat, Worker
@@ -51,6 +66,18 @@ async def started(client, *args):
     run = await client.start(holds, *args)
     await eventually(lambda: client.count(query=f"WorkflowId = '{run.id}'"))
     return run
+
+
+async def delete(client, run):
+    """As the end of its retention does."""
+    execution = WorkflowExecution(workflow_id=run.id)
+    request = DeleteWorkflowExecutionRequest(namespace="default", workflow_execution=execution)
+    await client.sdk.workflow_service.delete_workflow_execution(request)
+
+    async def has_gone():
+        return await describe_if_found(client.sdk, run.id) is None
+
+    await eventually(has_gone)
 
 
 @pytest.mark.parametrize("options", [{}, {"data_converter": ENCRYPTED}], ids=["plain", "encrypted"])
@@ -115,21 +142,39 @@ async def test_a_dry_run_a_young_value_and_a_run_that_has_gone(base, tmp_path):
     [kept] = files(tmp_path, "values")
     run = await started(client, [], shared + fresh())
     (tmp_path / "values" / "notes.txt").write_text("not ours")
-    execution = WorkflowExecution(workflow_id=run.id)
-    request = DeleteWorkflowExecutionRequest(namespace="default", workflow_execution=execution)
-    await client.sdk.workflow_service.delete_workflow_execution(request)
-
-    async def would_delete():
-        found = await client.prune_storage(dry_run=True, older_than=0)
-        return found.deleted and found
-
+    await delete(client, run)
     size = size_of(tmp_path)
-    planned = await eventually(would_delete)
+    planned = await client.prune_storage(dry_run=True, older_than=0)
+    assert len(planned.deleted) == 1
     assert (await client.prune_storage()).deleted == [] and size_of(tmp_path) == size
     assert await client.prune_storage(older_than=0) == planned
     assert (planned.kept, planned.bytes) == (1, size - size_of(tmp_path))
     assert shared.encode() in values.read(Storage(tmp_path), kept.name).data
     assert (tmp_path / "values" / "notes.txt").exists()
+
+
+async def test_a_run_that_undoes_another_refers_to_its_values_too(base, tmp_path):
+    """It may outlive that run, whose history it holds compressed."""
+    client = await connect(base, tmp_path)
+
+    def release() -> None:
+        pass
+
+    @workflow
+    def owes(value: Ref[str]) -> Program[None]:
+        yield Compensate(undo=Activity(release))
+        yield Sleep(3_600)
+
+    async with Worker(client, workflows=[owes], activities=[release]):
+        run = await client.start(owes, Ref.of("a"))
+        await recorded(client, run, "TIMER_STARTED")
+        await run.terminate()
+        await run.undo()
+    first = await client.sdk.get_workflow_handle(run.id).describe()
+    undoing = client.sdk.get_workflow_handle(undo_run_id(run.id, first.run_id, 1))
+    events = (await undoing.fetch_history()).events
+    found = keys_in(b"".join(each.SerializeToString() for each in events))
+    assert found == {each.name for each in files(tmp_path, "values")} != set()
 
 
 async def test_every_namespace_that_uses_the_store_is_searched(base, tmp_path):

@@ -1,11 +1,7 @@
-"""The names of stored values, and what a payload says about them."""
+"""What the driver and pruning must know of a payload, also when it is encrypted."""
 
 from __future__ import annotations
 
-import binascii
-import contextlib
-import hashlib
-import re
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Sequence
 
@@ -14,33 +10,16 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.converter import PayloadCodec, SerializationContext, WithSerializationContext
 
+from ..protocol.stored_keys import keys_in
 from ..sdk import wire
 
-#: The format's version, when the value was stored in seconds since 1970, and its manifest's hash.
-KEY = re.compile(r"yw1-([0-9]{10})-([0-9a-f]{64})")
-KEY_BYTES = re.compile(KEY.pattern.encode())
-_BASE64 = re.compile(rb'"([A-Za-z0-9+/]{100,}={0,2})')
 _LABEL, _ARGUMENT = "yieldwork.storage", "argument"
 # It never leaves the process, so no sender's value can pass for what `deferred` makes.
 _DEFERRED = f"deferred-{secrets.token_hex(8)}"
 
 
-def key_of(manifest: bytes, time: float) -> str:
-    """The name of a value that is stored at `time`."""
-    return f"yw1-{int(time):010}-{hashlib.sha256(manifest).hexdigest()}"
-
-
-def keys_in(data: bytes) -> set[str]:
-    """The names in some bytes, and in their JSON strings of base64, as a batch's heartbeat has."""
-    found = {each[0].decode() for each in KEY_BYTES.finditer(data)}
-    for text in _BASE64.finditer(data):
-        with contextlib.suppress(binascii.Error):
-            found |= keys_in(binascii.a2b_base64(text[1]))
-    return found
-
-
 def keys_in_payload(payload: Payload) -> set[str]:
-    """The names of the values that a payload refers to."""
+    """The keys of the values that a payload refers to."""
     return keys_in(payload.data).union(*map(keys_in, payload.metadata.values()))
 
 
