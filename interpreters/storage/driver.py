@@ -110,15 +110,13 @@ class Driver(converter.StorageDriver):
         async def payload_for(claim: Mapping[str, str]) -> Payload:
             if starting and self.activity_type in (served or ()) and "argument" in claim:
                 return deferred(claim.get("key", ""))
-            return await _retrying(
-                self._read, claim.get("key", ""), True if starting else WAITS.get()
-            )
+            return await self.fetch(claim.get("key", ""), waits=True if starting else WAITS.get())
 
         return [await payload_for(each.claim_data) for each in claims]
 
-    async def fetch(self, key: str) -> Payload:
-        """The payload with this key. An outage is not waited out."""
-        return await _retrying(self._read, key, False)
+    async def fetch(self, key: str, *, waits: bool | None) -> Payload:
+        """The payload with this key. `waits` is as `WAITS`."""
+        return await _retrying(self._read, key, waits)
 
     async def _read(self, key: str) -> Payload:
         payload = await in_thread(values.read, self.storage, key)

@@ -16,7 +16,7 @@ import msgspec
 from google.protobuf.field_mask_pb2 import FieldMask
 from temporalio import activity, exceptions, worker
 from temporalio.api.activity.v1 import ActivityOptions
-from temporalio.api.common.v1 import Payload, WorkflowExecution
+from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import UpdateActivityOptionsRequest
 from temporalio.client import Client
 from temporalio.common import RawValue
@@ -24,7 +24,7 @@ from temporalio.converter import SerializationContext
 from temporalio.service import RPCError
 
 from ...codecs.failures import FailureData
-from ...dsl import ServerUnavailable
+from ...dsl import ServerUnavailable, StoredValueError
 from ...dsl.refs import HELD
 from ..protocol.activities import NOT_RUNNABLE, of_attempt
 from ..protocol.stored_keys import KEY_BYTES
@@ -151,14 +151,16 @@ class StoredAttempt:
     async def _fetch(self, args: Sequence[Any]) -> list[Any]:
         """The arguments. If they cannot be had, the call is handed back as not begun."""
         assert self._driver is not None
-        args = list(args)
+        if self._info.heartbeat_details:  # Handing the call back would lose these, so it waits.
+            try:
+                return [await self._fetched(each, waits=True) for each in args]
+            except StoredValueError as error:
+                raise exceptions.ApplicationError(str(error)) from None
         # Half of the time is left for the answer to reach the server, or else for the function.
         limit = self._deadline and (self._began + self._deadline) / 2
         try:
             async with asyncio.timeout_at(limit):
-                for index, key in enumerate(map(deferred_key, args)):
-                    if key is not None:
-                        args[index] = await self._decode(await self._driver.fetch(key))
+                args = [await self._fetched(each, waits=False) for each in args]
                 if any(map(_has_ref, args)):
                     await in_thread(self._driver.storage.require_present)
             return args
@@ -172,7 +174,10 @@ class StoredAttempt:
         failure = of_attempt(failure, info.attempt, info.activity_id)
         raise to_error(failure, private=False, benign=True)
 
-    async def _decode(self, payload: Payload) -> RawValue:
+    async def _fetched(self, argument: Any, *, waits: bool) -> Any:
+        if self._driver is None or (key := deferred_key(argument)) is None:
+            return argument
+        payload = await self._driver.fetch(key, waits=waits)
         codec = self._client.data_converter.with_context(context_of(self._info)).payload_codec
         try:
             [payload] = await codec.decode([payload]) if codec else [payload]

@@ -24,9 +24,12 @@ def switch(tmp_path):
     made.down = False
 
 
-@pytest.fixture(params=["simulation", "workflow", "client", "encrypted", "own driver"])
+@pytest.fixture(params=["simulation", "client", "encrypted", "own driver"])
 def stored(request, temporal_client, tmp_path):
-    """Each way of running with storage: `async with stored(workflows, activities) as stage`."""
+    """Each way of running with storage: `async with stored(workflows, activities) as stage`.
+
+    "client" is the client interpreter. The last two are durable runs.
+    """
 
     @contextlib.asynccontextmanager
     async def enter(workflows, activities=()):

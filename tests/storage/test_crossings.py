@@ -154,13 +154,17 @@ def composed(value: str) -> Program[list[bool]]:
     return [
         (yield from Map(unwrap, refs)).results == ["a", value],
         (yield from Inline(there_and_back, value)) == [value, value],
+        # This one is large enough to be stored, and small enough to stay inline.
+        (yield from Inline(there_and_back, value[:35_000])) == [value[:35_000]] * 2,
     ]
 
 
 async def test_maps_inline_programs_and_streams(stored):
     async with stored([composed], [echo, wrap, unwrap]) as stage:
         run = await stage.start(composed, BIG)
-        assert await run.result() == [True, True]
+        assert await run.result() == [True] * 3
+        if stage.name != "simulation":
+            assert BIG in [item.value async for item in run.stream(parts)]
 
 
 async def test_a_value_larger_than_a_history_replays_and_leaves_it_small(temporal_client, tmp_path):

@@ -144,6 +144,7 @@ async def test_a_run_whose_value_is_missing_says_so_and_goes_on_once_it_is_back(
     [manifest] = files(tmp_path, "values")
     moved = manifest.rename(tmp_path / "moved")
     async with Worker(client, workflows=[waits]):
+        await recorded(client, run, "WORKFLOW_TASK_FAILED")
         await error_of(run, f"the stored value {manifest.name} is missing from {tmp_path}")
         moved.rename(manifest)
         await run.send(go)
@@ -161,6 +162,7 @@ async def test_a_client_is_told_of_an_outage_and_a_run_waits(temporal_client, sw
     with pytest.raises(ServerUnavailable, match="the storage switch"):
         await client.start(waits, LARGE)
     async with Worker(client, workflows=[waits]):
+        await recorded(client, run, "WORKFLOW_TASK_FAILED")
         await error_of(run, "is unavailable")
         switch.down = False
         await run.send(go)
@@ -183,3 +185,24 @@ async def test_an_interpreted_run_waits_to_send_an_argument(temporal_client, swi
         await eventually(lambda: switch.refused > 3)  # A client's own call gives up after two.
         switch.down = False
         assert await run.result() == len(LARGE)
+
+
+async def test_an_attempt_that_resumes_keeps_its_heartbeat_details(temporal_client, switch):
+    client, progress = await connect(temporal_client, switch.url), Heartbeat(int)
+
+    async def work(value: str) -> int:
+        if activity.info().attempt == 1:
+            progress.send(7)
+            switch.down = True
+            raise ConnectionError
+        return progress.last(0)
+
+    @workflow
+    def works() -> Program[int]:
+        return (yield from Activity(work, LARGE, retry=Retry(attempts=2, first=0.01)))
+
+    async with Worker(client, workflows=[works], activities=[work]):
+        run = await client.start(works)
+        await eventually(lambda: switch.refused > 3)
+        switch.down = False
+        assert await run.result() == 7

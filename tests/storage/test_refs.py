@@ -167,19 +167,32 @@ async def test_a_blocking_client_loads_and_names_what_is_missing(temporal_client
         await asyncio.to_thread(use)
 
 
+def wraps(value):
+    return type(value).of(value)  # Written so that the static check does not see it first.
+
+
 def loads(value):
     return len(value.load())
 
 
-@pytest.mark.parametrize("use", [loads, Ref.of], ids=["load", "of"])
+@pytest.mark.parametrize("use", [loads, wraps], ids=["load", "of"])
 def test_workflow_code_may_not_make_or_load_one(use):
     @workflow
     def peeks(value: Ref[str]) -> Program[None]:
         use(value)
         yield from ()
 
-    with pytest.raises(NonDeterminism, match=r"test_refs.py:\d+: Ref.* only passes a `Ref` on"):
+    with pytest.raises(NonDeterminism, match=r"test_refs.py:\d+: .*Ref.* only passes a `Ref` on"):
         Simulation(storage=True).execute(peeks, Ref.of("a"))
+
+
+def test_the_static_check_finds_a_ref_that_a_workflow_makes():
+    @workflow
+    def makes() -> Program[int]:
+        return (yield from Activity(measure, Ref.of("a")))
+
+    with pytest.raises(UsageError, match="only passes a `Ref` on"):
+        Simulation(workflows=[makes], storage=True)
 
 
 def test_workflow_code_may_not_store_one_that_was_made_outside():
