@@ -18,9 +18,10 @@ from ...codecs.hints import Inferred
 from ...dsl import Activity, CodecError, Failure, UsageError
 from ...dsl.activities import activity_definition
 from ...dsl.signatures import Named, Signature
-from .batches import shortened, without_results
+from .batches import shortened
 from .events import Outcome
 from .limits import Limits, no_room
+from .map_batches import without_results
 
 #: The type of the failure with which a worker answers a call of an activity that it lacks.
 NOT_RUNNABLE = "yieldwork.NotRunnable"

@@ -28,10 +28,11 @@ from ...dsl import Failure, UsageError
 from ...dsl.activities import interruptible
 from ...dsl.variables import BINDINGS
 from ..protocol.activities import NOT_RUNNABLE, ServedActivity, failure_size, of_attempt
-from ..protocol.batches import BATCH, Batch, is_of_map
+from ..protocol.batches import BATCH, Batch
 from ..protocol.bindings import bind_received, encode_bound, split_earlier
 from ..protocol.journal import INLINE
 from ..protocol.limits import Limits
+from ..protocol.map_batches import is_of_map
 from ..sdk import wire
 from ..sdk.errors import to_error
 from . import heartbeats, sync_calls
@@ -250,25 +251,18 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
 
         When cancelled it answers with the calls that have ended, so that they can be undone.
         """
-        limits, room = self.served.limits, self.activities.heartbeat_room
-        of_map = is_of_map(args[0])
-        batch = MapBatch(args[0], limits, self.attempt, room) if of_map else Batch(args[0], limits)
+        if is_of_map(args[0]):
+            return await self._run_map_batch(input, args[0])
+        batch = Batch(args[0], self.served.limits)
         self.attempt.begin_batch(batch.calls)
-        in_thread = None
-        sync_threads = self.activities.threads and not self.served.returns_awaitable
-        if type(self.next) is CallInterceptor and sync_threads:
-            # With no interceptor to show each call to, one trip to a thread does for all.
-            run = functools.partial(self._run_in_thread, batch, self.next.event_loop())
-            # In the context that the SDK makes for a thread, `info()` would never change.
-            run = functools.partial(copy_context().run, run)
-            in_thread = functools.partial(self.next.in_executor, input, run)
         try:
-            if isinstance(batch, MapBatch):
-                await batch.run(lambda index: self._call(batch, index, input), in_thread)
-            elif self.served.returns_awaitable:
+            if self.served.returns_awaitable:
                 await self._run_side_by_side(batch, input)
-            elif in_thread:
-                await in_thread()
+            elif type(self.next) is CallInterceptor and self.activities.threads:
+                # With no interceptor to show each call to, one trip to a thread does for all.
+                run = functools.partial(self._run_in_thread, batch, self.next.event_loop())
+                # In the context that the SDK makes for a thread, `info()` would never change.
+                await self.next.in_executor(input, functools.partial(copy_context().run, run))
             else:
                 for index in range(len(batch.calls)):
                     if batch.room() and not activity.is_cancelled() and not self.broken:
@@ -278,6 +272,14 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
         if self.broken or self.attempt.is_late():
             raise self.broken or heartbeats.COMPLETE_ASYNC()
         return batch.result()
+
+    async def _run_map_batch(self, input: worker.ExecuteActivityInput, data: bytes) -> bytes:
+        batch = MapBatch(data, self.attempt, self.activities.heartbeat_room, self._failure_of)
+        direct = self.next if type(self.next) is CallInterceptor else None
+        data = await batch.run(self.next, input, direct, bool(self.activities.threads))
+        if self.broken or self.attempt.is_late():
+            raise self.broken or heartbeats.COMPLETE_ASYNC()
+        return data
 
     async def _run_side_by_side(self, batch: Batch, input: worker.ExecuteActivityInput) -> None:
         start = 0
@@ -300,10 +302,10 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
 
     def _run_in_thread(self, batch: Batch, loop: sync_calls.EventLoop) -> None:
         served, fn = self.served, self.served.by_position(self.served.fn)
-        for index in batch.indexes():
-            if activity.is_cancelled():
+        for index, call in enumerate(batch.calls):
+            if not batch.room() or activity.is_cancelled():
                 return
-            self.attempt.begin_call(call := batch.calls[index])
+            self.attempt.begin_call(call)
             try:
                 outcome = loop.call(fn, *served.arguments(call.payloads()))
                 self._add(batch, index, served.result(sync_calls.result_or_raise(outcome)))

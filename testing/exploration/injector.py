@@ -14,9 +14,10 @@ from ...codecs.failures import FailureData
 from ...interpreters.kernel import Branch, spec_of
 from ...interpreters.local.run import OnOutcome
 from ...interpreters.protocol import effects
-from ...interpreters.protocol.batches import Batch, BatchCall
+from ...interpreters.protocol.batches import BatchCall
 from ...interpreters.protocol.effects import AskUpdate, Effect, RunActivity, SendMessage, Settings
 from ...interpreters.protocol.events import NOTHING, Outcome
+from ...interpreters.protocol.map_batches import calls_in
 from ...interpreters.protocol.starts import StartPlan
 from ..simulation.activity_call import ActivityCall
 from ..simulation.attempts import Attempts
@@ -135,7 +136,7 @@ class FaultInjector(Injector):
     def attempts(self, work: ActivityCall, on_outcome: OnOutcome) -> Attempts:
         run, effect, batch = work.caller, work.effect, None
         if work.batched:
-            batch = Batch(effect.args[0], self._server.limits).calls
+            batch = calls_in(effect.args[0], self._server.limits)
             work.intercept = functools.partial(self._call_failure, run, work.name, effect.settings)
         if self._inline.is_retry(work):
             self._stepped, fault = True, self._inline.fault_of_retry(work)

@@ -30,11 +30,12 @@ from ...interpreters.local.segment import Copies
 from ...interpreters.protocol import effects
 from ...interpreters.protocol.actions import UNDO_PREFIX, Rerun, UndoRequest
 from ...interpreters.protocol.activities import ServedActivity, serve
-from ...interpreters.protocol.batches import BATCH, is_of_map
+from ...interpreters.protocol.batches import BATCH
 from ...interpreters.protocol.effects import CallNexus, Effect, RunActivity, RunEffect, StartRun
 from ...interpreters.protocol.events import Origin, Outcome
 from ...interpreters.protocol.journal import INLINE
 from ...interpreters.protocol.limits import Limits, no_room_for_answer
+from ...interpreters.protocol.map_batches import is_of_map
 from ...interpreters.protocol.names import ActivityNames
 from ...interpreters.protocol.outcomes import failed_with
 from ...interpreters.protocol.registration import BUILT_IN, find_workflow, register

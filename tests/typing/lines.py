@@ -28,11 +28,13 @@ from yieldwork.dsl import (
     Lock,
     Locked,
     Log,
+    Map,
     NewId,
     Nexus,
     Now,
     Observe,
     Operation,
+    Pages,
     Patched,
     Poll,
     Program,
@@ -266,3 +268,37 @@ async def reading(run: Handle[Hold], sim: Simulation) -> None:
         assert_type(item.value, int | str)
     assert_type(next(sim.start(order, "a").stream(Stream("held", Hold))).value, Hold)
     run.stream(holds)  # rejected
+
+
+def measure(text: str) -> int:
+    return len(text)
+
+
+async def measure_later(text: str) -> int:
+    return len(text)
+
+
+def measure_in_a_run(text: str) -> Program[int]:
+    return (yield from Activity(measure, text))
+
+
+def list_texts(cursor: int | None) -> tuple[list[str], int | None]:
+    return [], cursor
+
+
+def add_up(numbers: list[int]) -> int:
+    return sum(numbers)
+
+
+def average(numbers: list[int]) -> str:
+    return str(numbers)
+
+
+def mapping() -> Program[None]:
+    assert_type((yield from Map(measure, ["a"], limit=2, timeout=3)).results, list[int])
+    assert_type((yield from Map(measure_later, Pages(list_texts))).failures[0].item, str)
+    assert_type((yield from Map(measure_in_a_run, ["a"], undo=measure)).results, list[int])
+    assert_type((yield from Map(measure, Pages(list_texts), reduce=add_up)).value, int)
+    Map(measure, [1])  # rejected
+    Map(measure, ["a"], reduce=average)  # rejected
+    yield Map(measure, ["a"], limt=2)  # rejected
