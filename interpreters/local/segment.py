@@ -20,6 +20,7 @@ from ..protocol.events import Outcome
 from ..protocol.limits import Limits
 from ..protocol.programs import find_program
 from ..protocol.registration import find_workflow
+from ..protocol.streams import split_outcome
 
 # A segment starts no step after this long, so that history and `status()` are never far behind.
 _LONGEST = timedelta(seconds=1)
@@ -147,7 +148,7 @@ class Segment:
         assert self.copy and self.step
         entry, self.step = self.entry, None
         entry.time = now
-        entry.end(outcome)
+        entry.end(split_outcome(outcome)[1])
         if entry.result:
             entry.heartbeat = b""
         self._entries.append(data := journal.encode_entry(entry))

@@ -26,6 +26,7 @@ from ..protocol.batches import ResumedCall
 from ..protocol.map_batches import SLICE_SECONDS, TIMED_OUT, MapTally
 from ..sdk import wire
 from .attempt import RunningAttempt
+from .emitting import flush_so_far
 from .heartbeat_room import HeartbeatRoom
 from .stored_attempt import StoredAttempt
 from .sync_calls import EventLoop, result_or_raise
@@ -311,6 +312,7 @@ class MapBatch:
             details[1:], size = [wire.raw(data)], len(data)
         small = size <= self._served.limits.heartbeat_bytes // _SMALL_CHECKPOINTS
         try:
+            await flush_so_far()  # A call that is checkpointed is not run again.
             if small or (
                 not self._is_oversize(size) and await self._room.reserve(self._info, details, size)
             ):

@@ -66,7 +66,7 @@ class ActivityCall:
             self._details[id] = earlier.heartbeat
 
     def __call__(self, attempt: int) -> Outcome:
-        self._emitter = SimulatedEmitter(self.caller, self._run_id, self.effect.settings.local)
+        self._emitter = SimulatedEmitter(self.caller, self.owner(), self.effect.settings.local)
         outcome, settings = self._emitter.flush(self._outcome(attempt)), self.effect.settings
         if isinstance(outcome, bytes):
             if self.caller.has_room_for(len(outcome), settings.local):

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from .... import dsl
 from ....dsl import Cancelled, Locked, Started, Task, TaskCancelled, UndoFailed, UsageError
-from ...determinism import guarded
 from ...protocol.progress import Reading
+from ..conditions import Conditions
 from ..scope import Routine, Scope
 from ..unwinding import discard, release_messages, report_loser
 from ..waiters import Waiters
@@ -29,7 +29,7 @@ class Tasks:
         self.spawned = 0
         self.locks: dict[object, _HeldLock] = {}
         #: The scopes in `Until`, each with its predicate.
-        self.conditions = Waiters(run)
+        self.conditions = Conditions(run)
         #: Whether program code has run since the predicates were all found false.
         self.state_changed = False
         #: For each of its maps, what says how far that has got.
@@ -37,24 +37,7 @@ class Tasks:
 
     def check_conditions(self) -> bool:
         """Resume the oldest scope whose predicate holds now, and say whether there was one."""
-        if not self.state_changed:
-            return False
-        scope, error = next(iter(self.conditions)), None
-
-        def any_holds() -> bool:  # Under one guard, since setting it costs more than a predicate.
-            nonlocal scope
-            for waiter, predicate in self.conditions.items():
-                scope = waiter
-                if waiter.context.run(predicate):
-                    return True
-            return False
-
-        try:
-            self.state_changed = guarded(any_holds)
-        except BaseException as raised:
-            error = raised
-        if self.state_changed:
-            self.conditions.wake(scope, error=error)
+        self.state_changed = self.state_changed and self.conditions.wake_first_ready()
         return self.state_changed
 
 
