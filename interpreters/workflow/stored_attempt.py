@@ -34,6 +34,7 @@ from ..sdk.threads import in_thread
 from ..storage.driver import driver_of
 from ..storage.labels import deferred_key
 from . import heartbeats
+from .direct_info import DirectInfo
 from .heartbeat_room import context_of
 from .history_room import SERVER_TIMEOUT, despite_cancels
 
@@ -63,8 +64,8 @@ class StoredAttempt:
 
     def __init__(self, client: Client, info: activity.Info) -> None:
         self._client, self._info = client, info
-        # A step of an inline program has no task of its own, and its outcome goes in a journal.
-        self._driver = driver_of(client.data_converter) if type(info) is activity.Info else None
+        # The outcome of a direct attempt is stored with the journal that it goes into.
+        self._driver = None if isinstance(info, DirectInfo) else driver_of(client.data_converter)
 
     async def run(
         self,
