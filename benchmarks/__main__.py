@@ -20,6 +20,7 @@ MODULES = (
     "explore",
     "wide",
     "streams",
+    "storage",
 )
 
 

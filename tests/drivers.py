@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import inspect
+import tempfile
 from datetime import timedelta
 
 from temporalio.api.nexus.v1 import EndpointSpec, EndpointTarget
@@ -11,12 +12,13 @@ from temporalio.api.operatorservice.v1 import CreateNexusEndpointRequest, ListNe
 
 from tests.corpus import steps
 from yieldwork.interpreters.client import Client
+from yieldwork.interpreters.storage import StoragePlugin
 from yieldwork.interpreters.workflow import Worker
 from yieldwork.testing import Simulation
 
 #: The Nexus endpoint behind which a driver serves operations, and the name of its task queue.
 ENDPOINT = "services"
-_SERVED = {}
+_SERVED, _STORING = {}, {}
 
 
 def serves(operation):
@@ -31,6 +33,20 @@ def serves(operation):
 
 def operations_of(workflows):
     return {_SERVED[each]: each for each in workflows if each in _SERVED}
+
+
+def stores(*activities):
+    """Have any driver that is given this workflow use storage, and serve these activities."""
+
+    def add(workflow):
+        _STORING[workflow] = activities
+        return workflow
+
+    return add
+
+
+def storing(workflows):
+    return [activity for each in workflows for activity in _STORING.get(each, ())]
 
 
 async def open_endpoint(sdk):
@@ -117,7 +133,8 @@ async def simulation(client, workflows, *, activities=(), fakes=None, limits=Non
         Simulation(
             workflows=workflows,
             operations=operations_of(workflows),
-            activities=[*steps.ACTIVITIES, *activities],
+            activities=[*steps.ACTIVITIES, *activities, *storing(workflows)],
+            storage=bool(storing(workflows)),
             fakes={**steps.FAKES, **(fakes or {})},
             limits=limits or client.limits,
             codec=codec,
@@ -132,12 +149,16 @@ def _live(name):
     ):
         """`fakes` are for the simulation alone; other keywords go to the worker."""
         steps.reset()
-        client = Client(client.sdk, task_queue=client.task_queue, limits=limits, codec=codec)
+        sdk, stack = client.sdk, contextlib.AsyncExitStack()
+        if storing(workflows):
+            plugin = StoragePlugin(stack.enter_context(tempfile.TemporaryDirectory()))
+            sdk = type(sdk)(**sdk.config() | {"plugins": [plugin]})
+        client = Client(sdk, task_queue=client.task_queue, limits=limits, codec=codec)
         more.setdefault("graceful_shutdown_timeout", steps.NO_TIME)
         more.setdefault("max_heartbeat_throttle_interval", timedelta(seconds=0.2))
-        served = [*steps.ACTIVITIES, *activities]
+        served = [*steps.ACTIVITIES, *activities, *storing(workflows)]
         worker = functools.partial(Worker, client, workflows=workflows, activities=served, **more)
-        async with contextlib.AsyncExitStack() as stack:
+        async with stack:
             if operations := operations_of(workflows):
                 await open_endpoint(client.sdk)
                 await stack.enter_async_context(worker(task_queue=ENDPOINT, operations=operations))

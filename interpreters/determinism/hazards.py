@@ -110,6 +110,7 @@ _KINDS: dict[Hazard | None, list[str]] = {
         *_names("os", "system popen fork forkpty exec posix_spawn kill killpg _exit"),
     ],
     Hazard.THREAD: ["threading", "concurrent.futures", "_thread"],
+    Hazard.REF: ["yieldwork.dsl.refs.Ref.of"],
     Hazard.ASYNCIO: ["asyncio"],
     None: [
         *("random.Random", "os.path", "signal.Signals", "glob.escape", "glob.translate"),

@@ -16,6 +16,7 @@ from ...dsl import RunInfo
 from .carryover import CarriedSignal
 from .effects import Properties
 from .events import Message, Origin
+from .stored_keys import keys_in
 
 #: The name of the read that takes a run id and an offset, and answers a `LogPage`.
 READ_LOG = "__yieldwork_log"
@@ -81,11 +82,13 @@ class RunLog(msgspec.Struct, omit_defaults=True):
     recorded: bool = False
 
 
-class LogPage(msgspec.Struct):
+class LogPage(msgspec.Struct, omit_defaults=True):
     """Part of a packed log, and the length of the whole."""
 
     data: bytes
     total: int
+    #: On the first page, the stored values that it refers to, where pruning can see them.
+    stored: list[str] = []
 
 
 def pack(log: RunLog) -> bytes:
@@ -100,4 +103,5 @@ def unpack(data: bytes) -> RunLog:
 
 def page_of(packed: bytes, offset: int) -> bytes:
     """The answer to `READ_LOG`."""
-    return msgspec.json.encode(LogPage(packed[offset : offset + _PAGE_BYTES], len(packed)))
+    stored = [] if offset else sorted(keys_in(zlib.decompress(packed)))
+    return msgspec.json.encode(LogPage(packed[offset : offset + _PAGE_BYTES], len(packed), stored))

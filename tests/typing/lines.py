@@ -44,6 +44,7 @@ from yieldwork.dsl import (
     Random,
     Read,
     Receive,
+    Ref,
     Reply,
     SearchAttribute,
     Send,
@@ -302,3 +303,10 @@ def mapping() -> Program[None]:
     Map(measure, [1])  # rejected
     Map(measure, ["a"], reduce=average)  # rejected
     yield Map(measure, ["a"], limt=2)  # rejected
+async def refs(text: Ref[str]) -> Ref[list[int]]:
+    assert_type(text.load(), str)
+    assert_type(await text.load_async(), str)
+    await refs(Ref.of("a"))
+    await refs(Ref.of(1))  # rejected
+    await Client.connect(storage=1)  # rejected
+    return Ref.of([])
