@@ -19,6 +19,7 @@ MODULES = (
     "maps",
     "explore",
     "wide",
+    "attention",
     "streams",
     "storage",
 )

@@ -14,8 +14,10 @@ from ...codecs.raw import RawJson, raw_json
 from ...dsl import Activity, Call, Child, Command, Now, Program, Retry, Start, activity
 from ...dsl.signatures import Signature
 from ...dsl.workflows import WorkflowDefinition
+from ..protocol.actions import Mend
 from ..protocol.effects import Settings
 from ..protocol.progress import Reading
+from ..protocol.status import FailingStep
 from .forms import Callee, Plan
 
 _Body: TypeAlias = Callable[[RawJson], Program[RawJson]]
@@ -32,6 +34,8 @@ class Environment(NamedTuple):
     #: How far each of the run's maps has got. `run.progress()` reads these.
     readings: list[Callable[[], Reading]]
     versioning: str | None
+    #: Shows a step in `status().failing`, and takes the function for an operator's actions.
+    report_failing: Callable[[FailingStep | None, Callable[[Mend], None]], None]
 
 
 @attrs.frozen

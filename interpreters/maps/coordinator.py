@@ -28,6 +28,7 @@ from ..protocol.map_batches import Span
 from ..protocol.progress import Reading
 from . import calls, records, results, sizes, sources, spans
 from .calls import Environment, GetEnvironment
+from .failing import FailingItems
 from .forms import CHUNK_BYTES, PART, Job, Part, Segment, Tally, size_of
 
 # It continues as new after so many items, if the server has not advised that before.
@@ -89,6 +90,10 @@ class _Coordinator:
         self._first_index, self._new_values = job.index, 0
         #: Its state was too large to continue as new with, so it must first get some work done.
         self._owes_a_part = False
+        self._failing = FailingItems(job, environment, self._running, self._changed)
+
+    def _changed(self) -> None:
+        self._changes += 1
 
     def reading(self) -> Reading:
         job, tally = self._job, self._tally
@@ -116,6 +121,7 @@ class _Coordinator:
         while not self._error and not self.stopped():
             changes, full = self._changes, (yield from self._is_full())
             now = yield from calls.now()
+            self._failing.report()
             while (not full or self._owes_a_part) and (part := self._next_part(now, full)):
                 yield from self._start(part)
             if not full and not self._fetching and self._wants_items():
@@ -194,6 +200,7 @@ class _Coordinator:
                 self._tally.to_undo += spans.unlisted(part.spans)
         else:
             self._add(msgspec.json.decode(data, type=Tally))
+            self._failing.part_ended(id)
         finally:
             del self._running[id]
             self._tasks.pop(id, None)
@@ -203,6 +210,7 @@ class _Coordinator:
         tally = self._tally
         tally.done, tally.pace = tally.done + part.done, part.pace
         tally.failures += part.failures
+        tally.last_error = part.last_error or tally.last_error
         tally.to_undo += part.to_undo
         if self._plan.reduce:
             self._new_values += size_of(results.values_in(part))

@@ -87,6 +87,7 @@ class Tally(msgspec.Struct, omit_defaults=True):
     segments: list[Segment] = []
     #: Items to be tried again, or that a part did not get to.
     waiting: list[Span] = []
+    last_error: str = ""
     #: With `undo=`: items that were done or are in doubt, and how many records hold more of them.
     to_undo: list[Raw] = []
     records: int = 0

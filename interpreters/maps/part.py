@@ -40,7 +40,9 @@ from ..protocol.batches import BATCH, BatchOutcome
 from ..protocol.effects import Retries
 from ..protocol.limits import no_room
 from ..protocol.map_batches import SLICE_SECONDS, MapCalls, MapOutcomes, MapRules, Span
+from ..protocol.options import UNDO_MARK
 from ..protocol.progress import Reading
+from ..protocol.status import error_text
 from . import calls, results, sizes, spans
 from .calls import Environment, GetEnvironment
 from .forms import Failed, Part, Segment, Tally, size_of
@@ -193,7 +195,7 @@ class _Part:
             total_timeout=None,
             queue_timeout=own.queue_timeout or own.total_timeout,
             heartbeat=own.heartbeat or _HEARTBEAT_SECONDS,
-            retry=_UNTIL_ANSWERED,
+            retry=replace(_UNTIL_ANSWERED, never=(UNDO_MARK,) * plan.undoing),
         )
         label = f"{calls.plural(spans.count_in(batch), 'item')} from item {batch[0].first}"
         argument = calls.encoded(MapCalls(rules, batch), label)
@@ -254,6 +256,7 @@ class _Part:
         wait = settings.retry and settings.retry.wait_after(span.attempt, failure.type)
         if wait and now + wait - span.since < (settings.total_timeout or math.inf):
             span.attempt, span.heartbeat, span.due = span.attempt + 1, outcome.heartbeat, now + wait
+            self._tally.last_error = error_text(failure)
             return self._give_back(span)
         failed = ActivityFailed(self._step.name, failure.type, failure.message)
         if len(self._tally.failures) < _FULL_FAILURES:

@@ -46,6 +46,7 @@ from yieldwork.dsl import (
     Receive,
     Ref,
     Reply,
+    Retry,
     SearchAttribute,
     Send,
     Serve,
@@ -242,6 +243,17 @@ def ported() -> Program[None]:
     yield Send(move, (1, 2), to="id")  # rejected
     yield NewId(version=5)  # rejected
     yield ContinueAsNew(1, queue="next")  # rejected
+
+
+async def mending(run: Handle[Hold], client: Client, sim: Simulation) -> None:
+    status = await run.status()
+    assert_type(status.needs_attention, bool)
+    assert_type(status.failing[0].attempt, int)
+    await run.resolve(status.failing[0].id, 1, reason="by hand", by="ann")
+    await run.retry(1)  # rejected
+    sim.start(order, "a").undo(wait=False)
+    client.list(attention="yes")  # rejected
+    Retry(then="pause")  # rejected
 
 
 async def replies(client: Client, blocking: BlockingClient, sim: Simulation) -> Handle[Hold]:

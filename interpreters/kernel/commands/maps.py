@@ -50,4 +50,5 @@ def environment(run: Run, scope: Scope, command: GetEnvironment) -> Environment:
         return RawJson(msgspec.json.encode(found))
 
     run.queries.handlers[PROGRESS.name] = PROGRESS, answer
-    return Environment(run.codec, run.admission.exceeds, readings, run.definition.versioning)
+    versioning, report = run.definition.versioning, run.status.failing.report
+    return Environment(run.codec, run.admission.exceeds, readings, versioning, report)
