@@ -3,9 +3,18 @@
 
 def cases():
     # Importing these fills CASES.
-    from tests.corpus import basics, context, defaults, maps, messages, runs, sagas, streams  # noqa: F401
-    from tests.corpus import basics, context, defaults, messages, runs, sagas, storage, streams  # noqa: F401
-    from tests.corpus import basics, context, defaults, incidents, messages, runs, sagas, streams  # noqa: F401
+    from tests.corpus import (  # noqa: F401
+        basics,
+        context,
+        defaults,
+        incidents,
+        maps,
+        messages,
+        runs,
+        sagas,
+        storage,
+        streams,
+    )
     from tests.corpus.case import CASES
 
     return CASES

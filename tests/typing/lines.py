@@ -315,6 +315,8 @@ def mapping() -> Program[None]:
     Map(measure, [1])  # rejected
     Map(measure, ["a"], reduce=average)  # rejected
     yield Map(measure, ["a"], limt=2)  # rejected
+
+
 async def refs(text: Ref[str]) -> Ref[list[int]]:
     assert_type(text.load(), str)
     assert_type(await text.load_async(), str)
