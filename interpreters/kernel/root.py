@@ -26,7 +26,7 @@ from .commands.continue_as_new import (
     prepare_next_run,
     restart_in_place,
 )
-from .commands.inline import inline_workflow
+from .commands.inline import inline_workflow, runs_whole_inline
 from .scope import Routine, Scope
 from .undo_run import settle_debts
 from .unwinding import await_children
@@ -59,9 +59,7 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
     run.status.begin()
     if run.lifetime.policy:
         yield from run.lifetime.begin(scope)
-    # Replay follows the marker, so that a deploy can switch `inline=` on or off.
-    wanted = run.admission.replaying or definition.inline
-    inline = wanted and run.durable and run.patched("yw.inline")
+    inline = run.durable and runs_whole_inline(run)
     while True:
         values, issued = _decode_input(run, args, foreign), run.operations.issued
         if run.observer:

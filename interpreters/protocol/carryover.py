@@ -90,6 +90,8 @@ class Carryover(msgspec.Struct, omit_defaults=True):
     #: For a retry: why the last attempt failed.
     last_failure: FailureData | None = None
     streams: dict[str, CarriedStream] = {}
+    #: Whether the code that started this run has its workflow run inline.
+    inline: bool = False
     #: For the holder of an interpreted run: what it keeps of the journal, and its own state.
     journal: tuple[bytes, bytes] | None = None
 
@@ -104,9 +106,9 @@ def split_start(start: StartRun) -> tuple[Settings, bytes | None]:
     elif start.ours and (given.timeout or given.run_timeout or given.retry):
         policy = RunPolicy(given.timeout, given.run_timeout, given.retry, given.delay or 0)
         given = msgspec.structs.replace(given, timeout=None, run_timeout=None, retry=None)
-    if not (start.ours and (policy or start.bound or start.zone)):
+    if not (start.ours and (policy or start.bound or start.zone or start.inline)):
         return given, None
-    carryover = Carryover(policy=policy, first=True, bound=start.bound, zone=start.zone)
+    carryover = Carryover(policy=policy, first=True, bound=start.bound, zone=start.zone, inline=start.inline)
     return given, msgspec.msgpack.encode(carryover)
 
 

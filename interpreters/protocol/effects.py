@@ -301,6 +301,8 @@ class StartRun(RunEffect, frozen=True):
     bound: bytes | None = None
     #: The time zone of the schedule that makes this start.
     zone: str | None = None
+    #: Whether the starter's code has `@workflow(inline=True)`.
+    inline: bool = False
 
     def payloads(self) -> tuple[bytes, ...]:
         message = self.message.payloads() if self.message else ()

@@ -126,6 +126,7 @@ def plan(codec: Codec, workflow: Any, args: Sequence[Any], options: Mapping[str,
         ours=ours,
         bound=encode_bound(codec) if ours else None,
         zone=options.get("zone"),
+        inline=ours and workflow_definition(fn).inline,
         tells_attached=message is not None,
     )
     return StartPlan(start, if_running, if_closed, signature, fn, reply, "key" in options)

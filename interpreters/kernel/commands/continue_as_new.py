@@ -132,6 +132,7 @@ def prepare_next_run(run: Run, scope: Scope, continuing: Continuing) -> Routine[
         note=run.status.for_next_run(),
         bound=continuing.bound,
         zone=run.lifetime.carryover.zone,
+        inline=_next_workflow(run, command).inline,
     )
     carried, upgrade = (
         encode_carryover(run, carryover, payloads),

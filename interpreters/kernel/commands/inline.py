@@ -41,6 +41,16 @@ def inline(run: Run, scope: Scope, command: dsl.Inline[Any]) -> Routine[Any]:
     return (yield from in_own_scope(run, scope, command, body))
 
 
+def runs_whole_inline(run: Run) -> bool:
+    """Whether a run follows `inline=True`, which a deploy may switch on or off.
+
+    Its start says what the starter's code had. A marker records that the worker's had the other.
+    """
+    started = run.lifetime.carryover.inline
+    may_differ = run.admission.replaying or run.definition.inline != started
+    return started != (may_differ and run.patched("yw.inline"))
+
+
 def inline_workflow(
     run: Run, scope: Scope, args: Sequence[bytes], program: Generator[Any, Any, Any]
 ) -> Routine[Any]:
