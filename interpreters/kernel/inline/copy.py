@@ -18,7 +18,7 @@ from ....dsl import Command, RunInfo
 from ....dsl.workflows import WorkflowDefinition
 from ...protocol import journal
 from ...protocol.carryover import Carryover
-from ...protocol.effects import RunActivity
+from ...protocol.effects import Properties, RunActivity
 from ...protocol.events import Outcome
 from ...protocol.limits import Limits
 from ..observer import Observer
@@ -40,6 +40,9 @@ class _NoHistory:
 
     def history(self) -> tuple[int, int]:
         return 0, 0
+
+    def properties(self) -> Properties:
+        return Properties()
 
     def replaying(self) -> bool:
         return False
