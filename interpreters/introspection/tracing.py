@@ -24,6 +24,7 @@ from .functions import module_of, unwrap_partial
 #: A hook for each function, by module and qualified name.
 Hooks = Mapping[str, Mapping[str, Callable[..., object]]]
 
+_NO_HOOKS: Mapping[str, Callable[..., object]] = {}
 _monitoring: Any = getattr(sys, "monitoring", None)
 _LOAD_GLOBAL = opcode.opmap["LOAD_GLOBAL"]
 _FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType)
@@ -34,10 +35,30 @@ _CORE_TYPES = frozenset({str, bytes, list, set, dict, types.GeneratorType})
 class Frame:
     """A running call of a Python function."""
 
+    __slots__ = ("_frame",)
+
     def __init__(self, frame: FrameType) -> None:
-        self._frame, self._code = frame, frame.f_code
-        self.module, self.file = module_of(frame.f_globals), self._code.co_filename
-        self.name, self.qualname = self._code.co_name, self._code.co_qualname
+        self._frame = frame
+
+    @property
+    def _code(self) -> CodeType:
+        return self._frame.f_code  # Only when asked for, since each reading is audited.
+
+    @property
+    def module(self) -> str:
+        return module_of(self._frame.f_globals)
+
+    @property
+    def file(self) -> str:
+        return self._code.co_filename
+
+    @property
+    def name(self) -> str:
+        return self._code.co_name
+
+    @property
+    def qualname(self) -> str:
+        return self._code.co_qualname
 
     @property
     def line(self) -> int:
@@ -143,30 +164,11 @@ class CallTracer:
         self._variable_calls: set[tuple[str, int]] = set()
 
     def profile_function(self) -> Callable[[FrameType, str, Any], None]:
-        """A closure, which is cheaper than a method: it runs at every call and every return."""
-        modules, names = {*self.entry_hooks, *self.return_hooks}, self.builtin_names
-        awaited: set[FrameType] = set()  # The running frames that have a return hook.
-
-        def profile(frame: FrameType, event: str, subject: Any) -> None:
-            if event == "call":
-                # Reading `f_code` is audited, so the module is the cheaper first question.
-                if (module := frame.f_globals.get("__name__")) in modules:
-                    if frame.f_code.co_qualname in self.return_hooks.get(module, ()):
-                        awaited.add(frame)
-                    elif module in self.entry_hooks:
-                        self._dispatch(self.entry_hooks, frame)
-            elif event == "c_call":
-                if subject.__name__ in names and type(subject.__self__) not in _CORE_TYPES:
-                    self.report(self.call_hook, Frame(frame), subject, None)
-            elif awaited and event == "return" and frame in awaited:
-                awaited.remove(frame)
-                self._dispatch(self.return_hooks, frame, subject)
-
-        return profile
-
-    def _dispatch(self, hooks: Hooks, frame: FrameType, *details: object) -> None:
-        if hook := hooks.get(module_of(frame.f_globals), {}).get(frame.f_code.co_qualname):
-            self.report(hook, Frame(frame), *details)
+        """The function that reports to this tracer. A process has only one."""
+        global _tracer, _hooked_modules, _builtin_names
+        _tracer, _builtin_names = self, self.builtin_names
+        _hooked_modules = {*self.entry_hooks, *self.return_hooks}
+        return _profile
 
     def start_monitoring(self) -> bool:
         """Starts for good, unless this Python has no `sys.monitoring` or no tool id is free."""
@@ -191,7 +193,9 @@ class CallTracer:
             if code.co_qualname not in names:
                 return disable
             if self.is_active():
-                self._dispatch(hooks, sys._getframe(1), *details)
+                frame = calling_frame()
+                if hook := hooks.get(frame.module, _NO_HOOKS).get(code.co_qualname):
+                    self.report(hook, frame, *details)
             return None
 
         return callback
@@ -238,3 +242,32 @@ class CallTracer:
         # From 3.12, the low bit means that the global is loaded to be called. 4 caches follow it.
         load = bytes([_LOAD_GLOBAL, (code.co_names.index(name) << 1 | 1) & 0xFF]) + bytes(8)
         return code.co_code.endswith(load, 0, offset)
+
+
+# `_profile` runs at every call and return. It reads globals, which cost it a tenth less than the
+# variables of a closure, and much less than attributes.
+_tracer: CallTracer
+_hooked_modules: Collection[str]
+_builtin_names: Collection[str]
+#: The running frames that have a return hook, each with its hook.
+_awaited: dict[FrameType, Callable[..., object]] = {}
+
+
+def _profile(frame: FrameType, event: str, subject: Any) -> None:
+    if event == "call":
+        # Reading `f_code` is audited, so the module is the cheaper first question.
+        if frame.f_globals.get("__name__") in _hooked_modules:
+            _on_entry(frame)
+    elif event == "c_call":
+        if subject.__name__ in _builtin_names and type(subject.__self__) not in _CORE_TYPES:
+            _tracer.report(_tracer.call_hook, Frame(frame), subject, None)
+    elif _awaited and event == "return" and frame in _awaited:
+        _tracer.report(_awaited.pop(frame), Frame(frame), subject)
+
+
+def _on_entry(frame: FrameType) -> None:
+    module, name = frame.f_globals["__name__"], frame.f_code.co_qualname
+    if hook := _tracer.return_hooks.get(module, _NO_HOOKS).get(name):
+        _awaited[frame] = hook
+    elif hook := _tracer.entry_hooks.get(module, _NO_HOOKS).get(name):
+        _tracer.report(hook, Frame(frame))

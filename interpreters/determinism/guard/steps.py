@@ -68,13 +68,20 @@ def guarded(fn: Callable[[*Ts], T], *args: *Ts) -> T:
     replace = _profiling and (profiler is None or callable(profiler))
     try:
         if replace:
-            _set_profile(_profile if profiler is None else functools.partial(_chained, profiler))
+            ours = _profile if profiler is None else functools.partial(_chained, profiler)
+            try:  # Not through a helper, whose own call and return would be profiled.
+                sys.setprofile(ours)
+            except RuntimeError:
+                _retry_set_profile(ours)
         state.watching = True
         return fn(*args)
     finally:
         state.watching = False
         if replace:
-            _set_profile(profiler)
+            try:
+                sys.setprofile(profiler)
+            except RuntimeError:
+                _retry_set_profile(profiler)
         if state.eventful:
             _end_eventful_step(state)
 
@@ -90,7 +97,7 @@ def _end_eventful_step(state: _ThreadState) -> None:
         raise UsageError(f"{frame.file}:{frame.line}: {YIELD_INSIDE}")
 
 
-def _set_profile(profiler: Any) -> None:
+def _retry_set_profile(profiler: Any) -> None:
     while True:
         try:
             return sys.setprofile(profiler)
@@ -136,7 +143,8 @@ def _enforce(hook: Callable[..., Violation | None], frame: Frame, *details: obje
         return
     state.watching = False
     try:
-        violation = None if _is_unguarded(state, frame) else hook(frame, *details)
+        lifted = state.open_blocks and _is_unguarded(state, frame)
+        violation = None if lifted else hook(frame, *details)
         message = violation and attribute_to_user(violation, frame, guarded)
     finally:
         state.watching = True
