@@ -10,6 +10,7 @@ never = Channel("never", None)
 level = dsl.State("level", int)
 square = dsl.Query("square", int, int)
 add = dsl.Update("add", int, int)
+tokens = dsl.Stream("tokens", int)
 echoing = dsl.Operation("bench", "echo", int, int)
 ENDPOINT = "bench"
 DAY = 86_400
@@ -17,6 +18,14 @@ DAY = 86_400
 
 async def echo(number: int) -> int:
     return number
+
+
+async def store(number: int) -> dsl.Ref[str]:
+    return dsl.Ref.of(f"{number} " * 10_000)
+
+
+async def load(text: dsl.Ref[str]) -> int:
+    return len(await text.load_async())
 
 
 @workflow
@@ -111,6 +120,39 @@ def _turns(count: int) -> Program[None]:
     yield All(*[Call(wait, number) for number in range(count)])
 
 
+def _turns_newest_first(count: int) -> Program[None]:
+    turn = count - 1
+
+    def wait(number: int) -> Program[None]:
+        nonlocal turn
+        yield dsl.Until(lambda: turn == number)
+        turn -= 1
+
+    yield All(*[Call(wait, number) for number in range(count)])
+
+
+def _watching_history(count: int) -> Program[None]:
+    steps = Call(_each(lambda _: Race(dsl.HistoryFull(), Sleep(0))), count)
+    yield Race(*[dsl.HistoryFull() for _ in range(count)], steps)
+
+
+def _steps(count: int) -> Program[None]:
+    for number in range(count):
+        yield Activity(echo, number)
+
+
+def _referred(count: int) -> Program[None]:
+    for number in range(count):
+        yield Activity(load, (yield from Activity(store, number)))
+
+
+def _once(make: Any) -> Any:
+    def program(count: int) -> Program[None]:
+        yield make(count)
+
+    return program
+
+
 def _messages(count: int) -> Program[None]:
     own = yield from dsl.Info()
     for number in range(2 * count):
@@ -138,6 +180,11 @@ INSIDE = {
     "Spawn, Cancel, Join": _tasks,
     "Locked": _locked,
     "Until": _turns,
+    "HistoryFull": _watching_history,
+    "Emit": _each(lambda number: dsl.Emit(tokens, number)),
+    "Attempt": _each(lambda _: dsl.Attempt(Sleep(0))),
+    "Observe": _each(lambda number: dsl.Observe(abs, number)),
+    "Patched": _each(lambda _: dsl.Patched("change")),
     "Signal, Poll": _messages,
     "Publish": _each(lambda number: dsl.Publish(level, number)),
     "Expose": _each(lambda _: dsl.Expose(square, lambda number: number**2)),
@@ -149,7 +196,12 @@ INSIDE = {
     "Version": _each(lambda _: dsl.Version("site", "v1", "v2")),
 }
 OUTSIDE = {
-    "Activity": _each(lambda number: Activity(echo, number)),
+    "Activity": _steps,
+    "Inline, of many steps": _once(lambda count: dsl.Inline(_steps, count)),
+    "Inline, many of them": _each(lambda _: dsl.Inline(_steps, 2)),
+    "Map": _once(lambda count: dsl.Map(echo, range(10 * count))),
+    "Map, of workflows": _once(lambda count: dsl.Map(leaf, range(count))),
+    "Ref": _referred,
     "All": _together(lambda number: Activity(echo, number)),
     "All(batch=)": _together(lambda number: Activity(echo, number), batch=5),
     "Sleep": _together(lambda _: Sleep(0.01)),
@@ -172,3 +224,17 @@ PROGRAMS = INSIDE | OUTSIDE
 @workflow
 def exercise(name: str, count: int) -> Program[None]:
     yield from PROGRAMS[name](count)
+
+
+@workflow(inline=True)
+def exercise_inline(name: str, count: int) -> Program[None]:
+    yield from PROGRAMS[name](count)
+
+
+@workflow
+def wake_newest_first(count: int) -> Program[None]:
+    yield from _turns_newest_first(count)
+
+
+WORKFLOWS = [exercise, exercise_inline, wake_newest_first, leaf, entity]
+ACTIVITIES = [echo, store, load]

@@ -1,9 +1,11 @@
-"""Every command under each driver, and the tools, at a usual size and at ten times that.
+"""Every command under each driver, the tools and the verbs, at a usual size and ten times that.
 
 Growth is the CPU for each item at the larger size over that at the smaller, so 1 is linear. The
-table gets the worst growth for each driver; `python -m benchmarks.wide` prints every command too.
+table gets the worst growth for each driver; `python -m benchmarks.wide` prints every command too,
+and takes `--only PART...` and `--scale 0.2` for a shorter run.
 """
 
+import argparse
 import asyncio
 import contextlib
 import gc
@@ -14,24 +16,35 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from temporalio.api.nexus.v1 import EndpointSpec, EndpointTarget
 from temporalio.api.operatorservice.v1 import CreateNexusEndpointRequest
+from temporalio.worker import Replayer
 
-from benchmarks import programs
-from benchmarks.programs import echo, echoing, entity, exercise, leaf
+from benchmarks import programs, verbs
+from benchmarks.programs import (
+    ACTIVITIES,
+    WORKFLOWS,
+    echo,
+    echoing,
+    exercise,
+    exercise_inline,
+    leaf,
+    wake_newest_first,
+)
 from benchmarks.report import show
 from yieldwork.dsl import Failure
 from yieldwork.interpreters.client import Client
-from yieldwork.interpreters.workflow import Limits, Worker
+from yieldwork.interpreters.workflow import Limits, Plugin, Worker
 from yieldwork.testing import Simulation, check_replay, explore, start_server
 
 #: The usual count of a command that stays in the kernel, and of one that goes to the server.
 INSIDE, OUTSIDE = 300, 10
-WORKFLOWS = [exercise, leaf, entity]
+WAITERS = 10_000
+PARTS = ("commands", "waiters", "tools", "verbs", "start-up")
 
 
 async def _cpu(action: Callable[[], Any], tries: int) -> float:
@@ -46,26 +59,36 @@ async def _cpu(action: Callable[[], Any], tries: int) -> float:
 
 
 def _simulation(**options: Any) -> Simulation:
-    fakes, limits = {echo: lambda number: number}, Limits(updates=20 * INSIDE)
-    return Simulation(fakes=fakes, operations={echoing: leaf}, limits=limits, **options)
+    return Simulation(
+        fakes={echo: lambda number: number},
+        activities=[programs.store, programs.load],
+        operations={echoing: leaf},
+        limits=Limits(updates=20 * INSIDE),
+        storage=True,
+        **options,
+    )
 
 
-async def _commands(client: Client, detail: bool) -> dict[str, float]:
+async def _commands(client: Client, scale: float, detail: bool) -> dict[str, float]:
     async def interpret(name: str, count: int) -> None:
         await (await client.interpret(exercise, name, count)).result()
 
     drivers: dict[str, Any] = {
-        "simulation": lambda name, count: _simulation().execute(exercise, name, count),
-        "workflow interpreter": lambda name, count: client.execute(exercise, name, count),
+        "simulation": lambda *args: _simulation().execute(exercise, *args),
+        "simulation, inline": lambda *args: _simulation().execute(exercise_inline, *args),
+        "workflow interpreter": lambda *args: client.execute(exercise, *args),
+        "inline run": lambda *args: client.execute(exercise_inline, *args),
         "client interpreter": interpret,
     }
     figures = {}
     for driver, run in drivers.items():
         growth = {}
         for name in programs.PROGRAMS:
-            inside = name in programs.INSIDE
-            usual = INSIDE if inside or driver == "simulation" else OUTSIDE
-            tries = 3 if usual == INSIDE else 1
+            inside = name in programs.INSIDE or driver.startswith("simulation")
+            usual, tries = (
+                max(1, round(scale * (INSIDE if inside else OUTSIDE))),
+                3 if inside else 1,
+            )
             await _cpu(lambda: run(name, 2), 1)  # noqa: B023 - each is called at once
             small, large = [
                 await _cpu(lambda: run(name, count), tries) / count  # noqa: B023
@@ -79,6 +102,25 @@ async def _commands(client: Client, detail: bool) -> dict[str, float]:
         worst = max(growth, key=growth.__getitem__)
         figures[f"worst growth of a command, {driver} ({worst})"] = growth[worst]
     return figures
+
+
+async def _waiters(client: Client) -> dict[str, float]:
+    """A task that trips the deadlock detector fails, and then the history says so."""
+    run = await client.start(wake_newest_first, WAITERS)
+    sdk_run = client.sdk.get_workflow_handle(run.id)
+    async for event in sdk_run.fetch_history_events(wait_new_event=True):
+        if event.HasField("workflow_task_failed_event_attributes"):
+            await run.terminate()
+            raise RuntimeError(event.workflow_task_failed_event_attributes.failure.message)
+    await run.result()
+    history = await sdk_run.fetch_history()
+    plugin = Plugin(workflows=[wake_newest_first])
+    live = await _cpu(lambda: client.execute(wake_newest_first, WAITERS), 1)
+    replay = await _cpu(
+        lambda: Replayer(workflows=[], plugins=[plugin]).replay_workflow(history), 1
+    )
+    label = f"{WAITERS:,} Until waiters woken newest first, CPU seconds of the 2 allowed"
+    return {f"{label}, live": live, f"{label}, on replay": replay}
 
 
 async def _tools(client: Client) -> dict[str, float]:
@@ -109,45 +151,60 @@ def _start_up(cache: str) -> dict[str, float]:
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
 
     def seconds(*words: str) -> float:
-        samples = []
-        for _ in range(10):
-            began = time.perf_counter()
-            subprocess.run([sys.executable, *words], check=True, capture_output=True, env=env)
-            samples.append(time.perf_counter() - began)
-        return min(samples)
+        began = time.perf_counter()
+        subprocess.run([sys.executable, *words], check=True, capture_output=True, env=env)
+        return time.perf_counter() - began
 
-    sdk = seconds("-c", "import temporalio.client, temporalio.worker")
-    ours = {
+    client = "from yieldwork.interpreters.client import Client"
+    worker = "from yieldwork.interpreters.workflow import Worker"
+    commands = {
+        "sdk": ("-c", "import temporalio.client, temporalio.worker"),
         "import the simulation": ("-c", "import yieldwork.testing"),
-        "import the client and worker": ("-c", "import yieldwork.interpreters.client"),
+        "import the client": ("-c", client),
+        "import the client and worker": ("-c", f"{client}; {worker}"),
         "yieldwork --help": ("-m", "yieldwork.cli", "--help"),
     }
-    return {
-        f"{label}, vs importing the SDK": sdk / seconds(*words) for label, words in ours.items()
-    }
+    rounds = [{label: seconds(*words) for label, words in commands.items()} for _ in range(10)]
+    best = {label: min(each[label] for each in rounds) for label in commands}
+    sdk = best.pop("sdk")
+    return {f"{label}, vs importing the SDK": sdk / ours for label, ours in best.items()}
 
 
-async def _measure(detail: bool) -> dict[str, float]:
+async def _measure(parts: Collection[str], scale: float, detail: bool) -> dict[str, float]:
     logging.disable(logging.WARNING)
-    async with await start_server() as server:
-        client = Client(server.client)
-        queue = EndpointTarget.Worker(namespace=client.sdk.namespace, task_queue=client.task_queue)
-        spec = EndpointSpec(name=programs.ENDPOINT, target=EndpointTarget(worker=queue))
-        await client.sdk.operator_service.create_nexus_endpoint(
-            CreateNexusEndpointRequest(spec=spec)
-        )
-        async with Worker(
-            client, workflows=WORKFLOWS, activities=[echo], operations={echoing: leaf}
-        ):
-            figures = await _commands(client, detail) | await _tools(client)
-    with tempfile.TemporaryDirectory() as cache:
-        return figures | _start_up(cache)
+    figures: dict[str, float] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        async with await start_server() as server:
+            address = server.client.service_client.config.target_host
+            client = await Client.connect(address, storage=f"{folder}/storage")
+            namespace = client.sdk.namespace
+            queue = EndpointTarget.Worker(namespace=namespace, task_queue=client.task_queue)
+            spec = EndpointSpec(name=programs.ENDPOINT, target=EndpointTarget(worker=queue))
+            await client.sdk.operator_service.create_nexus_endpoint(
+                CreateNexusEndpointRequest(spec=spec)
+            )
+            async with Worker(
+                client, workflows=WORKFLOWS, activities=ACTIVITIES, operations={echoing: leaf}
+            ):
+                if "commands" in parts:
+                    figures |= await _commands(client, scale, detail)
+                if "waiters" in parts:
+                    figures |= await _waiters(client)
+                if "tools" in parts:
+                    figures |= await _tools(client)
+        if "verbs" in parts:
+            figures |= await verbs.growth(max(1, round(scale * OUTSIDE)), detail)
+        return figures | (_start_up(f"{folder}/bytecode") if "start-up" in parts else {})
 
 
-def measure(detail: bool = False) -> dict[str, float]:
+def measure() -> dict[str, float]:
     """Growth from the usual size to ten times that, and start-up beside the SDK's."""
-    return asyncio.run(_measure(detail))
+    return asyncio.run(_measure(PARTS, 1, detail=False))
 
 
 if __name__ == "__main__":
-    show(measure(detail=True))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the usual sizes")
+    options = parser.parse_args()
+    show(asyncio.run(_measure(options.only, options.scale, detail=True)))
