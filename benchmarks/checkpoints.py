@@ -20,7 +20,7 @@ STEPS, ROUNDS = (3, 10, 50), 7
 #: In each round a contender takes about this many steps alone, and twice as many ten at a time.
 WORK = 100
 MEASURES = ("latency", "runs a second", "worker CPU", "server CPU")
-_EAGER = ("system.enableEagerWorkflowStart=true", "system.enableActivityEagerExecution=true")
+EAGER = ("system.enableEagerWorkflowStart=true", "system.enableActivityEagerExecution=true")
 Burst = Callable[[int, int, int], Awaitable[list[float]]]
 
 
@@ -68,7 +68,7 @@ def _server_cpu(server: psutil.Process) -> float:
 
 async def _measure(names: tuple[str, ...]) -> dict[str, float]:
     cost: dict[tuple[int, str, str], list[float]] = collections.defaultdict(list)
-    async with await start_server(settings=_EAGER) as server, contextlib.AsyncExitStack() as stack:
+    async with await start_server(settings=EAGER) as server, contextlib.AsyncExitStack() as stack:
         (temporal,) = (each for each in psutil.Process().children() if "temporal" in each.name())
         address = server.client.service_client.config.target_host
         bursts = {name: await stack.enter_async_context(_process(name, address)) for name in names}
