@@ -18,7 +18,7 @@ from temporalio import client as sdk
 from temporalio.common import RawValue
 from temporalio.service import RPCError
 
-from ...dsl import RunNotFound, ServerUnavailable
+from ...dsl import LimitExceeded, RunNotFound, ServerUnavailable
 from ..protocol.effects import ReserveRoom
 from ..protocol.limits import Limits
 from ..protocol.streams import (
@@ -42,6 +42,10 @@ _INTERVAL, _FREE_SHARE, _DOUBLING_SHARE = 0.08, 0.15, 0.05
 # After so many signals the sender asks the run what it has used, since others send to it too.
 _SIGNALS_PER_CHECK = 16
 _RETRY_SECONDS = 0.5
+_NO_RUN = (
+    "the server has no run to take what the activity emits; the steps of a Map cannot emit under "
+    "client.interpret, so use client.start"
+)
 
 
 def interval(usage: Usage, limits: Limits) -> float:
@@ -152,14 +156,23 @@ class RunSender:
             except RPCError as error:
                 failure = rpc_failure(error, handle.id)
             if isinstance(failure, RunNotFound):
-                self._closed = True
-                return _LOG.info("run %s has closed, and takes no more stream items", handle.id)
+                return await self._note_closed()
             if not isinstance(failure, ServerUnavailable):
                 raise failure
             await asyncio.sleep(_RETRY_SECONDS)
         self._usage.add_signal(size)
         if self._number % _SIGNALS_PER_CHECK == 0 and (not self._checking or self._checking.done()):
             self._checking = asyncio.create_task(self._check_usage())
+
+    async def _note_closed(self) -> None:
+        """Drop later items, unless the run is one that readers still follow in another process."""
+        try:
+            await self._handle.describe(rpc_timeout=SERVER_TIMEOUT)
+        except RPCError as error:
+            failure = rpc_failure(error, self._handle.id)
+            raise LimitExceeded(_NO_RUN) if isinstance(failure, RunNotFound) else failure from None
+        self._closed = True
+        _LOG.info("run %s has closed, and takes no more stream items", self._handle.id)
 
     async def _check_usage(self) -> None:
         # With no answer, as when no worker has the workflow, the sender's own count has to do.

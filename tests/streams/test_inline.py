@@ -19,7 +19,7 @@ from tests.streams.programs import (
     values,
 )
 from tests.streams.test_emitting import lookalike
-from yieldwork.dsl import Activity, Emit, Inline, Map, Program, workflow
+from yieldwork.dsl import Activity, Emit, Failure, Inline, Map, Program, workflow
 from yieldwork.interpreters.workflow import stream_sender
 
 
@@ -87,6 +87,12 @@ def mapped(length: int) -> Program[None]:
 async def test_the_steps_of_a_map_emit_to_the_run_that_yielded_it(temporal_client, name):
     async with DRIVERS[name](temporal_client, [mapped], activities=[tell]) as stage:
         assert sorted(await values(await stage.start(mapped, 1_000), numbers)) == [*range(1_000)]
+
+
+async def test_a_map_of_an_interpreted_run_is_refused_its_items(temporal_client):
+    async with DRIVERS["client"](temporal_client, [mapped], activities=[tell]) as stage:
+        with pytest.raises(Failure, match="steps of a Map cannot emit"):
+            await (await stage.start(mapped, 3)).result()
 
 
 async def tell_and_stay(number: int) -> None:
