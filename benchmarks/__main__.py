@@ -22,6 +22,8 @@ MODULES = (
     "attention",
     "streams",
     "storage",
+    "checkpoints",
+    "jobs",
 )
 
 

@@ -85,28 +85,34 @@ async def advance(order: Order) -> Order:
     return Order(order.done + 1, order.text)
 
 
-@workflow(inline=True)
-def saga(order: Order, steps: int) -> Program[int]:
+def saga(order: Order, steps: int, undos: bool) -> Program[int]:
     for step in range(steps):
-        order = yield from Compensate(Activity(advance, order), undo=Activity(revert, step))
+        work = Activity(advance, order)
+        order = yield from Compensate(work, undo=Activity(revert, step)) if undos else work
     return order.done
 
 
 @contextlib.asynccontextmanager
-async def _ours(address: str, queue: str, how: str) -> AsyncIterator[Execute]:
+async def _ours(address: str, queue: str, how: str, undos: bool) -> AsyncIterator[Execute]:
     client = await Client.connect(address, task_queue=queue)
+    (workflow(inline=True) if how == "inline" else workflow)(saga)  # Release 0.1.0 runs this too.
     own = {"activities": [advance, revert]} if how == "interpreted" else {}
 
     async def execute(steps: int) -> int:
         start: Any = client.start if how == "inline" else client.interpret
-        return await (await start(saga, Order(0, TEXT), steps, **own)).result()
+        return await (await start(saga, Order(0, TEXT), steps, undos, **own)).result()
 
     async with Worker(client, workflows=[saga], activities=[advance, revert]):
         yield execute
 
 
-def serve(name: str, address: str, queue: str) -> contextlib.AbstractAsyncContextManager[Execute]:
-    """A contender's client and worker, in this process, as eager start needs."""
+def serve(
+    name: str, address: str, queue: str, undos: bool = True
+) -> contextlib.AbstractAsyncContextManager[Execute]:
+    """A contender's client and worker, in this process, as eager start needs.
+
+    A history has no room for 10,000 undos, so the longest runs have none.
+    """
     if name in ("tuned", "local"):
         return _tuned(address, queue, name == "local")
-    return _ours(address, queue, name)
+    return _ours(address, queue, name, undos)
