@@ -76,13 +76,13 @@ async def _command_lines(client: Client, folder: Path, size: int) -> AsyncIterat
     """The words of each verb, once what it acts on is in place."""
     header = "from yieldwork.dsl import Activity, Program, workflow\n"
     (code := folder / "generated.py").write_text(
-        header + "".join(map(_GENERATED.format, range(size)))
+        header + "".join(map(_GENERATED.format, range(10 * size)))
     )
     yield ["check", str(code)]
     yield ["worker", str(code), "--task-queue", "generated"]
 
     id = f"chain-{size}"
-    yield ["run", f"{MODULE}:chain", str(size), "--id", id, "--task-queue", client.task_queue]
+    yield ["run", f"{MODULE}:chain", str(10 * size), "--id", id, "--task-queue", client.task_queue]
     yield ["trace", id, MODULE]
     while not await client.count(query=f"WorkflowId = '{id}'"):
         await asyncio.sleep(0.05)
@@ -107,7 +107,7 @@ async def _command_lines(client: Client, folder: Path, size: int) -> AsyncIterat
     while await client.count(query=query) < size:
         await asyncio.sleep(0.05)
     yield ["list", "--query", query]
-    yield ["send", "notes", "1", *runs]
+    yield ["send", "notes", "1", "--key", "once", *runs]
     yield ["resolve", "ship", "1", *runs]
     yield ["retry", *await batch("retried")]
     yield ["fail", "ship", *await batch("failed")]
@@ -138,7 +138,7 @@ async def _cpu(words: list[str], address: str) -> float:
         process.terminate()
     out, err = await process.communicate()
     if process.returncode:
-        raise RuntimeError(f"yieldwork {words} exited with {process.returncode}: {err.decode()}")
+        raise RuntimeError(f"{words} exited with {process.returncode}: {(out + err).decode()}")
     return float(out.splitlines()[-1])
 
 
