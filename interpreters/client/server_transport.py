@@ -6,13 +6,15 @@ import contextlib
 import functools
 import itertools
 from collections.abc import AsyncIterator, Callable, Iterable
+from datetime import UTC
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from temporalio.client import WorkflowExecution, WorkflowHistory
 from temporalio.service import RPCError
 from temporalio.worker import Replayer
 
-from ...dsl import Failure, NotHandled, RunNotFound, UsageError
+from ...dsl import Failure, NotHandled, Program, RunNotFound, UsageError
+from ...dsl import workflow as declare
 from ...dsl.workflows import workflow_definition
 from ..kernel import Observer, Playback, Run
 from ..protocol.actions import undo_run_id
@@ -24,7 +26,7 @@ from ..sdk.errors import rpc_failure, typed_errors
 from ..sdk.journals import is_interpreted, read_journal
 from ..sdk.payload_sizes import measure_encoding
 from ..sdk.remote import drive
-from ..transcript import Recorder, Transcript
+from ..transcript import Recorder, Transcript, followed_by
 from ..workflow import Plugin
 from ..workflow.builtin_host import abandoned
 from ..workflow.run_logs import RunLogs
@@ -80,7 +82,8 @@ class ServerTransport:
             described = await self._client.sdk.get_workflow_handle(self._id).describe()
             if is_interpreted(described):
                 stored = await read_journal(self._client.sdk, described)
-                return transcript_of(self._client, workflow_definition(workflow), self._id, stored)
+                own = transcript_of(self._client, workflow_definition(workflow), self._id, stored)
+                return await self._with_undo_runs(own, described)
         found = [each async for each in histories(self._client, self._id)]
         found += [each async for each in _undo_histories(self._client, described)]
         for name, runs in itertools.groupby(filter(has_begun, found), _workflow_type):
@@ -89,6 +92,20 @@ class ServerTransport:
             workflow = callee if callable(callee) else workflow
             await self._replay(workflow, runs, recorder)
         return recorder.transcript()
+
+    async def _with_undo_runs(self, own: Transcript, run: WorkflowExecution) -> Transcript:
+        """An interpreted run's transcript, followed by those of its undo runs."""
+        found = [each async for each in _undo_histories(self._client, run) if has_begun(each)]
+        if not found:
+            return own
+
+        @declare(name=run.workflow_type)
+        def stand_in() -> Program[None]:
+            yield from abandoned()
+
+        await self._replay(stand_in, found, recorder := Recorder())
+        later = (found[0].events[0].event_time.ToDatetime(UTC) - run.start_time).total_seconds()
+        return followed_by(own, recorder.transcript(), later)
 
     async def _replay(
         self, workflow: Callable[..., Any], runs: Iterable[WorkflowHistory], recorder: Recorder

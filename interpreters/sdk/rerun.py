@@ -15,6 +15,7 @@ from ..protocol.actions import RERUN_MEMO, Rerun
 from ..protocol.events import NOTHING, Outcome
 from . import wire
 from .errors import builtin_failure
+from .journals import is_interpreted
 from .pending import workflow_converter
 
 # The fields that the event and the request have in common, and that are the starter's choice.
@@ -30,6 +31,9 @@ async def rerun(client: sdk.Client, effect: Rerun) -> Outcome:
     described = await client.get_workflow_handle(effect.id).describe()
     if described.run_id != effect.run_id:
         return builtin_failure(AlreadyStarted(effect.id, "someone else has just started it again"))
+    if is_interpreted(described):
+        hint = 'no worker has its program; call interpret() again, with if_closed="rerun"'
+        return builtin_failure(NotHandled(f"{effect.id} was interpreted, and {hint}"))
     first = described.raw_info.first_run_id or effect.run_id
     try:
         events = client.get_workflow_handle(effect.id, run_id=first).fetch_history_events(

@@ -14,7 +14,7 @@ from ...interpreters.protocol.events import CancelRequested, Done, Event, Messag
 from ...interpreters.protocol.journal import INLINE, LOST
 from ...interpreters.protocol.run_log import LoggedTurn, RunLog, Termination
 from ...interpreters.protocol.status import FailingStep
-from ...interpreters.transcript import Transcript
+from ...interpreters.transcript import Transcript, followed_by
 
 if TYPE_CHECKING:
     from .run import SimulatedRun
@@ -59,13 +59,10 @@ def listed_host(run: SimulatedRun, on_outcome: OnOutcome) -> tuple[OnOutcome, Pe
 
 def transcript_of(run: SimulatedRun) -> Transcript:
     """A run's transcript, followed by those of its undo runs."""
-    own = run.recorder.transcript()
+    whole = run.recorder.transcript()
     ids = (undo_run_id(run.start.id, run.run_id, number) for number in itertools.count(1))
-    lines, generated = list(own.lines), list(own._generated)
     for id in itertools.takewhile(run.server.runs.__contains__, ids):
         undo = run.server.runs[id]
-        more = undo.recorder.transcript()
         later = (undo.logs[0].started - run.logs[0].started).total_seconds()
-        lines += [line._replace(seconds=line.seconds + later) for line in more.lines]
-        generated += more._generated
-    return own if len(lines) == len(own.lines) else Transcript(tuple(lines), tuple(generated))
+        whole = followed_by(whole, undo.recorder.transcript(), later)
+    return whole

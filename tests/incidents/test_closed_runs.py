@@ -44,7 +44,6 @@ from yieldwork.dsl import (
     UndoFailed,
     workflow,
 )
-from yieldwork.interpreters.sdk import pending
 from yieldwork.interpreters.workflow import Worker
 from yieldwork.testing import Fake, Simulation, check_replay
 
@@ -76,8 +75,8 @@ def varied() -> Program[None]:
     yield Signal(go)
 
 
-async def test_undo_runs_every_kind_of_undo_that_a_terminated_run_owes_once(driver):
-    async with driver(varied, refunds) as stage:
+async def test_undo_runs_every_kind_of_undo_that_a_terminated_run_owes_once(durable):
+    async with durable(varied, refunds) as stage:
         run = await stage.start(varied)
         await until_status(stage, run, lambda it: it.waiting == ("Signal(go)",) * 2)
         await run.terminate()
@@ -135,19 +134,17 @@ def in_flight_inline(plain: bool) -> Program[None]:
 
 
 @pytest.mark.parametrize("program", [in_flight, in_flight_inline])
-async def test_a_step_that_was_under_way_is_undone_after_its_attempt_has_stopped(
-    driver, program, monkeypatch
-):
-    monkeypatch.setattr(pending, "LONGEST_WAIT", 1.2)  # An inline step is given eight seconds.
+async def test_a_step_that_was_under_way_is_undone_after_its_attempt_has_stopped(driver, program):
     async with driver(program) as stage:
         began = time.monotonic()
         run = await stage.start(program, True)
         await stage.begun("b")
         await run.terminate()
-        assert await owed(run) == ["refund#1", "refund#2"]
+        stop = ["yieldwork.stop"] * (stage.name == "client")  # Its activity outlives the run.
+        assert await owed(run) == [*stop, "refund#1", "refund#2"]
         await run.undo()
         assert LEDGER == ["a", "-b", "-a"]
-        assert stage.name == "simulation" or time.monotonic() - began > 1
+        assert stage.name != "workflow" or time.monotonic() - began > 1
 
 
 def test_an_undo_does_not_overtake_an_attempt_that_outlasts_the_termination():
@@ -208,9 +205,9 @@ def unseen() -> Program[None]:
     yield All(Call(first), paid("queued", task_queue="nobody"))
 
 
-async def test_after_undo_failed_only_the_undos_that_failed_run_again(driver):
+async def test_after_undo_failed_only_the_undos_that_failed_run_again(durable):
     BROKEN.update(["-a!", "-c!"])
-    async with driver(declined) as stage:
+    async with durable(declined) as stage:
         run = await stage.start(declined, ["a", "b", "c"])
         with pytest.raises(UndoFailed):
             await run.result()
@@ -237,9 +234,9 @@ def carries(first: bool) -> Program[None]:
     yield Signal(go)
 
 
-async def test_a_failing_undo_of_an_undo_run_is_mended_through_the_same_handle(driver):
+async def test_a_failing_undo_of_an_undo_run_is_mended_through_the_same_handle(durable):
     BROKEN.add("-first=True")
-    async with driver(carries) as stage:
+    async with durable(carries) as stage:
         run = await stage.start(carries, True)
         await at_signal(stage, run)
         await run.terminate()
@@ -285,8 +282,8 @@ def has_a_child(id: str) -> Program[None]:
     yield Compensate(Child(waits, ["inner"], id=id), undo=lambda _: Activity(refund, "child"))
 
 
-async def test_a_child_that_unwinds_at_the_termination_is_not_undone_again(driver, id):
-    async with driver(has_a_child, waits) as stage:
+async def test_a_child_that_unwinds_at_the_termination_is_not_undone_again(durable, id):
+    async with durable(has_a_child, waits) as stage:
         run = await stage.start(has_a_child, id)
         await stage.until(lambda: "inner" in LEDGER)
         await at_signal(stage, stage.handle(waits, id))
@@ -356,8 +353,8 @@ def maps() -> Program[None]:
     yield Signal(go)
 
 
-async def test_a_map_that_a_terminated_run_had_finished_is_undone(driver):
-    async with driver(maps) as stage:
+async def test_a_map_that_a_terminated_run_had_finished_is_undone(durable):
+    async with durable(maps) as stage:
         run = await stage.start(maps)
         await at_signal(stage, run)
         await run.terminate()
@@ -373,3 +370,30 @@ def test_thousands_of_undos_fit_in_an_undo_run():
     assert [each.id for each in run.status().owed][-2:] == ["refund#50", "more"]
     run.undo()
     assert (undone, run.status().owed) == (names[::-1], ())
+
+
+async def test_an_interpreted_run_has_its_activities_undone_and_other_undos_left_owed(interpreter):
+    async with interpreter(varied, refunds) as stage:
+        run = await stage.start(varied)
+        await until_status(stage, run, lambda it: it.waiting == ("Signal(go)",) * 2)
+        await run.terminate()
+        with pytest.raises(UndoFailed, match="only its program can run this undo"):
+            await run.undo()
+        assert (LEDGER[4:], await owed(run)) == (["-task"], ["refunds", "release"])
+        await run.skip("release")
+        await run.skip("refunds")
+        with pytest.raises(NotHandled, match=r"call interpret\(\) again"):
+            await run.rerun()
+
+
+async def test_an_interpreted_run_that_ended_in_undo_failed_is_listed_and_undone(interpreter):
+    BROKEN.add("-a!")
+    async with interpreter(declined) as stage:
+        run = await stage.start(declined, ["a", "b"])
+        with pytest.raises(UndoFailed):
+            await run.result()
+        query = f"WorkflowId = '{run.id}'"
+        await eventually(lambda: stage.client.count(attention=True, query=query))
+        BROKEN.clear()
+        await run.undo()
+        assert (LEDGER, await owed(run)) == (["a", "b", "-b", "-a"], [])

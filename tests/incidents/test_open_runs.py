@@ -17,6 +17,7 @@ from tests.incidents.bank import (
     at_signal,
     declined,
     failing,
+    go,
     paid,
     pay,
     refund,
@@ -42,6 +43,7 @@ from yieldwork.dsl import (
     UsageError,
     workflow,
 )
+from yieldwork.interpreters.client import Client
 from yieldwork.testing import Simulation, explore
 
 POLICIES = {"backs off": ONCE, "parked": PARK}
@@ -98,7 +100,8 @@ async def test_retry_tries_a_step_now_under_the_same_id(troubled):
     BROKEN.clear()
     await run.retry(step.id, reason="the line is back", by="ann")
     assert await run.result() == Receipt("b", 100)
-    assert (LEDGER.count("b"), IDS["b"]) == (1, {step.id})
+    assert LEDGER.count("b") == 1
+    assert [each.endswith(step.id) for each in IDS["b"]] == [True]
     assert "retry by ann: the line is back" in await run.transcript()
     assert not (await run.status()).needs_attention
 
@@ -146,6 +149,8 @@ async def test_a_retry_that_fails_again_parks_again_and_keeps_counting(driver):
         await run.retry("pay")
         (again,) = (await until_status(stage, run, lambda it: it.needs_attention)).failing
         assert (again.id, again.attempt, again.parked) == (first.id, 4, True)
+        await run.resolve("pay", Receipt("b", 1))
+        await run.result()
 
 
 async def test_an_undo_that_keeps_failing_needs_attention_until_it_is_skipped(driver):
@@ -297,6 +302,21 @@ async def test_a_healthy_or_unknown_run_takes_no_action(driver):
         with pytest.raises(UsageError, match="reason= must be a string"):
             await run.fail("pay", reason="x" * 3_000)
         assert not (await run.status()).needs_attention
+        await run.send(go)
+        assert await run.result() == "done"
+
+
+async def test_another_client_finds_and_mends_an_interpreted_run(interpreter):
+    BROKEN.add("-a")
+    async with interpreter(declined) as stage:
+        run = await stage.start(declined, ["a"])
+        other = Client(stage.client.sdk)
+        await stage.until(lambda: other.count(attention=True, query=f"WorkflowId = '{run.id}'"))
+        handle = other.handle(declined, run.id)
+        await handle.skip("refund", by="ann")
+        with pytest.raises(Declined):
+            await run.result()
+        assert "skip by ann" in await handle.transcript()
 
 
 def test_only_an_activity_can_be_parked():
