@@ -50,7 +50,7 @@ class ChaosRunner:
         self._folder, self._seed, self._broken = folder, seed, broken
         self._chance, self._report = random.Random(seed), Report()
         self._ledger = Ledger(folder / "ledger.db")
-        self._workers = {}
+        self._workers, self._targets = {}, set()
 
     async def run(self, sagas, kills, patience):
         """Start the sagas in `kills` waves, killing a busy worker in each and the server in one.
@@ -73,7 +73,7 @@ class ChaosRunner:
                         endings[saga] = group.create_task(self._run_saga(saga, delay))
                         if saga % _TERMINATED_EVERY == 1:
                             point = self._chance.randint(1, _TERMINATED_BY)
-                            group.create_task(self._terminate(saga, point, endings[saga]))
+                            group.create_task(self._terminate_one(saga, point, endings))
                     await self._kill_a_busy_worker(first)
                     if wave == kills // 2:
                         await self._restart_server()
@@ -126,13 +126,22 @@ class ChaosRunner:
         except Failure as failure:
             return failure
 
-    async def _terminate(self, saga, entries, ending):
-        while self._ledger.entries(saga) < entries and not ending.done():
+    async def _terminate_one(self, saga, entries, endings):
+        """Terminate a saga once it has so many entries. If it ends first, take another at once."""
+        while self._ledger.entries(saga) < entries and not endings[saga].done():
             await asyncio.sleep(0.1)
-        await with_retries(self._client.handle(order, f"order-{saga}").terminate)
+        while saga is not None:
+            self._targets.add(saga)
+            await with_retries(self._client.handle(order, f"order-{saga}").terminate)
+            if isinstance(await asyncio.shield(endings[saga]), RunTerminated):
+                return
+            left = (n for n, task in endings.items() if not task.done() and n not in self._targets)
+            saga = next(
+                (n for n in left if n % _TERMINATED_EVERY != 1 and self._ledger.entries(n)), None
+            )
 
     async def _yieldwork(self, *words):
-        """Run the command, and answer its lines of JSON, or `None` if it has failed."""
+        """Run the command, and answer its lines of JSON. If it fails with none, answer `None`."""
         self._replace_workers()
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "yieldwork.cli", *words, "--json", "--address", self._address),
@@ -145,7 +154,7 @@ class ChaosRunner:
         finally:
             if process.returncode is None:
                 process.kill()
-        return None if process.returncode else [json.loads(line) for line in lines]
+        return None if process.returncode and not lines else [json.loads(line) for line in lines]
 
     async def _mend(self, endings):
         """Do what a person on call would: wait for the list to show the trouble, and act on it."""
@@ -163,7 +172,12 @@ class ChaosRunner:
             for action, query in (("undo", "Terminated"), ("retry", "Running")):
                 chosen = "--attention", "--query", f"ExecutionStatus = '{query}'", "--yes"
                 outcomes = await self._yieldwork(action, *chosen) or []
-                figures[f"runs mended by {action}"] += sum(e["outcome"] == "done" for e in outcomes)
+                # One that is unfinished has outlasted the command's wait, and goes on.
+                acted = sum(each["outcome"] in ("done", "unfinished") for each in outcomes)
+                figures[f"runs mended by {action}"] += acted
+                figures["actions refused, and repeated"] += sum(
+                    e["outcome"] == "failed" for e in outcomes
+                )
             await asyncio.wait(endings.values(), timeout=3)
             if all_ended_or_in([]) and await self._yieldwork("list", "--attention") == []:
                 return
