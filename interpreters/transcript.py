@@ -58,6 +58,12 @@ class Transcript(str):
         return _UUID.sub(lambda found: names.get(found[0], found[0]), text)
 
 
+def followed_by(first: Transcript, second: Transcript, later: float) -> Transcript:
+    """Two transcripts as one, where the second began so many seconds after the first."""
+    lines = (line._replace(seconds=line.seconds + later) for line in second.lines)
+    return Transcript((*first.lines, *lines), (*first._generated, *second._generated))
+
+
 def _join(outer: str, label: str) -> str:
     if not label or outer == "main":
         return printable(label) or outer

@@ -35,7 +35,7 @@ from ...dsl.options import (
 from ...dsl.signatures import Named
 from ...dsl.workflows import workflow_definition
 from ..protocol import starts
-from ..protocol.effects import ReserveRoom, RunEffect, TerminateRun
+from ..protocol.effects import GetStatus, ReserveRoom, RunEffect, TerminateRun
 from ..protocol.events import Outcome
 from ..protocol.limits import Limits
 from ..protocol.registration import register
@@ -292,7 +292,10 @@ class Client:
         """Carry out an effect on a run. An interpreted run passes its `task_queue`."""
         owned = self.owned.get(effect.id)
         if owned and owned.outcome is None and isinstance(effect, FOR_THE_OWNER):
-            return await owned.submit(effect, from_run=task_queue is not None)
+            outcome = await owned.submit(effect, from_run=task_queue is not None)
+            # Once it has closed, only the server has the run id that its undo runs go by.
+            if not (isinstance(effect, GetStatus) and owned.outcome is not None):
+                return outcome
         if isinstance(effect, ReserveRoom):
             return msgspec.json.encode(await self._room.answer(effect))
         if refusal := await self._room.refuse_signal(effect):

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from ...dsl import AlreadyStarted, ServerUnavailable, UndoFailed
 from ...dsl.workflows import WorkflowDefinition
 from ..protocol import effects, starts
-from ..protocol.actions import Rerun
 from ..protocol.effects import Properties, RunEffect, StartRun
 from ..protocol.events import Outcome
 from ..protocol.interpreted import TERMS_MEMO, Terms
 from ..protocol.outcomes import failed_with
 from ..protocol.requests import HandleRequests, RunRequest
 from ..protocol.starts import StartPlan
+from ..protocol.status import SURVEY
 from ..protocol.streams import ReadStream
 from ..sdk import remote
 from ..sdk.checkpoints import Displaced
@@ -212,14 +212,12 @@ class Interpreter:
 
     async def _perform(self, effect: RunEffect) -> Outcome:
         run = self.run if effect.id == self._id else None
-        if run and run.outcome is not None and isinstance(effect, _AFTER_THE_END):
+        asks_owed = isinstance(effect, effects.ReadValue) and effect.name == SURVEY
+        if run and run.outcome is not None and isinstance(effect, _AFTER_THE_END) and not asks_owed:
             return await run.submit(effect)
-        if run and (run.outcome is not None or isinstance(effect, Rerun)):
+        if run and run.outcome is not None:
             await self._finished()  # The holder closes a moment later.
-        outcome = await self._server.perform(effect)
-        if isinstance(effect, Rerun):
-            self.run = None
-        return outcome
+        return await self._server.perform(effect)
 
     async def drive(self, request: RunRequest[R]) -> R:
         return await remote.drive(request, self._client.limits, self._perform)
@@ -252,10 +250,14 @@ class Interpreter:
         return await self.drive(requests.result())
 
     async def transcript(self) -> Transcript:
-        if self.run is None:
+        run = self.run
+        if run and run.outcome and (run.state == "terminated" or run.run.status.debts):
+            await self._finished()
+            run = None  # Only the server knows of its undo runs.
+        if run is None:
             return await self._server.transcript()
-        await self.run.submit(effects.GetStatus(self._id))  # It first handles what it has.
-        return self.run.recorder.transcript()
+        await run.submit(effects.GetStatus(self._id))  # It first handles what it has.
+        return run.recorder.transcript()
 
 
 _KEPT_BY_THE_OWNER = "timeout", "run_timeout", "retry", "delay", "cron"
