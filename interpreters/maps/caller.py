@@ -35,8 +35,8 @@ def run_map(command: Map[Any]) -> Program[Any]:
     environment, info = (yield from GetEnvironment()), (yield from Info())
     id = f"map-{(yield from NewId())}"
     plan = plan_of(command, id, info, environment.versioning)
-    # A run with no history is hosted by a client, and its queue's workers may have no workflows.
-    queue = None if info.history_events else info.task_queue + _BUILT_IN_QUEUE
+    # The workers of an interpreted run may have only activities, and take no workflow tasks.
+    queue = info.task_queue + _BUILT_IN_QUEUE if plan.interpreted else None
     reading, whole = _begin_reading(environment, command), Tally()
     try:
         jobs = enumerate(_jobs(command, plan, environment, info.task_queue))

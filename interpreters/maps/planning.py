@@ -140,4 +140,5 @@ def plan_of(command: Map[Any], id: str, info: RunInfo, versioning: str | None) -
                 "or make its step a workflow that yields the activity"
             )
     owner = info.id, info.run_id, info.workflow
-    return Plan(id, owner, step, command.limit, command.rate, reduce, undo, versioning)
+    interpreted = not info.history_events
+    return Plan(id, owner, step, command.limit, command.rate, reduce, undo, versioning, interpreted)

@@ -9,7 +9,7 @@ import math
 
 from .forms import CHUNK_BYTES, Pace, Plan
 
-# A batch should last about this long, and a part that long. Under `rate=` they are mostly waiting.
+# A batch should last about this long, and a part that long.
 _BATCH_SECONDS, _PART_SECONDS = 0.5, 20
 # Work that takes less than this is not worth dividing.
 _BRIEF_SECONDS = 0.05
@@ -28,7 +28,8 @@ _PART_ROUNDS, _BATCH_ROUNDS = 8, 4
 
 def share_of(plan: Plan) -> int:
     """A part's usual share of the limit."""
-    return plan.limit if plan.rate else min(math.ceil(plan.limit / _PARTS), _SHARE)
+    most = _PART_RUNS // _PART_ROUNDS if plan.step.is_workflow else _SHARE
+    return plan.limit if plan.rate else min(math.ceil(plan.limit / _PARTS), most)
 
 
 def _items_in(seconds: float, pace: Pace) -> int:
@@ -63,9 +64,8 @@ def next_batch(plan: Plan, pace: Pace, share: int, free: int, left: int) -> tupl
     """How many of the next batch's items run at once, and how many it has."""
     step = plan.step
     # A heartbeat timeout ends a whole activity, so an item that has one runs alone.
-    if step.is_workflow or step.settings.heartbeat or (pace.seconds or 0) >= _SLOW_SECONDS:
-        return 1, 1
-    if pace.seconds is None:
+    slow = pace.seconds is None or pace.seconds >= _SLOW_SECONDS
+    if slow or step.is_workflow or step.settings.heartbeat:
         return 1, 1
     room = max(CHUNK_BYTES // max(pace.size, 1), 1)
     width = min(math.ceil(share / _BATCHES), free, _WIDTH, room) if step.is_async else 1

@@ -20,8 +20,9 @@ import msgspec
 from temporalio import activity, exceptions, worker
 
 from ...codecs.failures import FailureData
-from ...dsl import CodecError
+from ...dsl import CodecError, NotHandled
 from ...dsl.refs import HELD
+from ...dsl.streams import EMITTER, Stream
 from ..protocol.batches import ResumedCall
 from ..protocol.map_batches import SLICE_SECONDS, TIMED_OUT, MapTally
 from ..sdk import wire
@@ -73,6 +74,13 @@ class _Lane(msgspec.Struct, eq=False):
     began: float = 0
 
 
+def _refuse_to_emit(stream: Stream[Any], value: object) -> None:
+    raise NotHandled(
+        f"{stream.name}.emit cannot reach an interpreted run from an item of a Map; "
+        "run the workflow with client.start"
+    )
+
+
 async def _let_it_stop(work: asyncio.Future[None]) -> None:
     """The SDK interrupts a thread only while its attempt is still running."""
     await asyncio.wait([work], timeout=_STOP_SECONDS)
@@ -94,7 +102,7 @@ class MapBatch:
         self._rules, self._calls = self._tally.rules, self._tally.given.calls()
         self._decode, self._encode = self._converters()
         attempt.next = self._heartbeats = _WithCheckpoint(attempt.next)
-        attempt.adapt = self._info_of
+        attempt.adapt, attempt.owner = self._info_of, (self._rules.owner[0], None)
         resumed = (each for each in self._tally.given.spans if each.heartbeat)
         attempt.begin_batch([ResumedCall(each.first, 0, (), each.heartbeat) for each in resumed])
         self._heartbeat_at = monotonic()
@@ -132,6 +140,8 @@ class MapBatch:
         """Answer the batch's result. `next` is also `direct` if no interceptor is to see calls."""
         if self._info.attempt > 1:
             return self._resume()
+        if self._rules.interpreted:
+            EMITTER.set(_refuse_to_emit)
         served, fn = self._served, self._served.by_position(self._served.fn)
 
         def intercepted(item: Any) -> Awaitable[Any]:

@@ -21,7 +21,7 @@ import psutil
 from temporalio.runtime import Runtime, TelemetryConfig
 
 from tests.chaos.runner import Report, with_retries
-from yieldwork.dsl import Map, Pages, Program, Progress, Retry, RunCancelled, workflow
+from yieldwork.dsl import Compensate, Map, Pages, Program, Progress, Retry, RunCancelled, workflow
 from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.maps import part
 from yieldwork.interpreters.sdk.dev_server import start_server
@@ -96,6 +96,7 @@ async def serve(address, folder, items, broken):
             listed(self, span, outcome, now)
 
         part._Part._retry_or_fail = forgetful
+        part.Compensate = lambda step, undo, if_unknown: Compensate(step, undo=undo)
     ledger = os.open(Path(folder) / f"{os.getpid()}.ledger", os.O_WRONLY | os.O_CREAT)
     _SETTINGS.update(ledger=ledger, items=int(items))
     runtime = Runtime(telemetry=TelemetryConfig(logging=None))

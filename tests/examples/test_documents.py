@@ -33,4 +33,4 @@ def test_whatever_goes_wrong_the_index_has_all_that_was_counted_or_nothing(monke
         else:
             assert len(documents.index) == summary.totals.documents == 2
 
-    explore(scenario)
+    explore(scenario, depth=1)

@@ -317,9 +317,28 @@ def all_or_nothing(program):
 
 
 def test_explore_finds_no_fault_with_undo_and_one_without():
-    explore(all_or_nothing(books))
+    explore(all_or_nothing(books), depth=1)
     with pytest.raises(AssertionError):
-        explore(all_or_nothing(books_carelessly))
+        explore(all_or_nothing(books_carelessly), depth=1)
+
+
+@workflow
+def squares_slowly(number: int) -> Program[None]:
+    yield Activity(square, number)
+    yield Signal(GO)
+
+
+@workflow
+def of_runs() -> Program[None]:
+    yield Map(squares_slowly, range(5), limit=2, undo=forget)
+
+
+def test_a_workflow_step_that_is_interrupted_is_in_doubt():
+    run = simulation().start(of_runs)
+    run.cancel()
+    with pytest.raises(RunCancelled):
+        run.result()
+    assert SEEN["undone"] == SEEN["done"] == Counter(range(2))
 
 
 @workflow

@@ -1,6 +1,7 @@
 """What only a real worker does: stopping one call of a batch, checkpoints, and replay."""
 
 import asyncio
+import time
 from collections import Counter
 
 import pytest
@@ -8,7 +9,7 @@ from temporalio import activity as sdk
 from temporalio import worker
 
 from tests.drivers import DRIVERS, eventually
-from tests.maps.work import SEEN, forget, list_numbers, picky, total
+from tests.maps.work import SEEN, Rejected, forget, list_numbers, picky, total
 from yieldwork.dsl import Map, Pages, Program, Retry, workflow
 from yieldwork.interpreters.workflow import Worker
 
@@ -106,3 +107,46 @@ async def test_every_run_of_a_map_replays(temporal_client):
 async def test_an_interpreted_map_needs_only_a_worker_with_its_activities(temporal_client):
     async with Worker(temporal_client, activities=SERVED):
         assert await (await temporal_client.interpret(reduces)).result() == EXPECTED
+
+
+async def stamp(number: int) -> float:
+    return time.monotonic()
+
+
+@workflow
+def metered() -> Program[list[float]]:
+    return (yield from Map(stamp, range(100), limit=4, rate=100)).results
+
+
+async def test_items_start_no_faster_than_the_rate(temporal_client):
+    async with Worker(temporal_client, workflows=[metered], activities=[stamp]):
+        began = time.monotonic()
+        times = sorted(await temporal_client.execute(metered))
+    assert all(at - began >= (count - 1) / 100 for count, at in enumerate(times))
+
+
+async def unsay(text: str) -> None:
+    SEEN["undone"][int(text)] += 1
+
+
+async def say(text: str) -> None: ...
+
+
+@workflow
+def regrets() -> Program[None]:
+    yield Map(say, [str(n).ljust(1_000) for n in range(600)], limit=4, undo=unsay)
+    raise Rejected(0)
+
+
+async def test_a_long_list_is_undone_from_records_which_close_with_their_owner(temporal_client):
+    query = f"TaskQueue = '{temporal_client.task_queue}' and WorkflowType = 'yieldwork.map.record'"
+
+    async def records_closed():
+        found = [each.status.name async for each in temporal_client.sdk.list_workflows(query)]
+        return found == ["COMPLETED"] * 2
+
+    async with Worker(temporal_client, workflows=[regrets], activities=[say, unsay]):
+        with pytest.raises(Rejected):
+            await temporal_client.execute(regrets)
+        await eventually(records_closed)
+    assert SEEN["undone"] == Counter(range(600))
