@@ -108,8 +108,13 @@ class _Part:
     def dispatch(self) -> Program[None]:
         plan, pace, limit = self._plan, self._tally.pace, self._given.limit
         ahead = 0 if self._step.is_workflow else _AHEAD_SECONDS
+        needed = 1
+
+        def can_go_on() -> bool:
+            return self._stopped() or self._free >= (needed if self._queue else limit)
+
         while True:
-            yield Until(lambda: self._stopped() or self._free >= (1 if self._queue else limit))
+            yield Until(can_go_on)
             if self._stopped() or not self._queue:
                 return  # That cancels the batches that are running, and waits for them.
             if (yield from Info()).should_continue:
@@ -120,7 +125,10 @@ class _Part:
                 yield Sleep(delay - ahead / 2)
                 continue
             left = spans.count_in(self._queue)
-            width, size = sizes.next_batch(plan, pace, limit, self._free, left)
+            width, size = sizes.next_batch(plan, pace, limit, left)
+            if (needed := width) > self._free:  # Narrower batches would each cost as much.
+                continue
+            needed = 1
             batch = spans.take(self._queue, self._safe_size(width, size))
             if plan.rate:
                 pace.next_at = now + delay + spans.count_in(batch) / plan.rate

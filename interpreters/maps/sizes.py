@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 
+from ..protocol.map_batches import SLICE_SECONDS
 from .forms import CHUNK_BYTES, Pace, Plan
 
 # A batch should last about this long, and a part that long.
@@ -23,7 +24,7 @@ _PARTS, _BATCHES = 4, 4
 # The most items in flight in one part, and in one batch.
 _SHARE, _WIDTH = 250, 64
 # So many items follow one another in each place in flight, so that few places idle at the end.
-_PART_ROUNDS, _BATCH_ROUNDS = 8, 4
+_PART_ROUNDS, _BATCH_ROUNDS = 8, 16
 
 
 def share_of(plan: Plan) -> int:
@@ -56,11 +57,13 @@ def next_part(plan: Plan, pace: Pace, free: int, left: int | None) -> tuple[int,
         return share, part_size(plan, pace, share)
     if free <= _SHARE and left <= min(part_size(plan, pace, free), free * _PART_ROUNDS):
         return free, left
-    even = max(math.ceil(left * share / plan.limit), share, _items_in(_BRIEF_SECONDS, pace))
+    even = max(
+        math.ceil(left * share / plan.limit), share * _PART_ROUNDS, _items_in(_BRIEF_SECONDS, pace)
+    )
     return share, min(part_size(plan, pace, share), even)
 
 
-def next_batch(plan: Plan, pace: Pace, share: int, free: int, left: int) -> tuple[int, int]:
+def next_batch(plan: Plan, pace: Pace, share: int, left: int) -> tuple[int, int]:
     """How many of the next batch's items run at once, and how many it has."""
     step = plan.step
     # A heartbeat timeout ends a whole activity, so an item that has one runs alone.
@@ -68,8 +71,9 @@ def next_batch(plan: Plan, pace: Pace, share: int, free: int, left: int) -> tupl
     if slow or step.is_workflow or step.settings.heartbeat:
         return 1, 1
     room = max(CHUNK_BYTES // max(pace.size, 1), 1)
-    width = min(math.ceil(share / _BATCHES), free, _WIDTH, room) if step.is_async else 1
-    size = width * max(_items_in(_BATCH_SECONDS, pace), _BATCH_ROUNDS if width > 1 else 1)
+    width = min(max(share // _BATCHES, 1), _WIDTH, room) if step.is_async else 1
+    rounds = min(_BATCH_ROUNDS, _items_in(SLICE_SECONDS - 1, pace)) if width > 1 else 1
+    size = width * max(_items_in(_BATCH_SECONDS, pace), rounds)
     size = min(size, max(math.ceil(left * width / share), width, _items_in(_BRIEF_SECONDS, pace)))
     if plan.rate:
         size = min(size, max(int(plan.rate * _BATCH_SECONDS), 1))

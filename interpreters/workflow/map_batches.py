@@ -106,7 +106,8 @@ class MapBatch:
         resumed = (each for each in self._tally.given.spans if each.heartbeat)
         attempt.begin_batch([ResumedCall(each.first, 0, (), each.heartbeat) for each in resumed])
         self._heartbeat_at = monotonic()
-        self._next_turn = self._heartbeat_at + self._rules.delay
+        queued = self._info.started_time - self._info.scheduled_time
+        self._next_turn = self._heartbeat_at + max(self._rules.delay - queued.total_seconds(), 0)
         self._end_at = self._next_turn + SLICE_SECONDS
         self._lanes: dict[asyncio.Future[None], _Lane] = {}
         #: The calls' total duration at the last checkpoint, which grows whenever one ends.

@@ -88,6 +88,7 @@ def books() -> Program[None]:
 
 async def serve(address, folder, items, broken):
     logging.disable(logging.ERROR)
+    part._HEARTBEAT_SECONDS = 4  # So that a lost worker is noticed sooner.
     if broken:  # Calls that a lost worker may have made are now taken not to have happened.
         listed = part._Part._retry_or_fail
 
