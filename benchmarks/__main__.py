@@ -19,7 +19,9 @@ MODULES = (
     "maps",
     "explore",
     "wide",
+    "attention",
     "streams",
+    "storage",
 )
 
 

@@ -42,9 +42,17 @@ _LOG = logging.getLogger("yieldwork")
 _FIRST_LOOK, _LAST_LOOK = 2, 10
 
 
+def operation_id(run_id: str, number: int) -> str:
+    """The id of an operation, under every owner. A program would not choose its last part."""
+    return f"{run_id}/{run_id[:8]}-{number}"
+
+
 def activity_id(id: str, effect: RunActivity) -> str:
-    """The id of the activity of the operation `id`, which is `<run id>/<number>`."""
+    """The id of the activity of the operation `id`."""
     return f"{id.partition('/')[0]}/{effect.settings.id}" if effect.settings.id else id
+    """The id of the activity of the operation `id`, which is `<run id>/<number>`."""
+    run = id.partition("/")[0] + "/"  # A step that an operator retries has that in its id already.
+    return run + effect.settings.id.removeprefix(run) if effect.settings.id else id
 
 
 class ClientOperation:

@@ -17,6 +17,8 @@ MEND = "__yieldwork_mend"
 UNDO_PREFIX = "yieldwork.undo:"
 #: The memo field in which a rerun has its `Author`.
 RERUN_MEMO = "yieldwork.rerun"
+#: The type of the error of a step that an operator has made fail.
+FAILED_BY_HAND = "FailedByOperator"
 
 
 class Author(msgspec.Struct, frozen=True):
@@ -41,6 +43,8 @@ class Mend(msgspec.Struct, frozen=True, omit_defaults=True):
     author: Author
     #: For `resolve`: the JSON of the result.
     value: str = "null"
+    #: The number of its operation, for a replay in which no driver gives activities their ids.
+    number: int = 0
 
 
 class UndoRequest(msgspec.Struct, frozen=True, omit_defaults=True):

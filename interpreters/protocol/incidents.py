@@ -79,6 +79,10 @@ class Incidents:
         id, open = self._open_run(standing)
         if open and not brief and open.state != "stuck":
             survey = None if open.unserved else (yield from self._survey(id))
+            if survey is None and not open.unserved:  # It may have become stuck meanwhile.
+                now = yield from requests.describe_run(self._codec, GetStatus(id))
+                if now.state == "stuck":
+                    open.state, open.error, survey = now.state, now.error, Survey()
             open.add(survey or Survey(waiting=[_NO_ANSWER]))
         return standing.status()
 
@@ -111,7 +115,11 @@ class Incidents:
             return None
         held = survey.unreadable if action == "skip" else []
         seen = _choose(id, step, open.status().failing, held)
-        mend = Mend(action, seen.id, seen.name, seen.attempt, seen.error, author, data.decode())
+        number = survey.numbers.get(seen.id, 0)
+        if not number and seen.id not in (each.id for each in survey.failing):
+            raise NotHandled(f"{id} did not know of {seen.name} just now; repeat this in a moment")
+        about = seen.id, seen.name, seen.attempt, seen.error
+        mend = Mend(action, *about, author, data.decode(), number)
         yield from requests.send_update(
             codec, AskUpdate(id, MEND, (msgspec.json.encode(mend),)), None
         )
@@ -142,6 +150,8 @@ class Incidents:
         found = yield from requests.describe_run(self._codec, GetStatus(self._id))
         if found.open:
             raise AlreadyStarted(self._id, f"its run is {found.state}; rerun() is for a closed one")
+        if found.workflow.startswith("yieldwork."):  # It would repeat undos, or part of a map.
+            raise NotHandled(f"{self._id} is one of yieldwork's own runs, which serves another")
         if owed := (yield from self._standing(found, find_owed=True)).status().owed:
             names = _listed(each.id for each in owed)
             raise NotHandled(f"{self._id} owes {names}; undo() it, or skip() each, before a rerun")
@@ -213,6 +223,10 @@ class Incidents:
     ) -> RunRequest[bool]:
         """Start the next undo run, and say whether it was this request that did."""
         run = standing.run
+        if run.workflow.startswith(UNDO_PREFIX):
+            raise NotHandled(
+                f"{self._id} is an undo run; act on {self._id.rpartition('/undo-')[0]}"
+            )
         request = UndoRequest(self._id, run.run_id, author, standing.settled, skip)
         outcome = yield StartRun(
             standing.undo_id(self._id, later=1),

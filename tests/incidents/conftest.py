@@ -13,13 +13,14 @@ def working_bank():
 
 
 def _stage(name, client):
-    def stage(*workflows, **options):
-        return DRIVERS[name](client, workflows, activities=bank.ACTIVITIES, **options)
+    def stage(*workflows, activities=(), **options):
+        served = [*bank.ACTIVITIES, *activities]
+        return DRIVERS[name](client, workflows, activities=served, **options)
 
     return stage
 
 
-@pytest.fixture(params=["simulation", "workflow"])
+@pytest.fixture(params=list(DRIVERS))
 def driver(request, temporal_client):
     return _stage(request.param, temporal_client)
 

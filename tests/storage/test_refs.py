@@ -14,6 +14,7 @@ from tests.storage.stores import ENCRYPTED, connect, files, text
 from yieldwork.codecs import Codec
 from yieldwork.dsl import (
     Activity,
+    ActivityFailed,
     All,
     AlreadyStarted,
     Channel,
@@ -21,6 +22,7 @@ from yieldwork.dsl import (
     NonDeterminism,
     Program,
     Ref,
+    RunCancelled,
     Signal,
     StoredValueError,
     UsageError,
@@ -28,7 +30,7 @@ from yieldwork.dsl import (
 )
 from yieldwork.interpreters.client import BlockingClient
 from yieldwork.interpreters.workflow import Worker
-from yieldwork.testing import Simulation
+from yieldwork.testing import Simulation, explore
 
 
 @attrs.frozen
@@ -165,19 +167,32 @@ async def test_a_blocking_client_loads_and_names_what_is_missing(temporal_client
         await asyncio.to_thread(use)
 
 
+def wraps(value):
+    return type(value).of(value)  # Written so that the static check does not see it first.
+
+
 def loads(value):
     return len(value.load())
 
 
-@pytest.mark.parametrize("use", [loads, Ref.of], ids=["load", "of"])
+@pytest.mark.parametrize("use", [loads, wraps], ids=["load", "of"])
 def test_workflow_code_may_not_make_or_load_one(use):
     @workflow
     def peeks(value: Ref[str]) -> Program[None]:
         use(value)
         yield from ()
 
-    with pytest.raises(NonDeterminism, match=r"test_refs.py:\d+: Ref.* only passes a `Ref` on"):
+    with pytest.raises(NonDeterminism, match=r"test_refs.py:\d+: .*Ref.* only passes a `Ref` on"):
         Simulation(storage=True).execute(peeks, Ref.of("a"))
+
+
+def test_the_static_check_finds_a_ref_that_a_workflow_makes():
+    @workflow
+    def makes() -> Program[int]:
+        return (yield from Activity(measure, Ref.of("a")))
+
+    with pytest.raises(UsageError, match="only passes a `Ref` on"):
+        Simulation(workflows=[makes], storage=True)
 
 
 def test_workflow_code_may_not_store_one_that_was_made_outside():
@@ -208,3 +223,19 @@ def test_a_value_is_checked_against_the_declared_type():
 def test_a_fake_takes_and_gives_refs():
     fakes = {make: lambda size: Ref.of("x" * size), measure: lambda ref: ref.load().count("x")}
     assert Simulation(fakes=fakes, storage=True).execute(relay, 5) == 5
+
+
+def test_explore_reaches_the_steps_that_make_and_load_one():
+    outcomes = []
+
+    def scenario(faults):
+        sim = Simulation(activities=[make, measure], storage=True, faults=faults)
+        try:
+            outcomes.append(sim.execute(relay, 10))
+        except RunCancelled:
+            outcomes.append("cancelled")
+        except ActivityFailed as failed:
+            outcomes.append(failed.activity)
+
+    explore(scenario)
+    assert set(outcomes) == {10, "make", "measure", "cancelled"}

@@ -28,11 +28,13 @@ from yieldwork.dsl import (
     Lock,
     Locked,
     Log,
+    Map,
     NewId,
     Nexus,
     Now,
     Observe,
     Operation,
+    Pages,
     Patched,
     Poll,
     Program,
@@ -42,7 +44,9 @@ from yieldwork.dsl import (
     Random,
     Read,
     Receive,
+    Ref,
     Reply,
+    Retry,
     SearchAttribute,
     Send,
     Serve,
@@ -241,6 +245,17 @@ def ported() -> Program[None]:
     yield ContinueAsNew(1, queue="next")  # rejected
 
 
+async def mending(run: Handle[Hold], client: Client, sim: Simulation) -> None:
+    status = await run.status()
+    assert_type(status.needs_attention, bool)
+    assert_type(status.failing[0].attempt, int)
+    await run.resolve(status.failing[0].id, 1, reason="by hand", by="ann")
+    await run.retry(1)  # rejected
+    sim.start(order, "a").undo(wait=False)
+    client.list(attention="yes")  # rejected
+    Retry(then="pause")  # rejected
+
+
 async def replies(client: Client, blocking: BlockingClient, sim: Simulation) -> Handle[Hold]:
     assert_type((await client.interpret(order, "a", update=(add, 1))).reply, str)
     assert_type(blocking.start(order, "a", update=(add, 1)).reply, str)
@@ -266,3 +281,46 @@ async def reading(run: Handle[Hold], sim: Simulation) -> None:
         assert_type(item.value, int | str)
     assert_type(next(sim.start(order, "a").stream(Stream("held", Hold))).value, Hold)
     run.stream(holds)  # rejected
+
+
+def measure(text: str) -> int:
+    return len(text)
+
+
+async def measure_later(text: str) -> int:
+    return len(text)
+
+
+def measure_in_a_run(text: str) -> Program[int]:
+    return (yield from Activity(measure, text))
+
+
+def list_texts(cursor: int | None) -> tuple[list[str], int | None]:
+    return [], cursor
+
+
+def add_up(numbers: list[int]) -> int:
+    return sum(numbers)
+
+
+def average(numbers: list[int]) -> str:
+    return str(numbers)
+
+
+def mapping() -> Program[None]:
+    assert_type((yield from Map(measure, ["a"], limit=2, timeout=3)).results, list[int])
+    assert_type((yield from Map(measure_later, Pages(list_texts))).failures[0].item, str)
+    assert_type((yield from Map(measure_in_a_run, ["a"], undo=measure)).results, list[int])
+    assert_type((yield from Map(measure, Pages(list_texts), reduce=add_up)).value, int)
+    Map(measure, [1])  # rejected
+    Map(measure, ["a"], reduce=average)  # rejected
+    yield Map(measure, ["a"], limt=2)  # rejected
+
+
+async def refs(text: Ref[str]) -> Ref[list[int]]:
+    assert_type(text.load(), str)
+    assert_type(await text.load_async(), str)
+    await refs(Ref.of("a"))
+    await refs(Ref.of(1))  # rejected
+    await Client.connect(storage=1)  # rejected
+    return Ref.of([])
