@@ -83,6 +83,8 @@ def run_part(data: RawJson) -> Program[RawJson]:
     except Failure as failure:
         error = encode_failure(environment.codec, failure)
         return calls.encoded(Tally(tally.done, to_undo=tally.to_undo, error=error))
+    finally:  # A closed run waits for the garbage collector, which these lists do not hasten.
+        tally.segments, tally.to_undo, tally.waiting = [], [], []
     return answer
 
 

@@ -103,7 +103,7 @@ class MapBatch:
         self._rules, self._calls = self._tally.rules, self._tally.given.calls()
         self._decode, self._encode = self._converters()
         attempt.next = self._heartbeats = _WithCheckpoint(attempt.next)
-        attempt.adapt, attempt.owner = self._info_of, (self._rules.owner[0], None)
+        attempt.adapt = self._info_of
         resumed = (each for each in self._tally.given.spans if each.heartbeat)
         attempt.begin_batch([ResumedCall(each.first, 0, (), each.heartbeat) for each in resumed])
         self._heartbeat_at = monotonic()
@@ -160,7 +160,12 @@ class MapBatch:
         for _ in range(self._rules.width if self._served.returns_awaitable else 1):
             self._start_lane()
         await self._watch()
-        return self._tally.result()
+        self._tally.open, result = False, self._tally.result()
+        # An attempt is freed only by the garbage collector, which these lists do not hasten.
+        for span in self._tally.given.spans:
+            span.items.clear()
+        self._tally.results.clear()
+        return result
 
     def _resume(self) -> bytes:
         details = self._info.heartbeat_details[1:]
