@@ -20,8 +20,9 @@ import msgspec
 from temporalio import activity, exceptions, worker
 
 from ...codecs.failures import FailureData
-from ...dsl import CodecError
+from ...dsl import CodecError, NotHandled
 from ...dsl.refs import HELD
+from ...dsl.streams import EMITTER, Stream
 from ..protocol.batches import ResumedCall
 from ..protocol.map_batches import SLICE_SECONDS, TIMED_OUT, MapTally
 from ..sdk import wire
@@ -74,6 +75,13 @@ class _Lane(msgspec.Struct, eq=False):
     began: float = 0
 
 
+def _refuse_to_emit(stream: Stream[Any], value: object) -> None:
+    raise NotHandled(
+        f"{stream.name}.emit cannot reach an interpreted run from an item of a Map; "
+        "run the workflow with client.start"
+    )
+
+
 async def _let_it_stop(work: asyncio.Future[None]) -> None:
     """The SDK interrupts a thread only while its attempt is still running."""
     await asyncio.wait([work], timeout=_STOP_SECONDS)
@@ -99,7 +107,8 @@ class MapBatch:
         resumed = (each for each in self._tally.given.spans if each.heartbeat)
         attempt.begin_batch([ResumedCall(each.first, 0, (), each.heartbeat) for each in resumed])
         self._heartbeat_at = monotonic()
-        self._next_turn = self._heartbeat_at + self._rules.delay
+        queued = self._info.started_time - self._info.scheduled_time
+        self._next_turn = self._heartbeat_at + max(self._rules.delay - queued.total_seconds(), 0)
         self._end_at = self._next_turn + SLICE_SECONDS
         self._lanes: dict[asyncio.Future[None], _Lane] = {}
         #: The calls' total duration at the last checkpoint, which grows whenever one ends.
@@ -133,6 +142,8 @@ class MapBatch:
         """Answer the batch's result. `next` is also `direct` if no interceptor is to see calls."""
         if self._info.attempt > 1:
             return self._resume()
+        if self._rules.interpreted:
+            EMITTER.set(_refuse_to_emit)
         served, fn = self._served, self._served.by_position(self._served.fn)
 
         def intercepted(item: Any) -> Awaitable[Any]:
@@ -149,7 +160,12 @@ class MapBatch:
         for _ in range(self._rules.width if self._served.returns_awaitable else 1):
             self._start_lane()
         await self._watch()
-        return self._tally.result()
+        self._tally.open, result = False, self._tally.result()
+        # An attempt is freed only by the garbage collector, which these lists do not hasten.
+        for span in self._tally.given.spans:
+            span.items.clear()
+        self._tally.results.clear()
+        return result
 
     def _resume(self) -> bytes:
         details = self._info.heartbeat_details[1:]
