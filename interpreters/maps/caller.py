@@ -35,8 +35,8 @@ def run_map(command: Map[Any]) -> Program[Any]:
     environment, info = (yield from GetEnvironment()), (yield from Info())
     id = f"map-{(yield from NewId())}"
     plan = plan_of(command, id, info, environment.versioning)
-    # The workers of an interpreted run may have only activities, and take no workflow tasks.
-    queue = info.task_queue + _BUILT_IN_QUEUE if plan.interpreted else None
+    # A run with no history is interpreted, and its queue's workers may have only activities.
+    queue = None if info.history_events else info.task_queue + _BUILT_IN_QUEUE
     reading, whole = _begin_reading(environment, command), Tally()
     try:
         jobs = enumerate(_jobs(command, plan, environment, info.task_queue))

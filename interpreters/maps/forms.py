@@ -46,8 +46,6 @@ class Plan(msgspec.Struct, omit_defaults=True):
     undo: Callee | None = None
     #: The owner's versioning behaviour, which the built-in workflows follow.
     versioning: str | None = None
-    #: Whether the owner runs in a client.
-    interpreted: bool = False
     #: It is the undo of another map, so it keeps no results and goes on after failures.
     undoing: bool = False
 

@@ -199,7 +199,6 @@ class _Part:
         rules = MapRules(
             plan.id, plan.owner, timeout, width, delay, gap, tolerate, bool(own.heartbeat)
         )
-        rules.interpreted = plan.interpreted
         settings = replace(
             own,
             timeout=math.ceil(delay + timeout) + SLICE_SECONDS + _HEARTBEAT_SECONDS,

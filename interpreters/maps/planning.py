@@ -140,5 +140,4 @@ def plan_of(command: Map[Any], id: str, info: RunInfo, versioning: str | None) -
                 "or make its step a workflow that yields the activity"
             )
     owner = info.id, info.run_id, info.workflow
-    interpreted = not info.history_events
-    return Plan(id, owner, step, command.limit, command.rate, reduce, undo, versioning, interpreted)
+    return Plan(id, owner, step, command.limit, command.rate, reduce, undo, versioning)

@@ -62,8 +62,6 @@ class MapRules(msgspec.Struct, omit_defaults=True):
     tolerate: int | None = None
     #: Whether the activity's heartbeat timeout is the call's own, and not only the batch's.
     heartbeats: bool = False
-    #: Whether the owner runs in a client, which stream items cannot reach.
-    interpreted: bool = False
 
 
 class MapCalls(msgspec.Struct):

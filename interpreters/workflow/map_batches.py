@@ -20,9 +20,8 @@ import msgspec
 from temporalio import activity, exceptions, worker
 
 from ...codecs.failures import FailureData
-from ...dsl import CodecError, NotHandled
+from ...dsl import CodecError
 from ...dsl.refs import HELD
-from ...dsl.streams import EMITTER, Stream
 from ..protocol.batches import ResumedCall
 from ..protocol.map_batches import SLICE_SECONDS, TIMED_OUT, MapTally
 from ..sdk import wire
@@ -73,13 +72,6 @@ class _Lane(msgspec.Struct, eq=False):
     call: ResumedCall | None = None
     place: int = 0
     began: float = 0
-
-
-def _refuse_to_emit(stream: Stream[Any], value: object) -> None:
-    raise NotHandled(
-        f"{stream.name}.emit cannot reach an interpreted run from an item of a Map; "
-        "run the workflow with client.start"
-    )
 
 
 async def _let_it_stop(work: asyncio.Future[None]) -> None:
@@ -142,8 +134,6 @@ class MapBatch:
         """Answer the batch's result. `next` is also `direct` if no interceptor is to see calls."""
         if self._info.attempt > 1:
             return self._resume()
-        if self._rules.interpreted:
-            EMITTER.set(_refuse_to_emit)
         served, fn = self._served, self._served.by_position(self._served.fn)
 
         def intercepted(item: Any) -> Awaitable[Any]:

@@ -15,18 +15,16 @@ from yieldwork.dsl import (
     Channel,
     Inline,
     Map,
-    MapFailed,
     Program,
     Ref,
     Signal,
-    Stream,
     workflow,
 )
 from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.workflow import Worker
 from yieldwork.testing import check_replay_on_server
 
-NOTES, NEVER = Stream("notes", int), Channel("never", None)
+NEVER = Channel("never", None)
 
 
 def sum_of_squares(count: int) -> Program[int]:
@@ -87,30 +85,6 @@ async def test_an_operator_can_undo_the_map_of_a_terminated_run(temporal_client)
         await run.terminate()
         await run.undo()
     assert SEEN["undone"] == Counter(range(5))
-
-
-async def announce(number: int) -> None:
-    NOTES.emit(number)
-
-
-@workflow
-def announces() -> Program[None]:
-    yield Map(announce, range(20), limit=2)
-
-
-async def test_what_an_item_emits_goes_to_the_run_that_yielded_the_map(driver):
-    async with driver(announces, activities=[announce]) as stage:
-        run = await stage.start(announces)
-        if stage.name == "client":
-            with pytest.raises(MapFailed, match="cannot reach an interpreted run"):
-                await run.result()
-            return
-        await run.result()
-        if stage.name == "simulation":
-            items = list(await run.stream(NOTES))
-        else:
-            items = [item async for item in run.stream(NOTES)]
-    assert sorted(item.value for item in items) == list(range(20))
 
 
 async def render(number: int) -> Ref[str]:
