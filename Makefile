@@ -50,6 +50,7 @@ bench: setup
 chaos: setup
 	$(BIN)/python -m tests.chaos
 	$(BIN)/python -m tests.chaos.streams
+	$(BIN)/python -m tests.chaos.maps
 
 soak: setup
 	$(BIN)/python -m tests.soak

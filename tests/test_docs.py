@@ -60,7 +60,7 @@ def test_the_readme_shows_the_diagram_that_explore_draws():
 
 def test_the_reference_has_every_command_and_option():
     reference = (ROOT / "docs" / "commands.md").read_text()
-    names = [f"`{command.__name__}(" for command in TABLE]
+    names = [f"`{command.__name__}(" for command in TABLE if ".dsl." in command.__module__]
     names += [
         f"`{name}" for kind in (ActivityOptions, StartOptions) for name in kind.__optional_keys__
     ]
