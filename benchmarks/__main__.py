@@ -24,6 +24,7 @@ MODULES = (
     "storage",
     "checkpoints",
     "jobs",
+    "guard",
 )
 
 
