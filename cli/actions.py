@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ..dsl import Failing, NotHandled
+from ..dsl import Failing, NotHandled, ServerUnavailable
 from ..interpreters.client import Client, Handle
+from ..interpreters.protocol.incidents import UNKNOWN_DEBT
 from .arguments import Document, message
 from .bulk import AlreadyDone, NothingToDo, Plan, WrongStep
 from .options import Author
@@ -103,6 +104,8 @@ class Actions:
         status = run.status
         if status.owed and run.closed and not status.failing:
             ids = [e.id for e in status.owed if e.id == e.name or not self._many]
+            if [(e.name, e.reason) for e in status.owed] == [UNKNOWN_DEBT]:
+                raise ServerUnavailable(f"no worker has said in time what {run.id} owes; try again")
             if step not in ids:
                 raise WrongStep(
                     f"it does not owe {step}; it owes {listed([e.id for e in status.owed])}"

@@ -34,7 +34,7 @@ from .outcomes import decode_or_raise, failed_with
 from .requests import RunRequest
 from .status import SKIP, SURVEY, RunDescription, StatusNote, Survey
 
-_UNKNOWN = "unknown", "no worker has replayed the run to find what it owes; undo() will"
+UNKNOWN_DEBT = "unknown", "no worker has replayed the run to find what it owes; undo() will"
 _NO_ANSWER = "unknown: no worker has answered"
 _LISTED, _TEXT_LENGTH, _PATIENT_TRIES = 20, 2_000, 6
 
@@ -203,7 +203,7 @@ class Incidents:
                 found.owes_untold = False
         if found.owes_untold and find_owed:
             survey = yield from self._survey(self._id, found.started_activities)
-            note.owed = [_UNKNOWN] if survey is None else survey.owed
+            note.owed = [UNKNOWN_DEBT] if survey is None else survey.owed
         return standing
 
     def _mend_closed(
@@ -211,7 +211,7 @@ class Incidents:
     ) -> RunRequest[None]:
         status = standing.status()
         owed = [each.id for each in status.owed]
-        if action != "skip" or step not in owed or step == _UNKNOWN[0]:
+        if action != "skip" or step not in owed or step == UNKNOWN_DEBT[0]:
             ways = f"it owes {_listed(owed)}: undo() it, or skip() one" if owed else "try rerun()"
             raise NotHandled(f"{self._id} is {status.state}, with no {step!r} to {action}; {ways}")
         if not (yield from self._start_undo_run(standing, author, step)):
