@@ -62,6 +62,12 @@ class Copies:
         if len(self._kept) > _KEPT:
             self._kept.pop(next(iter(self._kept))).close()
 
+    def drop(self, run_id: str, number: int, copy: InlineCopy) -> None:
+        """End a program, whether or not it has been kept."""
+        if self._kept.get((run_id, number)) is copy:
+            del self._kept[run_id, number]
+        copy.close()
+
     def close(self) -> None:
         """End every program's generators."""
         while self._kept:
@@ -78,8 +84,15 @@ class CatchUp:
         begin: Callable[[journal.Program], InlineCopy | None],
     ) -> None:
         self._copy, self._request, self._begin = copy, request, begin
-        self._tail = journal.unpack(bytes(request.tail)).entries
         self._failed = False
+        self._tail = self._read(bytes(request.tail))
+
+    def _read(self, data: bytes) -> list[journal.Entry]:
+        try:
+            return journal.unpack(data).entries
+        except journal.JournalError:  # Its workflow is on another release, and goes on as usual.
+            self._failed = True
+            return []
 
     def missing(self) -> Iterator[int]:
         """The places from which to fetch entries, each of which must be given to `add`."""
@@ -91,8 +104,8 @@ class CatchUp:
 
     def add(self, page: bytes) -> None:
         """Take the workflow's answer."""
-        entries = journal.unpack(page).entries
-        self._failed = not entries
+        entries = self._read(page)
+        self._failed |= not entries
         self._give(entries)
 
     def _give(self, entries: list[journal.Entry]) -> None:
@@ -129,14 +142,16 @@ class Segment:
         self._room, self._end = request.room, now + _LONGEST
         if copy:
             self._room += copy.run.undos.owed_bytes
+            self._most_undos = copy.run.undos.owed + request.undos
             self._choose(copy, now)
 
     def _choose(self, copy: InlineCopy, now: datetime) -> None:
         if (wanted := copy.wanted) is None:
             return
+        undos = copy.run.undos
         if not (copy.may_run() and self._serves(wanted.name)):
             self._then = "activity"
-        elif now < self._end and self._room > copy.run.undos.owed_bytes:
+        elif now < self._end and self._room > undos.owed_bytes and self._most_undos > undos.owed:
             id = journal.step_id(self._request.number, copy.steps)
             settings = wanted.settings
             timeout = min(filter(None, (settings.timeout, settings.total_timeout)))

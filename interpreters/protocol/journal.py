@@ -115,6 +115,8 @@ class SegmentRequest(msgspec.Struct):
     step: int
     #: How many bytes of entries, and of undos, the segment may add.
     room: int
+    #: After this many undos it starts no further step.
+    undos: int = 1
 
 
 class _Format(msgspec.Struct):

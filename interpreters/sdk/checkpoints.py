@@ -63,6 +63,8 @@ class Checkpoints:
         )
         self._loop, self._on_news = asyncio.get_running_loop(), on_news
         self._sent = time.monotonic()
+        #: When the last heartbeat that the server took was sent.
+        self.confirmed = self._sent
         #: Held during each call, so that a repeat can never overwrite a later checkpoint.
         self._calling = threading.Lock()
 
@@ -110,8 +112,13 @@ class Checkpoints:
     async def _heartbeat(self) -> None:
         self._sent = time.monotonic()
         answer = await self._service.record_activity_task_heartbeat(self._request, timeout=_TIMEOUT)
+        self.confirmed = self._sent
         self.cancelled = answer.cancel_requested
         self.interrupted = self.cancelled or answer.activity_paused or answer.activity_reset
+
+    def may_have_lapsed(self) -> bool:
+        """Whether this process has been silent for so long that it may have been displaced."""
+        return time.monotonic() - self.confirmed > HEARTBEAT_SECONDS - 2 * _PERIOD
 
     def is_due(self, now: float) -> bool:
         """Whether the last checkpoint is to be repeated."""

@@ -103,7 +103,7 @@ class DirectAttempt(worker.ActivityInboundInterceptor, worker.ActivityOutboundIn
             scheduled_time=now,
             current_attempt_scheduled_time=now,
             started_time=now,
-            on_token=lambda: self._loop.call_soon_threadsafe(self._needs_activity),
+            on_token=lambda: self._loop.call_soon_threadsafe(self.needs_activity),
         )
         self._outbound: worker.ActivityOutboundInterceptor = self
         self._environment = self._new_environment(setting.client)
@@ -151,7 +151,8 @@ class DirectAttempt(worker.ActivityInboundInterceptor, worker.ActivityOutboundIn
             if self._thread_environment:
                 tell(self._thread_environment)
 
-    def _needs_activity(self) -> None:
+    def needs_activity(self) -> None:
+        """Stop it, so that it can be run again as a Temporal activity."""
         self.stop(NEEDS_ACTIVITY)
 
     async def _run(self) -> Outcome:

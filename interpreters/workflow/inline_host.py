@@ -87,7 +87,6 @@ class InlineHost:
             self.allowed[name] = (
                 served is not None
                 and (served.returns_awaitable or isinstance(executor, ThreadPoolExecutor))
-                and not any(map(self.config.get, _RATE_LIMITS))
                 and not _uses_its_task(served.fn)
             )
         return self.allowed[name]
@@ -156,41 +155,46 @@ class _Hosting(worker.ActivityInboundInterceptor):
             host.activities, host.interceptors, client, info, input.headers, converter, meter
         )
         checkpoints = Checkpoints(client, info.task_token, context_of(info), self._heed)
+        # The task may have waited in a socket while this process was frozen.
+        checkpoints.confirmed -= max(time.time() - info.started_time.timestamp(), 0)
+        self._room, run_id = request.room, info.workflow_run_id or ""
         with checkpoints as self._checkpoints:
             copy = await self._catch_up(request)
             try:
                 segment = self._segment = Segment(copy, request, host.serves, self._now())
                 await self._run_steps(segment, setting)
-            finally:
-                if copy:
-                    host.copies.keep(info.workflow_run_id or "", request.number, copy)
-            await checkpoints.complete(segment.journal())
+                if copy:  # First, since the next segment may come before the server's answer.
+                    host.copies.keep(run_id, request.number, copy)
+                await checkpoints.complete(segment.journal())
+            except BaseException:
+                if copy:  # It has had outcomes that its workflow will never get.
+                    host.copies.drop(run_id, request.number, copy)
+                raise
         if self._late:
             await asyncio.wait(self._late)
 
     async def _catch_up(self, request: journal.SegmentRequest) -> InlineCopy | None:
+        if any(map(self._host.config.get, _RATE_LIMITS)):  # Only the SDK can keep those.
+            return None
         info = self._info
         id, run_id = info.workflow_id or "", info.workflow_run_id or ""
         run = RunInfo(id, run_id, info.workflow_type or "", info.task_queue, info.started_time)
-        try:
-            catching_up = self._host.copies.catch_up(run, request)
-        except journal.JournalError:  # Its workflow is on a later release.
-            return None
-        for start in catching_up.missing():
-            query = self._client.get_workflow_handle(id, run_id=run_id).query
-            asked = wire.raw(msgspec.json.encode((request.number, start)))
-            try:
-                page = await query(
+        catching_up = self._host.copies.catch_up(run, request)
+        with contextlib.suppress(RPCError, WorkflowQueryFailedError):
+            for start in catching_up.missing():
+                asked = wire.raw(msgspec.json.encode((request.number, start)))
+                page = await self._client.get_workflow_handle(id, run_id=run_id).query(
                     journal.JOURNAL_QUERY, asked, result_type=RawValue, rpc_timeout=SERVER_TIMEOUT
                 )
-            except (RPCError, WorkflowQueryFailedError):
-                break
-            catching_up.add(wire.data_of(page))
+                catching_up.add(wire.data_of(page))
         return catching_up.result()
 
     async def _run_steps(self, segment: Segment, setting: DirectSetting) -> None:
         checkpoints = self._checkpoints
         while segment.step and not self._is_to_end():
+            if checkpoints.may_have_lapsed():
+                await checkpoints.write(segment.journal())
+                continue
             step = segment.step
             # If this process hangs for longer than the step may take, the server is to notice.
             checkpoints.deadline = time.monotonic() + (step.settings.timeout or 0)
@@ -217,25 +221,30 @@ class _Hosting(worker.ActivityInboundInterceptor):
         """Put a step's heartbeat details in the journal, at most once a second."""
 
         async def write(attempt: DirectAttempt) -> None:
-            with contextlib.suppress(Displaced):
+            try:
                 written = None
                 while attempt.details != written and attempt is self._attempt:
                     written = attempt.details
                     await self._checkpoints.write(self._segment.journal())
+                    self._heed()
                     await asyncio.wait([attempt.task], timeout=journal.HEARTBEAT_SECONDS / 4)
+            except Displaced:
+                self._heed()
 
         if attempt := self._attempt:
+            if len(attempt.details or b"") > self._room // 2:
+                return attempt.needs_activity()
             self._segment.entry.heartbeat = attempt.details or b""
             if self._writing is None or self._writing.done():
                 self._writing = asyncio.create_task(write(attempt))
 
     def _heed(self) -> None:
-        """As outside, only a step that sends heartbeats hears that it is no longer wanted."""
+        """As outside, only a step that sends heartbeats hears of a cancel."""
         attempt, checkpoints = self._attempt, self._checkpoints
-        if attempt and attempt.details is not None and self._segment.copy:
-            if checkpoints.displaced:
+        if attempt and (copy := self._segment.copy):
+            if checkpoints.displaced:  # To its workflow it has timed out, and its undo may be next.
                 attempt.stop(not_found=True)
-            elif checkpoints.cancelled and not self._segment.copy.is_protected():
+            elif checkpoints.cancelled and attempt.details is not None and not copy.is_protected():
                 attempt.stop(cancel_requested=True)
 
     def worker_shutdown(self) -> None:

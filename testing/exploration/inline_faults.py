@@ -29,6 +29,12 @@ class InlineFaults:
         self._faults = faults
         #: By run id and activity id, the steps that have had an attempt, with what the rest meet.
         self._attempted: dict[tuple[str, str | None], ActivityFault | None] = {}
+        self._segments: dict[int, RunActivity] = {}
+
+    def begins(self, segment: RunActivity) -> bool:
+        """Whether this hosting activity is met for the first time."""
+        known, self._segments[id(segment)] = id(segment) in self._segments, segment
+        return not known
 
     def host_fault(self, run: SimulatedRun, step: RunActivity) -> HostFault | None:
         """What happens to the host around a step."""

@@ -16,7 +16,7 @@ from ....codecs.failures import encode_failure
 from ....dsl import Cancelled, CodecError, Command, Failure, UsageError
 from ...protocol import journal
 from ...protocol.effects import Retries, RunActivity, Settings, WriteLog
-from ...protocol.events import Outcome
+from ...protocol.events import Driver, Outcome
 from ...protocol.journal import JournalError
 from ...protocol.outcomes import Bug
 from ..operations import PendingOperation
@@ -35,12 +35,19 @@ if TYPE_CHECKING:
 _FULL_SEGMENTS, _SMALL_SEGMENT_BYTES = 16, 2_000
 # The most bytes of earlier entries that go in a request. Its host asks for any more that it needs.
 _TAIL_BYTES = 16_000
-# No entry is smaller, which bounds how many undos a segment can register.
-_ENTRY_BYTES = 70
+# The most undos that a segment may register. It keeps one of so many shares of history for them.
+_MOST_UNDOS, _SHARES = 256, 16
 # The steps have timeouts of their own, which their worker keeps.
 _SETTINGS = Settings(
     retry=Retries(1, 1, 1, 1), timeout=10 * 365 * 86_400, heartbeat=journal.HEARTBEAT_SECONDS
 )
+
+
+def _time_in(driver: Driver, scope: Scope) -> float:
+    """When a scope came to where it is, which for an inline program may have been in its host."""
+    inline, now = scope.inherited.inline, driver.now()
+    behind = inline and (inline.ahead or not inline.stopped)
+    return (min(inline.time, now) if inline and behind else now).timestamp()
 
 
 class InlineScope(InlineProgram):
@@ -62,6 +69,7 @@ class InlineScope(InlineProgram):
         self.entries: list[bytes] = []
         self._checksum = self._hosted = 0
         self._add(first)
+        run.undos.clock = functools.partial(_time_in, run.driver)
 
     def around(self, body: Routine[Any]) -> Routine[Any]:
         inlines = self.run.operations.inlines
@@ -185,8 +193,21 @@ class InlineScope(InlineProgram):
             )
             self.run.notify(WriteLog(logging.WARNING, text))
             return "stop"
-        size = 2 * journal.SEGMENT_BYTES
-        return "stop" if self.run.admission.nearly_full(size, size // 2 // _ENTRY_BYTES) else None
+        hosted, full = self.run.operations.segments + 1, self._room(0)
+        size = min(hosted, _FULL_SEGMENTS) * full + hosted * self._room(_FULL_SEGMENTS)
+        return "stop" if self.run.admission.nearly_full(2 * size, 1) else None
+
+    def _room(self, others: int) -> int:
+        """How many bytes a segment may add, if so many others are running."""
+        most = journal.SEGMENT_BYTES if others < _FULL_SEGMENTS else _SMALL_SEGMENT_BYTES
+        return min(most, self.run.admission.limits.plain_payload_bytes // 30)
+
+    def _undos_allowed(self) -> int:
+        """So few that all segments together leave most of the history to other branches."""
+        most, kept = _MOST_UNDOS, self.run.operations.possible_undos
+        while most > 1 and self.run.admission.nearly_full(0, 2 * kept + _SHARES * most):
+            most //= 2
+        return most
 
     def _run_segment(self, scope: Scope, effect: RunActivity) -> Routine[None]:
         """Have a host run this step and those after it, and put their entries in `ahead`."""
@@ -194,23 +215,26 @@ class InlineScope(InlineProgram):
         tail = self.entries[self._hosted :]
         if sum(map(len, tail)) > _TAIL_BYTES:
             tail = []
-        hosted = sum(bool(each._segment) for each in run.operations.inlines.values())
-        most = journal.SEGMENT_BYTES if hosted < _FULL_SEGMENTS else _SMALL_SEGMENT_BYTES
-        room = min(most, run.admission.limits.plain_payload_bytes // 30)
+        operations = run.operations
         request = journal.SegmentRequest(
             self._number,
             len(self.entries),
             self._checksum,
             msgspec.Raw(journal.pack(tail)),
             checksum_of(effect),
-            room,
+            self._room(operations.segments),
+            self._undos_allowed(),
         )
         waits = filter(None, (settings.queue_timeout, settings.total_timeout))
         summary = f"inline {self._name}, from {effect.name}"
         own = replace(_SETTINGS, queue_timeout=min(waits, default=None), summary=summary)
         hosting = RunActivity(journal.INLINE, (msgspec.json.encode(request),), own)
-        self._segment = run.operations.start(hosting, scope, functools.partial(run.resume, scope))
+        self._segment = operations.start(hosting, scope, functools.partial(run.resume, scope))
+        operations.segments += 1
+        operations.possible_undos += request.undos
         outcome: Outcome = yield run.park(scope)
+        operations.segments -= 1
+        operations.possible_undos -= request.undos
         self._segment = None
         if isinstance(outcome, bytes):
             self._take_journal(outcome)
