@@ -24,6 +24,7 @@ from yieldwork.dsl import (
     Failure,
     HistoryFull,
     Info,
+    Inline,
     Join,
     Lock,
     Locked,
@@ -128,6 +129,8 @@ def accepted() -> Program[None]:
     assert_type((yield from step), Hold)
     assert_type((yield from Compensate(undo=Activity(release, hold))), None)
     assert_type((yield from Timeout(Shield(Locked(Lock(), Signal(holds))), 3)), Hold)
+    assert_type((yield from Inline(part, 1)), float)
+    assert_type((yield from All(Signal(holds), Inline(part, 1))), tuple[Hold, float])
     task = yield from Spawn(Call(part, 1))
     assert_type((yield from Join(task)), float)
     assert_type((yield from Child(order, "a")), Hold)
@@ -175,6 +178,8 @@ def rejected() -> Program[None]:
     yield All(Sleep(1) for _ in "ab")  # rejected
     yield All(part(1), Sleep(1))  # rejected
     yield Call(part, "1")  # rejected
+    yield Inline(part, "1")  # rejected
+    yield Inline(part)  # rejected
     yield Child(order, 1)  # rejected
     yield from Compensate(Call(part, 1), undo=lambda held: Activity(release, held))  # rejected
     yield Send(holds, "h", to="id")  # rejected

@@ -1,0 +1,1 @@
+"""Generated programs that must do the same with `Inline` and `inline=True` as without."""
