@@ -208,7 +208,10 @@ class _Hosting(worker.ActivityInboundInterceptor):
             if outcome == journal.NEEDS_ACTIVITY:
                 self._host.allowed[step.name] = False
             segment.entry.retry_after = attempt.retry_after
+            # This runs the program. If that never yields, its workflow is to find and report it.
+            checkpoints.deadline = time.monotonic() + journal.HEARTBEAT_SECONDS
             segment.ended(outcome, self._now(), go_on=not self._is_to_end())
+            checkpoints.deadline = float("inf")
             if segment.step:
                 await checkpoints.write(segment.journal())
         segment.step = None

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from temporalio.api.enums.v1 import TimeoutType
 
-from tests.chaos.inline_saga import ADDED, RELEASES
+from tests.chaos.inline_saga import ADDED, RELEASES, Refused
 from tests.chaos.ledger import Ledger
 from tests.chaos.runner import Report, with_retries
 from yieldwork.dsl import Failure
@@ -46,7 +46,7 @@ class InlineChaos:
         self._folder, self._seed, self._broken = folder, seed, broken
         self._chance, self.report = random.Random(seed), Report()
         self._ledger = Ledger(folder / "ledger.db")
-        self._workers, self._release = {}, "old"
+        self._workers, self._release, self._cancelled = {}, "old", set()
         #: For each saga that a killed or frozen worker had: the seconds until its next step.
         self.takeovers = {"kill": [], "freeze": []}
 
@@ -112,6 +112,7 @@ class InlineChaos:
         if cancel_at:
             while not result.done() and self._ledger.entries(saga) < cancel_at:
                 await asyncio.sleep(0.1)
+            self._cancelled.add(saga)
             await with_retries(run.cancel)
         try:
             return await result
@@ -195,6 +196,8 @@ class InlineChaos:
         found = list(problems(entries))
         if (standing := self._ledger.standing(saga)) != set(() if failed else ending):
             found.append(f"it ended with {ending!r}, and has {sorted(standing)}")
+        if failed and not isinstance(ending, Refused) and saga not in self._cancelled:
+            found.append(f"it was neither refused nor cancelled, and ended with {ending!r}")
         self.report.violations += [f"order {saga}: {each}" for each in found]
 
     async def _segments_lost(self, saga):

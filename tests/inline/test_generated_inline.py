@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from tests.soak.inline.compare import CaseWorker, check
-from yieldwork.interpreters.kernel.inline import base, scope
+from tests.soak.inline.compare import CaseWorker, check, check_hand_backs
+from yieldwork.interpreters.kernel.inline import scope
 
 
 def inline_steps(hosted):
@@ -15,10 +15,14 @@ def test_generated_programs_do_the_same_inline(hosted):
     assert inline_steps(hosted) > 0.4 * steps > 400
 
 
+def test_a_hand_back_before_any_step_changes_nothing():
+    assert sum(map(check_hand_backs, range(20))) > 30
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "broken"),
     [
-        (scope.InlineScope, "holds_cancel", base.InlineProgram.holds_cancel),
+        (scope.InlineScope, "_release_cancel", lambda self: None),
         (scope, "set_verdict", lambda *_: None),
         (scope, "_time_in", lambda *_: 0),
     ],
@@ -31,7 +35,7 @@ def test_a_rule_broken_on_purpose_is_noticed(monkeypatch, owner, name, broken):
 
 
 async def test_they_do_the_same_on_a_real_server(temporal_client, hosted):
-    case_worker = CaseWorker(temporal_client)
+    case_worker = CaseWorker(temporal_client, max_cached_workflows=0)
     async with case_worker.worker:
-        steps = await asyncio.gather(*map(case_worker.check, range(6)))
+        steps = await asyncio.gather(*map(case_worker.check, range(12)))
     assert inline_steps(hosted) > 0.3 * sum(steps) > 0

@@ -15,7 +15,7 @@ from tests.soak.inline.cases import generate
 from yieldwork.codecs import Codec
 from yieldwork.dsl import Failure, RunNotFound, activity
 from yieldwork.interpreters.workflow import Worker
-from yieldwork.testing import Fake, Simulation
+from yieldwork.testing import Fake, Simulation, explore
 
 _CODEC = Codec()
 _WORKFLOWS = [program.as_usual, program.all_inline, program.child]
@@ -53,7 +53,7 @@ class World:
         return [*self.attempts, self.outcome]
 
 
-def simulate(case, inline, timed=True):
+def simulate(case, inline, timed=True, faults=None):
     """Play a case on the virtual clock."""
     world = World(case)
 
@@ -72,7 +72,7 @@ def simulate(case, inline, timed=True):
     for name, (takes, ends) in case.fates.items():
         slow = "slow" in ends and name.startswith("do")
         fakes[name] = Fake(functools.partial(perform, name), takes=takes + slow * program.TIMEOUT)
-    sim = Simulation(workflows=_WORKFLOWS, fakes=fakes, codec=_CODEC)
+    sim = Simulation(workflows=_WORKFLOWS, fakes=fakes, codec=_CODEC, faults=faults)
     start, run = sim.now, sim.start(*program.started_with(case, "case", inline))
     for at, kind in case.events:
         sim.after(at, functools.partial(send, kind))
@@ -113,6 +113,17 @@ def check(seed):
     inline = simulate(case, True)
     require_same(seed, simulate(case, False), inline)
     return inline.steps()
+
+
+def check_hand_backs(seed):
+    """The same with a hand-back before each step in turn. Answers how many were tried."""
+    case = with_its_cancel(generate(seed))
+    usual = simulate(case, False)
+
+    def scenario(faults):
+        require_same(seed, usual, simulate(case, True, faults=faults))
+
+    return len(explore(scenario, kinds=["hand_back"], depth=1).paths) - 1
 
 
 class CaseWorker:
