@@ -50,11 +50,13 @@ bench: setup
 chaos: setup
 	$(BIN)/python -m tests.chaos
 	$(BIN)/python -m tests.chaos.streams
+	$(BIN)/python -m tests.chaos.inline
 	$(BIN)/python -m tests.chaos.maps
 
 soak: setup
 	$(BIN)/python -m tests.soak
 	$(BIN)/python -m tests.soak.entities
 	$(BIN)/python -m tests.soak.hostile
+	$(BIN)/python -m tests.soak.inline
 	$(BIN)/python -m pip install --quiet --editable ".[soak]"
 	$(BIN)/python -m tests.determinism.libraries

@@ -81,6 +81,8 @@ class Operations:
         #: How many inline programs have begun, and by number those that have not ended.
         self.inlined = 0
         self.inlines: dict[int, InlineScope] = {}
+        #: How many of them wait for a hosting activity.
+        self.segments = 0
 
     def perform(self, scope: Scope, effect: Effect, grace: float | None = None) -> Any:
         """Start an operation. Yield the result of this for its outcome, or else for `Cancelled`."""

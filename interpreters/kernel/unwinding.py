@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +38,8 @@ class Undo(msgspec.Struct):
     origin: Place | None
     #: The context in which it was registered. One that an earlier run handed over has none.
     context: Context | None
+    #: See `UndoRegistry.clock`.
+    time: float = 0
 
 
 class OpenStep(msgspec.Struct):
@@ -51,6 +53,9 @@ class OpenStep(msgspec.Struct):
 
 class UndoRegistry:
     """Numbers the run's undos, and counts those still owed, for which history must keep room."""
+
+    #: Set by an inline program, whose undos are registered some time after their steps ended.
+    clock: Callable[[Scope], float] | None = None
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -73,6 +78,8 @@ class UndoRegistry:
         self.owed += 1
         self.owed_bytes += size
         scope.undos.append(undo := Undo(self.registered, command, encoded, size, origin, context))
+        if self.clock:
+            undo.time = self.clock(scope)
         if not scope.inherited.in_undo:
             self.unfinished[undo.number] = undo
 
@@ -83,7 +90,7 @@ class UndoRegistry:
         self.owed_bytes -= sum(undo.size for undo in undos)
         for undo in undos:
             self.unfinished.pop(undo.number, None)
-        return sorted(undos, key=lambda undo: -undo.number)
+        return sorted(undos, key=lambda undo: (-undo.time, -undo.number))
 
 
 def specs_in(run: Run, scope: Scope) -> list[CommandSpec]:

@@ -20,6 +20,7 @@ from ..protocol.streams import EmittedInProcess
 from ..sdk import wire
 from . import heartbeats
 from .deadlines import ServerClock
+from .direct_info import DirectInfo
 from .heartbeat_room import HeartbeatRoom
 from .history_room import despite_cancels
 from .stored_attempt import StoredAttempt
@@ -218,6 +219,8 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
         if refusal := heartbeats.oversize(self.served, size):
             raise refusal
         info, small = self.next.info(), heartbeats.small_bytes(self.served.limits)
+        if isinstance(info, DirectInfo):  # They go in a journal, which keeps its own room.
+            return
         size = self.served.limits.stored(size)
         # Details may grow by an eighth without another check. When they shrink, so does that.
         if size <= max(small, self._reserved) or info.is_local or info.workflow_id is None:

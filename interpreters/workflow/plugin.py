@@ -189,7 +189,7 @@ class Plugin(worker.Plugin):
         interceptor.activities = activities
         _extend(config, "activities", activities.definitions)
         interceptor.inline = inline_host.InlineHost(
-            activities, self._workflows, self._codec, self._limits
+            activities, self._workflows, interceptor.state.codec, self._limits
         )
         activities.host_inline = interceptor.inline.interceptor
         if served:

@@ -141,6 +141,7 @@ class FaultInjector(Injector):
         if self._inline.is_retry(work):
             self._stepped, fault = True, self._inline.fault_of_retry(work)
         else:
+            self._stepped |= not work.hosted
             fault = self._choose_fault(run, effect, work.name, batch)
             self._inline.note(work, fault)
         return FaultyAttempts(work, on_outcome, fault) if fault else Attempts(work, on_outcome)
@@ -148,7 +149,8 @@ class FaultInjector(Injector):
     def hosted_step(
         self, run: SimulatedRun, segment: RunActivity, step: RunActivity
     ) -> HostFault | None:
-        self._stepped, issuers = True, self._recorders[run].issuers
+        self._stepped |= self._inline.begins(segment)  # Later steps are in no workflow task.
+        issuers = self._recorders[run].issuers
         issuers[id(step)] = issuers.get(id(segment))
         return self._inline.host_fault(run, step)
 
@@ -156,7 +158,6 @@ class FaultInjector(Injector):
         self, run: SimulatedRun, effect: RunActivity, name: str, batch: Sequence[BatchCall] | None
     ) -> ActivityFault | None:
         """What is to go wrong with an activity, or with a batch as a whole."""
-        self._stepped = True
         if self._faults.exhausted() and not self._delays:
             return None
         branch = self._recorders[run].issuers.get(id(effect))

@@ -8,6 +8,7 @@ def cases():
         context,
         defaults,
         incidents,
+        inline,
         maps,
         messages,
         runs,
