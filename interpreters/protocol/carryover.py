@@ -108,7 +108,9 @@ def split_start(start: StartRun) -> tuple[Settings, bytes | None]:
         given = msgspec.structs.replace(given, timeout=None, run_timeout=None, retry=None)
     if not (start.ours and (policy or start.bound or start.zone or start.inline)):
         return given, None
-    carryover = Carryover(policy=policy, first=True, bound=start.bound, zone=start.zone, inline=start.inline)
+    carryover = Carryover(
+        policy=policy, first=True, bound=start.bound, zone=start.zone, inline=start.inline
+    )
     return given, msgspec.msgpack.encode(carryover)
 
 
