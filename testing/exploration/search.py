@@ -23,6 +23,7 @@ from .chart import Chart
 from .faults import DEFAULT_KINDS, KINDS, FaultKind, Faults, Injection
 from .injector import FaultInjector
 from .passes import Pass, Unreplayable
+from .progress import with_progress
 
 _YOUNG_OBJECTS = 5_000
 
@@ -171,27 +172,32 @@ class _Search:
         level = [_Plan(())]
         for size in range(depth + 1):
             following: list[_Plan] = []
-            for tried, plan in enumerate(level):
-                if len(self._paths) == budget:
-                    raise BudgetSpent(_coverage(budget, size, tried, len(level)), self.report())
-                done = self._pass(plan.keys, size < depth)
-                if size == 0:
-                    _require_same(baseline, done)
-                elif not plan.was_followed(done.faults):
-                    _require_same(baseline, self._pass(()))
-                    raise _nondeterministic(
-                        f"on the way to {list(plan.keys)} it took another course"
-                    )
-                if isinstance(done.error, Exception) and not isinstance(done.error, Unreplayable):
-                    _require_same(baseline, self._pass(()))
-                    _require_same(done, self._pass(plan.keys))
-                self._accept(done)
-                if size < depth:
-                    following += _extensions(plan, done, kinds)
-                # Now, while the pass is young and in the processor's cache, it is cheap.
-                del done
-                gc.collect(0)
+            affordable = level[: budget - len(self._paths)]
+            label = f"explore, plans of {size} fault{'s' * (size != 1)}"
+            with contextlib.closing(with_progress(affordable, label)) as plans:
+                for plan in plans:
+                    following += self._try(plan, baseline, kinds if size < depth else set())
+                    # Now, while the pass is young and in the processor's cache, it is cheap.
+                    gc.collect(0)
+            if len(affordable) < len(level):
+                coverage = _coverage(budget, size, len(affordable), len(level))
+                raise BudgetSpent(coverage, self.report())
             level = following
+
+    def _try(self, plan: _Plan, baseline: Pass, kinds: set[FaultKind]) -> list[_Plan]:
+        """Run one plan, and answer those that add one more fault of these kinds to it."""
+        __tracebackhide__ = True
+        done = self._pass(plan.keys, bool(kinds))
+        if not plan.keys:
+            _require_same(baseline, done)
+        elif not plan.was_followed(done.faults):
+            _require_same(baseline, self._pass(()))
+            raise _nondeterministic(f"on the way to {list(plan.keys)} it took another course")
+        if isinstance(done.error, Exception) and not isinstance(done.error, Unreplayable):
+            _require_same(baseline, self._pass(()))
+            _require_same(done, self._pass(plan.keys))
+        self._accept(done)
+        return list(_extensions(plan, done, kinds))
 
     def _pass(self, keys: tuple[str, ...], extended: bool = False) -> Pass:
         __tracebackhide__ = True
