@@ -84,6 +84,7 @@ class Recorder(Observer):
         self._generated: list[str] = []
         self._names: dict[Branch, str] = {}
         self._started: datetime | None = None
+        self._now: datetime | None = None
         self._seconds = 0.0
 
     def transcript(self) -> Transcript:
@@ -102,9 +103,9 @@ class Recorder(Observer):
         self.lines.append(Line(self._seconds, name, printable(text), *details))
 
     def turn_started(self, run: Run) -> None:
-        now = run.driver.now()
-        self._started = self._started or now
-        self._seconds = (now - self._started).total_seconds()
+        if (now := run.driver.now()) is not self._now:
+            self._started, self._now = self._started or now, now
+            self._seconds = (now - self._started).total_seconds()
 
     def command_started(self, branch: Branch, command: Command[Any], text: str) -> None:
         if spec_of(command).shown:

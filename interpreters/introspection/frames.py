@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from ...dsl import Command
 from .bytecode import Catches, YieldSite, yield_sites
 
-_COMMAND = Command.__iter__.__code__
+# The generator of `yield from command`. Reading a generator's code calls the guard's audit hook.
+_COMMAND = Command.__iter__.__qualname__
 _PACKAGE = __name__.partition(".")[0] + "."
 _CLOSE_TRIES = 1_000
 
@@ -37,17 +38,25 @@ def _delegation_chain(program: object) -> list[GeneratorType[Any, Any, Any]]:
     while type(program) is GeneratorType and program.gi_suspended:
         found.append(program)
         program = program.gi_yieldfrom
-    if found and found[-1].gi_code is _COMMAND:
+    if found and found[-1].__qualname__ == _COMMAND:
         found.pop()
     return found
 
 
+def _place(generator: Any) -> Place:
+    code = generator.gi_code
+    return Place(code.co_filename, generator.gi_frame.f_lineno, code.co_name)
+
+
+def innermost_place(program: object) -> Place | None:
+    """The first of `suspended_at`."""
+    chain = _delegation_chain(program)
+    return _place(chain[-1]) if chain else None
+
+
 def suspended_at(program: object) -> Iterator[Place]:
     """The lines at which a generator and those that it delegates to wait, innermost first."""
-    generator: Any
-    for generator in reversed(_delegation_chain(program)):
-        code = generator.gi_code
-        yield Place(code.co_filename, generator.gi_frame.f_lineno, code.co_name)
+    return map(_place, reversed(_delegation_chain(program)))
 
 
 def defined_at(fn: Callable[..., Any]) -> Place:
@@ -74,11 +83,9 @@ def uncaught_in_finally(program: Any) -> list[BaseException]:
     """The exceptions that `finally` blocks have interrupted, and that nothing will catch."""
     found = []
     outer: list[tuple[GeneratorType[Any, Any, Any], Catches]] = []
-    while type(program) is GeneratorType:
-        code = program.gi_code  # Each reading calls the guard's audit hook.
-        if code is _COMMAND:
-            break
-        if site := _site(program, code):
+    while type(program) is GeneratorType and program.__qualname__ != _COMMAND:
+        code = program.gi_code
+        if code.co_exceptiontable and (site := _site(program, code)):
             if site.onward is not None:
                 # A generator lists the exception that it is handling last among its referents.
                 error = gc.get_referents(program)[-1]

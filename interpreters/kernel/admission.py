@@ -70,10 +70,11 @@ class Admission:
         return verdict if recorded else None
 
     def _recall(self, key: object, verdicts: Sequence[str]) -> str | None:
-        patched = self._run.patched
-        if not patched(f"yw.{key}"):
-            return None
-        return next((each for each in verdicts if patched(f"yw.{key}.{each}")), None)
+        if self._run.patched(f"yw.{key}"):
+            for each in verdicts:
+                if self._run.patched(f"yw.{key}.{each}"):
+                    return each
+        return None
 
     def count_marker(self, name: str) -> None:
         """Count a patch marker, and flag a run with so many that a search may miss later ones."""
@@ -97,6 +98,8 @@ class Admission:
     def _decide_size(self, too_large: bool) -> bool:
         # Counted apart, so that a deploy can add an undo without renaming every later decision.
         self._size_checks += 1
+        if not (too_large or self.replaying):
+            return False
         verdict = "size" if too_large else None
         return bool(self.decide(f"{self._decisions}s{self._size_checks}", lambda: verdict, "size"))
 
@@ -114,10 +117,17 @@ class Admission:
 
     def require_fit(self, size: int, what: str, effects: Iterable[Effect] = ()) -> None:
         """Refuse a payload that is too large, or `effects` that would be refused when issued."""
-        refusals = filter(None, map(self.limits.refusal, effects))
-        refusal = self.limits.oversize(size, what) or next(refusals, None)
+        refusal = None if self.replaying else self._misfit(size, what, effects)
         if self._decide_size(refusal is not None):
-            raise refusal or LimitExceeded(f"{what} is too large")
+            raise (
+                refusal
+                or self._misfit(size, what, effects)
+                or LimitExceeded(f"{what} is too large")
+            )
+
+    def _misfit(self, size: int, what: str, effects: Iterable[Effect]) -> LimitExceeded | None:
+        refusals = filter(None, map(self.limits.refusal, effects))
+        return self.limits.oversize(size, what) or next(refusals, None)
 
     def count_task_bytes(self, size: int) -> tuple[int, int]:
         """Add to what the present workflow task sends. Answers the history's events and bytes."""
@@ -209,8 +219,8 @@ class Admission:
         self._decisions, self._size_checks, self._signal_checks = self._decisions + 1, 0, 0
         if self.replaying:
             verdict = self._recall(self._decisions, _VERDICTS)
-        else:
-            verdict = self._record(self._decisions, self._judge(operation))
+        elif verdict := self._judge(operation):
+            verdict = self._record(self._decisions, verdict)
         if verdict is None:
             if type(effect) is SetProperties:
                 self._properties = self._merged(effect)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ...dsl import Activity
 from ...dsl.variables import BINDINGS
 from ..introspection import frames
 from ..protocol.bindings import bind_received
@@ -32,6 +33,11 @@ def independent_copy(context: Context) -> Context:
     copy = context.copy()
     copy.run(_copy_decimal_context)
     return copy
+
+
+def branch_context(context: Context, body: object) -> Context:
+    """The context of a branch that runs `body`. A lone activity runs none of the program's code."""
+    return context.copy() if type(body) is Activity else independent_copy(context)
 
 
 def close_in(context: Context, generator: Generator[Any, Any, Any]) -> None:

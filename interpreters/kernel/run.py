@@ -29,7 +29,7 @@ from .commands.batches import Batcher
 from .commands.children import Children
 from .commands.continue_as_new import Continuing
 from .commands.tasks import Tasks
-from .contexts import Contexts, close_in, independent_copy
+from .contexts import Contexts, branch_context, close_in
 from .encoding import Encoded, EncodedParts, identity
 from .lifetime import Lifetime
 from .mailbox import Mailbox
@@ -222,9 +222,7 @@ class Run:
                 inherited = replace(inherited, batcher=None)
             if inherited.inline and kind == "undo":
                 inherited.inline.stopped = True
-            context = parent.context
-            if kind != "call":  # A lone activity runs none of the program's code.
-                context = context.copy() if type(body) is Activity else independent_copy(context)
+            context = parent.context if kind == "call" else branch_context(parent.context, body)
             scope = Scope(parent, kind, label, parent.encoded, inherited, caller, context)
             parent.children[scope] = None
         if isinstance(body, Command):
@@ -237,7 +235,7 @@ class Run:
 
     def park(self, scope: Scope, interrupt: Callable[[], None] | None = None) -> Any:
         """Yield the result of this to wait for `resume`. A cancel calls `interrupt`, once."""
-        if interrupt is not None and scope.cancel_due():
+        if scope.cancel_pending and interrupt is not None and not scope.protected():
             interrupt()
         else:
             scope.interrupt = interrupt
@@ -309,7 +307,7 @@ class Run:
     def encode_args(self, command: Command[Any], known: EncodedParts | None = None) -> EncodedParts:
         """Encode all that a command and those inside it will send, except what is `known`."""
         parts = {}
-        for part in walk(command) if command.parts else (command,):
+        for part in (command,) if type(command) is Activity else walk(command):
             if known and identity(part) in known:
                 parts[identity(part)] = known[identity(part)]
             elif (spec := TABLE[type(part)]) and spec.encode:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 import msgspec
 
 from ...dsl import Command
-from ..introspection.frames import Place, in_finally, suspended_at
+from ..introspection.frames import Place, in_finally, innermost_place, suspended_at
 from ..protocol.events import Message
 from .encoding import EncodedParts, identity
 from .observer import ScopeKind
@@ -147,7 +147,12 @@ class Scope(msgspec.Struct, eq=False):
 
     def place(self) -> Place | None:
         """The user's line that it is at."""
-        return next(self.places(), None)
+        scope: Scope | None = self
+        while scope is not None:
+            if place := (scope.program and innermost_place(scope.program)) or scope.origin:
+                return place
+            scope = scope.caller
+        return None
 
     def encoded_for(self, command: Command[Any]) -> Any:
         """What was encoded for `command` when it was yielded."""

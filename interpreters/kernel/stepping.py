@@ -110,15 +110,16 @@ def _dispatch(run: Run, scope: Scope, command: Any, user: bool) -> Any:
         for raising in frames.uncaught_in_finally(scope.program) if run.durable else ():
             # Suspend before the cleanup enters history, where a fix could not take it back.
             run.classify(scope, raising)
+    observer = run.observer
+    text = text_of(command, scope.encoded) if observer and spec.shown else ""
     if inline := scope.inherited.inline:
         spec = inline.spec_for(command, spec)
-    observer = run.observer
     if scope.cancel_pending and spec.cancellable and not scope.protected():
         if observer:
-            observer.command_cancelled(scope, command, text_of(command, scope.encoded))
+            observer.command_cancelled(scope, command, text)
         raise Cancelled
     if observer:
-        observer.command_started(scope, command, text_of(command, scope.encoded))
+        observer.command_started(scope, command, text)
     if spec.immediate:
         value = spec.run(run, scope, command)
         if observer and value is not None:

@@ -224,13 +224,13 @@ class LocalRun(Receiver):
                 self._properties = self._properties.merged(effect.properties)
 
     def _report(self, run: Run, number: int, effect: Effect, outcome: Outcome) -> None:
-        if isinstance(effect, StartRun) and effect.child == "awaited" and outcome == NOTHING:
+        if type(effect) is StartRun and effect.child == "awaited" and outcome == NOTHING:
             terminate = effect.settings.parent_close == "terminate"
             stop = effects.TerminateRun if terminate else effects.CancelRun
             self._children[effect.id] = stop(effect.id)
             if run.closed:
                 self._stop_child(effect.id)
-        elif isinstance(effect, effects.WatchRun):
+        elif type(effect) is effects.WatchRun:
             self._children.pop(effect.id, None)
         if not run.closed:
             self._stops.pop(number, None)

@@ -81,6 +81,8 @@ class Faults(FaultPlan):
         #: How many choices had been met when the last fault was injected.
         self.decided = 0
         self._extended, self._text = extended, "".join(f"{key}:" for key in plan)
+        #: Whether a planned fault makes racing branches slow, and so any of their steps.
+        self.may_delay_racers = any(key.startswith("race:") for key in plan)
         self._alone = False
         self._counts: dict[str, int] = {}
 

@@ -103,10 +103,12 @@ class FaultInjector(Injector):
 
     def task_ended(self, run: SimulatedRun) -> None:
         stepped, self._stepped = self._stepped, False
-        self._messages.task_ended()
-        for delay in list(self._delays):
-            if (isinstance(delay, _LateMessages) and not self._find_race(delay)) or delay.over():
-                self._delays.release(delay)
+        if self._delays:
+            self._messages.task_ended()
+            for delay in list(self._delays):
+                missed = isinstance(delay, _LateMessages) and not self._find_race(delay)
+                if missed or delay.over():
+                    self._delays.release(delay)
         if self._faults.exhausted() or self._server.is_fake(run):
             return
         if run.outcome is not None:
@@ -159,12 +161,14 @@ class FaultInjector(Injector):
         self._stepped = True
         if self._faults.exhausted() and not self._delays:
             return None
+        retried = batch and all(each.attempt > 1 for each in batch)
+        step_id = None if retried else self._faults.step(f"{name}.batch" if batch else name)
+        if not (step_id or self._faults.may_delay_racers):
+            return None
         branch = self._recorders[run].issuers.get(id(effect))
         branches = self._racers(run, branch)
         fault = ActivityFault(delay=functools.partial(self._delay, branches) if branches else None)
-        if batch and all(each.attempt > 1 for each in batch):
-            return fault
-        if not (step_id := self._faults.step(f"{name}.batch" if batch else name)):
+        if not step_id:
             return fault
         step = f"the undo {step_id}" if branch and branch.in_undo else step_id
         waiting = self._waiting_runs(run)

@@ -65,20 +65,20 @@ class PathRecorder(BoundedRecorder):
 
     def command_started(self, branch: Branch, command: Command[Any], text: str) -> None:
         super().command_started(branch, command, text)
-        self._note_listening(branch, command)
-        spec, name = spec_of(command), title(command)
-        # A branch that takes a buffered message at once never starts, and is drawn in its parent.
-        parent = branch.parent
-        instant = spec.awaits == "message" and parent and branch not in parent.children
-        if spec.shape is None or name is None:
+        spec = spec_of(command)
+        if spec.shape is None or (name := title(command)) is None:
             return
-        owner, line = _owner(parent if instant and parent else branch), self.lines[-1]
-        shape = "undo" if branch.in_undo and not spec.nests else spec.shape
+        owner, parent, in_undo, line = branch, branch.parent, branch.in_undo, self.lines[-1]
+        if spec.awaits == "message":
+            self._note_listening(branch, command)
+            # One that takes a buffered message at once never starts, and is drawn in its parent.
+            owner = parent if parent and branch not in parent.children else branch
+        owner, shape = _owner(owner), "undo" if in_undo and not spec.nests else spec.shape
         # The length of a sleep may vary, and it is the same node all the same.
         what = "Sleep" if isinstance(command, dsl.Sleep) else name
         node = Node(self._workflow, shape, what, line.place)
         self._chart.describe(node, name, line.text)
-        self._move(owner, node, _cause(branch) if branch.in_undo else "")
+        self._move(owner, node, _cause(branch) if in_undo else "")
         if spec.nests:
             self._branches[owner] = []
         elif isinstance(command, dsl.ContinueAsNew):

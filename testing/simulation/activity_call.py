@@ -6,7 +6,6 @@ import contextvars
 import dataclasses
 import functools
 import inspect
-import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -28,10 +27,6 @@ if TYPE_CHECKING:
     from .run import SimulatedRun
 
 T = TypeVar("T")
-
-#: For each run, the bytes of heartbeat details that the server holds, by activity.
-_HEARTBEAT_BYTES: weakref.WeakKeyDictionary[SimulatedRun, dict[str, int]]
-_HEARTBEAT_BYTES = weakref.WeakKeyDictionary()
 
 
 class ActivityCall:
@@ -56,7 +51,7 @@ class ActivityCall:
         self._id, self._fake, self._run_id = id, fake, caller.run_id
         self.name = served.signature.name
         #: How long each attempt lasts, in seconds.
-        self.takes = seconds(fake.takes) if fake else 0
+        self.takes = seconds(fake.takes) if fake and fake.takes else 0
         self.batched = effect.name != self.name
         #: The last heartbeat details of each call, by its id.
         self._details: dict[str, bytes] = {}
@@ -87,7 +82,7 @@ class ActivityCall:
 
     def ended(self) -> None:
         """The activity is over, so the server lets go of its heartbeat details."""
-        if self._id in (held := _HEARTBEAT_BYTES.get(self.caller, {})):
+        if self._id in (held := self.caller.heartbeat_bytes):
             # Real activities take no time here, so those that start together count as overlapping.
             self.caller.server.clock.later(0, lambda: held.pop(self._id, None))
 
@@ -109,15 +104,15 @@ class ActivityCall:
 
     def _call(self, args: Sequence[bytes], attempt: int, id: str) -> Outcome:
         # As on a worker, it sees the caller's `Context` values, and what it sets stays with it.
-        context = contextvars.copy_context()
-        context.run(BINDINGS.set, {})
-        context.run(bind_received, self._served.codec, self._bound)
-        context.run(EMITTER.set, functools.partial(self._emitter.emit, id, attempt))
-        outcome = context.run(self._call_once, args, attempt, id)
+        outcome = contextvars.copy_context().run(self._call_once, args, attempt, id)
         return outcome if isinstance(outcome, bytes) else of_attempt(outcome, attempt, id)
 
     def _call_once(self, args: Sequence[bytes], attempt: int, id: str) -> Outcome:
         served, fake, name = self._served, self._fake, self.name
+        if BINDINGS.get():
+            BINDINGS.set({})
+        bind_received(served.codec, self._bound)
+        EMITTER.set(functools.partial(self._emitter.emit, id, attempt))
         try:
             values = served.arguments(args)
             plain = fake and not self.caller.server.interceptors
@@ -148,7 +143,7 @@ class ActivityCall:
 
     def _invoke(self, fn: Callable[..., Any], values: Sequence[Any]) -> Any:
         # A fake may take by position what the real function takes by keyword.
-        as_given = self._fake and self._served.signature.keywords and _accepts(fn, len(values))
+        as_given = not self._served.signature.keywords or (self._fake and _accepts(fn, len(values)))
         return (fn if as_given else self._served.by_position(fn))(*values)
 
     def _keep_details(self, id: str, details: bytes) -> None:
@@ -162,7 +157,7 @@ class ActivityCall:
             raise refusal
         if not self.effect.settings.local:
             size = limits.stored(size)
-            held = _HEARTBEAT_BYTES.setdefault(self.caller, {})
+            held = self.caller.heartbeat_bytes
             room = limits.heartbeat_bytes - sum(held.values()) + held.get(self._id, 0)
             if size > max(room, heartbeats.small_bytes(limits)):
                 raise _Refused(heartbeats.no_room(self._served))

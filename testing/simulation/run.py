@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import random
-import uuid
-from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -82,6 +81,8 @@ class SimulatedRun(LocalRun):
         )
         #: One for each run under this id, oldest first.
         self.logs: list[RunLog] = []
+        #: The bytes of heartbeat details that the server holds, by activity.
+        self.heartbeat_bytes: dict[str, int] = {}
         self._turn: Turn | None = None
         self._barrier = False
         self._late: list[tuple[RunLog, Event]] = []
@@ -101,11 +102,11 @@ class SimulatedRun(LocalRun):
         self._random, self.pending = None, {}
         self._events, self._bytes = 1, 0
         self._seen = 1, 0
-        self._received: Counter[str] = Counter()
+        self._received = {"signals": 0, "updates": 0}
         #: Room that children have been promised for their outcomes, by their ids.
         self._reserved: dict[str, int] = {}
         self.server.started += 1
-        run_id = str(uuid.UUID(int=self.server.started, version=4))
+        run_id = f"00000000-0000-4000-8000-{self.server.started:012x}"
         seed = f"{self.server.seed}/{run_id}"
         self.logs.append(RunLog(run_id, self.now(), self.attempt, seed, *self._input))
         return run_id
@@ -123,19 +124,19 @@ class SimulatedRun(LocalRun):
         return self.server.clock.later(seconds, action)
 
     def launch(self, effect: Effect, on_outcome: OnOutcome) -> Stop:
-        def release_room(outcome: Outcome) -> None:
-            self._reserved.pop(getattr(effect, "id", ""), None)
-            on_outcome(outcome)
+        if type(effect) is effects.WatchRun:
+            on_outcome = functools.partial(self._release_room, effect.id, on_outcome)
+        return self.server.launch(self, effect, on_outcome)
 
-        watch = type(effect) is effects.WatchRun
-        return self.server.launch(self, effect, release_room if watch else on_outcome)
+    def _release_room(self, id: str, on_outcome: OnOutcome, outcome: Outcome) -> None:
+        self._reserved.pop(id, None)
+        on_outcome(outcome)
 
     def has_room_for(self, size: int, local: bool = False) -> bool:
         """Whether a worker would let a result, a failure or a signal into this history."""
-        used = self._bytes + sum(self._reserved.values())
-        return not self.limits.checks_result(size, local) or size <= self.limits.room_for_results(
-            used
-        )
+        if not self.limits.checks_result(size, local):
+            return True
+        return size <= self.limits.room_for_results(self._bytes + sum(self._reserved.values()))
 
     def usage(self) -> Usage:
         """What the present run has used of the limits that its streams count against."""
@@ -175,12 +176,11 @@ class SimulatedRun(LocalRun):
         super().push(event)
 
     def perform(self, number: int, effect: Effect) -> None:
-        if not isinstance(effect, (effects.WriteLog, effects.Barrier)):
-            events = 2 if isinstance(effect, effects.RunActivity) else 1
-            self._grow(events, self.limits.size_of(effect))
+        if (kind := type(effect)) not in (effects.WriteLog, effects.Barrier):
+            self._grow(2 if kind is effects.RunActivity else 1, self.limits.size_of(effect))
         if self._turn:
             self._turn.effects.append((number, effect))
-        self._barrier, self.performing = type(effect) is effects.Barrier, number
+        self._barrier, self.performing = kind is effects.Barrier, number
         super().perform(number, effect)
         self._barrier = False
 

@@ -81,6 +81,8 @@ class Server:
             fakes.name_of(key): each if isinstance(each, Fake) else Fake(each)
             for key, each in faked.items()
         }
+        #: The fakes that have been called, each with the signature of the real activity.
+        self._served_fakes: dict[str, ServedActivity] = {}
         self._known = [*activities, *filter(callable, faked)]
         self._activities = serve(activities, codec, limits)
         for operation, workflow in operations.items():
@@ -115,6 +117,10 @@ class Server:
             if effect.name == INLINE:
                 return SimulatedSegment(caller, effect, on_outcome).abort
             return self.injector.attempts(self.activity_call(caller, effect), on_outcome).abort
+        return self._launch_call(caller, effect, on_outcome)
+
+    def _launch_call(self, caller: SimulatedRun, effect: Effect, on_outcome: OnOutcome) -> Stop:
+        """Begin an operation on another run or a Nexus service."""
         if isinstance(effect, effects.AskUpdate):
             on_outcome = self.injector.wrap_reply(caller, effect, on_outcome)
         begun = False
@@ -211,7 +217,10 @@ class Server:
         fake = self._fakes.get(name)
         if fake:
             signature: Signature = callees["activity", name][1]
-            served = ServedActivity(fake.fn, signature, self.codec, self.limits)
+            served = self._served_fakes.get(name)
+            if served is None or served.signature is not signature:
+                served = ServedActivity(fake.fn, signature, self.codec, self.limits)
+                self._served_fakes[name] = served
         elif name in self._activities:
             served = self._activities[name]
         else:
