@@ -18,7 +18,7 @@ from ...interpreters.introspection.formatting import printable
 from ...interpreters.protocol.limits import Limits
 from ...interpreters.protocol.registration import find_workflow, register
 from ...interpreters.transcript import Transcript
-from ..simulation.activity_call import await_in_thread
+from ..simulation.activity_call import await_on_new_loop
 from ..simulation.recordings import Recording
 from .comparison import Difference
 from .effect_log import EffectLog
@@ -94,7 +94,7 @@ def check_replay(
     """
     __tracebackhide__ = True
     results = verdicts(workflows, map(read, files(*paths)), **options)
-    return _require_passed(await_in_thread(_gathered(results)))
+    return _require_passed(await_on_new_loop(_gathered(results)))
 
 
 async def check_replay_on_server(

@@ -139,7 +139,7 @@ class ActivityCall:
 
     def _call_fake(self, values: Sequence[Any]) -> Any:
         value = self._invoke(self._served.fn, values)
-        return await_in_thread(value) if inspect.isawaitable(value) else value
+        return await_on_new_loop(value) if inspect.isawaitable(value) else value
 
     def _invoke(self, fn: Callable[..., Any], values: Sequence[Any]) -> Any:
         # A fake may take by position what the real function takes by keyword.
@@ -204,12 +204,12 @@ class ActivityCall:
         try:
             if interceptors := self.caller.server.interceptors:
                 work = intercepted(interceptors, environment, served, self._invoke, values)
-                return result_or_raise(await_in_thread(environment.run(wait, work)))
+                return result_or_raise(await_on_new_loop(environment.run(wait, work)))
             call = functools.partial(environment.run, served.by_position(served.fn), *values)
             # A plain function over an async one may run a loop, and the test may be inside one.
             value = _in_thread(call) if served.returns_awaitable and not served.is_async else call()
             if inspect.isawaitable(value):
-                value = result_or_raise(await_in_thread(environment.run(wait, value)))
+                value = result_or_raise(await_on_new_loop(environment.run(wait, value)))
             return value
         except heartbeats.COMPLETE_ASYNC:
             raise UsageError(
@@ -246,14 +246,25 @@ def _accepts(fn: Callable[..., Any], count: int) -> bool:
     return True
 
 
-def await_in_thread(work: Awaitable[T]) -> T:
-    """Await on a loop of its own, in a thread, since the caller may be inside a loop already."""
+def await_on_new_loop(work: Awaitable[T]) -> T:
+    """Await on a loop of its own, which takes a thread if the caller is inside a loop already."""
     import asyncio
 
     async def wait() -> T:
         return await work
 
-    return _in_thread(lambda: asyncio.run(wait()))
+    def run() -> T:
+        # Unlike `asyncio.run`, this leaves the thread's current loop as the test has set it.
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            return runner.run(wait())
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _in_thread(run)
+    return run()
 
 
 def _in_thread(call: Callable[[], T]) -> T:

@@ -183,3 +183,24 @@ def test_a_faked_child_is_cancelled_with_its_parent():
 def test_a_workflow_that_does_not_fit_its_operation_is_refused():
     with pytest.raises(UsageError, match="quoting"):
         Simulation(operations={Operation("broker", "count", str, int): quoting})
+
+
+def test_an_async_activity_gets_a_loop_of_its_own_and_leaves_the_current_one():
+    loops = []
+
+    async def pause() -> None:
+        loops.append(asyncio.get_running_loop())
+        await asyncio.to_thread(list)
+
+    @workflow
+    def pauses() -> Program[None]:
+        yield Activity(pause)
+
+    asyncio.set_event_loop(current := asyncio.new_event_loop())
+    try:
+        Simulation(activities=[pause]).execute(pauses)
+        assert asyncio.get_event_loop() is current
+    finally:
+        asyncio.set_event_loop(None)
+        current.close()
+    assert [loop.is_closed() and loop is not current for loop in loops] == [True]
