@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, Protocol, TypeVar, TypeVarTuple, Unpack, overload
 
 import attrs
@@ -21,6 +21,7 @@ Ts = TypeVarTuple("Ts")
 
 # The SDK has no accessor for what `temporalio.activity.defn` was given.
 _SDK_DEFINITION = "__temporal_activity_definition"
+_DECLARATIONS = frozenset({"__yieldwork_activity__", _SDK_DEFINITION})
 
 
 class _CallableObject(Protocol[*Ts, T_co]):
@@ -78,6 +79,12 @@ def interruptible(fn: object) -> bool:
 
 def activity_name(fn: object) -> str:
     """The name under which Temporal knows a function, a method or a callable object."""
+    if (
+        type(fn) is FunctionType
+        and fn.__name__ != "<lambda>"
+        and _DECLARATIONS.isdisjoint(vars(fn))
+    ):
+        return fn.__name__
     declared, _ = getattr(fn, "__yieldwork_activity__", (None, None))
     adopted = getattr(getattr(fn, _SDK_DEFINITION, None), "name", None)
     own = getattr(_class_if_callable_object(fn), "__name__", None)

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+<<<<<<< ours
 from collections.abc import Callable, Iterable
+=======
+import operator
+from collections.abc import Iterable
+>>>>>>> theirs
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +19,7 @@ from ...dsl.failures import merge
 from ..introspection.formatting import format_value, name_of
 from ..introspection.frames import Place
 from ..protocol.limits import Limits
-from .contexts import independent_copy
+from .contexts import branch_context
 from .encoding import EncodedParts
 from .scope import GENTLE, HARD, Inherited, Routine, Scope
 
@@ -26,6 +31,7 @@ if TYPE_CHECKING:
 #: How many seconds a failing scope waits for a cancelled branch that has no cleanup.
 LOSER_WAIT = 30.0
 UNMADE = "an undo that could not be made"
+_NUMBER = operator.attrgetter("number")
 
 
 class Undo(msgspec.Struct):
@@ -73,7 +79,7 @@ class UndoRegistry:
         context: Context | None = None,
     ) -> None:
         """Add an undo to a scope."""
-        size = sum(self._limits.stored(each.size) for each in encoded.values())
+        size = sum([self._limits.stored(each.size) for each in encoded.values()])
         self.registered += 1
         self.owed += 1
         self.owed_bytes += size
@@ -87,10 +93,14 @@ class UndoRegistry:
         """Remove a scope's undos, and return them newest first."""
         undos, scope.undos = scope.undos, []
         self.owed -= len(undos)
-        self.owed_bytes -= sum(undo.size for undo in undos)
         for undo in undos:
+            self.owed_bytes -= undo.size
             self.unfinished.pop(undo.number, None)
+<<<<<<< ours
         return sorted(undos, key=lambda undo: (-undo.time, -undo.number))
+=======
+        return sorted(undos, key=_NUMBER, reverse=True)
+>>>>>>> theirs
 
 
 def specs_in(run: Run, scope: Scope) -> list[CommandSpec]:
@@ -273,7 +283,7 @@ def run_undo(run: Run, scope: Scope, undo: Undo) -> Routine[BaseException | None
     child = run.fork(scope, "undo", "undo", undo.command)
     child.encoded, child.origin = undo.encoded, undo.origin
     if undo.context is not None:
-        child.context = independent_copy(undo.context)
+        child.context = branch_context(undo.context, undo.command)
     child.inherited = Inherited(scope.inherited.step, in_undo=True)
     child.on_done = lambda _: run.resume(scope)
     yield run.park(scope)

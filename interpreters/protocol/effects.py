@@ -104,6 +104,9 @@ class RunActivity(Effect, frozen=True):
     def quota(self) -> Quota | None:
         return "local" if self.settings.local else "activity"
 
+    def payloads(self) -> tuple[bytes, ...]:
+        return self.args if self.bound is None else (*self.args, self.bound)
+
     def activity_id(self) -> str:
         return "" if self.settings.local else self.settings.id or ""
 

@@ -27,7 +27,9 @@ class ActivityNames:
         if given or (name := activity_name(fn)) != fn.__name__:
             return  # Its author has chosen the name, and may mean it to be shared.
         first = self._seen.setdefault((name, {**defaults, **options}.get("task_queue")), fn)
-        if _full_name(first) != _full_name(fn) and not _one_implements_the_other(first, fn):
+        if first is fn or _full_name(first) == _full_name(fn):
+            return
+        if not _one_implements_the_other(first, fn):
             raise UsageError(
                 f"{_full_name(first)} and {_full_name(fn)} are both the activity {name}, so one "
                 "would run for both; give one of them @activity(name=...)"

@@ -152,12 +152,14 @@ def _lost_its_result(step: Command[Any], encoded: EncodedParts, error: BaseExcep
 
 def parts_of(undo: Command[Any], encoded: EncodedParts) -> EncodedParts:
     """Those of a `Compensate`'s encoded parts that are for one of its undos."""
+    if type(undo) is Activity:
+        return {identity(undo): encoded[identity(undo)]}
     return {part: encoded[part] for part in map(identity, walk(undo)) if part in encoded}
 
 
 def _require_fit(run: Run, own: EncodedParts) -> None:
     """Refuse an undo now, rather than when it is needed."""
-    largest = max((each.size for each in own.values()), default=0)
+    largest = max([each.size for each in own.values()] or [0])
     run.admission.require_fit(largest, "the payload of an undo", _effects_of(own))
 
 
@@ -174,7 +176,9 @@ def _register(
     own, origin = parts_of(undo, encoded), None
     if run.observer:
         origin = scope.place()
-        run.observer.undo_registered(scope, command, " ".join(text_of(p, own) for p in walk(undo)))
+        run.observer.undo_registered(
+            scope, command, " ".join([text_of(p, own) for p in walk(undo)])
+        )
     run.undos.register(scope, undo, own, origin, scope.context.copy())
 
 
