@@ -6,7 +6,6 @@ import textwrap
 from collections.abc import Callable, Sequence
 
 import msgspec
-from msgspec.structs import replace
 
 from ...codecs.failures import FailureData
 from ...dsl import Blocked, RunNotFound, UndoFailed
@@ -109,16 +108,10 @@ def _has_step_in_doubt(run: SimulatedRun) -> bool:
 
 
 def _require_replay(run: SimulatedRun, replayed: set[int]) -> None:
-    """Replay a run, unless it has the very events and commands of one that has replayed.
-
-    Many faults only make a run later, so the times count only if that replay read the clock.
-    """
-    logs = [replace(log, turns=[replace(t, time=None) for t in log.turns]) for log in run.logs]
-    untimed = hash(msgspec.msgpack.encode(logs, enc_hook=lambda _: None))
-    timed = hash((untimed, *[turn.time for log in run.logs for turn in log.turns]))
-    if untimed in replayed or timed in replayed:
+    # A run with the very events and commands of one that has replayed is itself a replay of it.
+    run_log = hash(msgspec.msgpack.encode(run.logs, enc_hook=lambda _: None))
+    if run_log in replayed:
         return
-    clock_reads: list[None] = []
-    if found := differences(run, lambda: clock_reads.append(None)):
+    if found := differences(run):
         raise Unreplayable(f"{run.start.id} does not replay:\n" + "\n".join(map(str, found)))
-    replayed.add(timed if clock_reads else untimed)
+    replayed.add(run_log)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -23,16 +23,14 @@ from .effect_log import EffectLog
 from .reads import noting_reads
 
 
-def differences(
-    simulated: SimulatedRun, on_clock_read: Callable[[], object] = lambda: None
-) -> list[Difference]:
+def differences(simulated: SimulatedRun) -> list[Difference]:
     """How a simulated run differs when its own code is given the same events again."""
     recording, found = recordings.raw_recording(simulated), []
     definitions = {each.run_id: each.definition for each in simulated.beginnings}
     for run in recording.runs:
         given = definitions[run.run_id], simulated.codec, simulated.limits
         # Keeping lines takes most of the time, so it is done only to explain a difference.
-        if bare := replay(recording, run, *given, None, on_clock_read):
+        if bare := replay(recording, run, *given, None):
             found += replay(recording, run, *given, EffectLog()) or bare
     return found
 
@@ -44,12 +42,11 @@ def replay(
     codec: Codec,
     limits: Limits,
     effect_log: EffectLog | None,
-    on_clock_read: Callable[[], object] = lambda: None,
 ) -> list[Difference]:
     """Give the code one run's events again, and compare. Lines are kept only in a `effect_log`."""
     explain = effect_log is not None
     effect_log, log = effect_log or EffectLog(), StepLog()
-    driver = _RecordingDriver(recording, run, effect_log, on_clock_read)
+    driver = _RecordingDriver(recording, run, effect_log)
     args = tuple(map(bytes, run.args))
     kernel = Run(
         definition,
@@ -108,15 +105,8 @@ def _events(task: RecordedTask, numbers: dict[int, int]) -> Iterator[Event]:
 class _RecordingDriver:
     """Answers the kernel's questions from a recording, as the SDK would from a history."""
 
-    def __init__(
-        self,
-        recording: Recording,
-        run: RecordedRun,
-        effect_log: EffectLog,
-        on_clock_read: Callable[[], object],
-    ) -> None:
+    def __init__(self, recording: Recording, run: RecordedRun, effect_log: EffectLog) -> None:
         self._recording, self._run, self._effect_log = recording, run, effect_log
-        self._on_clock_read = on_clock_read
         self._random: random.Random | None = None
         #: The patch markers recorded so far, each with whether it must be asked for.
         self._markers: dict[Any, bool] = {}
@@ -137,7 +127,6 @@ class _RecordingDriver:
         return self._run.origin or Origin()
 
     def now(self) -> datetime:
-        self._on_clock_read()
         return self._task.time
 
     def random(self) -> random.Random:

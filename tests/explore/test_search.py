@@ -22,7 +22,6 @@ from yieldwork.dsl import (
     ActivityFailed,
     Compensate,
     Failure,
-    Now,
     Program,
     Retry,
     UsageError,
@@ -196,7 +195,7 @@ def test_the_collector_is_left_as_it_was_found():
     "options",
     [
         {"depth": -1},
-        {"kinds": ["flood"]},
+        {"kinds": ["crash"]},
         {"kinds": []},
         {"budget": 0},
         {"failures": {book: Declined}},
@@ -206,22 +205,3 @@ def test_the_collector_is_left_as_it_was_found():
 def test_an_option_that_makes_no_sense_is_refused_by_name(options):
     with pytest.raises(UsageError, match=f"explore\\({next(iter(options))}=\\)"):
         explore(balanced(transfer), **options)
-
-
-def test_a_run_that_is_only_later_is_replayed_too_if_it_reads_the_clock():
-    seen = {"ended": False}
-
-    @workflow
-    def hurried() -> Program[None]:
-        began = yield from Now()
-        yield Activity(notify, retry=Retry(attempts=None))
-        if (yield from Now()) > began and seen["ended"]:  # yieldwork: allow
-            yield Activity(notify)
-
-    def scenario(faults):
-        seen["ended"] = False
-        Simulation(fakes={notify: lambda: None}, faults=faults).execute(hurried)
-        seen["ended"] = True
-
-    with pytest.raises(AssertionError, match=r"(?s)fails once, and is retried.*does not replay"):
-        explore(scenario, kinds=["fail"])
