@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-<<<<<<< ours
 from collections.abc import Callable, Iterable
-=======
-import operator
-from collections.abc import Iterable
->>>>>>> theirs
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +26,6 @@ if TYPE_CHECKING:
 #: How many seconds a failing scope waits for a cancelled branch that has no cleanup.
 LOSER_WAIT = 30.0
 UNMADE = "an undo that could not be made"
-_NUMBER = operator.attrgetter("number")
 
 
 class Undo(msgspec.Struct):
@@ -96,11 +90,7 @@ class UndoRegistry:
         for undo in undos:
             self.owed_bytes -= undo.size
             self.unfinished.pop(undo.number, None)
-<<<<<<< ours
         return sorted(undos, key=lambda undo: (-undo.time, -undo.number))
-=======
-        return sorted(undos, key=_NUMBER, reverse=True)
->>>>>>> theirs
 
 
 def specs_in(run: Run, scope: Scope) -> list[CommandSpec]:
