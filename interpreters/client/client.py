@@ -49,6 +49,7 @@ from ..storage import Pruned, StorageLike, StoragePlugin, prune, with_refs
 from ..workflow.history_room import HistoryRoom
 from . import sigterm
 from .handle import Handle
+from .holder_workers import HolderWorkers
 from .interpreter import Interpreter
 from .leases import Leases
 from .listing import Listing, RunFilter
@@ -94,7 +95,7 @@ class Client:
         self._room = HistoryRoom(sdk, self.limits)
         #: For `interpret`: the runs that this process owns, and what it needs of the server.
         self.owned: dict[str, ClientRun] = {}
-        self.leases = Leases(self)
+        self.leases, self.holders = Leases(self), HolderWorkers(self)
         self.has_standalone_activities: bool | None = None
 
     @classmethod
@@ -217,7 +218,7 @@ class Client:
     @overload
     def handle(self, workflow: str, id: str, *, returns: TypeForm[T]) -> Handle[T]: ...
     def handle(self, workflow: Any, id: str, *, returns: Any = Any) -> Handle[Any]:
-        """A handle on the durable run with this id. Nothing is asked of the server yet."""
+        """A handle on the run with this id. Nothing is asked of the server yet."""
         if isinstance(workflow, str):
             return Handle(
                 HandleRequests(self.codec, id, returns, ours=False), ServerTransport(self, None, id)
@@ -228,7 +229,7 @@ class Client:
     def list(
         self, workflow: Callable[..., Program[Any]] | str | None = None, **where: Unpack[RunFilter]
     ) -> Listing:
-        """The matching durable runs: iterate with `async for`, or take one `page()` at a time.
+        """The matching runs: iterate with `async for`, or take one `page()` at a time.
 
         The server's index lags a moment behind the runs.
         """

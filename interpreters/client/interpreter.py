@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from ...codecs.failures import FailureData
 from ...dsl import AlreadyStarted, ServerUnavailable, UndoFailed
 from ...dsl.workflows import WorkflowDefinition
 from ..protocol import effects, starts
 from ..protocol.actions import Rerun
 from ..protocol.effects import Properties, RunEffect, StartRun
 from ..protocol.events import Outcome
-from ..protocol.interpreted import TERMS_MEMO, Terms
+from ..protocol.interpreted import NO_OWNER, TERMS_MEMO, Terms
 from ..protocol.outcomes import failed_with
 from ..protocol.requests import HandleRequests, RunRequest
 from ..protocol.starts import StartPlan
@@ -43,6 +44,7 @@ R = TypeVar("R")
 _LOG = logging.getLogger("yieldwork")
 # After waiting so long for its next lease, an owner looks for it where any process could take it.
 _OWN_QUEUE_SECONDS = 1
+_EXITING_SECONDS = 8
 # A run that has ended here still answers these. Only the server knows of undo runs and reruns.
 _AFTER_THE_END = effects.WatchRun, effects.ReadValue, effects.AskUpdate, ReadStream
 
@@ -53,7 +55,10 @@ class Interpreter:
     #: The run, while this process is its owner, and after it has ended here.
     run: ClientRun | None = None
     _owning: asyncio.Task[None] | None = None
-    _interrupted = False
+    #: The event loop is closing; the wait for the result was cancelled; a lease has been taken.
+    _interrupted = _cancelled = _has_owned = False
+    #: How many calls wait for `_owning`, and so will raise its error.
+    _waiting = 0
 
     def __init__(
         self,
@@ -66,19 +71,26 @@ class Interpreter:
         self._client, self._definition, self._plan = client, definition, plan
         self._id, self._queue = plan.start.id, plan.start.settings.task_queue or ""
         self._abandon_after, self._owner = abandon_after, client.leases.new_owner()
-        self._own = OwnActivities(client, activities, self._queue) if activities else None
+        self._activities = activities
+        self._own = self._own_activities()
         self._server = ServerTransport(client, definition.fn, self._id)
         loop = asyncio.get_running_loop()
         #: Done once the id has proved to be taken, and once this process has taken a turn.
         self._attached: asyncio.Future[None] = loop.create_future()
         self._begun: asyncio.Future[None] = loop.create_future()
+        self._started = asyncio.Event()
         #: A lease that this process has taken over from itself, after it was given up for lost.
         self._taken: Taken | None = None
+
+    def _own_activities(self) -> OwnActivities | None:
+        queue = self._plan.start.settings.task_queue or ""
+        return OwnActivities(self._client, self._activities, queue) if self._activities else None
 
     async def start(self) -> tuple[bool, Any]:
         """Start the holder or attach to it. Answers whether it is new, and the start's reply."""
         client, start = self._client, self._plan.start
-        terms = msgspec.json.encode(Terms(self._owner, self._abandon_after))
+        sizes = client.limits.plain_payload_bytes, client.limits.history_bytes
+        terms = msgspec.json.encode(Terms(self._owner, self._abandon_after, *sizes))
         # The owner keeps the timeouts, the retries and the delay.
         settings = replace(start.settings, **dict.fromkeys(_KEPT_BY_THE_OWNER))
         holder = replace(
@@ -94,40 +106,53 @@ class Interpreter:
                 self._attached.set_result(None)
             return outcome
 
-        self._owning = asyncio.create_task(self._own_until_closed(), name=f"yieldwork {self._id}")
-        self._owning.add_done_callback(self._ended)
+        owning = self._begin_owning()
         request = starts.start_or_attach(client.codec, self._plan._replace(start=holder))
         try:
             created, reply = await remote.drive(request, client.limits, perform)
         except BaseException:
             if self.run is None:
-                self._owning.cancel()
+                owning.cancel()
             raise
+        finally:
+            self._started.set()
         if created:
-            await asyncio.wait([self._begun, self._owning], return_when=asyncio.FIRST_COMPLETED)
+            await _first_of(self._begun, owning)
         elif not self._attached.done():
             self._attached.set_result(None)
         return created, reply
+
+    def _begin_owning(self) -> asyncio.Task[None]:
+        self._owning = asyncio.create_task(self._own_until_closed(), name=f"yieldwork {self._id}")
+        self._owning.add_done_callback(self._ended)
+        return self._owning
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         sigterm.ACTIVE.discard(self)
         if self._own:
             self._own.close()
-        if not task.cancelled() and (error := task.exception()):
+        if not task.cancelled() and (error := task.exception()) and not self._waiting:
             _LOG.error("this process cannot go on with %s: %s", self._id, error)
 
     async def _own_until_closed(self) -> None:
         WAITS.set(True)
-        async with self._client.leases.in_use(lambda: self._interrupted):
-            while taken := self._taken or await self._wait_for_lease():
+        with self._client.holders.in_use():
+            while taken := self._taken or await self._wait_to_own():
                 self._taken = None
                 try:
                     await self._be_owner(taken)
                     return
                 except Displaced:
                     self.run = None
-                    if self._interrupted and not self._taken:
-                        return
+                    sigterm.ACTIVE.discard(self)
+
+    async def _wait_to_own(self) -> Taken | None:
+        """A process that is exiting does not wait for another owner to finish."""
+        try:
+            async with asyncio.timeout(_EXITING_SECONDS if self._interrupted else None):
+                return await self._wait_for_lease()
+        except TimeoutError:
+            return None
 
     async def _be_owner(self, taken: Taken) -> None:
         client, start, stored = self._client, self._plan.start, None
@@ -135,7 +160,9 @@ class Interpreter:
         writer.hold(taken)
         run: ClientRun | None = None
         try:
-            if taken.lease.resumed:
+            # If the answer to a lease's end was lost, the next is not marked as resumed.
+            had_owned, self._has_owned = self._has_owned, True
+            if taken.lease.resumed or had_owned:
                 holder = client.sdk.get_workflow_handle(self._id, run_id=taken.run_id)
                 described = await with_retries(holder.describe)
                 stored = await with_retries(lambda: read_journal(client.sdk, described))
@@ -149,6 +176,8 @@ class Interpreter:
             raise
         self.run = client.owned[self._id] = run
         sigterm.ACTIVE.add(self)
+        if self._cancelled or self._interrupted:  # The journal may not have that cancel.
+            run.cancel()
         try:
             await run.run_to_end(
                 lambda: None if self._begun.done() else self._begun.set_result(None)
@@ -169,19 +198,20 @@ class Interpreter:
 
     async def _wait_for_lease(self) -> Taken | None:
         """The next lease that this process can get, or `None` if the run closes first."""
-        leases = self._client.leases
+        leases, holders = self._client.leases, self._client.holders
         waits: list[asyncio.Future[Any]] = [own := leases.expect(self._owner)]
         try:
             first = self.run is None and not self._begun.done()
             hurry = asyncio.ensure_future(_first_of(own, self._attached)) if first else own
             waits.append(hurry)
-            await leases.await_holder(self._queue, hurry, None if first else _OWN_QUEUE_SECONDS)
+            await holders.wait(self._queue, hurry, None if first else _OWN_QUEUE_SECONDS)
             if not own.done():
                 waits += [
                     taking := asyncio.create_task(leases.take_over(self._id)),
                     closing := asyncio.create_task(self._until_beyond_resuming()),
                 ]
-                await _first_of(own, taking, closing)
+                waits.append(news := asyncio.create_task(_first_of(own, taking, closing)))
+                await holders.wait(self._queue, news, None)
                 if not own.done():
                     return taking.result() if taking.done() else closing.result()
             return own.result()
@@ -190,16 +220,20 @@ class Interpreter:
                 each.cancel()
 
     async def _until_beyond_resuming(self) -> None:
-        holder = self._client.sdk.get_workflow_handle(self._id)
-        described = await with_retries(holder.describe)
+        await self._started.wait()  # Until then the id may be that of a run to be replaced.
+        sdk = self._client.sdk
+        described = await with_retries(sdk.get_workflow_handle(self._id).describe)
         if is_interpreted(described) and described.close_time is None:
-            self._client.leases.serve(self._queue)
+            self._queue = described.task_queue
+            self._client.holders.serve(self._queue)
+            if not self._has_owned:  # A holder that cannot read its journal offers no lease.
+                await with_retries(lambda: read_journal(sdk, described))
             await self._watch()
 
     async def _await_close(self) -> None:
         closing = asyncio.create_task(self._watch())
         try:
-            await self._client.leases.await_holder(self._queue, closing, None)
+            await self._client.holders.wait(self._queue, closing, None)
         finally:
             closing.cancel()
 
@@ -217,8 +251,18 @@ class Interpreter:
         if run and (run.outcome is not None or isinstance(effect, Rerun)):
             await self._finished()  # The holder closes a moment later.
         outcome = await self._server.perform(effect)
-        if isinstance(effect, Rerun):
-            self.run = None
+        if isinstance(effect, Rerun) and isinstance(outcome, bytes):
+            await self._finished()
+            self.run, self._cancelled, self._own = None, False, self._own_activities()
+            self._begin_owning()
+        assert self._owning
+        if (
+            isinstance(outcome, FailureData)
+            and NO_OWNER in outcome.message
+            and not self._owning.done()
+        ):
+            await asyncio.sleep(0.1)  # This process is about to be the owner.
+            return await self._perform(effect)
         return outcome
 
     async def drive(self, request: RunRequest[R]) -> R:
@@ -229,18 +273,23 @@ class Interpreter:
         await asyncio.wait([self._owning])
 
     async def result(self, requests: HandleRequests) -> Any:
+        self._waiting += 1
         try:
             await self._finished()
         except asyncio.CancelledError:
+            self._cancelled = self._has_owned
             if (run := self.run) is None:
                 raise
             run.cancel()
             await self._finished()
+            run = self.run or run
             if isinstance(run.run.main.error, UndoFailed):
                 await self._result(requests)  # A failed undo matters more than the interruption.
             elif run.state == "completed":
                 _LOG.warning("%s completed despite the cancel; its work stands", self._id)
             raise
+        finally:
+            self._waiting -= 1
         return await self._result(requests)
 
     async def _result(self, requests: HandleRequests) -> Any:

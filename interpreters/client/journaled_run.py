@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 import msgspec
@@ -22,15 +22,12 @@ from ..kernel import UndoRecorder
 from ..local.run import LocalRun, OnOutcome, Stop
 from ..protocol import effects, interpreted
 from ..protocol.effects import Effect, StartRun
-from ..protocol.events import CancelRequested, Done, Event, Message
+from ..protocol.events import CancelRequested, Done, Event, Message, Outcome
 from ..protocol.interpreted import Attempted, Began, Ended, Entry, Received, Turn
 from ..protocol.journal import JournalError
 from ..protocol.limits import Limits
 from ..sdk.journals import StoredJournal
 from ..transcript import Transcript
-
-if TYPE_CHECKING:
-    from .client import Client
 
 # The lines of a transcript that are kept from before the program last continued as new.
 _EARLIER_LINES = 10_000
@@ -51,6 +48,7 @@ class JournaledRun(LocalRun):
     durable = False
     #: While a turn of the journal is being replayed, that turn.
     _replayed: Turn | None = None
+    _replaying_journal = False
     _began: Began | None = None
     #: The holder's id for the message that is being received.
     _forwarded: Received | None = None
@@ -66,13 +64,23 @@ class JournaledRun(LocalRun):
         self.attempted: dict[int, Attempted] = {}
         #: The holder's ids of the messages that the kernel has been given.
         self.seen: set[str] = set()
+        #: The replies that replay has given to such updates. The holder may not have had them.
+        self.replies: dict[str, Outcome] = {}
 
     def write(self, entry: Entry) -> None:
         """Add to the journal."""
 
     def reply_to(self, message: Received) -> OnOutcome:
-        """What takes the answer to an update that an earlier owner received."""
-        return lambda _: None
+        """What takes the answer to a message that came through the holder."""
+
+        def reply(outcome: Outcome) -> None:
+            entry = interpreted.Replied(id=message.id or "")
+            entry.end(outcome)
+            self.write(entry)
+            if self._replaying_journal:
+                self.replies[entry.id] = outcome
+
+        return reply if message.update and message.id else lambda _: None
 
     # The kernel's `Driver`, whose answers are the same on replay.
 
@@ -190,6 +198,7 @@ class JournaledRun(LocalRun):
         """
         starts = [at for at, each in enumerate(entries) if isinstance(each, Began)]
         last: list[Issued] = []
+        self._replaying_journal = True
         for entry in entries[starts[0 if whole else -1] :]:
             if isinstance(entry, Began | Turn | Ended):
                 self._apply(last)
@@ -208,6 +217,7 @@ class JournaledRun(LocalRun):
                     self.attempted[entry.number] = entry
                 case Turn():
                     last = self._turn_again(entry)
+        self._replaying_journal = False
         return last
 
     def _begin_again(self, began: Began) -> None:
@@ -271,11 +281,12 @@ class JournaledRun(LocalRun):
 
 
 def transcript_of(
-    client: Client, definition: WorkflowDefinition, id: str, stored: StoredJournal
+    definition: WorkflowDefinition, id: str, stored: StoredJournal, codec: Codec, limits: Limits
 ) -> Transcript:
     """What an interpreted run has done, as far as its holder's present run has its journal."""
-    start = StartRun(id, definition.name, (), effects.Settings())
-    run = JournaledRun(definition, start, client.codec, client.limits)
+    run = JournaledRun(
+        definition, StartRun(id, definition.name, (), effects.Settings()), codec, limits
+    )
     try:
         if any(isinstance(each, Began) for each in stored.entries):
             run.replay(stored.entries, whole=True)

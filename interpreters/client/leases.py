@@ -1,16 +1,11 @@
-"""Taking the leases of one client's interpreted runs. This needs no SDK worker.
-
-Their holders do need one. So the client starts one for them if it has to wait, and no other has.
-"""
+"""Taking the leases of one client's interpreted runs. This needs no SDK worker."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import uuid
-from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 from temporalio.api.enums.v1 import TaskQueueType
@@ -26,15 +21,11 @@ from temporalio.converter import ActivitySerializationContext
 from ..protocol.interpreted import LEASE, Lease, resume_queue
 from ..sdk import wire
 from ..sdk.errors import with_retries
-from ..workflow import Plugin
 
 if TYPE_CHECKING:
     from .client import Client
 
 _LOG = logging.getLogger("yieldwork")
-# How long a holder is waited for before this process serves it, and how long that worker stays
-# after the last run, for the next.
-_PATIENCE, _LINGER = 0.25, 2
 _MOST_POLLS = 16
 
 
@@ -49,7 +40,7 @@ class Taken(NamedTuple):
 
 
 class Leases:
-    """One client's polls, and its workers for holders."""
+    """One client's polls."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -57,10 +48,8 @@ class Leases:
         self._queue = f"yieldwork.owner.{uuid.uuid4().hex}"
         self._waiting: dict[str, asyncio.Future[Taken]] = {}
         self._polls: set[asyncio.Task[None]] = set()
-        self._workers: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
         self._checked: set[str] = set()
-        self._users = self._owners = 0
-        self._lingering: asyncio.TimerHandle | None = None
+        self._owners = 0
 
     def new_owner(self) -> str:
         """A name under which a holder can offer leases to this client alone."""
@@ -128,14 +117,6 @@ class Leases:
         lease = msgspec.json.decode(wire.data_of(value), type=Lease)
         return Taken(lease, task.task_token, context, task.workflow_execution.run_id)
 
-    async def await_holder(
-        self, task_queue: str, work: asyncio.Future[Any], most: float | None
-    ) -> None:
-        """Wait up to `most` seconds for something that a holder on this queue has to do."""
-        if not (await asyncio.wait([work], timeout=_PATIENCE))[0]:
-            self.serve(task_queue)
-            await asyncio.wait([work], timeout=most)
-
     async def warn_if_unserved(self, task_queue: str, name: str) -> None:
         """Say, once for each queue, if no worker polls it for activities."""
         if task_queue in self._checked:
@@ -154,37 +135,3 @@ class Leases:
                 name,
                 task_queue,
             )
-
-    def serve(self, task_queue: str) -> None:
-        """See that this process has a worker for the holders on a queue."""
-        if task_queue in self._workers and not self._workers[task_queue][0].done():
-            return
-        client, stop = self._client, asyncio.Event()
-        plugin = Plugin(codec=client.codec, limits=client.limits)
-
-        async def work() -> None:
-            async with plugin.builtin_worker(client.sdk, task_queue):
-                await stop.wait()
-
-        self._workers[task_queue] = asyncio.create_task(work(), name="yieldwork holders"), stop
-
-    @contextlib.asynccontextmanager
-    async def in_use(self, loop_is_closing: Callable[[], bool]) -> AsyncIterator[None]:
-        """Keep those workers for as long as the block lasts."""
-        self._users += 1
-        if self._lingering:
-            self._lingering.cancel()
-        try:
-            yield
-        finally:
-            self._users -= 1
-            if not self._users and self._workers and loop_is_closing():
-                await asyncio.wait(self._stop_workers())
-            elif not self._users and self._workers:
-                self._lingering = asyncio.get_running_loop().call_later(_LINGER, self._stop_workers)
-
-    def _stop_workers(self) -> list[asyncio.Task[None]]:
-        workers, self._workers = self._workers, {}
-        for _, stop in workers.values():
-            stop.set()
-        return [task for task, _ in workers.values()]

@@ -50,9 +50,6 @@ def operation_id(run_id: str, number: int) -> str:
 def activity_id(id: str, effect: RunActivity) -> str:
     """The id of the activity of the operation `id`."""
     return f"{id.partition('/')[0]}/{effect.settings.id}" if effect.settings.id else id
-    """The id of the activity of the operation `id`, which is `<run id>/<number>`."""
-    run = id.partition("/")[0] + "/"  # A step that an operator retries has that in its id already.
-    return run + effect.settings.id.removeprefix(run) if effect.settings.id else id
 
 
 class ClientOperation:

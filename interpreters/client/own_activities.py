@@ -6,8 +6,7 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +22,7 @@ from ..protocol.events import Outcome
 from ..protocol.interpreted import Attempted
 from ..protocol.status import error_text
 from ..sdk.errors import timed_out
+from ..sdk.threads import ThreadsUntilExit
 from ..workflow.activities import CallInterceptor, WorkerActivities
 from ..workflow.direct import DirectAttempt, DirectSetting, environment_class
 from .operations import ClientOperation
@@ -41,7 +41,7 @@ class OwnActivities(worker.Interceptor):
 
     def __init__(self, client: Client, activities: Iterable[Any], task_queue: str) -> None:
         sdk, self._task_queue = client.sdk, task_queue
-        self._threads = ThreadPoolExecutor(2 * _SLOTS, "activity")
+        self._threads = ThreadsUntilExit(2 * _SLOTS, "activity")
         served = serve(activities, client.codec, client.limits).values()
         private = sdk.data_converter.payload_codec is not None
         self._activities = WorkerActivities(served, sdk, client.limits, private, self._threads)
@@ -66,7 +66,7 @@ class OwnActivities(worker.Interceptor):
     def intercept_activity(
         self, next: worker.ActivityInboundInterceptor
     ) -> worker.ActivityInboundInterceptor:
-        return CallInterceptor(next, self._activities)
+        return CallInterceptor(_AtLoopClose(next), self._activities)
 
     def serves(self, name: str, task_queue: str | None) -> bool:
         """Whether a call is for one of them."""
@@ -75,6 +75,19 @@ class OwnActivities(worker.Interceptor):
     def close(self) -> None:
         """Let the threads go."""
         self._threads.shutdown(wait=False)
+
+
+class _AtLoopClose(worker.ActivityInboundInterceptor):
+    """A closing loop cancels every task. To an attempt that is a shutdown, not an error to log."""
+
+    async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
+        try:
+            return await self.next.execute_activity(input)
+        except asyncio.CancelledError:
+            assert isinstance(self.next, DirectAttempt)
+            if self.next.task.cancelling():
+                self.next.stop(worker_shutdown=True)
+            raise
 
 
 _OF_A_WORKFLOW = "workflow_id", "workflow_namespace", "workflow_run_id", "workflow_type"
@@ -94,10 +107,11 @@ class OwnOperation(ClientOperation):
         so_far: Attempted,
         resumed: bool,
         note: Callable[[Attempted], None],
+        confirm: Callable[[Attempted], Awaitable[None]],
     ) -> None:
         """Call this at once. If it is `resumed`, its last attempt was lost with its process."""
         self._own, self._since, self._so_far, self._note = own, since, so_far, note
-        self._noted = self._retry_at = 0.0
+        self._confirm, self._noted, self._retry_at = confirm, 0.0, 0.0
         if resumed:
             self._begun = True
             self._attempt_failed(journal.LOST, None)
@@ -140,7 +154,14 @@ class OwnOperation(ClientOperation):
                 return self._failure
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), self._retry_at - time.monotonic())
+        waits = self._failure or self._own.slots.locked()
         await self._own.slots.acquire()
+        try:
+            if waits:  # Meanwhile another process may have become the owner.
+                await self._confirm(self._so_far)
+        except asyncio.CancelledError:
+            self._own.slots.release()
+            raise
         left, settings = self._time_left(), effect.settings
         if self._stopping.is_set() or left <= 0:
             self._own.slots.release()

@@ -88,7 +88,7 @@ class OwnerOperations:
         run.run.status.failing.activity_ids[number] = shown
         if own and issued and isinstance(operation, OwnOperation):
             so_far = run.attempted.pop(number, None) or Attempted(number=number, count=0)
-            operation.prepare(own, issued.time, so_far, resumed, run.write)
+            operation.prepare(own, issued.time, so_far, resumed, run.write, run.confirm)
         return operation.stop
 
     def _ended(self, number: int, effect: Effect, report: OnOutcome, outcome: Outcome) -> None:
@@ -118,7 +118,9 @@ class OwnerOperations:
             undo = entry.undo
             if undo and self._is_own(undo.name, undo.settings.task_queue):
                 # No worker need have it, so it must not wait for one for ever.
-                total = undo.settings.total_timeout or self._abandon_after
+                total = undo.settings.total_timeout or self._abandon_after + (
+                    undo.settings.timeout or 0
+                )
                 entry.undo = replace(undo, settings=replace(undo.settings, total_timeout=total))
             self.recorded.add(entry.key)
             run.write(entry)

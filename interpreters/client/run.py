@@ -44,7 +44,8 @@ _LOG = logging.getLogger("yieldwork")
 # The context of whoever started the run or sent a message. The program does not see its variables,
 # but the client's interceptors do, as a trace needs.
 _CALLER: ContextVar[Context] = ContextVar("yieldwork.caller")
-_CHANGES = effects.SendMessage, effects.AskUpdate, effects.CancelRun
+_ACKNOWLEDGED = effects.SendMessage, effects.CancelRun
+_CHANGES = *_ACKNOWLEDGED, effects.AskUpdate
 #: The requests that the owner answers itself, when they come from its own client.
 FOR_THE_OWNER = *_CHANGES, effects.ReadValue, effects.GetStatus, ReadStream
 _AT_A_CLOSE = effects.Close, effects.WriteLog, effects.Abort, effects.SetProperties
@@ -94,6 +95,13 @@ class ClientRun(JournaledRun):
         if self._writer:
             self._writer.add(entry)
             self.wake()
+
+    async def confirm(self, entry: Entry) -> None:
+        """Write an entry, and return once it is durable, which shows that this is the owner."""
+        self.write(entry)
+        written = asyncio.Event()
+        self._after_turn.append(written.set)
+        await written.wait()
 
     def new_context(self) -> Context:
         context = Context()
@@ -241,7 +249,7 @@ class ClientRun(JournaledRun):
     async def _write_end(self) -> None:
         assert self._writer and self.outcome is not None
         outcome, bug = self.outcome, self.run.unwound_bug()
-        if self.state == "cancelled":  # The server closes a run as cancelled only if asked to.
+        if self.state == "cancelled":  # This spares the holder asking, and records the reason.
             cancel = effects.CancelRun(self.start.id, self.run.lifetime.facts.cancel_reason or "")
             await self.despite_interrupts(lambda: remote.perform(self._client.sdk, "", cancel))
             outcome = CANCELLED
@@ -273,9 +281,8 @@ class ClientRun(JournaledRun):
         """Await an effect on this run. A message is acknowledged once it is in the journal."""
         if isinstance(effect, effects.ReadValue) and effect.name == SURVEY:
             await self.operations.refresh()
-        if (
-            isinstance(effect, effects.AskUpdate) and effect.key is not None
-        ):  # As the holder has it.
+        if isinstance(effect, effects.AskUpdate) and effect.key is not None:
+            # A keyed update is the same one whether or not it comes through the holder.
             effect = msgspec.structs.replace(effect, key=wire.key_digest(effect.key))
         answer: asyncio.Future[Outcome] = self._loop.create_future()
         self._answers.add(answer)
@@ -289,7 +296,7 @@ class ClientRun(JournaledRun):
 
         if isinstance(effect, effects.ReadValue) and effect.name == SURVEY:
             report = functools.partial(self.operations.add_failing, report)
-        acknowledged = isinstance(effect, effects.SendMessage) and self.outcome is None
+        acknowledged = isinstance(effect, _ACKNOWLEDGED) and self.outcome is None
         context = copy_context()
 
         def receive() -> None:
@@ -310,6 +317,8 @@ class ClientRun(JournaledRun):
 
     def _receive_forwarded(self, message: Received) -> None:
         id, name, args = self.start.id, message.name, message.payloads()
+        if earlier := self.replies.pop(message.id or "", None):
+            return self.reply_to(message)(earlier)
         if message.id in self.seen:
             return
         if message.update and name.startswith(FORWARD):
@@ -323,14 +332,6 @@ class ClientRun(JournaledRun):
         self._forwarded = message
         self.receive(effect, self.reply_to(message))
         self._forwarded = None
-
-    def reply_to(self, message: Received) -> OnOutcome:
-        def reply(outcome: Outcome) -> None:
-            entry = interpreted.Replied(id=message.id or "")
-            entry.end(outcome)
-            self.write(entry)
-
-        return reply if message.update and message.id else lambda _: None
 
 
 def _set_if_pending(answer: asyncio.Future[Outcome], outcome: Outcome) -> None:

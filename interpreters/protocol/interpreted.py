@@ -20,6 +20,7 @@ from .effects import Properties
 from .events import Origin
 from .journal import Tagged, WithOutcome
 from .status import StatusNote
+from .stored_keys import keys_in
 
 LEASE, STOP_WORK, ACTIVITY_RELAY = "yieldwork.lease", "yieldwork.stop", "yieldwork.activity"
 #: The memo field that holds the `Terms`, by which a run is known to be interpreted.
@@ -27,6 +28,7 @@ TERMS_MEMO = "yieldwork.interpreted"
 #: A holder answers a query with this text if only the owner can answer it. The caller then sends
 #: it again as an update, with this prefix to its name.
 ASK_THE_OWNER, FORWARD = "another process interprets this run", "__yieldwork_forward:"
+NO_OWNER = "no process interprets this run now; call interpret() with its id to resume it"
 
 
 class Terms(msgspec.Struct):
@@ -35,6 +37,9 @@ class Terms(msgspec.Struct):
     #: `<task queue that only that process polls>#<which of its runs this is>`.
     owner: str
     abandon_after: float
+    #: Its limits, which the holder follows on every worker, so that it replays on each.
+    payload_bytes: int
+    history_bytes: int
 
 
 def resume_queue(id: str) -> str:
@@ -163,6 +168,8 @@ class Part(Tagged, kw_only=True):
 
     data: bytes
     last: bool = False
+    #: The stored values that the entry refers to, since pruning cannot find a key that is cut.
+    keys: list[str] = msgspec.field(default_factory=list)
 
 
 Entry: TypeAlias = (
@@ -202,7 +209,8 @@ def encode(entry: Entry, room: int) -> list[bytes]:
     if len(data) <= room:
         return [data]
     starts = range(0, len(data), size)
-    parts = (Part(data=data[at : at + size], last=at == starts[-1]) for at in starts)
+    parts = [Part(data=data[at : at + size], last=at == starts[-1]) for at in starts]
+    parts[0].keys = sorted(keys_in(data))
     return [*map(journal.encode_entry, parts)]
 
 

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
 from temporalio import client as sdk
 from temporalio.api.common.v1 import Payload
+from temporalio.api.workflow.v1 import PendingActivityInfo
 from temporalio.common import RawValue
+from temporalio.converter import (
+    ActivitySerializationContext,
+    DataConverter,
+    WorkflowSerializationContext,
+)
 
 from ..protocol.carryover import Carryover
 from ..protocol.interpreted import LEASE, TERMS_MEMO, Entry, JournalReader, Owes
 from . import wire
-from .pending import activity_converter, workflow_converter
 
 
 class StoredJournal(NamedTuple):
@@ -35,16 +40,37 @@ def is_interpreted(run: sdk.WorkflowExecution) -> bool:
 async def read_journal(client: sdk.Client, run: sdk.WorkflowExecutionDescription) -> StoredJournal:
     """The segments in history, and the last checkpoint in `run` of a lease that has not ended."""
     history = await client.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
+    pending = run.raw_description.pending_activities
+    return await journal_in(history, client.data_converter, client.namespace, pending)
+
+
+async def journal_in(
+    history: sdk.WorkflowHistory,
+    converter: DataConverter,
+    namespace: str,
+    pending: Iterable[PendingActivityInfo] = (),
+) -> StoredJournal:
+    """The journal in a holder's history. Raises `JournalError`."""
     events, reader, entries = history.events, JournalReader(), list[Entry]()
-    payloads = events[0].workflow_execution_started_event_attributes.input.payloads
-    values = await workflow_converter(client, run.id).decode(payloads, [RawValue] * len(payloads))
+    started = events[0].workflow_execution_started_event_attributes
+    of_run = converter.with_context(WorkflowSerializationContext(namespace, history.workflow_id))
+    values = await of_run.decode(started.input.payloads, [RawValue] * len(started.input.payloads))
     args, carried = wire.split_args(values)
     if carried and (kept := msgspec.msgpack.decode(carried, type=Carryover).journal):
         entries += reader.read(kept[0])
 
     async def decode(id: str, name: str, queue: str, payloads: Sequence[Payload]) -> list[bytes]:
-        converter = activity_converter(client, run, id, name, queue)
-        return [*map(wire.data_of, await converter.decode(payloads, [RawValue] * len(payloads)))]
+        context = ActivitySerializationContext(
+            namespace=namespace,
+            activity_id=id,
+            activity_type=name,
+            activity_task_queue=queue,
+            workflow_id=history.workflow_id,
+            workflow_type=started.workflow_type.name,
+            is_local=False,
+        )
+        found = await converter.with_context(context).decode(payloads, [RawValue] * len(payloads))
+        return [*map(wire.data_of, found)]
 
     ended = set()
     for event in events:
@@ -62,7 +88,7 @@ async def read_journal(client: sdk.Client, run: sdk.WorkflowExecutionDescription
         elif completed.scheduled_event_id:
             given, _ = wire.split_bound(await decode(*where, about.input.payloads))
             _settle(reader.owed, about.activity_type.name, tuple(given))
-    for each in run.raw_description.pending_activities:
+    for each in pending:
         if each.activity_type.name == LEASE and each.activity_id not in ended:
             where = each.activity_id, LEASE, each.activity_options.task_queue.name
             for segment in await decode(*where, each.heartbeat_details.payloads):

@@ -53,7 +53,7 @@ class BuiltinHost(Host):
             if holder.outcome is not None:
                 await asyncio.sleep(0)  # Updates that have their replies return first.
                 return self._return_or_raise(holder.outcome)
-            await holder.cancel_self()
+            await holder.cancel_self("no process resumed it within abandon_after=")
             for each in holder.give_up_updates():
                 assert isinstance(each.caller, asyncio.Future)
                 each.caller.set_result(builtin_failure(Unanswered(each.name, True)))

@@ -7,24 +7,23 @@ next. To pass a message on, it cancels the lease, which the owner hears at its n
 from __future__ import annotations
 
 import asyncio
-import contextlib
 from collections import deque
+from collections.abc import Callable
 from datetime import datetime, timedelta
-from typing import Any
 
 import msgspec
-from temporalio import exceptions, workflow
+from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 
-from ...codecs.failures import FailureData
+from ...codecs.failures import CANCELLED, FailureData
 from ...codecs.payloads import from_payload
 from ...dsl import LimitExceeded, NotHandled, ServerUnavailable
 from ..protocol import interpreted, journal
 from ..protocol.carryover import Carryover
 from ..protocol.effects import Properties
 from ..protocol.events import Message, Outcome
-from ..protocol.interpreted import FORWARD, Entry, JournalReader, Lease, Received, Terms
-from ..protocol.limits import Limits
+from ..protocol.interpreted import FORWARD, NO_OWNER, Entry, JournalReader, Lease, Received, Terms
+from ..protocol.limits import Limits, history_full
 from ..protocol.same_start import summarize
 from ..protocol.status import (
     INSPECT,
@@ -37,13 +36,15 @@ from ..protocol.status import (
     UnreadSignal,
     first_that_fit,
 )
+from ..protocol.streams import READ
 from ..sdk import wire
 from ..sdk.errors import builtin_failure, hosting_failure
 from .executor import upsert
+from .stopping import Work
 
 _HEARTBEAT, _FOR_EVER = timedelta(seconds=journal.HEARTBEAT_SECONDS), timedelta(days=3_650)
 _UNREAD_BYTES = 16_000
-_NO_OWNER = "no process interprets this run now; call interpret() with its id to resume it"
+_NO_STREAM = "only the process that interprets this run has its streams"
 _OWES_UNTOLD = "interpreted steps", "they were under way; undo() finds which to undo"
 
 
@@ -79,15 +80,11 @@ class Holder:
         self._recent: list[bytes] | None = None
         self._recent_bytes = 0
         carryover = msgspec.msgpack.decode(carried, type=Carryover) if carried else Carryover()
-        self._first_args = carryover.first_args
+        self._first_args, self._carried = carryover.first_args, journal.pack([])
         if carryover.journal is None:
             self._first_args = summarize(args)
-        else:
-            self._restore(*carryover.journal)
-
-    def _restore(self, entries: bytes, state: bytes) -> None:
-        for entry in self.reader.read(entries):
-            self._keep(entry)
+            return
+        self._carried, state = carryover.journal
         found = msgspec.json.decode(state, type=_State)
         self._owner, self._received = found.owner, found.received
         self.inbox = {each.id or "": each for each in found.signals}
@@ -120,18 +117,20 @@ class Holder:
         name, owned = asked.name, self.outcome is None and self._deadline is None
         if name == SURVEY and asked.args:
             return msgspec.json.encode(Survey(owed=[_OWES_UNTOLD]))
+        if name == READ:
+            return builtin_failure(NotHandled(_NO_STREAM))
         # Each costs one of the run's updates, of which half are kept for the program's own.
         if owned and self._forwarded < self._limits.updates // 2:
             return FailureData(NotHandled.__name__, interpreted.ASK_THE_OWNER)
         if name == SURVEY:
-            waits = "the process that interprets it" if owned else _NO_OWNER
+            waits = "the process that interprets it" if owned else NO_OWNER
             return msgspec.json.encode(Survey([waits] if self.outcome is None else []))
         if name == INSPECT:
             return msgspec.json.encode(Inspection())
         if owned:
             return builtin_failure(LimitExceeded("other processes have read this run too often"))
         if self.outcome is None:
-            return builtin_failure(ServerUnavailable(_NO_OWNER))
+            return builtin_failure(ServerUnavailable(NO_OWNER))
         closed = NotHandled(f"{name} was not published, and the run's process has ended")
         return self._states.get(name) or builtin_failure(closed)
 
@@ -154,8 +153,14 @@ class Holder:
 
     async def hold(self) -> None:
         """Return once the run has an `outcome`, or has been abandoned."""
+        # Not in the constructor, since the SDK cannot evict a run whose constructor has raised.
+        for entry in self.reader.read(self._carried):
+            self._keep(entry)
         while self.outcome is None:
-            if self._deadline and (self.cancel is not None or self._deadline <= workflow.now()):
+            if self._deadline and self.cancel is not None:
+                # A process that waits to resume it can undo more than workers can.
+                self._deadline = min(self._deadline, workflow.now() + _HEARTBEAT / 2)
+            if self._deadline and self._deadline <= workflow.now():
                 return
             self._continue_if_due()
             result = await self._offer_lease()
@@ -167,6 +172,8 @@ class Holder:
                 if self._deadline and result.unstarted:
                     return
                 self._lose_owner()
+        if self.outcome == CANCELLED:
+            await self.cancel_self()
         self._close()
 
     async def _offer_lease(self) -> Outcome:
@@ -205,7 +212,13 @@ class Holder:
         return hosting_failure(error)
 
     def _next_messages(self) -> list[Received]:
-        found, room = list[Received](), self._limits.plain_payload_bytes // 2
+        found, room = list[Received](), self._terms.payload_bytes // 2
+        if self._info.get_current_history_size() > self._terms.history_bytes:
+            # Passing a signal on stores it twice more. These are reported as unread instead.
+            for id in self._unoffered:
+                if id in self._callers:
+                    self._reply(id, builtin_failure(history_full()))
+            self._unoffered.clear()
         while self._unoffered and room > 0:
             if each := self.inbox.get(self._unoffered[0]):
                 room -= len(journal.encode_entry(each))
@@ -215,7 +228,7 @@ class Holder:
             self._unoffered.popleft()
         return found
 
-    async def wait(self, condition: Any) -> None:
+    async def wait(self, condition: Callable[[], bool]) -> None:
         """Wait for a condition. A cancel of the run is noted, and does not end the wait."""
         while not condition():
             try:
@@ -255,7 +268,7 @@ class Holder:
         if self._recent is not None and needed:
             self._recent.append(data := journal.encode_entry(entry))
             self._recent_bytes += len(data)
-            if self._recent_bytes > self._limits.plain_payload_bytes:
+            if self._recent_bytes > self._terms.payload_bytes:
                 self._recent = None
 
     def _continue_if_due(self) -> None:
@@ -267,10 +280,7 @@ class Holder:
         owed = map(journal.encode_entry, self.reader.owed.values())
         state = _State(self._owner, [*self.inbox.values()], self._received)
         kept = journal.pack([*owed, *self._recent]), msgspec.json.encode(state)
-        # A marker, since the limit may differ on replay.
-        fits = sum(map(len, kept)) < self._limits.plain_payload_bytes * 0.9
-        key = f"yw.holder{self._info.get_current_history_length()}"
-        if (fits or workflow.unsafe.is_replaying()) and workflow.patched(key):
+        if sum(map(len, kept)) < self._terms.payload_bytes * 0.9:
             carried = msgspec.msgpack.encode(Carryover(first_args=self._first_args, journal=kept))
             memo = {name: RawValue(each) for name, each in self._info.raw_memo.items()}
             workflow.continue_as_new(args=wire.args_with((), carried), memo=memo)
@@ -289,10 +299,13 @@ class Holder:
         if note.owed:
             workflow.patched(f"yw.{OWED_RULE}")
 
-    async def cancel_self(self) -> None:
+    async def cancel_self(self, reason: str = "") -> None:
         """Have the server record a cancel, without which a run cannot close as cancelled."""
         if self.cancel is None:
-            own = workflow.get_external_workflow_handle(self._info.workflow_id)
-            with contextlib.suppress(exceptions.FailureError):
-                asked = asyncio.ensure_future(own.cancel())
-                await self.wait(lambda: self.cancel is not None or asked.done())
+            # The server lets no workflow cancel itself, so an activity asks it to.
+            asked = workflow.start_activity(
+                interpreted.STOP_WORK,
+                wire.raw(msgspec.json.encode(Work(run=self._info.workflow_id, reason=reason))),
+                start_to_close_timeout=_HEARTBEAT * 2,
+            )
+            await self.wait(asked.done)

@@ -23,6 +23,7 @@ class Work(msgspec.Struct, omit_defaults=True):
     activity: str | None = None
     run: str | None = None
     token: str | None = None
+    reason: str = ""
 
 
 def stop_activity(client: sdk.Client) -> Callable[..., Any]:
@@ -32,6 +33,9 @@ def stop_activity(client: sdk.Client) -> Callable[..., Any]:
     async def stop(request: RawValue) -> None:
         work = msgspec.json.decode(wire.data_of(request), type=Work)
         handle: Any = client.get_activity_handle(work.activity or "", result_type=RawValue)
+        if work.run and work.run == activity.info().workflow_id:  # Its own holder waits for this.
+            own = client.get_workflow_handle(work.run, run_id=activity.info().workflow_run_id)
+            return await own.cancel(reason=work.reason)
         if work.run:
             found = await describe_if_found(client, work.run)
             if not found or (work.token and await memo_field(found, TOKEN_MEMO, str) != work.token):

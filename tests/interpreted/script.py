@@ -1,0 +1,62 @@
+"""A script that interprets runs: `python -m tests.interpreted.script ADDRESS STYLE RUNS`."""
+
+import asyncio
+import json
+import signal
+import sys
+import time
+
+from tests.interpreted import programs
+from yieldwork.dsl import Failure
+from yieldwork.interpreters.client import BlockingClient, Client
+
+
+def interpret(client, id, workflow, own=False, **options):
+    activities = programs.ACTIVITIES if own else ()
+    return client.interpret(
+        getattr(programs, workflow), id, id=id, activities=activities, **options
+    )
+
+
+async def wait(address, runs):
+    client = await Client.connect(address)
+
+    async def one(id):
+        run = await interpret(client, id, **runs[id])
+        try:
+            print(id, await run.result(), flush=True)
+        except Failure as failure:
+            print(id, type(failure).__name__, flush=True)
+
+    await asyncio.gather(*map(one, runs))
+
+
+async def leave(address, id, options):
+    await interpret(await Client.connect(address), id, **options)
+    while "held" not in programs.ledger(id):
+        await asyncio.sleep(0.02)
+
+
+def main(address, style, runs):
+    runs = json.loads(runs)
+    id = next(iter(runs))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    if style == "handles":
+        signal.signal(signal.SIGTERM, lambda *_: programs.release(id))
+    if style == "blocking":
+        print(id, interpret(BlockingClient(address), id, **runs[id]).result())
+    elif style == "blocking-leaves":
+        interpret(BlockingClient(address), id, **runs[id])
+        while "held" not in programs.ledger(id):
+            time.sleep(0.02)
+    elif style == "leaves":
+        asyncio.run(leave(address, id, runs[id]))
+    else:
+        asyncio.run(wait(address, runs))
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)
