@@ -66,7 +66,8 @@ class OwnActivities(worker.Interceptor):
     def intercept_activity(
         self, next: worker.ActivityInboundInterceptor
     ) -> worker.ActivityInboundInterceptor:
-        return CallInterceptor(_AtLoopClose(next), self._activities)
+        assert isinstance(next, DirectAttempt)
+        return _AtLoopClose(CallInterceptor(next, self._activities), next)
 
     def serves(self, name: str, task_queue: str | None) -> bool:
         """Whether a call is for one of them."""
@@ -80,13 +81,16 @@ class OwnActivities(worker.Interceptor):
 class _AtLoopClose(worker.ActivityInboundInterceptor):
     """A closing loop cancels every task. To an attempt that is a shutdown, not an error to log."""
 
+    def __init__(self, next: worker.ActivityInboundInterceptor, attempt: DirectAttempt) -> None:
+        super().__init__(next)
+        self._attempt = attempt
+
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
         try:
             return await self.next.execute_activity(input)
         except asyncio.CancelledError:
-            assert isinstance(self.next, DirectAttempt)
-            if self.next.task.cancelling():
-                self.next.stop(worker_shutdown=True)
+            if self._attempt.task.cancelling():
+                self._attempt.stop(worker_shutdown=True)
             raise
 
 

@@ -23,8 +23,9 @@ from ...dsl.workflows import WorkflowDefinition
 from ..local.run import OnOutcome, Stop
 from ..protocol import effects, interpreted
 from ..protocol.effects import Effect, RunEffect, StartRun
-from ..protocol.events import Outcome
+from ..protocol.events import Message, Outcome
 from ..protocol.interpreted import FORWARD, Entry, Lease, Received, Turn
+from ..protocol.progress import PROGRESS
 from ..protocol.status import SURVEY
 from ..protocol.streams import ReadStream
 from ..sdk import remote, wire
@@ -256,7 +257,11 @@ class ClientRun(JournaledRun):
         while self._requests:
             self._requests.popleft()()
         self.operations.record_end()
-        for name, data in self.run.queries.states.items():
+        states = dict(self.run.queries.states)
+        if PROGRESS.name in self.run.queries.handlers:
+            answer = self.run.queries.answer(Message(PROGRESS.name, ()))
+            states |= {PROGRESS.name: answer} if isinstance(answer, bytes) else {}
+        for name, data in states.items():
             self.write(interpreted.Published(name=name, value=msgspec.Raw(data)))
         closed = interpreted.Closed()
         closed.end(outcome if bug is None else encode_failure(self.codec, bug))

@@ -17,7 +17,7 @@ from temporalio.common import RawValue, RetryPolicy
 
 from ...codecs.failures import CANCELLED, FailureData
 from ...codecs.payloads import from_payload
-from ...dsl import LimitExceeded, NotHandled, ServerUnavailable
+from ...dsl import LimitExceeded, NotHandled
 from ..protocol import interpreted, journal
 from ..protocol.carryover import Carryover
 from ..protocol.effects import Properties
@@ -130,7 +130,7 @@ class Holder:
         if owned:
             return builtin_failure(LimitExceeded("other processes have read this run too often"))
         if self.outcome is None:
-            return builtin_failure(ServerUnavailable(NO_OWNER))
+            return builtin_failure(NotHandled(NO_OWNER))
         closed = NotHandled(f"{name} was not published, and the run's process has ended")
         return self._states.get(name) or builtin_failure(closed)
 

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from yieldwork.dsl import (
     Activity,
@@ -65,7 +66,7 @@ async def step(id: str, name: str) -> str:
         note(id, f"{name} stopped")
         raise
     if name.endswith("flaky") and not is_released(id):
-        raise ConnectionError("it is down")
+        raise ApplicationError("it is down", category=ApplicationErrorCategory.BENIGN)
     return name
 
 
@@ -165,7 +166,11 @@ def needs_its_program(id: str) -> Program[None]:
 @workflow
 def flaky(id: str, then: str = "fail") -> Program[str]:
     yield undoable(id, "a")
-    retry = Retry(attempts=1, then="park") if then == "park" else Retry(None, first=0.3, cap=0.3)
+    retry = (
+        Retry(attempts=1, then="park")
+        if then == "park"
+        else Retry(attempts=None, first=0.3, cap=0.3)
+    )
     return (yield from do(id, "flaky", retry=retry))
 
 

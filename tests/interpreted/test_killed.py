@@ -14,9 +14,9 @@ from tests.interpreted.programs import ACTIVITIES, add, ledger, release, total, 
 from yieldwork.dsl import (
     AlreadyStarted,
     Failure,
+    NotHandled,
     Program,
     RunCancelled,
-    ServerUnavailable,
     UsageError,
     workflow,
 )
@@ -144,7 +144,7 @@ async def test_messages_in_flight_and_those_sent_meanwhile_arrive_once(killed):
     assert await run.read(total) in (1, 3)
     assert await killed.asked == 3
     assert await run.result() == ["first", "second"]
-    assert (await run.status()).unread == []
+    assert not (await run.status()).unread
 
 
 async def test_an_unwind_goes_on_from_the_undo_in_flight(killed):
@@ -178,7 +178,7 @@ async def test_other_code_or_arguments_are_refused_and_leave_the_run_as_it_is(ki
 async def test_a_run_with_no_owner_says_so_and_a_cancel_undoes_it(killed):
     run = killed.handle("ownerless")
     await eventually(lambda: _waits_for(run, "call interpret()"))
-    with pytest.raises(ServerUnavailable, match="no process interprets"):
+    with pytest.raises(NotHandled, match="no process interprets"):
         await run.read(total)
     await run.send(word, "late")
     await run.cancel()
