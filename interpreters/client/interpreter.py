@@ -251,19 +251,18 @@ class Interpreter:
         if run and (run.outcome is not None or isinstance(effect, Rerun)):
             await self._finished()  # The holder closes a moment later.
         outcome = await self._server.perform(effect)
+        while self._lacks_only_this_owner(outcome):
+            await asyncio.sleep(0.1)
+            outcome = await self._server.perform(effect)
         if isinstance(effect, Rerun) and isinstance(outcome, bytes):
             await self._finished()
             self.run, self._cancelled, self._own = None, False, self._own_activities()
             self._begin_owning()
-        assert self._owning
-        if (
-            isinstance(outcome, FailureData)
-            and NO_OWNER in outcome.message
-            and not self._owning.done()
-        ):
-            await asyncio.sleep(0.1)  # This process is about to be the owner.
-            return await self._perform(effect)
         return outcome
+
+    def _lacks_only_this_owner(self, outcome: Outcome) -> bool:
+        refused = isinstance(outcome, FailureData) and NO_OWNER in outcome.message
+        return refused and self._owning is not None and not self._owning.done()
 
     async def drive(self, request: RunRequest[R]) -> R:
         return await remote.drive(request, self._client.limits, self._perform)

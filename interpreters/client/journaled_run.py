@@ -29,8 +29,9 @@ from ..protocol.limits import Limits
 from ..sdk.journals import StoredJournal
 from ..transcript import Transcript
 
-# The lines of a transcript that are kept from before the program last continued as new.
-_EARLIER_LINES = 10_000
+# The lines of a transcript that are kept from before the program last continued as new. They hold
+# its arguments, so fewer are kept of large ones.
+_EARLIER_LINES, _EARLIER_BYTES = 1_000, 200_000
 
 
 class Issued(NamedTuple):
@@ -129,7 +130,7 @@ class JournaledRun(LocalRun):
         self, args: tuple[bytes, ...], carried: bytes | None, delay: float | None
     ) -> None:
         del self.beginnings[:-1]
-        self.recorder.keep_last(_EARLIER_LINES)
+        self.recorder.keep_last(min(_EARLIER_LINES, 10 + _EARLIER_BYTES // sum(map(len, args), 1)))
         super()._next_run(args, carried, delay)
         queue, fn = self.start.settings.task_queue, self.definition.fn
         self.undo_recorder = UndoRecorder(self.run, f"{self.run_id[:8]}/", queue or "")

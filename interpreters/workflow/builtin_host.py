@@ -88,12 +88,15 @@ class ActivityRelay:
             cancellation_type=waits,
             **wire.activity_options(effect.settings),
         )
+        cancelled = stopping = False
         while not handle.done():
             try:
-                await workflow.wait_condition(handle.done)
+                await workflow.wait_condition(lambda: handle.done() or cancelled != stopping)  # noqa: B023
             except asyncio.CancelledError:
-                if workflow.cancellation_reason() is not None:
-                    handle.cancel()
+                cancelled = workflow.cancellation_reason() is not None
+                continue  # Cancelling the activity now could drop a result that has just come.
+            stopping = cancelled
+            handle.cancel()
         error = asyncio.CancelledError() if handle.cancelled() else handle.exception()
         if error is None:
             return wire.raw(b"[%b,null]" % wire.data_of(handle.result()))

@@ -229,10 +229,14 @@ class Holder:
         return found
 
     async def wait(self, condition: Callable[[], bool]) -> None:
-        """Wait for a condition. A cancel of the run is noted, and does not end the wait."""
-        while not condition():
+        """Wait for a condition. A cancel of the run is noted, and does not end the wait.
+
+        It returns only from `wait_condition`, by when the SDK has delivered every result that came
+        with the cancel. Cancelling a lease any sooner would drop its segment.
+        """
+        while True:
             try:
-                await workflow.wait_condition(condition)
+                return await workflow.wait_condition(condition)
             except asyncio.CancelledError:
                 # An eviction comes this way too, and then the next wait raises.
                 self.cancel = workflow.cancellation_reason()
