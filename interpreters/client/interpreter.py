@@ -14,13 +14,13 @@ from ...codecs.failures import FailureData
 from ...dsl import AlreadyStarted, ServerUnavailable, UndoFailed
 from ...dsl.workflows import WorkflowDefinition
 from ..protocol import effects, starts
-from ..protocol.actions import Rerun
 from ..protocol.effects import Properties, RunEffect, StartRun
 from ..protocol.events import Outcome
 from ..protocol.interpreted import NO_OWNER, TERMS_MEMO, Terms
 from ..protocol.outcomes import failed_with
 from ..protocol.requests import HandleRequests, RunRequest
 from ..protocol.starts import StartPlan
+from ..protocol.status import SURVEY
 from ..protocol.streams import ReadStream
 from ..sdk import remote
 from ..sdk.checkpoints import Displaced
@@ -44,6 +44,7 @@ R = TypeVar("R")
 _LOG = logging.getLogger("yieldwork")
 # After waiting so long for its next lease, an owner looks for it where any process could take it.
 _OWN_QUEUE_SECONDS = 1
+# How long a process that is exiting waits to take its run back, after losing it.
 _EXITING_SECONDS = 8
 # A run that has ended here still answers these. Only the server knows of undo runs and reruns.
 _AFTER_THE_END = effects.WatchRun, effects.ReadValue, effects.AskUpdate, ReadStream
@@ -71,8 +72,7 @@ class Interpreter:
         self._client, self._definition, self._plan = client, definition, plan
         self._id, self._queue = plan.start.id, plan.start.settings.task_queue or ""
         self._abandon_after, self._owner = abandon_after, client.leases.new_owner()
-        self._activities = activities
-        self._own = self._own_activities()
+        self._own = OwnActivities(client, activities, self._queue) if activities else None
         self._server = ServerTransport(client, definition.fn, self._id)
         loop = asyncio.get_running_loop()
         #: Done once the id has proved to be taken, and once this process has taken a turn.
@@ -81,10 +81,6 @@ class Interpreter:
         self._started = asyncio.Event()
         #: A lease that this process has taken over from itself, after it was given up for lost.
         self._taken: Taken | None = None
-
-    def _own_activities(self) -> OwnActivities | None:
-        queue = self._plan.start.settings.task_queue or ""
-        return OwnActivities(self._client, self._activities, queue) if self._activities else None
 
     async def start(self) -> tuple[bool, Any]:
         """Start the holder or attach to it. Answers whether it is new, and the start's reply."""
@@ -106,7 +102,9 @@ class Interpreter:
                 self._attached.set_result(None)
             return outcome
 
-        owning = self._begin_owning()
+        owning = asyncio.create_task(self._own_until_closed(), name=f"yieldwork {self._id}")
+        self._owning = owning
+        owning.add_done_callback(self._ended)
         request = starts.start_or_attach(client.codec, self._plan._replace(start=holder))
         try:
             created, reply = await remote.drive(request, client.limits, perform)
@@ -121,11 +119,6 @@ class Interpreter:
         elif not self._attached.done():
             self._attached.set_result(None)
         return created, reply
-
-    def _begin_owning(self) -> asyncio.Task[None]:
-        self._owning = asyncio.create_task(self._own_until_closed(), name=f"yieldwork {self._id}")
-        self._owning.add_done_callback(self._ended)
-        return self._owning
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         sigterm.ACTIVE.discard(self)
@@ -246,18 +239,15 @@ class Interpreter:
 
     async def _perform(self, effect: RunEffect) -> Outcome:
         run = self.run if effect.id == self._id else None
-        if run and run.outcome is not None and isinstance(effect, _AFTER_THE_END):
+        asks_owed = isinstance(effect, effects.ReadValue) and effect.name == SURVEY
+        if run and run.outcome is not None and isinstance(effect, _AFTER_THE_END) and not asks_owed:
             return await run.submit(effect)
-        if run and (run.outcome is not None or isinstance(effect, Rerun)):
+        if run and run.outcome is not None:
             await self._finished()  # The holder closes a moment later.
         outcome = await self._server.perform(effect)
         while self._lacks_only_this_owner(outcome):
             await asyncio.sleep(0.1)
             outcome = await self._server.perform(effect)
-        if isinstance(effect, Rerun) and isinstance(outcome, bytes):
-            await self._finished()
-            self.run, self._cancelled, self._own = None, False, self._own_activities()
-            self._begin_owning()
         return outcome
 
     def _lacks_only_this_owner(self, outcome: Outcome) -> bool:
@@ -300,10 +290,14 @@ class Interpreter:
         return await self.drive(requests.result())
 
     async def transcript(self) -> Transcript:
-        if self.run is None:
+        run = self.run
+        if run and run.outcome and (run.state == "terminated" or run.run.status.debts):
+            await self._finished()
+            run = None  # Only the server knows of its undo runs.
+        if run is None:
             return await self._server.transcript()
-        await self.run.submit(effects.GetStatus(self._id))  # It first handles what it has.
-        return self.run.recorder.transcript()
+        await run.submit(effects.GetStatus(self._id))  # It first handles what it has.
+        return run.recorder.transcript()
 
 
 _KEPT_BY_THE_OWNER = "timeout", "run_timeout", "retry", "delay", "cron"

@@ -35,7 +35,7 @@ def run_map(command: Map[Any]) -> Program[Any]:
     environment, info = (yield from GetEnvironment()), (yield from Info())
     id = f"map-{(yield from NewId())}"
     plan = plan_of(command, id, info, environment.versioning)
-    # A run with no history is hosted by a client, and its queue's workers may have no workflows.
+    # A run with no history is interpreted, and its queue's workers may have only activities.
     queue = None if info.history_events else info.task_queue + _BUILT_IN_QUEUE
     reading, whole = _begin_reading(environment, command), Tally()
     try:

@@ -74,16 +74,13 @@ async def test_ids_are_shared_with_every_process(served, id):
     assert len(ledger(again)) == 6
 
 
-async def test_a_cancel_undoes_it_and_its_own_handle_can_rerun_it(served, id):
+async def test_a_cancel_from_elsewhere_undoes_it(served, id):
     run = await served.interpret(saga, id, id=id, activities=ACTIVITIES)
     await reached(id, "held")
     await another(served).handle(saga, id).cancel(reason="enough")
     with pytest.raises(RunCancelled):
         await run.result()
     assert ledger(id)[3:] == ["held stopped", "undo held", "undo b", "undo a"]
-    release(id)
-    await run.rerun()
-    assert await run.result() == ["a", "b", "held"]
 
 
 async def test_a_terminated_run_owes_its_undos_and_the_commands_mend_it(served, id):
