@@ -79,6 +79,27 @@ async def test_no_step_is_repeated_when_the_answer_to_a_segment_is_lost(served, 
     assert len((await run.status()).unread) == 1
 
 
+async def test_an_update_whose_reply_was_never_stored_is_answered_by_the_next_owner(served, id):
+    client = await connect(served)
+    service, refused = client.sdk.workflow_service, []
+    complete = service.respond_activity_task_completed
+
+    async def displaces(request, **options):
+        if b'"replied"' in request.result.payloads[0].data and not refused:
+            refused.append(request)
+            raise RPCError("the lease has timed out", RPCStatusCode.NOT_FOUND, b"")
+        return await complete(request, **options)
+
+    service.respond_activity_task_completed = displaces
+    release(id)
+    run = await client.interpret(programs.converses, id, id=id)
+    await run.send(programs.word, "one")
+    assert await another(served).handle(programs.converses, id).ask(programs.add, 2) == 3
+    await another(served).handle(programs.converses, id).send(programs.word, "two")
+    assert await run.result() == ["one", "two"]
+    assert refused and ledger(id) == ["held"]
+
+
 @pytest.mark.parametrize("local", [False, True])
 async def test_with_nobody_polling_it_says_so_and_can_be_cancelled(served, caplog, local):
     @workflow

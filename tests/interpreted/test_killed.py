@@ -126,7 +126,7 @@ async def test_a_map_is_attached_to(killed):
     assert (await killed.handle("maps").progress()).done == 2
 
 
-async def test_a_timer_keeps_its_deadline_and_a_new_id_its_value(killed):
+async def test_a_timer_still_fires_and_a_new_id_keeps_its_value(killed):
     run = await killed.resume("sleeps")
     assert sorted([await run.result(), "held"]) == sorted(ledger(run.id))
     assert (await run.transcript()).lines[-1].seconds >= 6
