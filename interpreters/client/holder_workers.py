@@ -10,6 +10,7 @@ import asyncio
 import atexit
 import contextlib
 import dataclasses
+import itertools
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -18,16 +19,19 @@ from typing import TYPE_CHECKING, Any
 import temporalio.client
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec, SerializationContext, WithSerializationContext
+from temporalio.service import RPCError
 
+from ..sdk.journals import is_interpreted
 from ..sdk.threads import ThreadsUntilExit
-from ..workflow import Plugin, builtin
+from ..workflow import Plugin
 
 if TYPE_CHECKING:
     from .client import Client
 
-# How long a holder is waited for before this process serves it, how long that worker stays after
-# the last run, for the next, and how long an exit waits for it.
-_PATIENCE, _LINGER, _AT_EXIT = 0.25, 2, 5
+# The seconds before the first looks at a holder that is waited for, and between later ones.
+_PATIENCE, _BETWEEN_LOOKS = 0.25, 1
+# How long a worker stays after the last run, for the next, and how long an exit waits for it.
+_LINGER, _AT_EXIT = 2, 5
 _THREADS: set[threading.Thread] = set()
 _EXITING = threading.Event()
 
@@ -57,15 +61,18 @@ class HolderWorkers:
             self._last_used = time.monotonic()
             self._users -= 1
 
-    async def wait(self, task_queue: str, work: asyncio.Future[Any], most: float | None) -> None:
-        """Wait up to `most` seconds for something that a holder on this queue has to do."""
-        if not (await asyncio.wait([work], timeout=_PATIENCE))[0]:
-            self.serve(task_queue)
-            await asyncio.wait([work], timeout=most)
+    async def serve_if_needed(self, id: str) -> None:
+        """Watch a holder, and start a worker for it if no other takes its task."""
+        for wait in itertools.chain([_PATIENCE, _PATIENCE], itertools.repeat(_BETWEEN_LOOKS)):
+            await asyncio.sleep(wait)
+            with contextlib.suppress(RPCError):  # It may not have been started yet.
+                run = await self._client.sdk.get_workflow_handle(id).describe()
+                task = run.raw_description.pending_workflow_task
+                if task.attempt and not task.HasField("started_time") and is_interpreted(run):
+                    return self._serve(run.task_queue)
 
-    def serve(self, task_queue: str) -> None:
-        """See that there is one for a queue."""
-        if (queue := builtin.task_queue_for(task_queue)) not in self._served:
+    def _serve(self, queue: str) -> None:
+        if queue not in self._served:
             self._served.add(queue)
             work = self._work(queue, asyncio.get_running_loop())
             thread = threading.Thread(target=asyncio.run, args=[work], name="holders", daemon=True)

@@ -17,6 +17,7 @@ from ..protocol import effects, starts
 from ..protocol.effects import Properties, RunEffect, StartRun
 from ..protocol.events import Outcome
 from ..protocol.interpreted import NO_OWNER, TERMS_MEMO, Terms
+from ..protocol.journal import HEARTBEAT_SECONDS
 from ..protocol.outcomes import failed_with
 from ..protocol.requests import HandleRequests, RunRequest
 from ..protocol.starts import StartPlan
@@ -191,20 +192,22 @@ class Interpreter:
 
     async def _wait_for_lease(self) -> Taken | None:
         """The next lease that this process can get, or `None` if the run closes first."""
-        leases, holders = self._client.leases, self._client.holders
+        leases, spawn = self._client.leases, asyncio.create_task
         waits: list[asyncio.Future[Any]] = [own := leases.expect(self._owner)]
+        waits.append(spawn(self._client.holders.serve_if_needed(self._id)))
         try:
-            first = self.run is None and not self._begun.done()
-            hurry = asyncio.ensure_future(_first_of(own, self._attached)) if first else own
-            waits.append(hurry)
-            await holders.wait(self._queue, hurry, None if first else _OWN_QUEUE_SECONDS)
+            if self._has_owned:
+                await asyncio.wait([own], timeout=_OWN_QUEUE_SECONDS)
+            else:
+                # If nobody takes it in time, a run's first lease also goes where any process could.
+                await _first_of(own, self._attached, timeout=HEARTBEAT_SECONDS)
             if not own.done():
-                waits += [
-                    taking := asyncio.create_task(leases.take_over(self._id)),
-                    closing := asyncio.create_task(self._until_beyond_resuming()),
-                ]
-                waits.append(news := asyncio.create_task(_first_of(own, taking, closing)))
-                await holders.wait(self._queue, news, None)
+                taking, closing = (
+                    spawn(leases.take_over(self._id)),
+                    spawn(self._until_beyond_resuming()),
+                )
+                waits += [taking, closing]
+                await _first_of(own, taking, closing)
                 if not own.done():
                     return taking.result() if taking.done() else closing.result()
             return own.result()
@@ -217,18 +220,16 @@ class Interpreter:
         sdk = self._client.sdk
         described = await with_retries(sdk.get_workflow_handle(self._id).describe)
         if is_interpreted(described) and described.close_time is None:
-            self._queue = described.task_queue
-            self._client.holders.serve(self._queue)
             if not self._has_owned:  # A holder that cannot read its journal offers no lease.
                 await with_retries(lambda: read_journal(sdk, described))
             await self._watch()
 
     async def _await_close(self) -> None:
-        closing = asyncio.create_task(self._watch())
+        serving = asyncio.create_task(self._client.holders.serve_if_needed(self._id))
         try:
-            await self._client.holders.wait(self._queue, closing, None)
+            await self._watch()
         finally:
-            closing.cancel()
+            serving.cancel()
 
     async def _watch(self) -> None:
         watch = effects.WatchRun(self._id)
@@ -303,5 +304,5 @@ class Interpreter:
 _KEPT_BY_THE_OWNER = "timeout", "run_timeout", "retry", "delay", "cron"
 
 
-async def _first_of(*waits: asyncio.Future[Any]) -> None:
-    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+async def _first_of(*waits: asyncio.Future[Any], timeout: float | None = None) -> None:
+    await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)

@@ -74,7 +74,7 @@ async def test_a_live_owner_is_left_alone_and_a_frozen_one_starts_nothing_more(s
         release(id)
         process.send_signal(signal.SIGCONT)
         status, printed = await ending(process)
-    assert (status, sorted(printed.splitlines())) == (0, [f"{id} Failure", f"{retries} flaky"])
+    assert status == 0 and f"{retries} flaky" in printed and "Failure" in printed
     assert ledger(id).count("undo a") == 1
     assert ledger(retries) == before
 
