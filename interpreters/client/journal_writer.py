@@ -59,7 +59,7 @@ class JournalWriter:
 
     def add(self, entry: Entry) -> None:
         """Queue an entry for the next `flush`."""
-        encoded = interpreted.encode(entry, self._limits.plain_payload_bytes)
+        encoded = interpreted.encode(entry, self._limits.largest_payload_bytes)
         self._unwritten += encoded
         size = sum(map(len, encoded))
         self._added += size
