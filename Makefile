@@ -51,6 +51,7 @@ chaos: setup
 	$(BIN)/python -m tests.chaos
 	$(BIN)/python -m tests.chaos.streams
 	$(BIN)/python -m tests.chaos.inline
+	$(BIN)/python -m tests.chaos.scripts
 	$(BIN)/python -m tests.chaos.maps
 
 soak: setup

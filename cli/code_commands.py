@@ -58,7 +58,7 @@ def run(
         typer.Argument(metavar="[ARG]...", help="JSON, @file, or @- for standard input."),
     ] = None,
     interpreter: Annotated[
-        Interpreter, typer.Option("--in", help="Durably, or through the client interpreter.")
+        Interpreter, typer.Option("--in", help="On a worker, or through the client interpreter.")
     ] = Interpreter.worker,
     id: Annotated[
         str | None, typer.Option(metavar="ID", callback=nonempty, help="The run's id.")

@@ -70,7 +70,9 @@ async def run(
     if any(not (each.is_activity or callable(each.target)) for each in catalogue.mentions):
         catalogue = Catalogue([module], [workflow, *workflows_in(module)])
     # A queue that nobody else polls, so this process takes no task that is meant for another.
-    queue = task_queue or f"yieldwork-run-{uuid.uuid4().hex[:12]}"
+    # An interpreted run that is resumed must find its queue again.
+    unique = uuid.uuid4() if durable else uuid.uuid5(uuid.NAMESPACE_OID, id)
+    queue = task_queue or f"yieldwork-run-{unique.hex[:12]}"
     queues, resume = {queue}, ""
 
     async with contextlib.AsyncExitStack() as stack:

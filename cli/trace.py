@@ -9,16 +9,19 @@ from typing import Any
 from temporalio import worker, workflow
 from temporalio.client import WorkflowHistory
 
+from ..interpreters.client import Client
 from ..interpreters.client.server_transport import has_begun, histories
 from ..interpreters.introspection.formatting import printable
 from ..interpreters.introspection.frames import Place
+from ..interpreters.protocol.interpreted import TERMS_MEMO
+from ..interpreters.protocol.registration import find_workflow, register
 from ..interpreters.transcript import waiting
 from ..testing.replay import ReplaySource, verdicts
 from . import loading, runs
-from .catalogue import Catalogue
+from .catalogue import Catalogue, Function
 from .connection import Connection, server_errors
 from .diagnosis import delays
-from .outcomes import Status
+from .outcomes import Misuse, Status
 from .terminal import output, quoted, relative
 
 
@@ -30,6 +33,8 @@ async def trace(id: str, modules: Sequence[str], connection: Connection) -> Stat
     chain = [each async for each in histories(client, id)]
     name = chain[-1].events[0].workflow_execution_started_event_attributes.workflow_type.name
     workflows = Catalogue.of(modules or [loading.module_declaring(name)]).workflows
+    if TERMS_MEMO in chain[-1].events[0].workflow_execution_started_event_attributes.memo.fields:
+        return await _trace_interpreted(client, run, workflows)
     waits, options = _WaitsInterceptor(chain[-1]), connection.replay_options()
     options["interceptors"] = [waits]
     sources = [ReplaySource(each.run_id, each) for each in chain]
@@ -61,6 +66,19 @@ async def trace(id: str, modules: Sequence[str], connection: Connection) -> Stat
             async for delay in delays(client, id):
                 output(printable(delay))
     return Status.STUCK if stuck else Status.FAILED if differences else Status.OK
+
+
+async def _trace_interpreted(
+    client: Client, run: runs.Run, workflows: Sequence[Function]
+) -> Status:
+    """Its journal's latest part is not in its history yet, so its handle is asked."""
+    found = find_workflow(register(workflows, client.codec), run.workflow)
+    if found is None:
+        raise Misuse(f"no workflow is named {printable(run.workflow)} in these modules")
+    for line in (await client.handle(found.fn, run.id).transcript()).lines:
+        output(f"{line}  {relative(line.place)}" if line.place else str(line))
+    output(f"\n{printable(run.id)}: {run.status.state}")
+    return Status.OK
 
 
 class _WaitsInterceptor(worker.Interceptor):

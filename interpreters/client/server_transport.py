@@ -82,7 +82,8 @@ class ServerTransport:
             described = await self._client.sdk.get_workflow_handle(self._id).describe()
             if is_interpreted(described):
                 stored = await read_journal(self._client.sdk, described)
-                own = transcript_of(self._client, workflow_definition(workflow), self._id, stored)
+                given = self._client.codec, self._client.limits
+                own = transcript_of(workflow_definition(workflow), self._id, stored, *given)
                 return await self._with_undo_runs(own, described)
         found = [each async for each in histories(self._client, self._id)]
         found += [each async for each in _undo_histories(self._client, described)]

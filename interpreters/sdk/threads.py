@@ -34,6 +34,16 @@ def _start(fn: Callable[[*Ts], T], *args: *Ts) -> concurrent.futures.Future[T]:
     return future
 
 
+class ThreadsUntilExit(concurrent.futures.ThreadPoolExecutor):
+    """A pool that still takes work in an `atexit` function, where Python's own refuses it."""
+
+    def submit(self, fn: Any, /, *args: Any, **keywords: Any) -> concurrent.futures.Future[Any]:
+        try:
+            return super().submit(fn, *args, **keywords)
+        except RuntimeError:
+            return _start(lambda: fn(*args, **keywords))
+
+
 async def in_thread(fn: Callable[[*Ts], T], *args: *Ts) -> T:
     """Await a call that blocks."""
     return await asyncio.wrap_future(_start(fn, *args))

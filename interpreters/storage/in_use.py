@@ -10,6 +10,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
+from temporalio.api.enums.v1 import WorkflowExecutionStatus
 from temporalio.api.workflowservice import v1 as api
 from temporalio.service import RPCError, RPCStatusCode, ServiceClient
 
@@ -34,7 +35,8 @@ async def keys_in_use(client: ServiceClient, namespace: str) -> set[str]:
 
     async def run(listed: Any) -> None:
         # Described first: details that leave a pending activity for history are then not missed.
-        if not listed.HasField("close_time"):
+        # A run that the server has closed keeps its last checkpoints there, for `undo()`.
+        if listed.status != WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_COMPLETED:
             described = api.DescribeWorkflowExecutionRequest(execution=listed.execution)
             await search(service.describe_workflow_execution, described)
         history = api.GetWorkflowExecutionHistoryRequest(execution=listed.execution)

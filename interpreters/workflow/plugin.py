@@ -284,6 +284,7 @@ class Plugin(worker.Plugin):
         task_queue: str,
         interceptors: Sequence[worker.Interceptor] = (),
         room: HistoryRoom | None = None,
+        executor: ThreadPoolExecutor | None = None,
     ) -> worker.Worker:
         """The worker for the library's own workflows and activities, beside `task_queue`."""
         client = _without_plugins(client)
@@ -304,6 +305,7 @@ class Plugin(worker.Plugin):
             plugins=[plugin],
             deployment_config=worker.WorkerDeploymentConfig(build, use_worker_versioning=False),
             interceptors=interceptors,
+            workflow_task_executor=executor,
             max_concurrent_activities=builtin.SLOTS,
             # An interpreted run is not resumed until its holder has left the dead process.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),

@@ -15,6 +15,7 @@ import attrs
 from ...codecs import Codec
 from ...dsl import UsageError
 from ...interpreters.introspection.formatting import printable
+from ...interpreters.protocol.interpreted import ACTIVITY_RELAY, TERMS_MEMO
 from ...interpreters.protocol.limits import Limits
 from ...interpreters.protocol.registration import find_workflow, register
 from ...interpreters.transcript import Transcript
@@ -178,8 +179,11 @@ class _Checker:
         else:
             started = content.events[0].workflow_execution_started_event_attributes
             name, id = started.workflow_type.name, content.workflow_id
-            found = [] if name.startswith("yieldwork.") else self._missing_workflow(name)
-            found = found or await self._history(content, effect_log)
+            if TERMS_MEMO in started.memo.fields or name == ACTIVITY_RELAY:
+                found = await self._journal(name, content, effect_log)
+            else:
+                found = [] if name.startswith("yieldwork.") else self._missing_workflow(name)
+                found = found or await self._history(content, effect_log)
         if not self._options.get("arguments", True):
             found = [each for each in found if each.kind != "arguments"]
         return Verdict(source.name, name, id, tuple(found), effect_log.transcript())
@@ -206,6 +210,16 @@ class _Checker:
                 found.append(attrs.evolve(each, problem=prefix + each.problem))
             effect_log.next_run()
         return found
+
+    async def _journal(
+        self, name: str, history: WorkflowHistory, effect_log: EffectLog
+    ) -> list[Difference]:
+        """Replay an interpreted run. No worker needs its program, so that may be missing."""
+        from .journal_replay import differences
+
+        if name == ACTIVITY_RELAY or not (definition := find_workflow(self._definitions, name)):
+            return []
+        return await differences(definition, history, self._options, effect_log)
 
     async def _history(self, history: WorkflowHistory, effect_log: EffectLog) -> list[Difference]:
         if self._replayer is None:

@@ -53,4 +53,4 @@ async def test_what_goes_to_external_storage_may_be_larger_than_a_history(tempor
     async with staged(converting(temporal_client, external_storage=storage), name) as stage:
         for what in ("payload", "result"):
             assert await verdict(stage, what, 2 * LIMITS.history_bytes) == "passed", what
-    assert len(shelf.stored) == 2
+    assert len(shelf.stored) == 2 + (name == "client")  # Its journal has the result too.

@@ -45,8 +45,7 @@ async def test_properties_and_summaries_that_are_too_large_are_refused(temporal_
 @pytest.mark.parametrize("what", ["children's results", "Nexus results"])
 async def test_results_that_would_fill_a_history_are_refused(temporal_client, name, what):
     async with staged(temporal_client, name) as stage:
-        expected = "passed" if name == "client" else "LimitExceeded"  # It has no history.
-        assert await verdict(stage, what, TOO_MANY) == expected
+        assert await verdict(stage, what, TOO_MANY) == "LimitExceeded"
 
 
 @durable
