@@ -132,9 +132,13 @@ async def test_signals_updates_queries_and_what_is_carried(stored):
 parts = Stream("parts", str)
 
 
+def refer(value: str) -> Ref[str]:
+    return Ref.of(value)
+
+
 def wrap(value: str) -> Ref[str]:
     parts.emit(value)
-    return Ref.of(value)
+    return refer(value)
 
 
 async def unwrap(value: Ref[str]) -> str:
@@ -150,7 +154,7 @@ def there_and_back(value: str) -> Program[list[str]]:
 
 @workflow
 def composed(value: str) -> Program[list[bool]]:
-    refs = (yield from Map(wrap, ["a", value])).results
+    refs = (yield from Map(refer, ["a", value])).results
     return [
         (yield from Map(unwrap, refs)).results == ["a", value],
         (yield from Inline(there_and_back, value)) == [value, value],
@@ -160,7 +164,7 @@ def composed(value: str) -> Program[list[bool]]:
 
 
 async def test_maps_inline_programs_and_streams(stored):
-    async with stored([composed], [echo, wrap, unwrap]) as stage:
+    async with stored([composed], [echo, refer, wrap, unwrap]) as stage:
         run = await stage.start(composed, BIG)
         assert await run.result() == [True] * 3
         if stage.name != "simulation":
