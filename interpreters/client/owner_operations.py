@@ -20,6 +20,7 @@ from ..protocol.carryover import CarriedUndo
 from ..protocol.effects import Effect, Properties, RunActivity
 from ..protocol.events import NOTHING, Outcome
 from ..protocol.interpreted import STOP_WORK, Attempted, Owes, Settled, Upserted
+from ..protocol.journal import HEARTBEAT_SECONDS
 from ..protocol.limits import no_room
 from ..protocol.options import activity_settings
 from ..protocol.status import NOTE_MEMO, FailingStep, StatusNote, Survey
@@ -157,7 +158,7 @@ class OwnerOperations:
             else:
                 work = Work(run=id)
             queue = builtin.task_queue_for(self._queue)
-            _, settings = activity_settings(("task_queue", queue))
+            _, settings = activity_settings(("task_queue", queue), ("heartbeat", HEARTBEAT_SECONDS))
             undo = CarriedUndo(STOP_WORK, (msgspec.json.encode(work),), settings)
             key = self._key_of(number, effect)
             yield Owes(key=key, order=(_FIRST, number), name=STOP_WORK, undo=undo)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import Callable
 from typing import Any
@@ -48,7 +49,14 @@ def stop_activity(client: sdk.Client) -> Callable[..., Any]:
                 return
             if error.status != RPCStatusCode.FAILED_PRECONDITION:  # It has been asked, or ended.
                 raise
-        with contextlib.suppress(sdk.ActivityFailureError, sdk.WorkflowFailureError):
-            await handle.result()
+        ending = asyncio.ensure_future(handle.result())
+        try:
+            # With heartbeats, a worker that is lost meanwhile delays the undos only by seconds.
+            while not (await asyncio.wait([ending], timeout=1))[0]:
+                activity.heartbeat()
+            with contextlib.suppress(sdk.ActivityFailureError, sdk.WorkflowFailureError):
+                ending.result()
+        finally:
+            ending.cancel()
 
     return stop

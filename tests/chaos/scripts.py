@@ -15,6 +15,7 @@ import random
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -168,7 +169,7 @@ class ScriptChaos:
         await asyncio.sleep(self._chance.uniform(0, 0.8))
         self._report.figures[fault] += 1
         if fault == "script frozen":
-            owner.send_signal(signal.SIGSTOP)
+            self._freeze(owner)
         elif fault == "worker killed":
             self._kill(self._worker)
             self._worker = self._start("worker")
@@ -185,6 +186,21 @@ class ScriptChaos:
         self._kill(owner)
         self._kill(other)
         return found
+
+    def _freeze(self, owner):
+        """Stop it at a moment when it has no lock on the ledger, which would hold everyone up."""
+        path = self._folder / "ledger.db"
+        while True:
+            owner.send_signal(signal.SIGSTOP)
+            os.waitpid(owner.pid, os.WUNTRACED)
+            with (
+                contextlib.suppress(sqlite3.OperationalError),
+                contextlib.closing(sqlite3.connect(path, timeout=0.5)) as database,
+            ):
+                return database.execute("begin immediate").close()
+            self._report.figures["freezes put off"] += 1
+            owner.send_signal(signal.SIGCONT)
+            time.sleep(0.02)
 
     async def _thaw(self, owner):
         """Let a displaced owner go on, for as long as it takes to finish its steps in flight."""
