@@ -60,6 +60,9 @@ class ClientOperation:
     on_failure: Callable[[], None] = staticmethod(lambda: None)
     #: Whether to ask the server about its attempts from time to time.
     watched = False
+    #: Whether it may have taken effect before this object began it, as under an earlier owner.
+    #: A cancel then cannot make it count as never started.
+    tried = False
     ended = _left = False
 
     def __init__(
@@ -123,7 +126,7 @@ class ClientOperation:
     async def _run(self) -> None:
         WAITS.set(True)
         outcome: Outcome = UNSTARTED
-        if self._begun or not self._stopping.is_set():
+        if self._begun or self.tried or not self._stopping.is_set():
             self._begun = True
             try:
                 outcome = await self._attempt()
@@ -220,7 +223,7 @@ class ClientOperation:
             return wire.data_of(await self._cancellable(with_retries(handle.result), cancel))
         except ActivityFailureError as error:
             failure = failure_of(error)
-        if failure == CANCELLED:
+        if failure == CANCELLED and not self.tried:
             described = await with_retries(handle.describe)
             return failure if described.last_started_time or described.attempt > 1 else UNSTARTED
         return failure

@@ -109,15 +109,13 @@ class OwnOperation(ClientOperation):
         own: OwnActivities,
         since: datetime,
         so_far: Attempted,
-        resumed: bool,
         note: Callable[[Attempted], None],
         confirm: Callable[[Attempted], Awaitable[None]],
     ) -> None:
-        """Call this at once. If it is `resumed`, its last attempt was lost with its process."""
+        """Call this at once. If it was `tried`, its last attempt was lost with its process."""
         self._own, self._since, self._so_far, self._note = own, since, so_far, note
         self._confirm, self._noted, self._retry_at = confirm, 0.0, 0.0
-        if resumed:
-            self._begun = True
+        if self.tried:
             self._attempt_failed(journal.LOST, None)
 
     @property
@@ -142,7 +140,7 @@ class OwnOperation(ClientOperation):
             attempt, outcome = self._running, await self._running.outcome()
             self._running = None
             if outcome == journal.NEEDS_ACTIVITY:
-                self._on_a_worker = True
+                self._on_a_worker = self.tried = True
             elif outcome == CANCELLED and not self._stopping.is_set():  # The loop is closing.
                 self._attempt_failed(journal.LOST, attempt)
             elif isinstance(outcome, bytes) or not outcome.retryable or self._stopping.is_set():

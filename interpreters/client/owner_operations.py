@@ -76,20 +76,23 @@ class OwnerOperations:
             functools.partial(self._ended, number, effect, report),
         )
         given = self._client, self._queue, id, effect, ended, self._pending.pop
+        is_own = isinstance(effect, RunActivity) and self._is_own(
+            effect.name, effect.settings.task_queue
+        )
+        operation = (OwnOperation if is_own else ClientOperation)(*given)
+        operation.tried = resumed
         if not isinstance(effect, RunActivity):
-            self._pending[operation := ClientOperation(*given)] = None
+            self._pending[operation] = None
             return operation.stop
-        own = self._own if self._is_own(effect.name, effect.settings.task_queue) else None
-        operation = (OwnOperation if own else ClientOperation)(*given)
         pending = run.run.operations.pending.get(number)
         undo = bool(pending and pending.scope and pending.scope.in_undo)
         shown = operation.activity_id.partition("/")[2]
         self._pending[operation] = FailingStep(shown, effect.name, 0, "", undo)
         operation.on_failure, operation.watched = self._check_attention, undo
         run.run.status.failing.activity_ids[number] = shown
-        if own and issued and isinstance(operation, OwnOperation):
+        if self._own and issued and isinstance(operation, OwnOperation):
             so_far = run.attempted.pop(number, None) or Attempted(number=number, count=0)
-            operation.prepare(own, issued.time, so_far, resumed, run.write, run.confirm)
+            operation.prepare(self._own, issued.time, so_far, run.write, run.confirm)
         return operation.stop
 
     def _ended(self, number: int, effect: Effect, report: OnOutcome, outcome: Outcome) -> None:

@@ -74,7 +74,19 @@ async def each_item(item: tuple[str, str]) -> str:
     return await step(*item)
 
 
-ACTIVITIES = [note, step, each_item]
+async def ignore_cancels(id: str) -> None:
+    note(id, "held")
+    while not is_released(id):
+        await asyncio.sleep(0.05)
+
+
+async def refuse_once_held(id: str) -> None:
+    while "held" not in ledger(id):
+        await asyncio.sleep(0.05)
+    raise Failure
+
+
+ACTIVITIES = [note, step, each_item, ignore_cancels, refuse_once_held]
 
 
 def do(id, name, **options):
@@ -142,6 +154,12 @@ def unwinds(id: str) -> Program[None]:
     yield Compensate(do(id, "b"), undo=do(id, "undo held"))
     yield undoable(id, "c")
     raise Failure
+
+
+@workflow
+def cancels_a_step(id: str) -> Program[None]:
+    held = Compensate(Activity(ignore_cancels, id), undo=Activity(note, id, "undo held"))
+    yield All(held, Activity(refuse_once_held, id))
 
 
 @workflow

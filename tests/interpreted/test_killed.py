@@ -36,6 +36,8 @@ RUNS = {
     "parent": ("parent", {}),
     "converses": ("converses", {}),
     "unwinds": ("unwinds", OWN),
+    "cancels": ("cancels_a_step", {}),
+    "own-cancels": ("cancels_a_step", OWN),
     "continues": ("continues", {}),
     "abandoned": ("saga", SOON),
     "abandoned-parent": ("parent", SOON),
@@ -90,7 +92,12 @@ async def killed(served):
         async def has_written_both():
             return (await killed.handle("fans-out").transcript()).count("-> '") == 2
 
+        async def have_cancelled():
+            both = [await killed.handle(name).transcript() for name in ("cancels", "own-cancels")]
+            return all("raised" in each for each in both)
+
         await eventually(has_written_both)
+        await eventually(have_cancelled)
     yield killed
     killed.asked.cancel()
     for id in runs:
@@ -104,6 +111,14 @@ async def test_a_step_on_a_worker_goes_on_and_is_not_repeated(killed):
     assert time.monotonic() - began < 20
     assert ledger(run.id) == ["a", "b", "held"]
     assert await killed.handle("remote").result() == ["a", "b", "held"]
+
+
+@pytest.mark.parametrize("name", ["cancels", "own-cancels"])
+async def test_a_step_that_was_being_cancelled_is_undone(killed, name):
+    run = await killed.resume(name)
+    with pytest.raises(Failure):
+        await run.result()
+    assert ledger(run.id) == ["held", "undo held"]
 
 
 @pytest.mark.parametrize("name", ["own", "no-worker"])
