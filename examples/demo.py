@@ -2,17 +2,19 @@
 
 import itertools
 import textwrap
+from collections.abc import Awaitable, Callable
 from decimal import Decimal
+from typing import Any
 
 from examples import order_saga
 from examples.embedded import launch
 from examples.order_saga import ACTIVITIES, Approval, Order, Undeliverable, approval, checkout
-from yieldwork.interpreters.client import Client
+from yieldwork.interpreters.client import Client, Handle
 from yieldwork.interpreters.workflow import Worker
 
 
 async def main(client: Client) -> None:
-    interpreters = {
+    interpreters: dict[str, Callable[..., Awaitable[Handle[Any, Any]]]] = {
         "client.start: durable, in a Temporal workflow": client.start,
         "client.interpret: in this process": client.interpret,
     }

@@ -1,3 +1,4 @@
+import gc
 import uuid
 from pathlib import Path
 
@@ -21,6 +22,17 @@ class Readable(SingleFileSnapshotExtension):
 
     def serialize(self, data, **_):
         return f"{data}\n"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_heap():
+    """Keep what earlier modules left from the cycle collector.
+
+    A full collection can begin on a workflow's thread. Over a whole session's objects it takes
+    seconds on a busy machine, which the SDK reports as a deadlock.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -195,7 +195,7 @@ def test_the_collector_is_left_as_it_was_found():
     "options",
     [
         {"depth": -1},
-        {"kinds": ["crash"]},
+        {"kinds": ["flood"]},
         {"kinds": []},
         {"budget": 0},
         {"failures": {book: Declined}},
