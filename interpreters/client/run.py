@@ -23,10 +23,10 @@ from ...dsl.workflows import WorkflowDefinition
 from ..local.run import OnOutcome, Stop
 from ..protocol import effects, interpreted
 from ..protocol.effects import Effect, RunEffect, StartRun
-from ..protocol.events import Message, Outcome
+from ..protocol.events import NOTHING, Message, Outcome
 from ..protocol.interpreted import FORWARD, Entry, Lease, Received, Turn
 from ..protocol.progress import PROGRESS
-from ..protocol.status import SURVEY
+from ..protocol.status import NOTE_MEMO, SURVEY, StatusNote
 from ..protocol.streams import ReadStream
 from ..sdk import remote, wire
 from ..sdk.checkpoints import Displaced
@@ -103,6 +103,14 @@ class ClientRun(JournaledRun):
         written = asyncio.Event()
         self._after_turn.append(written.set)
         await written.wait()
+
+    def _next_run(
+        self, args: tuple[bytes, ...], carried: bytes | None, delay: float | None
+    ) -> None:
+        had_note = self.beginnings and self.run.status.note != StatusNote()
+        super()._next_run(args, carried, delay)
+        if had_note:  # The holder's memo lasts from one run to the next.
+            self.operations.upsert(effects.Properties(memo=((NOTE_MEMO, NOTHING),)))
 
     def new_context(self) -> Context:
         context = Context()
