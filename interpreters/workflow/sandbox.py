@@ -17,6 +17,7 @@ from ...dsl import UsageError
 from ...dsl.workflows import WorkflowDefinition, workflow_definition
 from .host import Host
 
+_PACKAGE = __name__.partition(".")[0]
 # The codec must see the same libraries as the classes that it encodes.
 _PASSTHROUGH_MODULES = ("attr", "attrs", "cattrs", "msgspec", "typing_extensions")
 _SILENT_IMPORT = workflow.SandboxImportNotificationPolicy.SILENT
@@ -36,7 +37,7 @@ def with_passthrough(runner: Any) -> SandboxedWorkflowRunner:
     """A worker's sandbox, with this library passed through."""
     if not isinstance(runner, SandboxedWorkflowRunner):
         raise UsageError("sandbox=True needs workflow_runner= to be a SandboxedWorkflowRunner")
-    restrictions = runner.restrictions.with_passthrough_modules(__name__.partition(".")[0])
+    restrictions = runner.restrictions.with_passthrough_modules(_PACKAGE)
     return dataclasses.replace(runner, restrictions=restrictions)
 
 
@@ -55,6 +56,8 @@ class SandboxedHost(Host):
     def load(
         self, definition: WorkflowDefinition, codec: Codec
     ) -> tuple[WorkflowDefinition, Codec]:
+        if definition.fn.__module__.partition(".")[0] == _PACKAGE:  # A built-in one, as of `Map`.
+            return definition, codec
         with workflow.unsafe.imports_passed_through():
             for name in _PASSTHROUGH_MODULES:
                 __import__(name)

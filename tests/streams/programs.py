@@ -5,6 +5,7 @@ import threading
 
 from temporalio import activity
 from temporalio.client import Client as SdkClient
+from temporalio.workflow import unsafe
 
 from tests.corpus.steps import Declined
 from yieldwork.dsl import (
@@ -23,8 +24,9 @@ from yieldwork.interpreters.client import Client
 numbers = Stream("numbers", int)
 texts = Stream("texts", str)
 go = Channel("go", None)
-#: Set by a test to let `hold` go on.
-RELEASED = threading.Event()
+with unsafe.sandbox_unrestricted():
+    #: Set by a test to let `hold` go on.
+    RELEASED = threading.Event()
 QUICKLY = Retry(attempts=3, first=0.01)
 
 
