@@ -5,7 +5,6 @@ import collections
 import contextlib
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,6 +17,7 @@ from unittest import mock
 import psutil
 from temporalio.service import WorkflowService
 
+from benchmarks.contenders.sagas import serve
 from benchmarks.report import ratio, show
 from yieldwork.interpreters.sdk.dev_server import start_server
 
@@ -34,7 +34,7 @@ Burst = Callable[[int, int, int], Awaitable[list[float]]]
 
 @contextlib.asynccontextmanager
 async def _process(name: str, address: str, path: str) -> AsyncIterator[Burst]:
-    pipe, words = asyncio.subprocess.PIPE, ("-m", "benchmarks.checkpoints", name, address)
+    pipe, words = asyncio.subprocess.PIPE, ("-m", "benchmarks.contenders.sagas", name, address)
     env = os.environ | {"PYTHONPATH": path} if name.startswith("release") else None
     process = await asyncio.create_subprocess_exec(
         sys.executable, *words, stdin=pipe, stdout=pipe, env=env
@@ -51,26 +51,6 @@ async def _process(name: str, address: str, path: str) -> AsyncIterator[Burst]:
     finally:
         process.kill()
         await process.wait()
-
-
-async def _serve(name: str, address: str) -> None:
-    from benchmarks.contenders.sagas import serve
-
-    async def one_by_one(steps: int, runs: object, latencies: list[float]) -> None:
-        for _ in runs:
-            began = time.perf_counter()
-            if await execute(steps) != steps:
-                raise AssertionError(f"{name} got the wrong result")
-            latencies.append(time.perf_counter() - began)
-
-    async with serve(name, address, str(uuid.uuid4())) as execute:
-        while line := await asyncio.to_thread(sys.stdin.readline):
-            steps, runs, at_once = map(int, line.split())
-            wall, cpu, left, latencies = time.perf_counter(), time.process_time(), range(runs), []
-            shared = iter(left)
-            await asyncio.gather(*(one_by_one(steps, shared, latencies) for _ in range(at_once)))
-            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-            print(json.dumps([statistics.median(latencies), wall, cpu]), flush=True)
 
 
 def _server_cpu(server: psutil.Process) -> float:
@@ -107,8 +87,6 @@ async def _measure(names: tuple[str, ...], path: str = "") -> dict[str, float]:
 
 async def _counts(name: str) -> dict[str, float]:
     """What Temporal Cloud would bill, and how the cost of a step grows with a run's length."""
-    from benchmarks.contenders.sagas import serve
-
     heartbeats: list[int] = []
     send = WorkflowService.record_activity_task_heartbeat
 
@@ -161,7 +139,4 @@ def measure() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        asyncio.run(_serve(*sys.argv[1:]))
-    else:
-        show(measure())
+    show(measure())

@@ -1,6 +1,11 @@
 """One saga, whose every step passes 1 kB and has an undo, written for each contender."""
 
+import asyncio
 import contextlib
+import json
+import statistics
+import sys
+import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
@@ -116,3 +121,27 @@ def serve(
     if name in ("tuned", "local"):
         return _tuned(address, queue, name == "local")
     return _ours(address, queue, name, undos)
+
+
+async def _run_bursts(name: str, address: str) -> None:
+    """Run the bursts that standard input asks for. This module also runs on release 0.1.0."""
+
+    async def one_by_one(steps: int, runs: object, latencies: list[float]) -> None:
+        for _ in runs:
+            began = time.perf_counter()
+            if await execute(steps) != steps:
+                raise AssertionError(f"{name} got the wrong result")
+            latencies.append(time.perf_counter() - began)
+
+    async with serve(name, address, str(uuid.uuid4())) as execute:
+        while line := await asyncio.to_thread(sys.stdin.readline):
+            steps, runs, at_once = map(int, line.split())
+            wall, cpu, left, latencies = time.perf_counter(), time.process_time(), range(runs), []
+            shared = iter(left)
+            await asyncio.gather(*(one_by_one(steps, shared, latencies) for _ in range(at_once)))
+            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+            print(json.dumps([statistics.median(latencies), wall, cpu]), flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(_run_bursts(*sys.argv[1:]))

@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import psutil
+from temporalio.runtime import Runtime, TelemetryConfig
 
 from benchmarks.checkpoints import EAGER
 from benchmarks.report import ratio
@@ -26,6 +27,8 @@ MEASURES = ("wall time", "CPU of worker and server", "bytes stored")
 
 async def run_side(side: str, job: str, size: str, address: str, folder: str) -> None:
     """In a side's process: warm up, wait to be told, do the job, and print its time and CPU."""
+    # The SDK's core would write its warnings of large payloads among the figures.
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))
     async with importlib.import_module(f"{__name__}.{side}").serve(job, address, folder) as do:
         await do(3)
         print(flush=True)
