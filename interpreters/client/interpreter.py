@@ -11,10 +11,10 @@ import msgspec
 from msgspec.structs import replace
 
 from ...codecs.failures import FailureData
-from ...dsl import AlreadyStarted, ServerUnavailable, UndoFailed
+from ...dsl import ServerUnavailable, UndoFailed
 from ...dsl.workflows import WorkflowDefinition
 from ..protocol import effects, starts
-from ..protocol.effects import Properties, RunEffect, StartRun
+from ..protocol.effects import Properties, RunEffect
 from ..protocol.events import Outcome
 from ..protocol.interpreted import NO_OWNER, TERMS_MEMO, Terms
 from ..protocol.journal import HEARTBEAT_SECONDS
@@ -76,7 +76,7 @@ class Interpreter:
         self._own = OwnActivities(client, activities, self._queue) if activities else None
         self._server = ServerTransport(client, definition.fn, self._id)
         loop = asyncio.get_running_loop()
-        #: Done once the id has proved to be taken, and once this process has taken a turn.
+        #: Done once the start has attached to a run, and once this process has taken a turn.
         self._attached: asyncio.Future[None] = loop.create_future()
         self._begun: asyncio.Future[None] = loop.create_future()
         self._started = asyncio.Event()
@@ -97,11 +97,11 @@ class Interpreter:
         )
 
         async def perform(effect: RunEffect) -> Outcome:
-            outcome = await client.perform(effect)
-            made = isinstance(effect, StartRun) and not failed_with(outcome, AlreadyStarted)
-            if not made and not self._attached.done():
+            # An update needs an owner to answer it. Before that, the start may still be refused,
+            # and must not take over a run that has other arguments.
+            if isinstance(effect, effects.AskUpdate) and not self._attached.done():
                 self._attached.set_result(None)
-            return outcome
+            return await client.perform(effect)
 
         owning = asyncio.create_task(self._own_until_closed(), name=f"yieldwork {self._id}")
         self._owning = owning

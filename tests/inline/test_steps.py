@@ -247,7 +247,8 @@ async def test_a_thread_that_cannot_be_stopped_times_out_and_keeps_its_slot(temp
         async def queued():
             described = await temporal_client.sdk.get_workflow_handle(run.id).describe()
             pending = described.raw_description.pending_activities
-            return "Timeout" in await run.transcript() and not pending[0].last_worker_identity
+            waits = any(not each.last_worker_identity for each in pending)
+            return waits and "Timeout" in await run.transcript()
 
         try:
             await eventually(queued)
