@@ -5,15 +5,12 @@ unsandboxed. Run `python -m benchmarks.maps COUNT` for another size.
 """
 
 import asyncio
-import contextlib
 import sys
 import time
 import uuid
-from collections.abc import AsyncIterator
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-import psutil
 from temporalio import activity
 from temporalio import workflow as sdk
 from temporalio.client import Client as SdkClient
@@ -21,6 +18,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner
 from temporalio.worker import Worker as SdkWorker
 
 from benchmarks.report import show
+from benchmarks.worker_process import worker_process
 from yieldwork.dsl import Map, Pages, Program, workflow
 from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.sdk.dev_server import start_server
@@ -120,18 +118,6 @@ async def _serve(name: str, address: str, queue: str) -> None:
         await asyncio.to_thread(sys.stdin.read)
 
 
-@contextlib.asynccontextmanager
-async def _worker(name: str, address: str, queue: str) -> AsyncIterator[psutil.Process]:
-    words, pipe = ["-m", "benchmarks.maps", name, address, queue], asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(sys.executable, *words, stdin=pipe, stdout=pipe)
-    try:
-        assert process.stdout and await process.stdout.readline()
-        yield psutil.Process(process.pid)
-    finally:
-        process.kill()
-        await process.wait()
-
-
 class Cost(NamedTuple):
     """Seconds for each item, the worker's peak memory, and the largest history of any run."""
 
@@ -146,7 +132,9 @@ async def _cost(name: str, count: int) -> Cost:
     """One run, on a server and a worker of its own."""
     async with await start_server() as server:
         client, id = server.client, f"{count}/{uuid.uuid4()}"
-        async with _worker(name, client.service_client.config.target_host, id) as worker:
+        async with worker_process(
+            "benchmarks.maps", name, client.service_client.config.target_host, id
+        ) as worker:
             cpu, began, peak = sum(worker.cpu_times()[:2]), time.perf_counter(), 0
             result = asyncio.create_task(client.execute_workflow(name, id=id, task_queue=id))
             while not result.done():

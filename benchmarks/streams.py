@@ -6,16 +6,13 @@ The worker has a process of its own, and each reader a connection of its own. Fo
 
 import argparse
 import asyncio
-import contextlib
 import random
 import statistics
 import sys
 import time
-from collections.abc import AsyncIterator
-
-import psutil
 
 from benchmarks.report import show
+from benchmarks.worker_process import worker_process
 from yieldwork.dsl import (
     Activity,
     ContinueAsNew,
@@ -73,18 +70,6 @@ async def _serve(address: str) -> None:
         await asyncio.to_thread(sys.stdin.read)
 
 
-@contextlib.asynccontextmanager
-async def _worker(address: str) -> AsyncIterator[psutil.Process]:
-    pipe, words = asyncio.subprocess.PIPE, ("-m", "benchmarks.streams", "--serve", address)
-    process = await asyncio.create_subprocess_exec(sys.executable, *words, stdin=pipe, stdout=pipe)
-    try:
-        assert process.stdout and await process.stdout.readline()
-        yield psutil.Process(process.pid)
-    finally:
-        process.kill()
-        await process.wait()
-
-
 async def _tokens(address: str, count: int, readers: int) -> dict[str, float]:
     async def read(client: Client, id: str) -> list[float]:
         items = client.handle(answer, id).stream(stamps)
@@ -93,7 +78,7 @@ async def _tokens(address: str, count: int, readers: int) -> dict[str, float]:
         return [1000 * delay for _, delay in got]
 
     clients = [await Client.connect(address) for _ in range(readers)]
-    async with _worker(address):
+    async with worker_process("benchmarks.streams", "--serve", address):
         run = await clients[0].start(answer, count)
         delays = await asyncio.gather(*(read(client, run.id) for client in clients))
     centiles = statistics.quantiles((each for reader in delays for each in reader), n=100)
@@ -109,7 +94,7 @@ async def _updates(address: str, count: int) -> dict[str, float]:
     sizes = iter(random.Random(0).choices([*SIZES], [*SIZES.values()], k=count))
     replies: list[tuple[int, int]] = []
     resident: dict[int, float] = {}
-    async with _worker(address) as worker:
+    async with worker_process("benchmarks.streams", "--serve", address) as worker:
         run = await (await Client.connect(address)).start(entity, 0, 1)
 
         async def send() -> None:
