@@ -11,14 +11,13 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 from uuid import UUID
 
 import attrs
 import pydantic
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.converter import DataConverter
-from typing_extensions import TypedDict
 
 from yieldwork.codecs import Codec
 from yieldwork.codecs.payloads import from_payload, to_payload
@@ -153,7 +152,7 @@ def _thread(declare: Callable[[type], Any], depth: int, *parents: type) -> Any:
         kind: Literal["question", "answer"]
         text: str
         votes: int
-        replies: list["Comment"]
+        replies: list[Comment]
 
     # The class is local, so each contender is told what its name means.
     if parents:

@@ -1,7 +1,5 @@
 """What each action would do to a run, given its status. Planning changes nothing."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

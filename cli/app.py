@@ -43,7 +43,7 @@ def run_command(arguments: list[str]) -> int:
         return int(
             app(arguments or ["--help"], "yieldwork", standalone_mode=False, obj=arguments) or 0
         )
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt, typer.Abort:
         return Status.INTERRUPTED
     except Exception as error:
         return _report(error)

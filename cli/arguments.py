@@ -1,7 +1,5 @@
 """Arguments and other values, as a person types or saves them."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Sequence

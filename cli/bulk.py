@@ -5,8 +5,6 @@ planned again just before its turn, from what the server says then. That is why 
 command can be repeated, and why a run that someone else has dealt with meanwhile is left alone.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections import Counter, defaultdict

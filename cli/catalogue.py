@@ -1,11 +1,9 @@
 """What there is to serve: the modules' workflows and activities, and those that they name."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..dsl import UsageError
 from ..dsl.activities import Method, activity_definition, activity_name
@@ -15,7 +13,7 @@ from . import loading
 from .outcomes import Misuse
 from .terminal import relative, say
 
-Function: TypeAlias = Callable[..., Any]
+type Function = Callable[..., Any]
 
 
 def workflows_in(module: ModuleType) -> list[Function]:

@@ -1,7 +1,5 @@
 """`yieldwork check`: all that registration would refuse, without a server."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ..codecs import Codec

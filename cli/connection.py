@@ -1,7 +1,5 @@
 """Reaching the server that the SDK's environment configuration names."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 import logging

@@ -1,7 +1,5 @@
 """`yieldwork worker --dev`: a server that keeps its runs, and a worker restarted on each change."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

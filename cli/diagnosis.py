@@ -1,7 +1,5 @@
 """Why a run that is not stuck makes no progress."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator

@@ -4,8 +4,6 @@ A terminal sends Ctrl-C to its whole process group. A server in ours would stop 
 need it. The keeper ends when its standard input closes, so it cannot outlive this process.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import json

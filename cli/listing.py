@@ -1,7 +1,5 @@
 """`yieldwork list`: runs, with what is wrong with each, and those with one cause together."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple

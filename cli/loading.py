@@ -1,7 +1,5 @@
 """The user's modules and objects, from the names given on the command line."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import difflib
@@ -131,7 +129,7 @@ def _declared(file: Path, word: str) -> Iterator[object]:
     try:
         source = file.read_bytes()
         statements = ast.parse(source).body if word.encode() in source else []
-    except (OSError, SyntaxError, ValueError):
+    except OSError, SyntaxError, ValueError:
         return
     for node in statements:
         for decorator in node.decorator_list if isinstance(node, ast.FunctionDef) else ():

@@ -1,7 +1,5 @@
 """The folder `.yieldwork`, in which `worker --dev` and `run` keep runs and large values."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path

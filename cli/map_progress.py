@@ -1,7 +1,5 @@
 """How far a `Map` has got, as `yieldwork run` shows it."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import time

@@ -1,7 +1,5 @@
 """`yieldwork start`, `ask` and `read`: one request, and its answer."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Awaitable, Sequence
@@ -69,7 +67,7 @@ async def _print_answer(client: Client, id: str, asking: Awaitable[Any], kind: A
     try:
         with explaining_delays(client, id):
             answer = await asking
-    except (ServerUnavailable, ServerRefused):
+    except ServerUnavailable, ServerRefused:
         raise
     except Failure as error:
         print_error(f"{printable(id)}: {failure_text(error)}")

@@ -1,7 +1,5 @@
 """`yieldwork new`: a small project to start from, written from the files in `template/`."""
 
-from __future__ import annotations
-
 import importlib.metadata
 import importlib.resources
 import importlib.util

@@ -5,14 +5,12 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 if TYPE_CHECKING:
     from .connection import Connection
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def nonempty(value: str | None) -> str | None:
@@ -72,7 +70,7 @@ class Server(NamedTuple):
     ] = None
     profile: Annotated[str | None, text_option("NAME", "A profile of temporal.toml.")] = None
 
-    def connection(self) -> "Connection":
+    def connection(self) -> Connection:
         from . import references
         from .connection import Connection
 
@@ -131,7 +129,7 @@ class Author(NamedTuple):
 _GROUPS = {group: inspect.signature(group).parameters for group in (Server, Filters, Bulk, Author)}
 
 
-def command(app: typer.Typer, name: str | None = None) -> Callable[[F], F]:
+def command[F: Callable[..., Any]](app: typer.Typer, name: str | None = None) -> Callable[[F], F]:
     """As `app.command`, but a parameter whose type is a group above stands for all its options."""
 
     def declare(function: F) -> F:

@@ -1,7 +1,5 @@
 """What is wrong with a run, in words, and which runs have the same thing wrong."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

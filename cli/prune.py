@@ -1,7 +1,5 @@
 """`yieldwork prune`: delete the stored values that no retained run refers to."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Sequence

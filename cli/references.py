@@ -1,7 +1,5 @@
 """The objects that `--codec`, `--options` and `--activities` name."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 from collections.abc import Mapping, Sequence

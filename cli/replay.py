@@ -1,7 +1,5 @@
 """`yieldwork replay`: the replay check, over files or a server's runs."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import AsyncIterable, Iterable, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`yieldwork run`: one workflow from start to result."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools
@@ -131,7 +129,7 @@ async def _start(
         return await start(if_running="attach", if_closed="attach"), False
     except AlreadyStarted:
         raise Misuse(f"the id {id} belongs to a run of another workflow") from None
-    except (ServerRefused, ServerUnavailable):
+    except ServerRefused, ServerUnavailable:
         raise
     except Failure as error:
         raise Misuse(str(error)) from None

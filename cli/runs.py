@@ -1,14 +1,12 @@
 """Finding the runs that a command is about: by id, in a file of ids, or by filters."""
 
-from __future__ import annotations
-
 import asyncio
 import difflib
 import itertools
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ..dsl import RunNotFound, RunStatus, ServerRefused
 from ..interpreters.client import Client, Handle
@@ -21,9 +19,6 @@ from .connection import target
 from .options import Filters
 from .outcomes import Misuse
 from .terminal import progress_bar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _AT_ONCE = 20
 #: How many of the latest runs are searched for an id like a mistyped one.
@@ -130,7 +125,7 @@ def ids_in(file: str) -> list[str]:
     return ids
 
 
-async def look_at(items: Sequence[T], look: Callable[[T], Awaitable[R]]) -> list[R]:
+async def look_at[T, R](items: Sequence[T], look: Callable[[T], Awaitable[R]]) -> list[R]:
     """`look(item)` for each item, in order, a few at a time. The first error stops the rest."""
     results: list[Any] = [None] * len(items)
     numbers = itertools.count()

@@ -1,7 +1,5 @@
 """`yieldwork status`: where one run stands."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
 from datetime import datetime

@@ -1,7 +1,5 @@
 """Ctrl-C and SIGTERM as a request to stop in good order."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

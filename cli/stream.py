@@ -1,7 +1,5 @@
 """The live command stream of the runs that this process serves."""
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 from collections import Counter

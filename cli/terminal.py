@@ -1,7 +1,5 @@
 """All that the command writes: never with a control character in it, or a secret."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import json
@@ -93,7 +91,9 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> str:
     """Rows in columns, a line each. No cell is cut or wrapped, so that an id can be copied."""
     cells = [[printable(each) for each in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(indent + "  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
+    return "\n".join(
+        indent + "  ".join(map(set_cell_size, row, widths, strict=True)).rstrip() for row in cells
+    )
 
 
 def confirm(question: str) -> bool:

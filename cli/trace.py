@@ -1,7 +1,5 @@
 """`yieldwork trace`: what a run has done, rebuilt from its history."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from typing import Any

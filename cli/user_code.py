@@ -1,7 +1,5 @@
 """The code behind a run, against which names and values are checked."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import sys

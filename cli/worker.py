@@ -1,7 +1,5 @@
 """`yieldwork worker`: serve a task queue until told to stop."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools

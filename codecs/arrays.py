@@ -3,8 +3,6 @@
 A library is imported only here, once an annotation has named one of its classes.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any, get_args

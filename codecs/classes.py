@@ -1,7 +1,5 @@
 """What calling an attrs class or a dataclass does, beyond storing its arguments."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 from collections.abc import Iterator, Sequence

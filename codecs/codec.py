@@ -1,13 +1,10 @@
 """The public face of the package: hooks and migrations in, compiled functions out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from operator import methodcaller
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeForm
 
 import cattrs
-from typing_extensions import TypeForm
 
 from ..dsl.failures import UsageError
 from ..dsl.refs import RefStore
@@ -20,8 +17,6 @@ from .migrations import Migration
 from .same_keys import never_runs
 from .text import parse
 
-T = TypeVar("T")
-Old = TypeVar("Old")
 Configure = Callable[[cattrs.Converter], object]
 
 
@@ -61,11 +56,11 @@ class Codec:
         self._store: RefStore | None = None
         self._use({} if configure else _SHARED)
 
-    def encode(self, value: T, hint: TypeForm[T], /) -> bytes:
+    def encode[T](self, value: T, hint: TypeForm[T], /) -> bytes:
         """`value` as JSON, if it is a `hint` all the way down."""
         return split_label(self.encoder(hint)(value))[0]
 
-    def decode(self, data: bytes, hint: TypeForm[T], /, *, exact: bool = False) -> T:
+    def decode[T](self, data: bytes, hint: TypeForm[T], /, *, exact: bool = False) -> T:
         """The value in `data`. With `exact`, unknown fields and duplicate keys are refused."""
         value: T = self._compiler(_Mode(exact, self._watch)).decoder(hint)(data)
         return value
@@ -93,17 +88,19 @@ class Codec:
         compiler = self._compiler(_Mode(for_comparison=True))
         return parse(compiler.encoder(hint)(compiler.decoder(hint)(data)))
 
-    def register_unstructure_hook(self, hint: TypeForm[T], hook: Callable[[T], Any], /) -> None:
+    def register_unstructure_hook[T](self, hint: TypeForm[T], hook: Callable[[T], Any], /) -> None:
         """As in cattrs: `hook(value)` gives the plain JSON data for a `hint`."""
         self._hooks += (methodcaller("register_unstructure_hook", hint, hook),)
         self._use({})
 
-    def register_structure_hook(self, hint: TypeForm[T], hook: Callable[[Any, Any], T], /) -> None:
+    def register_structure_hook[T](
+        self, hint: TypeForm[T], hook: Callable[[Any, Any], T], /
+    ) -> None:
         """As in cattrs: `hook(data, hint)` gives the value for plain JSON data."""
         self._hooks += (methodcaller("register_structure_hook", hint, hook),)
         self._use({})
 
-    def migrate(
+    def migrate[Old, T](
         self,
         old: TypeForm[Old],
         new: TypeForm[T],

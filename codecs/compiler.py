@@ -1,7 +1,5 @@
 """From a type to the two functions between its values and JSON bytes."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """Forms of collections. cattrs converts the items; this adds the class check, order and paths."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import math

@@ -1,7 +1,5 @@
 """The cattrs converter: the user's hooks where there are any, and strict ones everywhere else."""
 
-from __future__ import annotations
-
 import contextlib
 import enum
 import functools
@@ -13,7 +11,6 @@ from types import NoneType
 from typing import IO, Any, Literal, get_args
 
 import attrs
-from typing_extensions import is_typeddict
 
 from ..dsl.refs import Ref
 from . import arrays, containers, models, protobuf, records, refs, scalars, text, unions
@@ -25,6 +22,7 @@ from .hints import (
     derives,
     identity,
     is_record,
+    is_typeddict,
     is_union,
     meaning,
     origin_of,

@@ -1,16 +1,12 @@
 """Values and argument lists at a named crossing, so that an error says where it happened."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from ..dsl.failures import CodecError, UsageError
 from ..dsl.signatures import Signature
 from . import Codec
 from .compiler import Encoder
-
-T = TypeVar("T")
 
 
 def at(crossing: str, error: CodecError) -> CodecError:
@@ -66,7 +62,7 @@ def decode_arguments(codec: Codec, signature: Signature, args: Sequence[bytes]) 
     return convert(signature, [codec.decoder(kind) for _, kind in parameters], args)
 
 
-def convert(
+def convert[T](
     signature: Signature, converters: Sequence[Callable[[Any], T]], args: Sequence[Any]
 ) -> tuple[T, ...]:
     """Each argument through its converter."""

@@ -1,7 +1,5 @@
 """Why a value or a type was refused, and where. The path is gathered as the error rises."""
 
-from __future__ import annotations
-
 import contextlib
 import difflib
 import reprlib

@@ -1,7 +1,5 @@
 """Exceptions as data, and back. A `Failure` keeps its class and fields; nothing is imported."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """The fields of attrs classes, dataclasses and TypedDicts, with cattrs' overrides applied."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NotRequired, Required
@@ -9,11 +7,10 @@ from typing import Any, NamedTuple, NotRequired, Required
 import attrs
 from cattrs.gen import AttributeOverride as AttributeOverride  # type: ignore[attr-defined]
 from cattrs.gen import override
-from typing_extensions import is_typeddict
 
 from .errors import at_field
 from .forms import FormSource
-from .hints import field_type, identity, origin_of, qualifiers
+from .hints import field_type, identity, is_typeddict, origin_of, qualifiers
 
 NO_OVERRIDE = override()
 

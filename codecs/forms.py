@@ -5,8 +5,6 @@ int, float, str, list and dict. Writing makes new lists and dicts; reading never
 so a union can offer it to several members.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Mapping
 from types import NoneType
 from typing import Any, Protocol

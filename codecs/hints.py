@@ -1,27 +1,24 @@
 """Reading annotations: resolving strings, binding type variables, and naming types."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import sys
 import typing
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import attrs
-import typing_extensions
 
+from ..dsl.signatures import bind_type_variables
 from .errors import Unsupported
 
-_ALIASES = (typing_extensions.TypeAliasType, getattr(typing, "TypeAliasType", ()))
 _QUALIFIERS = (
     Annotated,
     typing.Final,
-    typing_extensions.Required,
-    typing_extensions.NotRequired,
-    typing_extensions.ReadOnly,
+    typing.Required,
+    typing.NotRequired,
+    typing.ReadOnly,
 )
 
 
@@ -68,13 +65,18 @@ def is_record(cls: Any) -> bool:
     return isinstance(cls, type) and (attrs.has(cls) or dataclasses.is_dataclass(cls))
 
 
+def is_typeddict(cls: Any) -> bool:
+    """Whether this is a TypedDict. `typing.is_typeddict` misses those of `typing_extensions`."""
+    return isinstance(cls, type) and issubclass(cls, dict) and hasattr(cls, "__required_keys__")
+
+
 def origin_of(hint: Any) -> Any:
     """`list` for both `list[int]` and `list`."""
     return get_origin(hint) or hint
 
 
 def is_union(hint: Any) -> bool:
-    return get_origin(hint) in (Union, UnionType)
+    return isinstance(hint, UnionType)
 
 
 def identity(hint: Any) -> Hashable:
@@ -119,9 +121,9 @@ def meaning(hint: Any) -> Any:
         return hint.__supertype__
     if isinstance(hint, TypeVar):
         return hint.__bound__ or Any
-    if isinstance(origin, _ALIASES):
+    if isinstance(origin, typing.TypeAliasType):
         value = _resolve(origin.__value__, origin)
-        return _bind(value, dict(zip(origin.__type_params__, args, strict=False)))
+        return bind_type_variables(value, dict(zip(origin.__type_params__, args, strict=False)))
     return hint
 
 
@@ -141,10 +143,10 @@ def field_type(hint: Any, name: str, default: Any = None) -> Any:
     cls = origin_of(hint)
     bindings = _bindings(hint)
     # A TypedDict copies its bases' annotations and leaves them out of its MRO.
-    owners = reversed(bindings) if typing_extensions.is_typeddict(cls) else cls.__mro__
+    owners = reversed(bindings) if is_typeddict(cls) else cls.__mro__
     for owner in owners:
         if name in (annotations := inspect.get_annotations(owner)):
-            return _bind(_resolve(annotations[name], owner), bindings.get(owner, {}))
+            return bind_type_variables(_resolve(annotations[name], owner), bindings.get(owner, {}))
     if default is None:
         raise Unsupported("the field has no annotation")
     return _resolve(default, cls)
@@ -156,16 +158,8 @@ def _bindings(hint: Any) -> dict[type, dict[Any, Any]]:
     found = {cls: own}
     for parent in vars(cls).get("__orig_bases__", cls.__bases__):
         if isinstance(origin_of(parent), type) and origin_of(parent) is not typing.Generic:
-            found = found | _bindings(_bind(parent, own))
+            found = found | _bindings(bind_type_variables(parent, own))
     return found
-
-
-def _bind(hint: Any, bindings: Mapping[Any, Any]) -> Any:
-    if isinstance(hint, TypeVar):
-        return bindings.get(hint, hint)
-    if bindings and get_origin(hint) and (free := getattr(hint, "__parameters__", ())):
-        return hint[tuple(bindings.get(each, each) for each in free)]
-    return hint
 
 
 def _resolve(annotation: Any, owner: Any) -> Any:
@@ -176,6 +170,6 @@ def _resolve(annotation: Any, owner: Any) -> Any:
     names |= {each.__name__: each for each in (owner, *getattr(owner, "__type_params__", ()))}
     holder = type("Holder", (), {"__annotations__": {"it": annotation}})
     try:
-        return typing_extensions.get_type_hints(holder, module, names, include_extras=True)["it"]
+        return typing.get_type_hints(holder, module, names, include_extras=True)["it"]
     except Exception as error:
         raise Unsupported(f"the annotation {annotation!r} does not resolve ({error})") from error

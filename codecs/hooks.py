@@ -1,7 +1,5 @@
 """The user's hooks, held to the class that they were registered for and to plain data."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import threading

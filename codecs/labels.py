@@ -5,8 +5,6 @@ Bytes and protobuf messages stay their usual JSON and gain a label in trailing w
 any JSON parser passes over. A payload with no JSON form is wrapped whole in an object.
 """
 
-from __future__ import annotations
-
 import base64
 
 from .text import dump

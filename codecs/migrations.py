@@ -4,8 +4,6 @@ Payloads carry no version, so the shape decides. Merely fitting is not enough: u
 ignored and defaulted ones may be missing, so a renamed field would silently take its default.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

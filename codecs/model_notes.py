@@ -4,8 +4,6 @@ The first two go in extra keys of each model's object, so that any other reader 
 where pydantic puts them.
 """
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import weakref

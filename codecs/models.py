@@ -1,7 +1,5 @@
 """The form of a pydantic model: pydantic's JSON, with notes of what that would lose."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from typing import Any

@@ -1,7 +1,5 @@
 """JSON bytes as Temporal payloads, and the codec as a data converter for plain SDK code."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Sequence
 from itertools import chain, repeat
@@ -92,7 +90,7 @@ class _CustomPayloads:
             return None
         try:
             payload = self._converter.to_payload(value)
-        except (TypeError, RuntimeError):  # How the SDK's converters decline a value.
+        except TypeError, RuntimeError:  # How the SDK's converters decline a value.
             return None
         return None if payload.metadata.get("encoding") in _STANDARD else _wrapped(payload)
 

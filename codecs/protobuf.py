@@ -1,7 +1,5 @@
 """The form of a protobuf message, which is protobuf's own JSON mapping."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from .errors import Mismatch, expected

@@ -1,7 +1,5 @@
 """JSON that has been encoded already, and that crosses a boundary as it is."""
 
-from __future__ import annotations
-
 
 class RawJson(bytes):
     """As the whole type of an argument or a result, it is neither encoded nor decoded."""

@@ -1,18 +1,15 @@
 """Forms of attrs classes, dataclasses and TypedDicts, round the functions that cattrs generates."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, TypedDict
 
 import attrs
 from cattrs import gen
 from cattrs.gen import typeddicts
-from typing_extensions import TypedDict
 
 from . import classes
 from .errors import (

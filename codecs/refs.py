@@ -3,8 +3,6 @@
 Writing a `Ref` from `Ref.of` stores its value, so it is the one encoding that does I/O.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any, get_args

@@ -1,19 +1,15 @@
 """Finding a migration that could never run, because all its old data reads as the new class."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Hashable
 from decimal import Decimal
 from types import NoneType
 from typing import Any, get_args
 
-from typing_extensions import is_typeddict
-
 from .converter import StrictConverter
 from .errors import Unsupported
 from .fields import fields_of
-from .hints import derives, identity, is_record, is_union, meaning, origin_of, spell
+from .hints import derives, identity, is_record, is_typeddict, is_union, meaning, origin_of, spell
 from .migrations import Migration
 from .scalars import SCALARS
 

@@ -1,7 +1,5 @@
 """Forms of the types that are written as one JSON string, number, boolean or null."""
 
-from __future__ import annotations
-
 import base64
 import enum
 import math
@@ -204,7 +202,7 @@ def _choice(name: str, pairs: list[tuple[Any, Any]], *, native: bool) -> Form:
     def write(value: Any) -> Any:
         try:
             return texts[value] if type(value) is str else plains[type(value), value]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             if (scalar := as_json_scalar(value)) is value:
                 raise expected(name, value) from None
         return write(scalar)
@@ -212,7 +210,7 @@ def _choice(name: str, pairs: list[tuple[Any, Any]], *, native: bool) -> Form:
     def read(plain: Any, _: Any = None) -> Any:
         try:
             return named[plain] if type(plain) is str else values[type(plain), plain]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise expected(name if name.startswith("Literal") else choices, plain) from None
 
     kinds = {kind for kind, _ in values}

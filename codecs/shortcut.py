@@ -5,8 +5,6 @@ the fields that it does not know to their hooks. It accepts nothing that the hoo
 whatever it refuses goes to the hooks, which accept more and word every refusal.
 """
 
-from __future__ import annotations
-
 import re
 from types import GenericAlias
 from typing import Any, Literal

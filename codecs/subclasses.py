@@ -1,7 +1,5 @@
 """Values of another class than the declared one, which are written as it if nothing is lost."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import enum
@@ -89,5 +87,5 @@ def equal(first: Any, second: Any) -> bool:
     """`==`, but False where that gives no plain answer, as for arrays and what holds them."""
     try:
         return (first == second) is True
-    except (ValueError, TypeError, ArithmeticError):
+    except ValueError, TypeError, ArithmeticError:
         return False

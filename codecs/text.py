@@ -1,7 +1,5 @@
 """Plain data to JSON text and back, and the form of `Any`, whose values are plain data."""
 
-from __future__ import annotations
-
 import gc
 import json
 import math

@@ -4,8 +4,6 @@ A union offers the same data to several members, and a migrated type to several 
 contain the union again, the work doubles at each level, unless each outcome is remembered.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from typing import Any

@@ -5,8 +5,6 @@ A value is written bare unless another member writes the same kind of JSON. Then
 boolean or list that stands for itself stays bare. The order of the members never matters.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property

@@ -1,31 +1,24 @@
 """Declaring an activity, and the command that runs one."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from types import FunctionType, MethodType
-from typing import Any, Protocol, TypeVar, TypeVarTuple, Unpack, overload
+from typing import Any, Protocol, TypeForm, Unpack, overload
 
 import attrs
-from typing_extensions import TypeForm
 
-from .command import Command, T_co
+from .command import Command
 from .failures import UsageError
 from .options import ActivityOptions, check_options, require_name
 from .signatures import Named, Signature, read_signature
-
-F = TypeVar("F", bound=Callable[..., Any])
-R = TypeVar("R")
-Ts = TypeVarTuple("Ts")
 
 # The SDK has no accessor for what `temporalio.activity.defn` was given.
 _SDK_DEFINITION = "__temporal_activity_definition"
 _DECLARATIONS = frozenset({"__yieldwork_activity__", _SDK_DEFINITION})
 
 
-class _CallableObject(Protocol[*Ts, T_co]):
-    def __call__(self, *args: *Ts) -> T_co: ...
+class _CallableObject[*Ts, T](Protocol):
+    def __call__(self, *args: *Ts) -> T: ...
 
 
 @attrs.frozen(eq=False)
@@ -44,12 +37,12 @@ class Method:
 
 
 @overload
-def activity(fn: F, /) -> F: ...
+def activity[F: Callable[..., Any]](fn: F, /) -> F: ...
 @overload
-def activity(
+def activity[F: Callable[..., Any]](
     *, name: str | None = None, **options: Unpack[ActivityOptions]
 ) -> Callable[[F], F]: ...
-def activity(
+def activity[F: Callable[..., Any]](
     fn: F | None = None, /, *, name: str | None = None, **options: Unpack[ActivityOptions]
 ) -> F | Callable[[F], F]:
     """Give an activity a name or default options, and return the function itself. Optional."""
@@ -136,7 +129,7 @@ def activity_definition(target: object) -> ActivityDefinition:
 
 
 @attrs.frozen(init=False)
-class Activity(Command[T_co]):
+class Activity[T](Command[T]):
     """Run a function on a worker and answer its result.
 
     By default an attempt may take 5 minutes, and there are 10, with waits doubling from 1 s to
@@ -148,7 +141,7 @@ class Activity(Command[T_co]):
     options: Mapping[str, Any]
 
     @overload
-    def __init__(
+    def __init__[R, *Ts](
         self: Activity[R],
         fn: Callable[[*Ts], Awaitable[R]],
         /,
@@ -156,7 +149,7 @@ class Activity(Command[T_co]):
         **options: Unpack[ActivityOptions],
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[R, *Ts](
         self: Activity[R], fn: Callable[[*Ts], R], /, *args: *Ts, **options: Unpack[ActivityOptions]
     ) -> None: ...
     def __init__(self, fn: Any, /, *args: Any, **options: Any) -> None:  # type: ignore[misc]
@@ -169,7 +162,7 @@ class Activity(Command[T_co]):
 
     @overload
     @staticmethod
-    def method(
+    def method[*Ts, R](
         fn: type[_CallableObject[*Ts, Awaitable[R]]],
         /,
         *args: *Ts,
@@ -177,17 +170,17 @@ class Activity(Command[T_co]):
     ) -> Activity[R]: ...
     @overload
     @staticmethod
-    def method(
+    def method[*Ts, R](
         fn: type[_CallableObject[*Ts, R]], /, *args: *Ts, **options: Unpack[ActivityOptions]
     ) -> Activity[R]: ...
     @overload
     @staticmethod
-    def method(
+    def method[*Ts, R](
         fn: Callable[[Any, *Ts], Awaitable[R]], /, *args: *Ts, **options: Unpack[ActivityOptions]
     ) -> Activity[R]: ...
     @overload
     @staticmethod
-    def method(
+    def method[*Ts, R](
         fn: Callable[[Any, *Ts], R], /, *args: *Ts, **options: Unpack[ActivityOptions]
     ) -> Activity[R]: ...
     @staticmethod  # type: ignore[misc]  # mypy cannot match *Ts with *Any
@@ -197,7 +190,7 @@ class Activity(Command[T_co]):
         return Activity(target, *args, **options)
 
     @staticmethod
-    def named(
+    def named[R](
         name: str,
         /,
         *args: object,

@@ -1,25 +1,16 @@
 """Commands that run other commands side by side."""
 
-from __future__ import annotations
-
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 import attrs
 
-from .command import Command, T_co, require_commands
+from .command import Command, require_commands
 from .failures import UsageError
 from .options import require_count
 
-A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
-D = TypeVar("D")
-E = TypeVar("E")
-F = TypeVar("F")
-
 
 @attrs.frozen(init=False)
-class Race(Command[T_co]):
+class Race[T](Command[T]):
     """Answer `(index, value)` of the first branch to settle, or raise its failure.
 
     The losers are cancelled, and their undos run even if they go on to finish.
@@ -28,11 +19,11 @@ class Race(Command[T_co]):
     commands: tuple[Command[Any], ...]
 
     @overload
-    def __init__(
+    def __init__[A, B](
         self: Race[tuple[Literal[0], A] | tuple[Literal[1], B]], a: Command[A], b: Command[B], /
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C](
         self: Race[tuple[Literal[0], A] | tuple[Literal[1], B] | tuple[Literal[2], C]],
         a: Command[A],
         b: Command[B],
@@ -40,7 +31,7 @@ class Race(Command[T_co]):
         /,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C, D](
         self: Race[
             tuple[Literal[0], A]
             | tuple[Literal[1], B]
@@ -54,7 +45,7 @@ class Race(Command[T_co]):
         /,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C, D, E](
         self: Race[
             tuple[Literal[0], A]
             | tuple[Literal[1], B]
@@ -70,7 +61,7 @@ class Race(Command[T_co]):
         /,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C, D, E, F](
         self: Race[
             tuple[Literal[0], A]
             | tuple[Literal[1], B]
@@ -88,7 +79,7 @@ class Race(Command[T_co]):
         /,
     ) -> None: ...
     @overload
-    def __init__(self: Race[tuple[int, A]], *commands: Command[A]) -> None: ...
+    def __init__[A](self: Race[tuple[int, A]], *commands: Command[A]) -> None: ...
     def __init__(self, *commands: Command[Any]) -> None:
         if not commands:
             raise UsageError("Race needs at least one branch; an empty one would never answer")
@@ -101,7 +92,7 @@ class Race(Command[T_co]):
 
 
 @attrs.frozen(init=False)
-class All(Command[T_co]):
+class All[T](Command[T]):
     """Answer every branch's result, in order, with at most `limit` branches running at once.
 
     The first failure cancels the rest, and is raised after all have settled and been undone.
@@ -114,7 +105,7 @@ class All(Command[T_co]):
     batch: int | None = attrs.field(default=None, kw_only=True)
 
     @overload
-    def __init__(
+    def __init__[A, B](
         self: All[tuple[A, B]],
         a: Command[A],
         b: Command[B],
@@ -124,7 +115,7 @@ class All(Command[T_co]):
         batch: int | None = None,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C](
         self: All[tuple[A, B, C]],
         a: Command[A],
         b: Command[B],
@@ -135,7 +126,7 @@ class All(Command[T_co]):
         batch: int | None = None,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C, D](
         self: All[tuple[A, B, C, D]],
         a: Command[A],
         b: Command[B],
@@ -147,7 +138,7 @@ class All(Command[T_co]):
         batch: int | None = None,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C, D, E](
         self: All[tuple[A, B, C, D, E]],
         a: Command[A],
         b: Command[B],
@@ -160,7 +151,7 @@ class All(Command[T_co]):
         batch: int | None = None,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C, D, E, F](
         self: All[tuple[A, B, C, D, E, F]],
         a: Command[A],
         b: Command[B],
@@ -174,7 +165,7 @@ class All(Command[T_co]):
         batch: int | None = None,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A](
         self: All[tuple[A, ...]],
         *commands: Command[A],
         limit: int | None = None,

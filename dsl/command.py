@@ -1,18 +1,13 @@
 """What every command has in common."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Generator, Iterable
-from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
+from typing import Any, NoReturn
 
 from .failures import UsageError
 
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
-
-class Command(Generic[T_co]):
+class Command[T]:
     """A description of something to do, which answers a `T`. It does nothing until yielded.
 
     `x = yield from command` is typed; `x = yield command` runs the same.
@@ -20,8 +15,8 @@ class Command(Generic[T_co]):
 
     __slots__ = ()
 
-    def __iter__(self) -> Generator[Command[Any], Any, T_co]:
-        answer: T_co = yield self
+    def __iter__(self) -> Generator[Command[Any], Any, T]:
+        answer: T = yield self
         return answer
 
     def __bool__(self) -> NoReturn:
@@ -39,10 +34,10 @@ class Command(Generic[T_co]):
 
 
 #: The return annotation of a workflow or sub-program whose result is a `T`.
-Program: TypeAlias = Generator[Command[Any], Any, T]
+type Program[T] = Generator[Command[Any], Any, T]
 
 
-class Composite(Command[T_co]):
+class Composite[T](Command[T]):
     """A command that is written as a program over other commands, and runs in its caller's scope.
 
     Commands that it is given belong in `parts`, so that they are encoded at the user's yield.
@@ -50,7 +45,7 @@ class Composite(Command[T_co]):
 
     __slots__ = ()
 
-    def expand(self) -> Program[T_co]:
+    def expand(self) -> Program[T]:
         """Yield the commands that this one stands for, and return its result."""
         raise NotImplementedError
 

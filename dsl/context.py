@@ -1,23 +1,18 @@
 """Commands that answer at once, and the same on every replay."""
 
-from __future__ import annotations
-
 import inspect
 import logging
 import random
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, Generic, Literal, ParamSpec
+from typing import Any, Literal, TypeForm
 
 import attrs
-from typing_extensions import TypeForm
 
-from .command import Command, T
+from .command import Command
 from .failures import Failure, UsageError
 from .options import require_name
 from .variables import require_log_field
-
-P = ParamSpec("P")
 
 _KINDS: dict[Any, str] = {
     str: "keyword",
@@ -90,7 +85,7 @@ class RunInfo:
         """Why the run before this one failed, under a schedule, `cron=` or `retry=`."""
         return vars(self).get("last_failure")
 
-    def attribute(self, attribute: SearchAttribute[T]) -> T | None:
+    def attribute[T](self, attribute: SearchAttribute[T]) -> T | None:
         """The value of a search attribute, if the run has it."""
         value: Any = self.search_attributes.get(attribute.name)
         if value is not None and attribute.kind == "datetime":
@@ -138,7 +133,7 @@ class Observe(Command[None]):
     args: tuple[Any, ...]
     options: Mapping[str, Any]
 
-    def __init__(self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
+    def __init__[**P](self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
         if not callable(fn):
             raise UsageError("write Observe(fn, *args), not Observe(fn(*args))")
         if inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn):
@@ -182,7 +177,7 @@ class Patched(Command[bool]):
 
 
 @attrs.frozen
-class SearchAttribute(Generic[T]):
+class SearchAttribute[T]:
     """A search attribute that the namespace has. A `str` is a Keyword, or with `text=` a Text."""
 
     name: str

@@ -1,24 +1,19 @@
 """Commands for waiting, scopes, tasks and undos."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, Generic, TypeVar, TypeVarTuple, overload
+from typing import Any, overload
 
 import attrs
 
-from .command import Command, Composite, Program, T, T_co, require_commands
+from .command import Command, Composite, Program, require_commands
 from .failures import Failure, UsageError
 from .messages import Address, run_id
 from .options import Duration, require_name, seconds
 from .runs import Started
 
-R = TypeVar("R")
-Ts = TypeVarTuple("Ts")
 
-
-class Task(Generic[T_co]):
+class Task[T]:
     """What `Spawn` answers: a running branch, for `Join` and `Cancel`."""
 
     __slots__ = ()
@@ -50,20 +45,22 @@ class Sleep(Command[None]):
 
 
 @attrs.frozen(init=False)
-class Call(Command[T_co]):
+class Call[T](Command[T]):
     """Run a sub-program in a scope of its own. Its arguments are passed by reference."""
 
     program: Callable[..., Program[Any]]
     args: tuple[Any, ...]
 
-    def __init__(self: Call[R], program: Callable[[*Ts], Program[R]], /, *args: *Ts) -> None:
+    def __init__[R, *Ts](
+        self: Call[R], program: Callable[[*Ts], Program[R]], /, *args: *Ts
+    ) -> None:
         if not callable(program):
             kind, name = type(self).__name__, getattr(program, "__name__", "program")
             raise UsageError(f"write {kind}({name}, *args), not {kind}({name}(*args))")
         self.__attrs_init__(program, args)
 
 
-class Inline(Call[T_co]):
+class Inline[T](Call[T]):
     """As `Call`, with the program's activities run one after another by a single Temporal activity.
 
     Each is still durable before the next begins. The arguments are copied, as a child's are.
@@ -71,11 +68,13 @@ class Inline(Call[T_co]):
 
     __slots__ = ()
 
-    def __init__(self: Inline[R], program: Callable[[*Ts], Program[R]], /, *args: *Ts) -> None:
+    def __init__[R, *Ts](
+        self: Inline[R], program: Callable[[*Ts], Program[R]], /, *args: *Ts
+    ) -> None:
         super().__init__(program, *args)
 
 
-class _Wrapper(Command[T_co]):
+class _Wrapper[T](Command[T]):
     __slots__ = ()
     command: Command[Any]
 
@@ -88,7 +87,7 @@ class _Wrapper(Command[T_co]):
 
 
 @attrs.frozen
-class Timeout(_Wrapper[T]):
+class Timeout[T](_Wrapper[T]):
     """Answer the command's result, or cancel it and raise `TimedOut` once it has unwound."""
 
     command: Command[T]
@@ -96,14 +95,14 @@ class Timeout(_Wrapper[T]):
 
 
 @attrs.frozen
-class Shield(_Wrapper[T]):
+class Shield[T](_Wrapper[T]):
     """Run a command to its end. A cancel that arrives meanwhile is deferred until after it."""
 
     command: Command[T]
 
 
 @attrs.frozen
-class Attempt(_Wrapper[T | Failure], Composite[T | Failure]):
+class Attempt[T](_Wrapper[T | Failure], Composite[T | Failure]):
     """Answer the command's result, or the `Failure` that it raised. A cancel is still raised."""
 
     command: Command[T]
@@ -116,7 +115,7 @@ class Attempt(_Wrapper[T | Failure], Composite[T | Failure]):
 
 
 @attrs.frozen
-class Locked(_Wrapper[T]):
+class Locked[T](_Wrapper[T]):
     """Hold a `Lock` through a command and through its undos."""
 
     lock: Lock = attrs.field(validator=attrs.validators.instance_of(Lock))
@@ -124,14 +123,14 @@ class Locked(_Wrapper[T]):
 
 
 @attrs.frozen
-class Spawn(_Wrapper[Task[T]]):
+class Spawn[T](_Wrapper[Task[T]]):
     """Start a command beside the program, and answer its task. The scope's end cancels it."""
 
     command: Command[T]
 
 
 @attrs.frozen
-class Join(Command[T]):
+class Join[T](Command[T]):
     """Wait for a task or a started run. Losing a race does not stop what is waited for."""
 
     target: Task[T] | Started[T] = attrs.field()
@@ -169,7 +168,7 @@ class Until(Command[None]):
 
 
 @attrs.frozen(init=False)
-class Compensate(Command[T_co]):
+class Compensate[T](Command[T]):
     """Register an undo, which runs if the scope fails, is cancelled or loses a race.
 
     `Compensate(undo=command)` registers it now. `Compensate(step, undo=lambda result: command)`
@@ -189,7 +188,7 @@ class Compensate(Command[T_co]):
     @overload
     def __init__(self: Compensate[None], *, undo: Command[Any]) -> None: ...
     @overload
-    def __init__(
+    def __init__[R](
         self: Compensate[R],
         step: Command[R],
         *,

@@ -4,8 +4,6 @@ A `Failure` is expected: it crosses boundaries with its class and fields, and pr
 A `UsageError` or `NonDeterminism` is a bug in the program. `Cancelled` is neither.
 """
 
-from __future__ import annotations
-
 import reprlib
 import sys
 import weakref

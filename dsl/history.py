@@ -1,7 +1,5 @@
 """Waiting until a run should continue as new."""
 
-from __future__ import annotations
-
 import attrs
 
 from .command import Command

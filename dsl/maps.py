@@ -1,23 +1,17 @@
 """`Map`: one step for each of any number of items, and the report that it answers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar, Unpack, overload
+from typing import Any, ClassVar, Unpack, overload
 
 import attrs
 
-from .command import Command, Program, T_co
+from .command import Command, Program
 from .failures import Failure, UnknownFailure, UsageError
 from .options import ActivityOptions, ChildOptions, check_options, require_count
 
-A = TypeVar("A")
-A_co = TypeVar("A_co", covariant=True)
-R = TypeVar("R")
-
-_Page: TypeAlias = tuple[Sequence[A], object]
-_Reducer: TypeAlias = Callable[[list[R]], Awaitable[R]] | Callable[[list[R]], R]
+type _Page[A] = tuple[Sequence[A], object]
+type _Reducer[R] = Callable[[list[R]], Awaitable[R]] | Callable[[list[R]], R]
 
 #: How many items are in flight at once, unless `limit=` says.
 DEFAULT_LIMIT = 100
@@ -30,7 +24,7 @@ _NO_MEANING = {
 
 
 @attrs.frozen(init=False)
-class Pages(Generic[A_co]):
+class Pages[A]:
     """Items that an activity lists a page at a time.
 
     `fetch(cursor)` is given `None` first. It returns a page and the next cursor, or else `None`.
@@ -39,15 +33,15 @@ class Pages(Generic[A_co]):
     fetch: Callable[[Any], Any]
 
     @overload
-    def __init__(self: Pages[A], fetch: Callable[[Any], Awaitable[_Page[A]]]) -> None: ...
+    def __init__[V](self: Pages[V], fetch: Callable[[Any], Awaitable[_Page[V]]]) -> None: ...
     @overload
-    def __init__(self: Pages[A], fetch: Callable[[Any], _Page[A]]) -> None: ...
+    def __init__[V](self: Pages[V], fetch: Callable[[Any], _Page[V]]) -> None: ...
     def __init__(self, fetch: Any) -> None:
         self.__attrs_init__(fetch)
 
 
 @attrs.frozen(slots=False)
-class FailedItem(Generic[A]):
+class FailedItem[A]:
     """An item whose step has failed for good. `error` is the name of the failure's class."""
 
     item: A
@@ -62,7 +56,7 @@ class FailedItem(Generic[A]):
 
 
 @attrs.frozen
-class Report(Generic[A, R]):
+class Report[A, R]:
     """What `Map` answers. `count` items succeeded, and `results` are theirs, in order."""
 
     count: int
@@ -71,7 +65,7 @@ class Report(Generic[A, R]):
 
 
 @attrs.frozen
-class ReducedReport(Generic[A, R]):
+class ReducedReport[A, R]:
     """What `Map` answers with `reduce=`. `value` is that of the `count` items that succeeded."""
 
     count: int
@@ -135,7 +129,7 @@ class MapOptions(ActivityOptions, total=False):
 
 
 @attrs.frozen(init=False)
-class Map(Command[T_co]):
+class Map[T](Command[T]):
     """Run an activity or a workflow for each item, in child runs, and answer a report.
 
     `limit` counts items in flight, and `rate` items a second. Past `tolerate` failures it stops and
@@ -151,7 +145,7 @@ class Map(Command[T_co]):
     options: Mapping[str, Any] = attrs.field(kw_only=True)
 
     @overload
-    def __init__(
+    def __init__[A, R](
         self: Map[Report[A, R]],
         step: Callable[[A], Program[R]] | Callable[[A], Awaitable[R]],
         items: Iterable[A] | Pages[A],
@@ -161,7 +155,7 @@ class Map(Command[T_co]):
         **options: Unpack[MapOptions],
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, R](
         self: Map[Report[A, R]],
         step: Callable[[A], R],
         items: Iterable[A] | Pages[A],
@@ -171,7 +165,7 @@ class Map(Command[T_co]):
         **options: Unpack[MapOptions],
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, R](
         self: Map[ReducedReport[A, R]],
         step: Callable[[A], Program[R]] | Callable[[A], Awaitable[R]],
         items: Iterable[A] | Pages[A],
@@ -182,7 +176,7 @@ class Map(Command[T_co]):
         **options: Unpack[MapOptions],
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, R](
         self: Map[ReducedReport[A, R]],
         step: Callable[[A], R],
         items: Iterable[A] | Pages[A],

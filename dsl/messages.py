@@ -1,19 +1,20 @@
 """Signals, updates and queries: their declarations, and the commands on both ends."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NoReturn, Protocol, TypeAlias, TypeVar, get_origin, overload
+from typing import (
+    Any,
+    NoReturn,
+    Protocol,
+    TypeForm,
+    get_origin,
+    overload,
+)
 
 import attrs
-from typing_extensions import TypeForm
 
-from .command import Command, Program, T, T_co
+from .command import Command, Program
 from .failures import Failure, UsageError
 from .options import Duration, require_count, require_name, seconds
-
-A = TypeVar("A")
-R = TypeVar("R")
 
 
 class HasId(Protocol):
@@ -23,7 +24,7 @@ class HasId(Protocol):
     def id(self) -> str: ...
 
 
-Address: TypeAlias = str | HasId
+type Address = str | HasId
 
 
 def check_name(_: object, __: object, name: str) -> None:
@@ -70,7 +71,7 @@ class Dynamic:
 
 
 @attrs.frozen
-class Channel(Generic[T]):
+class Channel[T]:
     """A Temporal signal of this name, buffered first in, first out. Its type may be `None`.
 
     With `spread=True`, here and on an `Update` or a `Query`, the type is a tuple and each of its
@@ -86,7 +87,7 @@ class Channel(Generic[T]):
 
 
 @attrs.frozen
-class Update(Generic[A, R]):
+class Update[A, R]:
     """A Temporal update. `validate` raises a `Failure` to refuse one before it enters history."""
 
     name: str = attrs.field(validator=check_name)
@@ -100,7 +101,7 @@ class Update(Generic[A, R]):
 
 
 @attrs.frozen
-class State(Generic[T]):
+class State[T]:
     """A Temporal query that answers the value last published."""
 
     name: str = attrs.field(validator=check_name)
@@ -108,7 +109,7 @@ class State(Generic[T]):
 
 
 @attrs.frozen
-class Query(Generic[A, R]):
+class Query[A, R]:
     """A Temporal query that answers a function of its argument."""
 
     name: str = attrs.field(validator=check_name)
@@ -121,7 +122,7 @@ class Query(Generic[A, R]):
 
 
 @attrs.frozen(eq=False)
-class Request(Generic[A, R]):
+class Request[A, R]:
     """An update that has been received, and whose caller waits for a `Reply`."""
 
     update: Update[A, R]
@@ -131,14 +132,14 @@ class Request(Generic[A, R]):
 
 
 @attrs.frozen
-class Signal(Command[T]):
+class Signal[T](Command[T]):
     """Wait for the channel's next message."""
 
     channel: Channel[T] = attrs.field(validator=instance_of(Channel))
 
 
 @attrs.frozen
-class Poll(Command[list[T]]):
+class Poll[T](Command[list[T]]):
     """Take every buffered message of the channel, without waiting."""
 
     channel: Channel[T] = attrs.field(validator=instance_of(Channel))
@@ -156,7 +157,7 @@ class Send(Command[None]):
     @overload
     def __init__(self, channel: Channel[None], *, to: Address, key: str | None = None) -> None: ...
     @overload
-    def __init__(
+    def __init__[A](
         self, channel: Channel[A], value: A, *, to: Address, key: str | None = None
     ) -> None: ...
     def __init__(self, channel: Any, value: Any = None, *, to: Any, key: Any = None) -> None:
@@ -164,7 +165,7 @@ class Send(Command[None]):
 
 
 @attrs.frozen
-class Receive(Command[Request[A, R]]):
+class Receive[A, R](Command[Request[A, R]]):
     """Wait for the next request of an update."""
 
     update: Update[A, R] = attrs.field(validator=instance_of(Update))
@@ -180,7 +181,7 @@ class Reply(Command[None]):
     @overload
     def __init__(self, request: Request[Any, None]) -> None: ...
     @overload
-    def __init__(self, request: Request[Any, R], value: R | Failure) -> None: ...
+    def __init__[R](self, request: Request[Any, R], value: R | Failure) -> None: ...
     def __init__(self, request: Any, value: Any = None) -> None:
         if not isinstance(request, Request):
             raise UsageError(f"Reply takes what Receive answered, not {request!r}")
@@ -202,7 +203,7 @@ class Serve(Command[NoReturn]):
     limit: int | None = attrs.field(default=None, kw_only=True)
 
     @overload
-    def __init__(
+    def __init__[A, R](
         self,
         subject: Update[A, R],
         handler: Callable[[A], Program[R]] | Callable[[A], Command[R]] | Callable[[A], R],
@@ -210,7 +211,7 @@ class Serve(Command[NoReturn]):
         limit: int | None = None,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A](
         self, subject: Channel[A], handler: Callable[[A], object], *, limit: int | None = None
     ) -> None: ...
     def __init__(self, subject: Any, handler: Any, *, limit: int | None = None) -> None:
@@ -219,7 +220,7 @@ class Serve(Command[NoReturn]):
 
 
 @attrs.frozen(init=False)
-class Ask(Command[T_co]):
+class Ask[T](Command[T]):
     """Send an update to a run and answer its reply. Updates with one `key` apply once.
 
     When cancelled it waits for the reply all the same, for at most `grace`.
@@ -232,7 +233,7 @@ class Ask(Command[T_co]):
     grace: float = attrs.field(default=300.0, kw_only=True)
 
     @overload
-    def __init__(
+    def __init__[R](
         self: Ask[R],
         update: Update[None, R],
         *,
@@ -241,7 +242,7 @@ class Ask(Command[T_co]):
         grace: Duration = 300,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[R, A](
         self: Ask[R],
         update: Update[A, R],
         value: A,
@@ -263,7 +264,7 @@ class Publish(Command[None]):
     state: State[Any] = attrs.field(validator=instance_of(State))
     value: Any
 
-    def __init__(self, state: State[A], value: A) -> None:
+    def __init__[A](self, state: State[A], value: A) -> None:
         self.__attrs_init__(state, value)
 
 
@@ -278,15 +279,15 @@ class Expose(Command[None]):
     fn: Callable[[Any], Any]
 
     @overload
-    def __init__(self, subject: Query[A, R], fn: Callable[[A], R]) -> None: ...
+    def __init__[A, R](self, subject: Query[A, R], fn: Callable[[A], R]) -> None: ...
     @overload
-    def __init__(self, subject: Update[A, Any], fn: Callable[[A], object]) -> None: ...
+    def __init__[A](self, subject: Update[A, Any], fn: Callable[[A], object]) -> None: ...
     def __init__(self, subject: Any, fn: Any) -> None:
         self.__attrs_init__(subject, fn)
 
 
 @attrs.frozen(init=False)
-class Read(Command[T_co]):
+class Read[T](Command[T]):
     """Answer a run's published state, or its answer to a query."""
 
     subject: State[Any] | Query[Any, Any] = attrs.field(validator=instance_of(State, Query))
@@ -294,8 +295,10 @@ class Read(Command[T_co]):
     of: str = attrs.field(kw_only=True)
 
     @overload
-    def __init__(self: Read[R], subject: State[R] | Query[None, R], *, of: Address) -> None: ...
+    def __init__[R](self: Read[R], subject: State[R] | Query[None, R], *, of: Address) -> None: ...
     @overload
-    def __init__(self: Read[R], subject: Query[A, R], argument: A, *, of: Address) -> None: ...
+    def __init__[R, A](
+        self: Read[R], subject: Query[A, R], argument: A, *, of: Address
+    ) -> None: ...
     def __init__(self, subject: Any, argument: Any = None, *, of: Any) -> None:
         self.__attrs_init__(subject, argument, of=run_id(of))

@@ -1,7 +1,5 @@
 """What a program yields or returns by mistake, and how it should have been written."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 

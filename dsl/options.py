@@ -1,11 +1,9 @@
 """Durations, retry policies and the keyword options of activities and starts."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 import attrs
 
@@ -15,8 +13,8 @@ if TYPE_CHECKING:
     from .context import AttributeValue
     from .messages import Channel, Update
 
-Duration: TypeAlias = timedelta | float
-Overlap: TypeAlias = Literal[
+type Duration = timedelta | float
+type Overlap = Literal[
     "skip", "buffer_one", "buffer_all", "cancel_other", "terminate_other", "allow_all"
 ]
 
@@ -193,7 +191,7 @@ class NexusOptions(TypedDict, total=False):
     summary: str
 
 
-_Check: TypeAlias = Callable[[Any, str], None]
+type _Check = Callable[[Any, str], None]
 
 
 def _require(fits: Callable[[Any], bool], expected: str) -> _Check:
@@ -222,7 +220,7 @@ _CHECKS: dict[str, _Check] = {
     **dict.fromkeys(("local", "upgrade", "paused", "pause_on_failure"), _check_bool),
     **dict.fromkeys(("starts", "ends"), _check_datetime),
     "cron": _require(lambda v: isinstance(v, str | list | tuple), "a cron line, or a list of them"),
-    "overlap": _one_of(*get_args(Overlap)),
+    "overlap": _one_of(*get_args(Overlap.__value__)),
     "priority": require_count,
     "fairness_key": _require(
         lambda v: isinstance(v, str) and len(v.encode()) <= 64, "up to 64 bytes"

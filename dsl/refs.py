@@ -1,18 +1,13 @@
 """Large values that workflows pass on and never load."""
 
-from __future__ import annotations
-
 import sys
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import attrs
 
 from .failures import InfrastructureFailure, UsageError
-
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
 #: An audit event, which the guard refuses in workflow code. `dsl` cannot import the guard.
 REF_EVENT = "yieldwork.ref"
@@ -52,7 +47,7 @@ class RefStore(Protocol):
 
     def get(self, claim: Claim) -> bytes: ...
 
-    async def get_async(self, claim: Claim, decode: Callable[[bytes], T]) -> T: ...
+    async def get_async[T](self, claim: Claim, decode: Callable[[bytes], T]) -> T: ...
 
 
 class Source(NamedTuple):
@@ -62,7 +57,7 @@ class Source(NamedTuple):
     decode: Callable[[bytes], Any]
 
 
-class Ref(Generic[T_co]):
+class Ref[T]:
     """A value in external storage. History holds only its name, and workflows never load it.
 
     >>> Ref.of("a long text").load()
@@ -74,13 +69,13 @@ class Ref(Generic[T_co]):
     __slots__ = ("__weakref__", "claim", "held", "source")
 
     def __init__(
-        self, held: tuple[T_co] | None, claim: Claim | None, source: Source | None, /
+        self, held: tuple[T] | None, claim: Claim | None, source: Source | None, /
     ) -> None:
         #: One from `Ref.of` holds its value, and has the claim from when it was last sent.
         self.held, self.claim, self.source = held, claim, source
 
     @staticmethod
-    def of(value: T, /) -> Ref[T]:
+    def of[V](value: V, /) -> Ref[V]:
         """Wrap a value, which is stored when the `Ref` is returned or sent.
 
         It is then checked and written as the `T` of the `Ref[T]` that is declared there.
@@ -88,7 +83,7 @@ class Ref(Generic[T_co]):
         sys.audit(REF_EVENT, "Ref.of()")
         return _held(value)
 
-    def load(self) -> T_co:
+    def load(self) -> T:
         """The value. This blocks while it is fetched, so async code should use `load_async`."""
         sys.audit(REF_EVENT, "Ref.load()")
         if self.held:
@@ -96,14 +91,14 @@ class Ref(Generic[T_co]):
         store, claim, decode = self._stored()
         return decode(store.get(claim))
 
-    async def load_async(self) -> T_co:
+    async def load_async(self) -> T:
         """The value, fetched and decoded while the event loop goes on."""
         if self.held:
             return self.held[0]
         store, claim, decode = self._stored()
         return await store.get_async(claim, decode)
 
-    def _stored(self) -> tuple[RefStore, Claim, Callable[[bytes], T_co]]:
+    def _stored(self) -> tuple[RefStore, Claim, Callable[[bytes], T]]:
         if not (self.claim and self.source and self.source.store):
             raise UsageError(NO_STORAGE)
         return self.source.store, self.claim, self.source.decode
@@ -128,11 +123,11 @@ class Ref(Generic[T_co]):
     def __reduce__(self) -> tuple[Any, ...]:
         return (_held, self.held) if self.held else (Ref, (None, self.claim, self.source))
 
-    def __deepcopy__(self, memo: object) -> Ref[T_co]:
+    def __deepcopy__(self, memo: object) -> Ref[T]:
         return self
 
 
-def _held(value: T) -> Ref[T]:
+def _held[T](value: T) -> Ref[T]:
     ref = Ref((value,), None, None)
     HELD[id(ref)] = ref
     return ref

@@ -1,16 +1,19 @@
 """Commands that start, inspect and end runs."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, Literal, NoReturn, TypeVar, TypeVarTuple, Unpack, overload
+from typing import (
+    Any,
+    Literal,
+    NoReturn,
+    TypeForm,
+    Unpack,
+    overload,
+)
 
 import attrs
-import typing_extensions
-from typing_extensions import TypeForm
 
-from .command import Command, Program, T_co
+from .command import Command, Program
 from .failures import UsageError
 from .messages import Update, run_id
 from .options import (
@@ -24,22 +27,16 @@ from .options import (
 )
 from .signatures import Named
 
-A = TypeVar("A")
-R = TypeVar("R")
-U = TypeVar("U")
-Ts = TypeVarTuple("Ts")
-#: The type of the reply to the update that a start carried.
-Reply_co = typing_extensions.TypeVar("Reply_co", covariant=True, default=Any)
 #: After this many failed attempts, an undo needs attention.
 UNDO_FAILURES = 3
 
 
 @attrs.frozen
-class Started(Generic[T_co, Reply_co]):
+class Started[T, Reply = Any]:
     """What `Start` answers. `reply` answers the update that the start carried, if any."""
 
     id: str
-    reply: Reply_co = attrs.field(default=None)
+    reply: Reply = attrs.field(default=None)
     returns: Any = attrs.field(default=Any, repr=False)
     #: Whether the run was there already.
     attached: bool = attrs.field(default=False, repr=False)
@@ -106,7 +103,7 @@ class RunStatus:
 
 
 @attrs.frozen(init=False)
-class StartCommand(Command[T_co]):
+class StartCommand[T](Command[T]):
     """What `Child` and `Start` share."""
 
     workflow: Callable[..., Program[Any]] | Named
@@ -124,12 +121,12 @@ def _named(name: str, returns: Any, types: Sequence[Any] | None) -> Any:
     return Named(name, returns, types)
 
 
-class Child(StartCommand[T_co]):
+class Child[T](StartCommand[T]):
     """Run a workflow and answer its result. It is cancelled with its parent."""
 
     __slots__ = ()
 
-    def __init__(
+    def __init__[R, *Ts](
         self: Child[R],
         workflow: Callable[[*Ts], Program[R]],
         /,
@@ -139,7 +136,7 @@ class Child(StartCommand[T_co]):
         self._init(workflow, args, options)
 
     @staticmethod
-    def named(
+    def named[R](
         name: str,
         /,
         *args: object,
@@ -151,13 +148,13 @@ class Child(StartCommand[T_co]):
         return Child(_named(name, returns, types), *args, **options)
 
 
-class Start(StartCommand[Started[T_co, Reply_co]]):
+class Start[T, Reply = Any](StartCommand[Started[T, Reply]]):
     """Start a workflow that outlives this run."""
 
     __slots__ = ()
 
     @overload
-    def __init__(
+    def __init__[R, U, *Ts, A](
         self: Start[R, U],
         workflow: Callable[[*Ts], Program[R]],
         /,
@@ -166,7 +163,7 @@ class Start(StartCommand[Started[T_co, Reply_co]]):
         **options: Unpack[OptionsBesideUpdate],
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[R, *Ts](
         self: Start[R],
         workflow: Callable[[*Ts], Program[R]],
         /,
@@ -177,7 +174,7 @@ class Start(StartCommand[Started[T_co, Reply_co]]):
         self._init(workflow, args, options)
 
     @staticmethod
-    def named(
+    def named[R](
         name: str,
         /,
         *args: object,
@@ -208,7 +205,7 @@ def _check_name(_: object, field: attrs.Attribute[str], value: str) -> None:
 
 
 @attrs.frozen
-class Operation(Generic[A, R]):
+class Operation[A, R]:
     """A Nexus operation: the contract between its callers and the workflow that serves it."""
 
     service: str = attrs.field(validator=_check_name)
@@ -218,7 +215,7 @@ class Operation(Generic[A, R]):
 
 
 @attrs.frozen(init=False)
-class Nexus(Command[T_co]):
+class Nexus[T](Command[T]):
     """Call an operation through a Nexus endpoint and answer its result."""
 
     operation: Operation[Any, Any]
@@ -226,7 +223,7 @@ class Nexus(Command[T_co]):
     endpoint: str = attrs.field(kw_only=True)
     options: Mapping[str, Any] = attrs.field(kw_only=True)
 
-    def __init__(
+    def __init__[R, A](
         self: Nexus[R],
         operation: Operation[A, R],
         input: A,

@@ -1,13 +1,11 @@
 """Reading a function's annotations, which say how its arguments and result are encoded."""
 
-from __future__ import annotations
-
 import collections.abc
 import inspect
 import itertools
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -91,10 +89,11 @@ def read_signature(
         if inspect.isgeneratorfunction(inspect.unwrap(fn)):
             returns = _program_result(name, returns)
         return Signature(name, parameters, required, rest, returns)
-    origin = typing.get_origin(returns) or returns
+    meant = without_alias(returns)
+    origin = typing.get_origin(meant) or meant
     awaitable = isinstance(origin, type) and hasattr(origin, "__await__")
     if awaitable:
-        returns = (Any, *typing.get_args(returns))[-1]
+        returns = (Any, *typing.get_args(meant))[-1]
     reachable = itertools.takewhile(lambda each: each.name in hints, () if rest else named)
     return Signature(
         name,
@@ -116,11 +115,29 @@ def _count_required(parameters: Sequence[inspect.Parameter]) -> int:
 
 
 def _program_result(name: str, returns: Any) -> Any:
+    returns = without_alias(returns)
     shape = typing.get_args(returns)
     generator = typing.get_origin(returns) is collections.abc.Generator and len(shape) == 3
     if not generator or isinstance(shape[2], typing.TypeVar):
         raise UsageError(f"{name} must be annotated `-> Program[T]`, with T its result's type")
     return shape[2]
+
+
+def without_alias(hint: Any) -> Any:
+    """What a `type` statement stands for, with its arguments filled in. Others are unchanged."""
+    while isinstance(alias := typing.get_origin(hint) or hint, typing.TypeAliasType):
+        given = dict(zip(alias.__type_params__, typing.get_args(hint), strict=False))
+        hint = bind_type_variables(alias.__value__, given)
+    return hint
+
+
+def bind_type_variables(hint: Any, bindings: Mapping[Any, Any]) -> Any:
+    """`list[int]`, for `list[T]` and `{T: int}`."""
+    if isinstance(hint, typing.TypeVar):
+        return bindings.get(hint, hint)
+    if bindings and typing.get_origin(hint) and (free := getattr(hint, "__parameters__", ())):
+        return hint[tuple(bindings.get(each, each) for each in free)]
+    return hint
 
 
 def cannot_return(fn: Callable[..., Any], kind: type) -> bool:
@@ -129,10 +146,10 @@ def cannot_return(fn: Callable[..., Any], kind: type) -> bool:
         return True
     if inspect.isgeneratorfunction(fn):
         return kind is not collections.abc.Generator
-    if "return" not in getattr(fn, "__annotations__", ()):
-        return False
     try:
-        hint = typing.get_type_hints(fn)["return"]
+        if "return" not in getattr(fn, "__annotations__", ()):
+            return False
+        hint = without_alias(typing.get_type_hints(fn)["return"])
     except NameError:
         return False
     declared = typing.get_origin(hint) or hint

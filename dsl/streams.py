@@ -1,15 +1,12 @@
 """Streams: values that a run and its activities emit, and any number of callers read in order."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, TypeForm
 
 import attrs
-from typing_extensions import TypeForm
 
-from .command import Command, T, T_co
+from .command import Command
 from .failures import InfrastructureFailure, UsageError
 from .messages import check_name, instance_of
 
@@ -20,7 +17,7 @@ EMITTER: ContextVar[Callable[[Stream[Any], Any], None] | None] = ContextVar(
 
 
 @attrs.frozen
-class Stream(Generic[T]):
+class Stream[T]:
     """A sequence of values that each run has under this name. A handle's `stream` reads it."""
 
     name: str = attrs.field(validator=check_name)
@@ -47,15 +44,15 @@ class Emit(Command[None]):
     stream: Stream[Any] = attrs.field(validator=instance_of(Stream))
     value: Any
 
-    def __init__(self, stream: Stream[T], value: T) -> None:
+    def __init__[T](self, stream: Stream[T], value: T) -> None:
         self.__attrs_init__(stream, value)
 
 
 @attrs.frozen
-class StreamItem(Generic[T_co]):
+class StreamItem[T]:
     """One value of a stream, as a reader gets it."""
 
-    value: T_co
+    value: T
     #: Its place in the stream, counted from 0 through every continue-as-new and retry.
     offset: int
     #: The attempt that emitted it: the activity's, or for `Emit` the run's.

@@ -1,7 +1,5 @@
 """The way past the determinism guard and the static check."""
 
-from __future__ import annotations
-
 import sys
 
 #: Audit events, since the guard already listens for those and `dsl` cannot import it.

@@ -1,22 +1,16 @@
 """Variables that travel with a request, such as its tenant or its id."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
-from typing import Any, Generic, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, TypeForm, overload
 
 import attrs
-from typing_extensions import TypeForm
 
-from .command import T
 from .failures import UsageError
 from .options import require_name
-
-D = TypeVar("D")
 
 _RECORD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
@@ -44,7 +38,7 @@ def require_log_field(name: str, what: str) -> None:
 
 
 @attrs.frozen
-class Context(Generic[T]):
+class Context[T]:
     """A variable that travels from a client to a run, its activities, children and messages.
 
     >>> tenant = Context("tenant", str)
@@ -63,7 +57,7 @@ class Context(Generic[T]):
     @overload
     def get(self, /) -> T: ...
     @overload
-    def get(self, default: D, /) -> T | D: ...
+    def get[D](self, default: D, /) -> T | D: ...
     def get(self, default: Any = ..., /) -> Any:
         """The value. If there is none, `default`, or without one a `LookupError`."""
         if (binding := BINDINGS.get().get(self.name)) is not None:

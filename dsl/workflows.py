@@ -1,12 +1,10 @@
 """Declaring a workflow."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, ParamSpec, Protocol, TypeVar, TypeVarTuple, overload
+from typing import Any, Literal, Protocol, overload
 
 import attrs
 
@@ -15,11 +13,6 @@ from .failures import UsageError
 from .messages import Channel, Dynamic, Update
 from .options import require_name
 from .signatures import Signature, read_signature
-
-F = TypeVar("F", bound=Callable[..., Program[Any]])
-P = ParamSpec("P")
-R = TypeVar("R")
-Ts = TypeVarTuple("Ts")
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -93,15 +86,15 @@ def _as_program(fn: Callable[..., Any]) -> Callable[..., Program[Any]]:
 
 class _Declare(Protocol):
     @overload
-    def __call__(self, fn: F, /) -> F: ...
+    def __call__[F: Callable[..., Program[Any]]](self, fn: F, /) -> F: ...
     @overload
-    def __call__(self, fn: Callable[P, R], /) -> Callable[P, Program[R]]: ...
+    def __call__[**P, R](self, fn: Callable[P, R], /) -> Callable[P, Program[R]]: ...
 
 
 @overload
-def workflow(fn: F, /) -> F: ...
+def workflow[F: Callable[..., Program[Any]]](fn: F, /) -> F: ...
 @overload
-def workflow(fn: Callable[P, R], /) -> Callable[P, Program[R]]: ...
+def workflow[**P, R](fn: Callable[P, R], /) -> Callable[P, Program[R]]: ...
 @overload
 def workflow(
     *,
@@ -198,7 +191,7 @@ def workflow_definition(fn: object) -> WorkflowDefinition:
     raise UsageError(f"{name} is not a workflow; put @workflow above it")
 
 
-def workflow_id(fn: Callable[[*Ts], Program[Any]], /, *args: *Ts) -> str:
+def workflow_id[*Ts](fn: Callable[[*Ts], Program[Any]], /, *args: *Ts) -> str:
     """The id under which `fn` runs with `args`. It is the same in every process."""
     definition = workflow_definition(fn)
     made = definition.id_for(args)

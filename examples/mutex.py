@@ -9,7 +9,6 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TypeVar
 
 import attrs
 
@@ -36,8 +35,6 @@ from yieldwork.dsl import (
 )
 from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.workflow import Worker
-
-T = TypeVar("T")
 
 LEASE = timedelta(minutes=10)
 
@@ -76,7 +73,7 @@ def mutex(resource: str, line: tuple[Claim, ...] = (), token: int = 1) -> Progra
     yield ContinueAsNew(resource, tuple(each for each in waiting if each != holder), token + 1)
 
 
-def holding(resource: str, section: Callable[[int], Program[T]]) -> Program[T]:
+def holding[T](resource: str, section: Callable[[int], Program[T]]) -> Program[T]:
     """Wait for a turn, and run `section` with its token."""
     claim = Claim((yield from Info()).id, (yield from NewId()))
     try:

@@ -1,7 +1,5 @@
 """The command stream of a run, as text for people and snapshots."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Sequence

@@ -3,8 +3,6 @@
 A server that cannot be started fails the tests that need it; nothing is skipped.
 """
 
-from __future__ import annotations
-
 import asyncio
 import uuid
 from collections.abc import Iterator

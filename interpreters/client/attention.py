@@ -4,8 +4,6 @@ No search attribute shows a retrying activity, so each open run is described. Of
 index gives only those that were terminated, timed out, or have the marker of a run that owes.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

@@ -1,17 +1,12 @@
 """An event loop in a thread of its own, for callers that block."""
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import os
 import threading
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from ...dsl import UsageError
-
-T = TypeVar("T")
 
 
 class BackgroundLoop:
@@ -23,7 +18,7 @@ class BackgroundLoop:
         self._process: int | None = None
         self._closed = False
 
-    def call(self, work: Callable[[], Awaitable[T]]) -> T:
+    def call[T](self, work: Callable[[], Awaitable[T]]) -> T:
         """Wait for `work()`. Ctrl-C, or any other interruption, cancels it and waits again."""
         ended: concurrent.futures.Future[asyncio.Future[T]] = concurrent.futures.Future()
         tasks: list[asyncio.Future[T]] = []

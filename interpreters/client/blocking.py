@@ -1,15 +1,11 @@
 """`Client` without `await`, for Django, Flask and scripts."""
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import functools
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from datetime import datetime
-from typing import Any, Self, TypeVar, TypeVarTuple, Unpack, overload
-
-from typing_extensions import TypeForm
+from typing import Any, Self, TypeForm, Unpack, overload
 
 from ...dsl import Program, StartOptions, Update
 from ...dsl.options import (
@@ -29,11 +25,6 @@ from .client import Client
 from .handle import Handle, current_user
 from .listing import Listed, Listing, Page, RunFilter
 from .schedules import Schedule
-
-A = TypeVar("A")
-T = TypeVar("T")
-U = TypeVar("U")
-Ts = TypeVarTuple("Ts")
 
 
 class BlockingClient:
@@ -63,7 +54,7 @@ class BlockingClient:
         atexit.unregister(self._background.close)
 
     @overload
-    def start(
+    def start[*Ts, T, A, U](
         self,
         workflow: Callable[[*Ts], Program[T]],
         /,
@@ -72,14 +63,14 @@ class BlockingClient:
         **options: Unpack[OptionsBesideUpdate],
     ) -> BlockingHandle[T, U]: ...
     @overload
-    def start(
+    def start[*Ts, T](
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
     ) -> BlockingHandle[T]: ...
     def start(self, workflow: Any, /, *args: Any, **options: Any) -> BlockingHandle[Any]:  # type: ignore[misc]
         """Start a durable run on a worker, or attach to the one that has its id."""
         return self._blocking(self._call(lambda client: client.start(workflow, *args, **options)))
 
-    def start_named(
+    def start_named[T](
         self,
         name: str,
         /,
@@ -92,14 +83,14 @@ class BlockingClient:
         named: Any = Named(name, returns, types)
         return self.start(named, *args, **options)
 
-    def execute(
+    def execute[*Ts, T](
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
     ) -> T:
         """Start a durable run and wait for its result."""
         return self.start(workflow, *args, **options).result()
 
     @overload
-    def interpret(
+    def interpret[*Ts, T, A, U](
         self,
         workflow: Callable[[*Ts], Program[T]],
         /,
@@ -108,7 +99,7 @@ class BlockingClient:
         **options: Unpack[InterpretBesideUpdate],
     ) -> BlockingHandle[T, U]: ...
     @overload
-    def interpret(
+    def interpret[*Ts, T](
         self,
         workflow: Callable[[*Ts], Program[T]],
         /,
@@ -122,9 +113,9 @@ class BlockingClient:
         return self._blocking(handle)
 
     @overload
-    def handle(self, workflow: Callable[..., Program[T]], id: str) -> BlockingHandle[T]: ...
+    def handle[T](self, workflow: Callable[..., Program[T]], id: str) -> BlockingHandle[T]: ...
     @overload
-    def handle(self, workflow: str, id: str, *, returns: TypeForm[T]) -> BlockingHandle[T]: ...
+    def handle[T](self, workflow: str, id: str, *, returns: TypeForm[T]) -> BlockingHandle[T]: ...
     def handle(self, workflow: Any, id: str, *, returns: Any = Any) -> BlockingHandle[Any]:
         """A handle on the durable run with this id."""
         return self._blocking(self._connected().handle(workflow, id, returns=returns))
@@ -141,7 +132,7 @@ class BlockingClient:
         """How many runs `list` would give."""
         return self._call(lambda client: client.count(workflow, **where))
 
-    def schedule(
+    def schedule[*Ts](
         self,
         id: str,
         workflow: Callable[[*Ts], Program[Any]],
@@ -170,10 +161,10 @@ class BlockingClient:
 
         return self._client or self._background.call(connect)
 
-    def _call(self, work: Callable[[Client], Awaitable[T]]) -> T:
+    def _call[T](self, work: Callable[[Client], Awaitable[T]]) -> T:
         return self._background.call(functools.partial(work, self._connected()))
 
-    def _blocking(self, handle: Handle[T]) -> BlockingHandle[T]:
+    def _blocking[T](self, handle: Handle[T]) -> BlockingHandle[T]:
         call = self._background.call
         return BlockingHandle(
             handle.requests,

@@ -1,18 +1,15 @@
 """The client, with which a program outside Temporal starts, finds and schedules runs."""
 
-from __future__ import annotations
-
 import asyncio
 import uuid
 from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
-from typing import Any, Self, TypeVar, TypeVarTuple, Unpack, overload
+from typing import Any, Self, TypeForm, Unpack, overload
 
 import msgspec
 import temporalio.client
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.envconfig import ClientConfig
-from typing_extensions import TypeForm
 
 from ...codecs import Codec
 from ...codecs.payloads import codec_for
@@ -56,11 +53,6 @@ from .listing import Listing, RunFilter
 from .run import FOR_THE_OWNER, ClientRun
 from .schedules import Schedule, create_or_replace
 from .server_transport import ServerTransport
-
-A = TypeVar("A")
-T = TypeVar("T")
-U = TypeVar("U")
-Ts = TypeVarTuple("Ts")
 
 DEFAULT_TASK_QUEUE = "default"
 _CONNECT_SECONDS = 5
@@ -134,7 +126,7 @@ class Client:
         return cls(sdk, task_queue=task_queue, codec=codec, limits=limits)
 
     @overload
-    async def start(
+    async def start[*Ts, T, A, U](
         self,
         workflow: Callable[[*Ts], Program[T]],
         /,
@@ -143,7 +135,7 @@ class Client:
         **options: Unpack[OptionsBesideUpdate],
     ) -> Handle[T, U]: ...
     @overload
-    async def start(
+    async def start[*Ts, T](
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
     ) -> Handle[T]: ...
     async def start(self, workflow: Any, /, *args: Any, **options: Any) -> Handle[Any]:  # type: ignore[misc]
@@ -159,7 +151,7 @@ class Client:
             not created,
         )
 
-    async def start_named(
+    async def start_named[T](
         self,
         name: str,
         /,
@@ -172,14 +164,14 @@ class Client:
         named: Any = Named(name, returns, types)
         return await self.start(named, *args, **options)
 
-    async def execute(
+    async def execute[*Ts, T](
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
     ) -> T:
         """Start a durable run and wait for its result."""
         return await (await self.start(workflow, *args, **options)).result()
 
     @overload
-    async def interpret(
+    async def interpret[*Ts, T, A, U](
         self,
         workflow: Callable[[*Ts], Program[T]],
         /,
@@ -188,7 +180,7 @@ class Client:
         **options: Unpack[InterpretBesideUpdate],
     ) -> Handle[T, U]: ...
     @overload
-    async def interpret(
+    async def interpret[*Ts, T](
         self,
         workflow: Callable[[*Ts], Program[T]],
         /,
@@ -214,9 +206,9 @@ class Client:
         return Handle(requests, interpreter, reply, not created)
 
     @overload
-    def handle(self, workflow: Callable[..., Program[T]], id: str) -> Handle[T]: ...
+    def handle[T](self, workflow: Callable[..., Program[T]], id: str) -> Handle[T]: ...
     @overload
-    def handle(self, workflow: str, id: str, *, returns: TypeForm[T]) -> Handle[T]: ...
+    def handle[T](self, workflow: str, id: str, *, returns: TypeForm[T]) -> Handle[T]: ...
     def handle(self, workflow: Any, id: str, *, returns: Any = Any) -> Handle[Any]:
         """A handle on the run with this id. Nothing is asked of the server yet."""
         if isinstance(workflow, str):
@@ -241,7 +233,7 @@ class Client:
         """How many runs `list` would give."""
         return await self.list(workflow, **where).count()
 
-    async def schedule(
+    async def schedule[*Ts](
         self,
         id: str,
         workflow: Callable[[*Ts], Program[Any]],

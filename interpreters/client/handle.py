@@ -1,30 +1,23 @@
 """A handle on a run, under either interpreter."""
 
-from __future__ import annotations
-
 import getpass
 import socket
 from collections.abc import AsyncIterator
-from typing import Any, Generic, Protocol, TypeVar, overload
+from typing import Any, Protocol, overload
 
 from ...dsl import Channel, Progress, Query, RunStatus, State, Stream, StreamItem, Update
-from ...dsl.runs import Reply_co
 from ..protocol.incidents import Incidents
 from ..protocol.progress import read_progress
 from ..protocol.requests import HandleRequests, RunRequest
 from ..protocol.stream_reader import StreamReader
 from ..transcript import Transcript
 
-A = TypeVar("A")
-R = TypeVar("R")
-T = TypeVar("T")
-
 
 def current_user() -> str:
     """Who is acting, as `name@host`."""
     try:
         name = getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
+    except KeyError, OSError:  # A container's user may have no name.
         name = "unknown"
     return f"{name}@{socket.gethostname()}"
 
@@ -32,14 +25,14 @@ def current_user() -> str:
 class Transport(Protocol):
     """How a handle's requests get to its run: through the server, or within this process."""
 
-    async def drive(self, request: RunRequest[R]) -> R: ...
+    async def drive[R](self, request: RunRequest[R]) -> R: ...
 
     async def result(self, requests: HandleRequests) -> Any: ...
 
     async def transcript(self) -> Transcript: ...
 
 
-class Handle(Generic[T, Reply_co]):
+class Handle[T, Reply = Any]:
     """A handle on a run. Each method does what the command of the same meaning does.
 
     `reply` answers the update that the start carried, if it carried one. `attached` says that the
@@ -54,7 +47,7 @@ class Handle(Generic[T, Reply_co]):
         attached: bool = False,
     ) -> None:
         self.id, self.attached = requests.id, attached
-        self.reply: Reply_co = reply
+        self.reply: Reply = reply
         self.requests, self.transport = requests, transport
         self._incidents = Incidents(requests.codec, requests.id, current_user)
 
@@ -69,23 +62,23 @@ class Handle(Generic[T, Reply_co]):
     @overload
     async def send(self, channel: Channel[None], *, key: str | None = None) -> None: ...
     @overload
-    async def send(self, channel: Channel[A], value: A, *, key: str | None = None) -> None: ...
+    async def send[A](self, channel: Channel[A], value: A, *, key: str | None = None) -> None: ...
     async def send(self, channel: Any, value: Any = None, *, key: str | None = None) -> None:
         """Send a message. Of messages with one `key`, the run takes only the first."""
         await self.transport.drive(self.requests.send(channel, value, key))
 
     @overload
-    async def ask(self, update: Update[None, R], *, key: str | None = None) -> R: ...
+    async def ask[R](self, update: Update[None, R], *, key: str | None = None) -> R: ...
     @overload
-    async def ask(self, update: Update[A, R], value: A, *, key: str | None = None) -> R: ...
+    async def ask[A, R](self, update: Update[A, R], value: A, *, key: str | None = None) -> R: ...
     async def ask(self, update: Any, value: Any = None, *, key: str | None = None) -> Any:
         """Send an update and wait for the reply. Updates with one `key` apply once."""
         return await self.transport.drive(self.requests.ask(update, value, key))
 
     @overload
-    async def read(self, subject: State[R] | Query[None, R]) -> R: ...
+    async def read[R](self, subject: State[R] | Query[None, R]) -> R: ...
     @overload
-    async def read(self, subject: Query[A, R], argument: A) -> R: ...
+    async def read[A, R](self, subject: Query[A, R], argument: A) -> R: ...
     async def read(self, subject: Any, argument: Any = None) -> Any:
         """The run's published state, or its answer to a query."""
         return await self.transport.drive(self.requests.read(subject, argument))
@@ -120,7 +113,7 @@ class Handle(Generic[T, Reply_co]):
         """Start a closed run again with its first input. Refused while it owes anything."""
         await self.transport.drive(self._incidents.rerun(reason, by))
 
-    def stream(
+    def stream[A](
         self, stream: Stream[A], *, after: int | None = None
     ) -> AsyncIterator[StreamItem[A]]:
         """The items of a stream that follow the offset `after`, in order, until the run closes."""

@@ -4,8 +4,6 @@ Each has a thread and an event loop of its own. A loop that is closing cancels a
 the SDK's worker does not survive, and that is just when a run has undos to write down.
 """
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import contextlib

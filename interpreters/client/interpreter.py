@@ -1,11 +1,9 @@
 """`client.interpret`: owning a run whenever it has no other owner, until it closes."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -40,7 +38,6 @@ from .server_transport import ServerTransport
 if TYPE_CHECKING:
     from .client import Client
 
-R = TypeVar("R")
 
 _LOG = logging.getLogger("yieldwork")
 # After waiting so long for its next lease, an owner looks for it where any process could take it.
@@ -255,7 +252,7 @@ class Interpreter:
         refused = isinstance(outcome, FailureData) and NO_OWNER in outcome.message
         return refused and self._owning is not None and not self._owning.done()
 
-    async def drive(self, request: RunRequest[R]) -> R:
+    async def drive[R](self, request: RunRequest[R]) -> R:
         return await remote.drive(request, self._client.limits, self._perform)
 
     async def _finished(self) -> None:

@@ -1,7 +1,5 @@
 """Writing an interpreted run's journal, under one lease after another."""
 
-from __future__ import annotations
-
 import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable

@@ -1,7 +1,5 @@
 """A local run that keeps a journal of all it is given, and can be brought back from one."""
 
-from __future__ import annotations
-
 import functools
 import random
 import sys
@@ -319,5 +317,5 @@ def _find_function(name: str) -> WorkflowDefinition:
     module, _, path = name.partition(":")
     try:
         return workflow_definition(functools.reduce(getattr, path.split("."), sys.modules[module]))
-    except (KeyError, AttributeError):
+    except KeyError, AttributeError:
         raise JournalError(f"the run has continued as {name}, which is not imported") from None

@@ -1,7 +1,5 @@
 """Taking the leases of one client's interpreted runs. This needs no SDK worker."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import uuid

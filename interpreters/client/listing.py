@@ -1,16 +1,13 @@
 """Finding runs in the server's visibility store, which is called the index here."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeForm
 
 import attrs
 from temporalio.client import WorkflowExecution
 from temporalio.common import RawValue
-from typing_extensions import TypeForm
 
 from ...codecs.crossings import decode
 from ...dsl import RunStatus, SearchAttribute, UsageError
@@ -27,7 +24,6 @@ from .attention import CANDIDATES, AttentionFilter
 if TYPE_CHECKING:
     from .client import Client
 
-T = TypeVar("T")
 
 _STATUSES = {
     "running": "Running",
@@ -68,11 +64,11 @@ class Listed:
     #: With `attention=True`: why it needs that. Its `waiting` is left empty.
     status: RunStatus | None = attrs.field(default=None, repr=False)
 
-    def attribute(self, attribute: SearchAttribute[T]) -> T | None:
+    def attribute[T](self, attribute: SearchAttribute[T]) -> T | None:
         """The value of a search attribute, if the run has it."""
         return self._attributes.get(attribute.name)
 
-    def memo(self, name: str, kind: TypeForm[T]) -> T | None:
+    def memo[T](self, name: str, kind: TypeForm[T]) -> T | None:
         """A memo field, if the run has it."""
         data = self._memo.get(name)
         return None if data is None else decode(self._client.codec, data, kind, f"memo {name}")

@@ -1,13 +1,11 @@
 """One operation of an interpreted run, carried out through the client."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools
 import logging
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -33,8 +31,6 @@ from ..workflow import builtin
 
 if TYPE_CHECKING:
     from .client import Client
-
-R = TypeVar("R")
 
 
 _LOG = logging.getLogger("yieldwork")
@@ -253,7 +249,9 @@ class ClientOperation:
         )
         return CANCELLED if failed_with(outcome, RunCancelled) else outcome
 
-    async def _cancellable(self, result: Awaitable[R], cancel: Callable[[], Awaitable[Any]]) -> R:
+    async def _cancellable[R](
+        self, result: Awaitable[R], cancel: Callable[[], Awaitable[Any]]
+    ) -> R:
         async def cancel_when_asked() -> None:
             await self._stopping.wait()
             await cancel()

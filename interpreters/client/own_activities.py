@@ -1,7 +1,5 @@
 """`interpret(activities=)`: activities that run in the process of their program."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import dataclasses

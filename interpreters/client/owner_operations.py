@@ -1,7 +1,5 @@
 """An interpreted run's operations, and what its journal and its memo must say about them."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools

@@ -4,8 +4,6 @@ Each turn is written to the journal before any of its effects is performed. One 
 for as long as this process is the run's owner.
 """
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import logging

@@ -1,7 +1,5 @@
 """Temporal's schedules, with arguments that go through the codec."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any

@@ -1,13 +1,11 @@
 """The `Transport` of a durable run, and the fetching of its histories."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools
 from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import UTC
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from temporalio.client import WorkflowExecution, WorkflowHistory
 from temporalio.service import RPCError
@@ -35,8 +33,6 @@ from .journaled_run import transcript_of
 if TYPE_CHECKING:
     from .client import Client
 
-R = TypeVar("R")
-
 
 class ServerTransport:
     """Sends a handle's requests to the server, for the latest run with one workflow id."""
@@ -44,7 +40,7 @@ class ServerTransport:
     def __init__(self, client: Client, workflow: Callable[..., Any] | None, id: str) -> None:
         self._client, self._workflow, self._id = client, workflow, id
 
-    async def drive(self, request: RunRequest[R]) -> R:
+    async def drive[R](self, request: RunRequest[R]) -> R:
         await measure_encoding(self._client.sdk, self._client.limits.encoding)
         return await drive(request, self._client.limits, self.perform)
 

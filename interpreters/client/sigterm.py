@@ -1,7 +1,5 @@
 """Making SIGTERM act as Ctrl-C while this process interprets a run, so that the run is undone."""
 
-from __future__ import annotations
-
 import signal
 import threading
 

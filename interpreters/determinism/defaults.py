@@ -4,8 +4,6 @@ These libraries call a factory from C, where no hook sees it. So the static chec
 fields a call leaves out, and the guard searches the finished value for fields that were not given.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import weakref

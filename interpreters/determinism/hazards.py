@@ -1,7 +1,5 @@
 """Which calls would not replay, and what to write in their place, for guard and check alike."""
 
-from __future__ import annotations
-
 import _io
 import _random
 import _socket

@@ -3,16 +3,14 @@
 It is read from bytecode, which unlike the file on disk is always there and always what is running.
 """
 
-from __future__ import annotations
-
 import dis
 import functools
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 #: The dotted names in the `except` clauses of one `try`. `None` if it might catch anything.
-Catches: TypeAlias = tuple[tuple[str, ...], ...] | None
+type Catches = tuple[tuple[str, ...], ...] | None
 
 _MATCHES = ("CHECK_EXC_MATCH", "CHECK_EG_MATCH", "WITH_EXCEPT_START")
 _FILLERS = ("EXTENDED_ARG", "NOP", "NOT_TAKEN")
@@ -47,8 +45,8 @@ def yield_sites(code: CodeType) -> dict[int, YieldSite]:
             onward = handlers.catchers(around[around.index(body) :])
         site = YieldSite(each.positions in cleanup, handlers.catchers(around), onward)
         if site != (False, (), None):
-            # From Python 3.13 a suspended frame points one instruction past its yield.
-            found[each.offset] = found[each.offset + 2] = site
+            # A suspended frame points one instruction past its yield.
+            found[each.offset + 2] = site
     return found
 
 

@@ -1,7 +1,5 @@
 """Values and commands as one line of text, with no address or hash order in it."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import functools

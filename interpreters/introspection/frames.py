@@ -1,7 +1,5 @@
 """Looking into the user's suspended generators: where they wait, and whether in `finally`."""
 
-from __future__ import annotations
-
 import functools
 import gc
 import inspect
@@ -110,7 +108,7 @@ def _may_catch(
             kind = frame.f_globals.get(name) or frame.f_builtins[name]
             if isinstance(error, functools.reduce(getattr, attributes, kind)):
                 return True
-        except (AttributeError, KeyError, TypeError):
+        except AttributeError, KeyError, TypeError:
             return True
     return False
 

@@ -1,7 +1,5 @@
 """What a function's code object says about it, and whether the code is the user's."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

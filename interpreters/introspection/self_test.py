@@ -1,7 +1,5 @@
 """Proof that this interpreter's bytecode is read correctly, before any workflow relies on it."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import platform
@@ -11,7 +9,7 @@ from ...dsl import UsageError
 from . import frames
 
 
-def _sample() -> Generator[tuple[bool, int], None, None]:
+def _sample() -> Generator[tuple[bool, int]]:
     """Each yield says whether it is in `finally`, and how many exceptions nothing will catch."""
     try:
         try:
@@ -42,5 +40,5 @@ def require_readable_bytecode() -> None:
         python = f"{platform.python_implementation()} {platform.python_version()}"
         raise UsageError(
             f"yieldwork misreads the bytecode of {python}, so it cannot keep a cancel out of "
-            "`finally` blocks; use CPython 3.11 to 3.13, or a newer release of yieldwork"
+            "`finally` blocks; use CPython 3.15, or a newer release of yieldwork"
         )

@@ -1,10 +1,4 @@
-"""Reports chosen calls as they are made, each with the frame that makes it.
-
-Python 3.11 needs a profile function. From 3.12, where setting one rewrites the bytecode of every
-running function, `sys.monitoring` is used instead.
-"""
-
-from __future__ import annotations
+"""Reports chosen calls as they are made, each with the frame that makes it."""
 
 import atexit
 import functools
@@ -16,16 +10,18 @@ import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from sys import monitoring
 from types import CodeType, FrameType
 from typing import Any
 
+from ...dsl import UsageError
 from .functions import module_of, unwrap_partial
 
 #: A hook for each function, by module and qualified name.
-Hooks = Mapping[str, Mapping[str, Callable[..., object]]]
+type Hooks = Mapping[str, Mapping[str, Callable[..., object]]]
 
 _NO_HOOKS: Mapping[str, Callable[..., object]] = {}
-_monitoring: Any = getattr(sys, "monitoring", None)
+_TOOL_IDS = (4, 3)
 _LOAD_GLOBAL = opcode.opmap["LOAD_GLOBAL"]
 _FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType)
 # Their methods are called too often to report, and several share a name with a file's.
@@ -88,13 +84,6 @@ class Frame:
             for each in (held if type(held) in (tuple, list, frozenset) else [held])
         )
 
-    def values_at_hand(self) -> list[object]:
-        """The function's variables, and the globals and attributes of `self` that it names."""
-        variables = self.locals
-        attributes = getattr(variables.get("self"), "__dict__", {})
-        named = self._named_in(self._frame.f_globals) + self._named_in(attributes)
-        return [*variables.values(), *named]
-
     def _named_in(self, namespace: Mapping[str, Any]) -> list[Any]:
         return [namespace[name] for name in self._code.co_names if name in namespace]
 
@@ -127,7 +116,7 @@ class Frame:
     def argument_count(self) -> int | None:
         """How many arguments the call that this frame is about to make has, if that is fixed."""
         instruction, count = self._code.co_code[self._frame.f_lasti : self._frame.f_lasti + 2]
-        return count if opcode.opname[instruction] in ("CALL", "PRECALL") else None
+        return count if opcode.opname[instruction] == "CALL" else None
 
 
 def calling_frame(skip: int = 0) -> Frame:
@@ -137,10 +126,7 @@ def calling_frame(skip: int = 0) -> Frame:
 
 @dataclass(kw_only=True)
 class CallTracer:
-    """Calls `report(hook, frame, *details)` for each event that has a hook.
-
-    Call `start_monitoring` once. If that fails, give `profile_function()` to `sys.setprofile`.
-    """
+    """Calls `report(hook, frame, *details)` for each event that has a hook, once started."""
 
     report: Callable[..., None]
     #: Whether this thread wants reports now. Monitoring is on for all threads at all times.
@@ -148,13 +134,13 @@ class CallTracer:
     entry_hooks: Hooks
     #: The detail is the function's result.
     return_hooks: Hooks
-    #: For calls of C functions by name, and under monitoring also of unbound C methods, Python
-    #: functions and any partial. The details are the callee and its first argument.
+    #: For calls of C functions and methods and of Python functions, by name, and of any
+    #: partial. The details are the callee and its first argument.
     call_hook: Callable[..., object]
     builtin_names: Collection[str]
     method_names: Collection[str]
     function_names: Collection[str]
-    #: Functions, by module, whose own calls monitoring does not report.
+    #: Functions, by module, whose own calls are not reported.
     untraced: Mapping[str, Collection[str]]
     #: Whether a module's calls without arguments may be judged by their first callee alone.
     is_trusted: Callable[[str], bool]
@@ -163,31 +149,27 @@ class CallTracer:
         self._untraced_names = frozenset[str]().union(*self.untraced.values())
         self._variable_calls: set[tuple[str, int]] = set()
 
-    def profile_function(self) -> Callable[[FrameType, str, Any], None]:
-        """The function that reports to this tracer. A process has only one."""
-        global _tracer, _hooked_modules, _builtin_names
-        _tracer, _builtin_names = self, self.builtin_names
-        _hooked_modules = {*self.entry_hooks, *self.return_hooks}
-        return _profile
-
-    def start_monitoring(self) -> bool:
-        """Starts for good, unless this Python has no `sys.monitoring` or no tool id is free."""
+    def start(self) -> None:
+        """Starts for good."""
         # The other ids are set aside for debuggers, coverage, profilers and optimizers.
-        tool = _monitoring and next((n for n in (4, 3) if _monitoring.get_tool(n) is None), None)
+        tool = next((n for n in _TOOL_IDS if monitoring.get_tool(n) is None), None)
         if tool is None:
-            return False
-        events = _monitoring.events
-        _monitoring.use_tool_id(tool, "yieldwork")
-        _monitoring.register_callback(tool, events.PY_START, self._callback(self.entry_hooks))
-        _monitoring.register_callback(tool, events.CALL, self._on_call)
-        _monitoring.register_callback(tool, events.PY_RETURN, self._callback(self.return_hooks))
-        _monitoring.set_events(tool, events.PY_START | events.PY_RETURN | events.CALL)
+            users = " and ".join(str(monitoring.get_tool(n)) for n in _TOOL_IDS)
+            raise UsageError(
+                f"the determinism guard needs tool id 3 or 4 of sys.monitoring, which {users} have "
+                "taken; run this process without one of them"
+            )
+        events = monitoring.events
+        monitoring.use_tool_id(tool, "yieldwork")
+        monitoring.register_callback(tool, events.PY_START, self._callback(self.entry_hooks))
+        monitoring.register_callback(tool, events.CALL, self._on_call)
+        monitoring.register_callback(tool, events.PY_RETURN, self._callback(self.return_hooks))
+        monitoring.set_events(tool, events.PY_START | events.PY_RETURN | events.CALL)
         # Module globals are cleared at exit, while finalizers still make calls.
-        atexit.register(_monitoring.set_events, tool, 0)
-        return True
+        atexit.register(monitoring.set_events, tool, 0)
 
     def _callback(self, hooks: Hooks) -> Callable[..., object]:
-        names, disable = frozenset[str]().union(*hooks.values()), _monitoring.DISABLE
+        names, disable = frozenset[str]().union(*hooks.values()), monitoring.DISABLE
 
         def callback(code: CodeType, offset: int, *details: object) -> object:
             if code.co_qualname not in names:
@@ -217,13 +199,13 @@ class CallTracer:
         if not hit:
             # Reading the bytecode costs more than the callback, so each call is read once. The
             # same offset in another function of the same name then stays on too, which is safe.
-            if first is _monitoring.MISSING and (name, offset) in self._variable_calls:
+            if first is monitoring.MISSING and (name, offset) in self._variable_calls:
                 return None
-            if first is not _monitoring.MISSING or self._is_fixed(sys._getframe(1), offset, callee):
-                return _monitoring.DISABLE
+            if first is not monitoring.MISSING or self._is_fixed(sys._getframe(1), offset, callee):
+                return monitoring.DISABLE
             self._variable_calls.add((name, offset))
         elif name in self._untraced_names and name in self.untraced.get(calling_frame().module, ()):
-            return _monitoring.DISABLE
+            return monitoring.DISABLE
         elif self.is_active():
             self.report(self.call_hook, calling_frame(), callee, first)
         return None
@@ -239,35 +221,6 @@ class CallTracer:
         named = type(callee) in _FUNCTION_TYPES or isinstance(callee, type)
         if not named or (name := getattr(callee, "__name__", "")) not in code.co_names:
             return False
-        # From 3.12, the low bit means that the global is loaded to be called. 4 caches follow it.
+        # The low bit means that the global is loaded to be called. 4 caches follow it.
         load = bytes([_LOAD_GLOBAL, (code.co_names.index(name) << 1 | 1) & 0xFF]) + bytes(8)
         return code.co_code.endswith(load, 0, offset)
-
-
-# `_profile` runs at every call and return. It reads globals, which cost it a tenth less than the
-# variables of a closure, and much less than attributes.
-_tracer: CallTracer
-_hooked_modules: Collection[str]
-_builtin_names: Collection[str]
-#: The running frames that have a return hook, each with its hook.
-_awaited: dict[FrameType, Callable[..., object]] = {}
-
-
-def _profile(frame: FrameType, event: str, subject: Any) -> None:
-    if event == "call":
-        # Reading `f_code` is audited, so the module is the cheaper first question.
-        if frame.f_globals.get("__name__") in _hooked_modules:
-            _on_entry(frame)
-    elif event == "c_call":
-        if subject.__name__ in _builtin_names and type(subject.__self__) not in _CORE_TYPES:
-            _tracer.report(_tracer.call_hook, Frame(frame), subject, None)
-    elif _awaited and event == "return" and frame in _awaited:
-        _tracer.report(_awaited.pop(frame), Frame(frame), subject)
-
-
-def _on_entry(frame: FrameType) -> None:
-    module, name = frame.f_globals["__name__"], frame.f_code.co_qualname
-    if hook := _tracer.return_hooks.get(module, _NO_HOOKS).get(name):
-        _awaited[frame] = hook
-    elif hook := _tracer.entry_hooks.get(module, _NO_HOOKS).get(name):
-        _tracer.report(hook, Frame(frame))

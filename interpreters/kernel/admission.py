@@ -4,8 +4,6 @@ Sizes and `Limits` may differ when a run is replayed. So a decision that rests o
 as a patch marker, and replay follows the marker. The usual decision, to go ahead, records nothing.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING

@@ -1,8 +1,6 @@
 """One message in the mailbox: decoding it, and waiting if this worker cannot."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from ...codecs import Codec
 from ...dsl import Channel, CodecError, Request, Update
@@ -16,11 +14,11 @@ from ..protocol.options import wait_for_deploy
 if TYPE_CHECKING:
     from .run import Run
 
-Declaration: TypeAlias = Channel[Any] | Update[Any, Any]
+type Declaration = Channel[Any] | Update[Any, Any]
 
 
 #: Names a queue of messages: whether they are updates, and their name.
-QueueKey: TypeAlias = tuple[bool, str]
+type QueueKey = tuple[bool, str]
 
 
 class BufferedMessage:

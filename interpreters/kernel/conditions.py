@@ -6,8 +6,6 @@ task that has made very many calls records a patch marker, and from there looks 
 before the last that it woke, until no predicate holds.
 """
 
-from __future__ import annotations
-
 import itertools
 
 from ..determinism import guarded

@@ -4,12 +4,10 @@ The run starts in the one that its driver gives, which holds only what intercept
 branch copies its parent's, a `Call` shares it, and a message is handled in the one it arrived in.
 """
 
-from __future__ import annotations
-
 import decimal
 from collections.abc import Callable, Generator
 from contextvars import Context
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ...dsl import Activity
 from ...dsl.variables import BINDINGS
@@ -20,8 +18,6 @@ from ..protocol.events import Message
 
 if TYPE_CHECKING:
     from .run import Run
-
-T = TypeVar("T")
 
 
 def _copy_decimal_context() -> None:
@@ -74,6 +70,6 @@ class Contexts:
         context.run(bind_received, self._run.codec, message.bound)
         return context
 
-    def call_for(self, message: Message, fn: Callable[..., T], *args: Any) -> T:
+    def call_for[T](self, message: Message, fn: Callable[..., T], *args: Any) -> T:
         """Call a validator or a query's function in its message's context."""
         return self.of_message(message).run(fn, *args)

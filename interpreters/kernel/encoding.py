@@ -1,9 +1,7 @@
 """The values of a command, encoded at its yield so that later mutation changes nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
@@ -21,7 +19,7 @@ class Encoded(msgspec.Struct):
 
 
 #: For a yielded command and those inside it, by their `identity`.
-EncodedParts: TypeAlias = dict[int, Encoded]
+type EncodedParts = dict[int, Encoded]
 #: Tells objects apart as `id` does, but `id` would call the guard's audit hook.
 identity: Callable[[object], int] = object.__hash__
 

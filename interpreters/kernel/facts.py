@@ -1,7 +1,5 @@
 """What `Info` answers: the driver's facts about a run, with those that only the kernel has."""
 
-from __future__ import annotations
-
 import zoneinfo
 from collections.abc import Iterable
 from contextvars import ContextVar

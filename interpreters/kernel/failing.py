@@ -5,8 +5,6 @@ It keeps the rest: parked steps, calls of a batch, and activities that no worker
 first stops the step's present wait, and takes effect once no attempt is running.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any

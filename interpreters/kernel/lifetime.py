@@ -4,8 +4,6 @@ Temporal's own would end a run without its undos, and would drop its signals. So
 a cancel, and a retry is a continue-as-new that gives the next run the same input and signals.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

@@ -4,8 +4,6 @@ A message that a scope has taken is *unconsumed* until program code receives the
 it. If that never happens, as in a lost race, it goes back to its place.
 """
 
-from __future__ import annotations
-
 import bisect
 from collections import deque
 from typing import TYPE_CHECKING, Any

@@ -1,9 +1,7 @@
 """The one way to watch a run from outside the kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from ...dsl import Command
 from ...dsl.signatures import Signature
@@ -14,7 +12,7 @@ if TYPE_CHECKING:
     from .run import Run
 
 #: Why a scope exists. The timer of a `Timeout` is a second `"timeout"` branch, with no command.
-ScopeKind: TypeAlias = Literal["root", "call", "race", "timeout", "all", "task", "undo", "handler"]
+type ScopeKind = Literal["root", "call", "race", "timeout", "all", "task", "undo", "handler"]
 
 
 class Branch(Protocol):

@@ -1,7 +1,5 @@
 """What a run has asked of its driver: issuing each operation, aborting it and ending it."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any

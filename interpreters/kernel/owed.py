@@ -1,7 +1,5 @@
 """What a run that has closed still owes: undos that failed or never ran, and steps in doubt."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 

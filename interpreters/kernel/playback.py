@@ -4,8 +4,6 @@ An undo may be any command, with closures over the program's state. So the only 
 undos of a closed run is to run its program again, over the same events and with no effects.
 """
 
-from __future__ import annotations
-
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime

@@ -1,7 +1,5 @@
 """What a run answers between turns: published state, queries, and the validation of updates."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """What a run owes as data, for a journal from which workers can undo it without its program."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """The run's own scope: from its input to the effect that closes the run."""
 
-from __future__ import annotations
-
 import collections
 import functools
 from collections.abc import Callable, Sequence

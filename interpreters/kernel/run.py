@@ -1,7 +1,5 @@
 """One run of a workflow: its turns, its scopes, and how a cancel or a bug reaches them."""
 
-from __future__ import annotations
-
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence

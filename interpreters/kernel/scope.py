@@ -1,10 +1,8 @@
 """The state of one scope: the run itself, a `Call`, a branch, a task or an undo."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Iterator
 from contextvars import Context
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -22,11 +20,10 @@ if TYPE_CHECKING:
     from .steps import CompensatedStep
     from .unwinding import Undo
 
-T = TypeVar("T")
 
 #: One of the kernel's own generators. It may yield a command, to run it in its scope; a user's
 #: generator, to make that the scope's program; or `PARKED`, after arranging to be resumed.
-Routine: TypeAlias = Generator[Any, Any, T]
+type Routine[T] = Generator[Any, Any, T]
 PARKED: Any = object()
 
 #: The levels of a cancel. A scope that returns cancels its tasks gently, which lets `Serve` finish

@@ -1,7 +1,5 @@
 """Keeping the note that `status()` reads: what the run owes, left unread, or cannot read."""
 
-from __future__ import annotations
-
 import copy
 import itertools
 from collections.abc import Iterable

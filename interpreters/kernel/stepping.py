@@ -1,7 +1,5 @@
 """The loop that steps a run's scopes: each a stack of generators, from its start to its end."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from ...dsl import Cancelled, Command, Failure

@@ -1,8 +1,6 @@
 """Whether the step of a `Compensate` may have taken effect, once it has failed."""
 
-from __future__ import annotations
-
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from ...codecs.failures import FailureData
 from ...dsl import Cancelled, Failure
@@ -16,7 +14,7 @@ REQUESTED, ISSUED = 1, 2
 #: - "possible": it may have, unless it ends in a conclusive `Failure`.
 #: - "retried": an attempt ended with no clear answer, so no later failure is conclusive.
 #: - "unwound": it was another run, which has undone all that it had undos for.
-Verdict: TypeAlias = Literal["none", "possible", "retried", "unwound"]
+type Verdict = Literal["none", "possible", "retried", "unwound"]
 
 
 class CompensatedStep:

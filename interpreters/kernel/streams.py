@@ -4,8 +4,6 @@ Replay builds them again from `Emit` and from history, so they are stored nowher
 run gets only each stream's length, its newest items, and the id of the run that has the rest.
 """
 
-from __future__ import annotations
-
 import zlib
 from array import array
 from collections.abc import Iterable, Sequence

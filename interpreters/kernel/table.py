@@ -1,7 +1,5 @@
 """Every command: the function that carries it out, and its traits."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from typing import Any, Literal

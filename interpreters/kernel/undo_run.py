@@ -1,7 +1,5 @@
 """An undo run: in place of its workflow's program, it runs what a closed run of it owes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """How a scope closes: it waits for its losers and tasks, and then keeps its work or undoes it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from contextvars import Context
 from typing import TYPE_CHECKING, Any

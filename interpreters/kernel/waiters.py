@@ -1,7 +1,5 @@
 """Scopes that wait in line for something inside the run."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Any
 

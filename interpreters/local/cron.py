@@ -1,7 +1,5 @@
 """Temporal's cron lines, for runs and schedules that have no server to read them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta, tzinfo

@@ -1,24 +1,17 @@
 """A handle on a run, for callers that block: the simulation's and the blocking client's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, overload
 
 from ...dsl import Channel, Progress, Query, RunStatus, State, Stream, StreamItem, Update
-from ...dsl.runs import Reply_co
 from ..protocol.incidents import Incidents
 from ..protocol.progress import read_progress
 from ..protocol.requests import HandleRequests, RunRequest
 from ..protocol.stream_reader import StreamReader
 from ..transcript import Transcript
 
-A = TypeVar("A")
-R = TypeVar("R")
-T = TypeVar("T")
 
-
-class BlockingHandle(Generic[T, Reply_co]):
+class BlockingHandle[T, Reply = Any]:
     """A handle on a run. Each method does what the command of the same meaning does.
 
     `reply` answers the update that the start carried, if it carried one. `attached` says that the
@@ -36,7 +29,7 @@ class BlockingHandle(Generic[T, Reply_co]):
         user: Callable[[], str] = lambda: "operator",
     ) -> None:
         self.id, self.attached = requests.id, attached
-        self.reply: Reply_co = reply
+        self.reply: Reply = reply
         self._requests, self._drive, self._transcript = requests, drive, transcript
         self._result, self._incidents = result, Incidents(requests.codec, requests.id, user)
 
@@ -48,23 +41,23 @@ class BlockingHandle(Generic[T, Reply_co]):
     @overload
     def send(self, channel: Channel[None], *, key: str | None = None) -> None: ...
     @overload
-    def send(self, channel: Channel[A], value: A, *, key: str | None = None) -> None: ...
+    def send[A](self, channel: Channel[A], value: A, *, key: str | None = None) -> None: ...
     def send(self, channel: Any, value: Any = None, *, key: str | None = None) -> None:
         """Send a message. Of messages with one `key`, the run takes only the first."""
         self._drive(self._requests.send(channel, value, key))
 
     @overload
-    def ask(self, update: Update[None, R], *, key: str | None = None) -> R: ...
+    def ask[R](self, update: Update[None, R], *, key: str | None = None) -> R: ...
     @overload
-    def ask(self, update: Update[A, R], value: A, *, key: str | None = None) -> R: ...
+    def ask[A, R](self, update: Update[A, R], value: A, *, key: str | None = None) -> R: ...
     def ask(self, update: Any, value: Any = None, *, key: str | None = None) -> Any:
         """Send an update and wait for the reply. Updates with one `key` apply once."""
         return self._drive(self._requests.ask(update, value, key))
 
     @overload
-    def read(self, subject: State[R] | Query[None, R]) -> R: ...
+    def read[R](self, subject: State[R] | Query[None, R]) -> R: ...
     @overload
-    def read(self, subject: Query[A, R], argument: A) -> R: ...
+    def read[A, R](self, subject: Query[A, R], argument: A) -> R: ...
     def read(self, subject: Any, argument: Any = None) -> Any:
         """The run's published state, or its answer to a query."""
         return self._drive(self._requests.read(subject, argument))
@@ -99,7 +92,7 @@ class BlockingHandle(Generic[T, Reply_co]):
         """Start a closed run again with its first input. Refused while it owes anything."""
         self._drive(self._incidents.rerun(reason, by))
 
-    def stream(self, stream: Stream[A], *, after: int | None = None) -> Iterator[StreamItem[A]]:
+    def stream[A](self, stream: Stream[A], *, after: int | None = None) -> Iterator[StreamItem[A]]:
         """The items of a stream that follow the offset `after`, in order, until the run closes."""
         return StreamReader(self._requests.codec, self.id, stream, after).items(self._drive)
 

@@ -1,13 +1,10 @@
 """The side of a local run that takes requests: starts, signals, updates, queries and the like."""
 
-from __future__ import annotations
-
 import abc
 import copy
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
-from typing import TypeAlias
 
 import msgspec
 
@@ -38,8 +35,8 @@ from ..protocol.status import SURVEY, FailingStep, RunDescription, error_text
 from ..protocol.streams import ReadStream
 from .streams import LocalStreams
 
-OnOutcome: TypeAlias = Callable[[Outcome], None]
-Stop: TypeAlias = Callable[[], None]
+type OnOutcome = Callable[[Outcome], None]
+type Stop = Callable[[], None]
 
 
 class PendingActivity(msgspec.Struct):

@@ -3,8 +3,6 @@
 The client interpreter and the simulation differ only in their clock and in who does the work.
 """
 
-from __future__ import annotations
-
 import abc
 import functools
 import logging

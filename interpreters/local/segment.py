@@ -3,8 +3,6 @@
 The host runs `step`, reports how it ended, and writes `journal()` before it runs the next.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, timedelta
 

@@ -1,7 +1,5 @@
 """Answering the readers of a run that lives in this process, as the server and a worker would."""
 
-from __future__ import annotations
-
 import msgspec
 
 from ...codecs.failures import encode_failure

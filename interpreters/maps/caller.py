@@ -1,7 +1,5 @@
 """The part of a map that runs in the user's run, where the types of items and results are known."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sized

@@ -1,10 +1,8 @@
 """Commands that call activities and workflows by name, with JSON in and JSON out."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias, TypeVarTuple
+from typing import Any, NamedTuple
 
 import attrs
 import msgspec
@@ -20,8 +18,7 @@ from ..protocol.progress import Reading
 from ..protocol.status import FailingStep
 from .forms import Callee, Plan
 
-_Body: TypeAlias = Callable[[RawJson], Program[RawJson]]
-Ts = TypeVarTuple("Ts")
+type _Body = Callable[[RawJson], Program[RawJson]]
 _BEHAVIOURS = None, "pinned", "auto_upgrade"
 
 
@@ -122,7 +119,7 @@ def start(name: str, plan: Plan, argument: RawJson, id: str) -> Start[RawJson]:
     return Start(_workflow(_versioned(name, plan.versioning), None), argument, id=id)
 
 
-def call(program: Callable[[*Ts], Program[None]], *args: *Ts) -> Call[None]:
+def call[*Ts](program: Callable[[*Ts], Program[None]], *args: *Ts) -> Call[None]:
     """`Call`, less the arguments, which a transcript would spell out."""
 
     def bound() -> Program[None]:

@@ -1,7 +1,5 @@
 """The run that lists a map's items, hands them to parts, and keeps count."""
 
-from __future__ import annotations
-
 import bisect
 import operator
 

@@ -1,7 +1,5 @@
 """The items that a coordinator is retrying, which `status()` shows as one failing step."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 
 from ...codecs.failures import encode_failure

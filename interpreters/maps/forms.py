@@ -1,7 +1,5 @@
 """What the runs of a map send each other. These are stored, so no field may be renamed."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 from collections.abc import Sequence, Sized

@@ -1,7 +1,5 @@
 """The run that tries some of a map's items once each, and answers what became of them."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import logging
@@ -185,7 +183,7 @@ class _Part:
             module, name = self._step.declared_in
             try:
                 fn = functools.reduce(getattr, name.split("."), sys.modules[module])
-            except (KeyError, AttributeError):
+            except KeyError, AttributeError:
                 raise UsageError(f"this worker needs {module}.{name} for its id=") from None
             definition = workflow_definition(fn)
             value = decode(self._codec, bytes(item), argument_of(definition.signature), "an item")

@@ -1,7 +1,5 @@
 """Checking the functions that a `Map` is given, and putting them in the form that is stored."""
 
-from __future__ import annotations
-
 import collections.abc
 import inspect
 import typing

@@ -4,8 +4,6 @@ A short list travels with the tally. Longer ones go to records, which are runs t
 else. A server forgets a closed run, so a record stays open for as long as the map's owner does.
 """
 
-from __future__ import annotations
-
 import msgspec
 from msgspec import Raw
 from msgspec.structs import replace

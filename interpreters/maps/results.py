@@ -1,7 +1,5 @@
 """Keeping results in order, reducing them, and reporting failures."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Iterable

@@ -3,8 +3,6 @@
 Replay repeats these choices, so changing a number here breaks the maps that are running.
 """
 
-from __future__ import annotations
-
 import math
 
 from ..protocol.map_batches import SLICE_SECONDS

@@ -1,7 +1,5 @@
 """Getting a coordinator's next items."""
 
-from __future__ import annotations
-
 import hashlib
 
 import msgspec

@@ -1,7 +1,5 @@
 """Queues of items, as lists of spans."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from msgspec import Raw

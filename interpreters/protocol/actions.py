@@ -1,7 +1,5 @@
 """What an operator asks of a run. It is stored, so a field may only be added, with a default."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal

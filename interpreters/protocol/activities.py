@@ -1,7 +1,5 @@
 """The codec at both ends of an activity's call."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The stored form of a batch: many calls of one activity in one Temporal activity."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import msgspec

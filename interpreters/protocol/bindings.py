@@ -1,7 +1,5 @@
 """The values of `Context` variables as they travel: one JSON object, called `bound`."""
 
-from __future__ import annotations
-
 import functools
 
 import msgspec

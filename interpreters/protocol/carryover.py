@@ -3,8 +3,6 @@
 It is stored in histories as MessagePack, so a field may be added, with a default, and no more.
 """
 
-from __future__ import annotations
-
 import msgspec
 
 from ...codecs import Codec

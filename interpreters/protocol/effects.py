@@ -3,17 +3,15 @@
 An operation is answered by one `Done` event with its number. A notice has no answer.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from contextvars import Context
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
 from .events import NOTHING, Outcome
 
-Quota: TypeAlias = Literal["activity", "local", "child", "nexus", "message"]
+type Quota = Literal["activity", "local", "child", "nexus", "message"]
 
 
 class Effect(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):

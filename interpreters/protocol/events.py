@@ -1,12 +1,10 @@
 """What a driver tells the kernel."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Hashable
 from contextvars import Context
 from datetime import datetime
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
@@ -17,7 +15,7 @@ if TYPE_CHECKING:
     from .effects import Properties
 
 #: How an operation ended: its result as JSON, or what went wrong.
-Outcome: TypeAlias = bytes | FailureData
+type Outcome = bytes | FailureData
 NOTHING = b"null"
 ATTACHED = b'"attached"'
 STILL_RUNNING = FailureData("StillRunning", module=__name__.partition(".")[0])
@@ -63,7 +61,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     last_failure: FailureData | None = None
 
 
-Event: TypeAlias = Done | Message | CancelRequested
+type Event = Done | Message | CancelRequested
 
 
 class Driver(Protocol):

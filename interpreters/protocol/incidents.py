@@ -5,8 +5,6 @@ is settled by *undo runs*, whose ids follow from that run's, so that the server 
 two operators start the next. The latest one's note says what is left.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, Literal

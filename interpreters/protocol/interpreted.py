@@ -5,12 +5,9 @@ The *holder* is the built-in workflow that has the run's id. It keeps one activi
 write the journal. All of this is stored: no class or field may be renamed.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import TypeAlias
 
 import msgspec
 
@@ -172,7 +169,7 @@ class Part(Tagged, kw_only=True):
     keys: list[str] = msgspec.field(default_factory=list)
 
 
-Entry: TypeAlias = (
+type Entry = (
     Began
     | Received
     | Ended

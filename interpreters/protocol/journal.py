@@ -6,19 +6,15 @@ run's history as a *segment*. The entries of an inline program are here, and tho
 interpreted run in `interpreted`. No class or field here may be renamed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Generic, Literal, TypeAlias, TypeVar
+from typing import Literal
 
 import msgspec
 
 from ...codecs.failures import FailureData
 from ...dsl import UsageError
 from .events import Outcome
-
-E = TypeVar("E")
 
 FORMAT = 1
 #: The activity that hosts an inline program, and the query that gives it the earlier entries.
@@ -89,12 +85,12 @@ class Answer(WithOutcome, kw_only=True):
     name: str
 
 
-Entry: TypeAlias = Program | Step | Answer
+type Entry = Program | Step | Answer
 #: What follows a segment: another; one step as an ordinary activity; or no further segment.
-Then: TypeAlias = Literal["segment", "activity", "stop"]
+type Then = Literal["segment", "activity", "stop"]
 
 
-class Journal(msgspec.Struct, Generic[E], omit_defaults=True):
+class Journal[E](msgspec.Struct, omit_defaults=True):
     """Some entries, in order."""
 
     format: int
@@ -139,7 +135,7 @@ def unpack(data: bytes) -> Journal[Entry]:
     return decode(_DECODER, data)
 
 
-def decode_part(decoder: msgspec.json.Decoder[E], data: bytes) -> E:
+def decode_part[E](decoder: msgspec.json.Decoder[E], data: bytes) -> E:
     """Some of a journal. Raises `JournalError`."""
     try:
         return decoder.decode(data)
@@ -147,7 +143,7 @@ def decode_part(decoder: msgspec.json.Decoder[E], data: bytes) -> E:
         raise JournalError(f"the run's journal is damaged: {error}") from None
 
 
-def decode(decoder: msgspec.json.Decoder[Journal[E]], data: bytes) -> Journal[E]:
+def decode[E](decoder: msgspec.json.Decoder[Journal[E]], data: bytes) -> Journal[E]:
     """A `Journal`, if it has the format that this release reads."""
     if (found := decode_part(_FORMAT, data).format) == FORMAT:
         return decode_part(decoder, data)

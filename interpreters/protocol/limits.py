@@ -1,7 +1,5 @@
 """How much a run may ask of Temporal."""
 
-from __future__ import annotations
-
 import json
 import math
 import sys

@@ -4,8 +4,6 @@ It goes to the same activity as a batch of `All`, but is an object and not an ar
 results are plain lists, so that a workflow handles them without a step for each.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 
@@ -75,7 +73,9 @@ class MapCalls(msgspec.Struct):
         for span in self.spans:
             numbers, attempts = itertools.count(span.first), itertools.repeat(span.attempt)
             heartbeats = itertools.repeat(span.heartbeat)
-            yield from map(ResumedCall, numbers, attempts, zip(span.items), heartbeats)
+            yield from map(
+                ResumedCall, numbers, attempts, zip(span.items), heartbeats, strict=False
+            )
 
 
 class MapOutcomes(msgspec.Struct):

@@ -1,9 +1,7 @@
 """The value of a signal, an update, a query or a start, as a name and a list of payloads."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any, TypeAlias, get_args
+from typing import Any, get_args
 
 import msgspec
 
@@ -13,7 +11,7 @@ from ...dsl import Channel, Dynamic, Query, State, Update, UsageError
 from ...dsl.signatures import Named, Signature, type_of
 from ...dsl.workflows import WorkflowDefinition
 
-Declared: TypeAlias = Channel[Any] | Update[Any, Any] | Query[Any, Any] | State[Any]
+type Declared = Channel[Any] | Update[Any, Any] | Query[Any, Any] | State[Any]
 
 
 def _type_and_crossing(declared: Declared) -> tuple[Any, str]:

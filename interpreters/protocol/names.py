@@ -1,12 +1,8 @@
 """Refusing two functions that Temporal would take for one activity, since it knows only names."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping
-from typing import Any
-
-from typing_extensions import is_protocol
+from typing import Any, is_protocol
 
 from ...dsl import UsageError
 from ...dsl.activities import Method, activity_name

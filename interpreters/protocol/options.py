@@ -1,7 +1,5 @@
 """The options that users write, in the form that effects carry."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Turning how an operation ended into a value or an exception."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ...codecs import Codec

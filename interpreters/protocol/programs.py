@@ -1,7 +1,5 @@
 """Naming the program of an `Inline`, so that another process can find it."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import sys

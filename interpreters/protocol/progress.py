@@ -1,7 +1,5 @@
 """How far a run's maps have got: what each run answers, and the request that adds those up."""
 
-from __future__ import annotations
-
 import msgspec
 
 from ...codecs import Codec

@@ -1,7 +1,5 @@
 """What a workflow must satisfy before any driver runs it."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from types import MethodType

@@ -4,10 +4,8 @@ A `RunRequest` is a generator that yields effects and is sent their outcomes. Wh
 performs the effects in its own way: as operations of a scope, through a client, or on a clock.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -42,11 +40,10 @@ from .messages import encode_value
 from .outcomes import Bug, decode_or_raise, failed_with
 from .status import INSPECT, Inspect, Inspection, RunDescription
 
-T = TypeVar("T")
-RunRequest: TypeAlias = Generator[RunEffect, Outcome, T]
+type RunRequest[T] = Generator[RunEffect, Outcome, T]
 
 
-def delegate(
+def delegate[T](
     request: RunRequest[T], perform: Callable[[RunEffect], Generator[Any, Any, Outcome]]
 ) -> Generator[Any, Any, T]:
     """A request with each of its effects handed to a generator, which answers the outcome."""
@@ -60,7 +57,7 @@ def delegate(
         outcome = yield from perform(effect)
 
 
-def for_client(request: RunRequest[T], limits: Limits) -> RunRequest[T]:
+def for_client[T](request: RunRequest[T], limits: Limits) -> RunRequest[T]:
     """A request as a client makes it: checked against the limits, and never raising `Bug`."""
 
     def within_limits(effect: RunEffect) -> RunRequest[Outcome]:

@@ -3,8 +3,6 @@
 It is stored in the undo run's history, so a field may be added, with a default, and no more.
 """
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,7 +1,5 @@
 """Whether a start has the same arguments as the first start of its id."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import inspect

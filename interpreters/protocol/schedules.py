@@ -1,7 +1,5 @@
 """What a server's schedules and the simulation's share: their options and their status."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any

@@ -4,8 +4,6 @@
 table is checked against this one.
 """
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 _MIB = 1 << 20

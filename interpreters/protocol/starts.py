@@ -1,7 +1,5 @@
 """Starting a run or attaching to it, for commands, clients, Nexus and the simulation alike."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from types import NoneType

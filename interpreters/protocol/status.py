@@ -3,8 +3,6 @@
 These are stored, so a field may be added, with a default, and no more.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ Pruning keeps a value only if it finds its key. So a stored form that holds user
 them readable, as they are or in base64, or else list their keys beside them.
 """
 
-from __future__ import annotations
-
 import binascii
 import contextlib
 import hashlib

@@ -4,10 +4,8 @@ Each run keeps the items that were emitted during it, and names the run that has
 a reader that is behind goes back through closed runs to its offset, and then forward again.
 """
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -19,15 +17,13 @@ from ...dsl.streams import Stream, StreamGap, StreamItem
 from .requests import RunRequest
 from .streams import Entry, Page, PageRequest, ReadStream
 
-T = TypeVar("T")
-
 # The seconds between queries: while items come, and at most, once the stream has long been quiet.
 _BUSY_PAUSE, _QUIET_PAUSE = 0.05, 1.0
 # How often in a row a run that has ended may fail to answer. One that goes on is waited for.
 _CLOSED_TRIES = 30
 
 
-class StreamReader(Generic[T]):
+class StreamReader[T]:
     """One reader's place in one stream."""
 
     def __init__(self, codec: Codec, id: str, stream: Stream[T], after: int | None) -> None:

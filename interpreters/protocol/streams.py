@@ -5,8 +5,6 @@ result. Both forms are stored, as is what a run carries, so a field may be added
 and no more.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import deque
 from collections.abc import Iterable

@@ -4,8 +4,6 @@ These heartbeats go straight to the server, which stores each before it answers,
 of an attempt that it has given up on. So only the holder of the attempt's task token can write.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import math
@@ -13,7 +11,6 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
-from typing import TypeVar
 
 from temporalio.api.workflowservice.v1 import (
     RecordActivityTaskHeartbeatRequest,
@@ -26,8 +23,6 @@ from temporalio.service import RPCError, RPCStatusCode
 from ..protocol.journal import HEARTBEAT_SECONDS
 from . import wire
 from .errors import with_retries
-
-R = TypeVar("R")
 
 _PERIOD = HEARTBEAT_SECONDS / 8
 _TIMEOUT = timedelta(seconds=HEARTBEAT_SECONDS)

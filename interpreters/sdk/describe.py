@@ -1,7 +1,5 @@
 """Reading what the server knows of a run: its state, its input and its pending activities."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from typing import Any

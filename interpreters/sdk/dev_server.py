@@ -1,7 +1,5 @@
 """An embedded Temporal server, for tests and for trying things out."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Which starts may hand their first workflow task straight to a worker in this process."""
 
-from __future__ import annotations
-
 import contextlib
 from collections import Counter
 from collections.abc import Iterator

@@ -1,12 +1,9 @@
 """`FailureData` as a Temporal failure, and whatever the SDK raises as `FailureData`."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import timedelta
-from typing import TypeVar
 
 import msgspec
 from temporalio import exceptions
@@ -33,8 +30,6 @@ from ...dsl import (
 from ..protocol.events import NOTHING
 from ..protocol.journal import lost_with
 from .wire import raw
-
-R = TypeVar("R")
 
 _CODEC = Codec()
 # How much of another SDK's chain of causes is kept.
@@ -239,7 +234,7 @@ def typed_errors(id: str | None = None) -> Iterator[None]:
         raise storage_failure(error) or error from None
 
 
-async def with_retries(call: Callable[[], Awaitable[R]]) -> R:
+async def with_retries[R](call: Callable[[], Awaitable[R]]) -> R:
     """Repeat a call until the server answers: giving up would leave a step's outcome unknown."""
     while True:
         try:

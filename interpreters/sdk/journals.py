@@ -1,7 +1,5 @@
 """Reading an interpreted run's journal from its holder's history."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 Workflow code cannot call a codec, so its effect is measured once, on samples.
 """
 
-from __future__ import annotations
-
 import logging
 import random
 

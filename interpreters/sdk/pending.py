@@ -1,7 +1,5 @@
 """What a describe says of a run's pending activities."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Sequence
 
 from temporalio import client as sdk

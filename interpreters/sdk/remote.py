@@ -3,12 +3,10 @@
 This serves the handles of `Client`, the client interpreter, and the built-in activity.
 """
 
-from __future__ import annotations
-
 import asyncio
 import uuid
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from temporalio import client as sdk
@@ -43,13 +41,11 @@ from .streams import read_stream
 from .threads import encode_off_loop
 from .updates import send_update
 
-R = TypeVar("R")
-
 # The seconds between looks at a run whose kernel has not yet answered `status()`.
 _SURVEY_WAITS = 0.2, 0.8, 2
 
 
-async def drive(
+async def drive[R](
     request: RunRequest[R], limits: Limits, perform: Callable[[RunEffect], Awaitable[Outcome]]
 ) -> R:
     """Run a request to its result, with `perform` carrying out each effect that it yields."""

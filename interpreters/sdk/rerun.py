@@ -1,7 +1,5 @@
 """Repeating an id's first start, from the event that records it."""
 
-from __future__ import annotations
-
 import uuid
 
 import msgspec

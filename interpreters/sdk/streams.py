@@ -4,8 +4,6 @@ While a run has a workflow task, the server holds one query for it and refuses o
 repeat those after a second or more, although a task takes milliseconds. So they are repeated here.
 """
 
-from __future__ import annotations
-
 import asyncio
 import random
 import weakref

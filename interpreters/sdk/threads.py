@@ -1,24 +1,19 @@
 """Going between the event loop and code that blocks."""
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import contextvars
 import threading
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any
 
 from ...dsl.refs import HELD
-
-T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
 
 # The SDK's cancel can be raised in a thread only between two waits.
 _WAIT_SECONDS = 0.05
 
 
-def _start(fn: Callable[[*Ts], T], *args: *Ts) -> concurrent.futures.Future[T]:
+def _start[*Ts, T](fn: Callable[[*Ts], T], *args: *Ts) -> concurrent.futures.Future[T]:
     """Call `fn` in a thread of its own, so that a store that hangs holds up no shared pool."""
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
     future.set_running_or_notify_cancel()
@@ -44,12 +39,12 @@ class ThreadsUntilExit(concurrent.futures.ThreadPoolExecutor):
             return _start(lambda: fn(*args, **keywords))
 
 
-async def in_thread(fn: Callable[[*Ts], T], *args: *Ts) -> T:
+async def in_thread[*Ts, T](fn: Callable[[*Ts], T], *args: *Ts) -> T:
     """Await a call that blocks."""
     return await asyncio.wrap_future(_start(fn, *args))
 
 
-async def encode_off_loop(encode: Callable[[*Ts], T], *args: *Ts) -> T:
+async def encode_off_loop[*Ts, T](encode: Callable[[*Ts], T], *args: *Ts) -> T:
     """Call something that encodes values: in a thread, if it may have a `Ref` to store."""
     return await in_thread(encode, *args) if HELD else encode(*args)
 
@@ -62,7 +57,7 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return None
 
 
-def block_on(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None) -> T:
+def block_on[T](work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None) -> T:
     """Wait for `work`, on `loop` if that can run it: a codec or a driver may belong to that one."""
     if loop and loop.is_running() and loop is not running_loop():
         future = asyncio.run_coroutine_threadsafe(work, loop)

@@ -1,7 +1,5 @@
 """Sending an update through an SDK client, so that each key is applied once."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
@@ -91,7 +89,7 @@ async def _inspect(client: sdk.Client, id: str, asked: Inspect) -> Inspection:
         answer = await handle.query(
             INSPECT, arg, result_type=RawValue, rpc_timeout=_INSPECT_TIMEOUT
         )
-    except (sdk.WorkflowQueryFailedError, sdk.WorkflowQueryRejectedError):
+    except sdk.WorkflowQueryFailedError, sdk.WorkflowQueryRejectedError:
         return Inspection()
     except RPCError as error:
         if isinstance(rpc_failure(error), ServerUnavailable):

@@ -1,7 +1,5 @@
 """Arguments, options and properties as the SDK takes them."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """The driver that the SDK's external storage calls, and what it does when the store is down."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import dataclasses
@@ -10,7 +8,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import msgspec
 from temporalio import activity, client, converter
@@ -25,8 +23,6 @@ from ..sdk.threads import in_thread
 from . import values
 from .files import NAMESPACES, Storage, StorageLike
 from .labels import LabellingCodec, deferred, is_our_argument
-
-T = TypeVar("T")
 
 NAME = "yieldwork"
 #: How long a client or a workflow task tries before it reports an outage, in seconds.
@@ -134,7 +130,7 @@ class Driver(converter.StorageDriver):
             self._recorded.add(name)
 
 
-async def _retrying(work: Callable[[Any], Awaitable[T]], arg: object, waits: bool | None) -> T:
+async def _retrying[T](work: Callable[[Any], Awaitable[T]], arg: object, waits: bool | None) -> T:
     waits = activity.in_activity() if waits is None else waits
     began, pause = time.monotonic(), 0.05
     warn_at = began

@@ -1,7 +1,5 @@
 """A folder or an fsspec URL as a store of whole files. Every method blocks."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os
@@ -9,7 +7,7 @@ import re
 import time
 import uuid
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 from ...dsl import ServerUnavailable, UsageError
 from ...dsl.options import require_count
@@ -158,7 +156,7 @@ class Storage:
                     system.mkdir(path, create_parents=False)
 
 
-StorageLike: TypeAlias = str | os.PathLike[str] | Storage
+type StorageLike = str | os.PathLike[str] | Storage
 
 
 def unique_name(folder: str) -> str:

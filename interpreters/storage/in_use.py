@@ -4,8 +4,6 @@ Keys are searched for in the server's serialized answers, so no place that holds
 overlooked: arguments, results, failures, memos, headers, markers and heartbeat details.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any

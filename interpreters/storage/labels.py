@@ -1,7 +1,5 @@
 """What the driver and pruning must know of a payload, also when it is encrypted."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Sequence
 
@@ -64,7 +62,7 @@ class LabellingCodec(PayloadCodec, WithSerializationContext):
         encoded = await self.inner.encode(payloads)
         if len(encoded) != len(labels):  # A codec may join payloads.
             labels = [set[str]().union(*labels)] * len(encoded)
-        return [*map(_labelled, encoded, labels)]
+        return [*map(_labelled, encoded, labels, strict=True)]
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         if any(_DEFERRED in each.metadata for each in payloads):

@@ -7,8 +7,6 @@ manifest before it looks for chunks. Either it finds the chunk gone and writes i
 manifest is in that second list and the chunk is put back.
 """
 
-from __future__ import annotations
-
 import functools
 import re
 import time

@@ -1,13 +1,11 @@
 """The values of `Ref`s, kept through a client's payload codec and its storage driver."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import hashlib
 import logging
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio import converter
 from temporalio.api.common.v1 import Payload
@@ -18,8 +16,6 @@ from ...dsl import UsageError
 from ...dsl.refs import Claim, StoredValueError
 from ..sdk.threads import block_on, in_thread, running_loop
 from .driver import WAITS
-
-T = TypeVar("T")
 
 _LOG = logging.getLogger("yieldwork")
 # A `Ref` goes from run to run, so a payload codec is given this in place of a workflow's id.
@@ -59,13 +55,13 @@ class _Store:
             _warn_of_blocking()
         return _checked(claim, self._block_on(self._retrieve(claim)))
 
-    async def get_async(self, claim: Claim, decode: Callable[[bytes], T]) -> T:
+    async def get_async[T](self, claim: Claim, decode: Callable[[bytes], T]) -> T:
         if self._loop and self._loop.is_running() and self._loop is not running_loop():
             return await in_thread(lambda: decode(self.get(claim)))
         payload = await self._retrieve(claim)
         return await in_thread(lambda: decode(_checked(claim, payload)))
 
-    def _block_on(self, work: Coroutine[Any, Any, T]) -> T:
+    def _block_on[T](self, work: Coroutine[Any, Any, T]) -> T:
         # An event loop must not be held for the length of an outage.
         token = WAITS.set(False if running_loop() else WAITS.get())
         try:

@@ -7,17 +7,15 @@
 Chunks are cut where the content says (FastCDC), so an edit changes only the chunks around it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib
 import secrets
-import sys
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
+lazy from compression import zstd
 
 import msgspec
 from temporalio.api.common.v1 import Payload
@@ -27,9 +25,6 @@ from ...dsl.refs import StoredValueError
 from ..protocol.stored_keys import KEY, key_of
 from .files import Storage
 from .labels import keys_in_payload
-
-A = TypeVar("A")
-T = TypeVar("T")
 
 VALUES, CHUNKS, TRASH = "values", "chunks", "trash"
 # Small chunks share more, and large ones need fewer requests.
@@ -58,7 +53,7 @@ def chunk_name(sha256: str) -> str:
     return f"{CHUNKS}/{sha256[:2]}/{sha256}"
 
 
-def in_parallel(work: Callable[[A], T], items: Iterable[A]) -> list[T]:
+def in_parallel[A, T](work: Callable[[A], T], items: Iterable[A]) -> list[T]:
     """`map`, several at a time. The first error drops those that have not begun."""
     if len(items := list(items)) < 2:
         return [*map(work, items)]
@@ -90,7 +85,7 @@ def _write_chunk(storage: Storage, part: tuple[str, memoryview]) -> None:
     with contextlib.suppress(ServerUnavailable):
         if _unpacked(storage.read(name), Chunk(sha256, len(data))) is not None:
             return
-    storage.write(name, _zstd().compress(data))
+    storage.write(name, zstd.compress(data))
 
 
 def read(storage: Storage, key: str) -> Payload:
@@ -129,17 +124,8 @@ def _read_chunk(storage: Storage, key: str, chunk: Chunk) -> bytes:
 
 def _unpacked(packed: bytes | None, chunk: Chunk) -> bytes | None:
     """A chunk's data, if these bytes hold it. No more than its size is ever decompressed."""
-    zstd = _zstd()
     with contextlib.suppress(zstd.ZstdError):
         data: bytes = zstd.ZstdDecompressor().decompress(packed or b"", chunk.size + 1)
         if hashlib.sha256(data).hexdigest() == chunk.sha256:
             return data
     return None
-
-
-def _zstd() -> Any:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-    return zstd

@@ -5,8 +5,6 @@ and exception. `CodecInterceptor`, the outermost, turns payloads into values and
 payloads. `CallInterceptor`, the innermost, calls it on the loop, in a thread or in a process.
 """
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import inspect

@@ -1,7 +1,5 @@
 """The ids of a run's activities, of which the server lets no two pending ones be the same."""
 
-from __future__ import annotations
-
 import re
 
 #: Matches the id of an activity that had none from its program, or whose own had to be changed.

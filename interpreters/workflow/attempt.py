@@ -1,7 +1,5 @@
 """One running attempt of an activity: its heartbeats, and stopping it when its time is up."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import threading

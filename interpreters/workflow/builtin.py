@@ -4,14 +4,12 @@ A workflow can only signal and cancel other runs, and a client cannot call Nexus
 on a task queue beside the user's, so they never take the user's slots.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 from temporalio import activity
@@ -63,7 +61,7 @@ _ANSWER_SECONDS = 10
 _MAX_LONG_POLLS = 200
 _RETRY = RetryPolicy(timedelta(milliseconds=100), 1.5, timedelta(seconds=2))
 
-_RemoteEffect: TypeAlias = (
+type _RemoteEffect = (
     effects.AskUpdate
     | effects.ReadValue
     | effects.GetStatus

@@ -1,7 +1,5 @@
 """The workflow classes of the task queue on which every worker serves the library's built-ins."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """When the server will time an attempt out, by the worker's clock."""
 
-from __future__ import annotations
-
 import math
 
 from temporalio import activity

@@ -3,8 +3,6 @@
 It goes through the same interceptors as any attempt, in an activity context of its own.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars

@@ -1,7 +1,5 @@
 """`activity.info()` for an attempt that has no Temporal task of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from temporalio import activity

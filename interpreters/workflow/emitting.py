@@ -1,7 +1,5 @@
 """`Stream.emit` on a worker: each attempt's items, until they are in its run's history."""
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import copy

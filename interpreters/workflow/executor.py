@@ -1,7 +1,5 @@
 """The kernel's effects as the SDK's workflow calls, and their outcomes as events."""
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import functools

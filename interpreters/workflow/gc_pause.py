@@ -4,8 +4,6 @@ A turn decodes a large result and drops the one before it. Left alone, the colle
 many times in between, find nothing, and every so often scan the whole process.
 """
 
-from __future__ import annotations
-
 import gc
 
 _paused_by: set[object] = set()

@@ -4,8 +4,6 @@ The server keeps the details of all pending activities in the run's state, and t
 whose state passes 8 MiB.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools

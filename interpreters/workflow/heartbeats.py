@@ -1,17 +1,14 @@
 """Heartbeat details as bytes, and their limits. A worker and the simulation both use these."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeForm
 
 import attrs
 import msgspec
 from temporalio import activity
 from temporalio.api.common.v1 import Payloads
 from temporalio.converter import PayloadConverter
-from typing_extensions import TypeForm
 
 from ...codecs import Codec
 from ...codecs.crossings import decode, encode
@@ -19,9 +16,6 @@ from ...dsl import LimitExceeded
 from ..protocol.activities import ServedActivity
 from ..protocol.limits import Limits
 from ..sdk import wire
-
-T = TypeVar("T")
-D = TypeVar("D")
 
 #: The codec of the running activity. It is unset in a process pool, which a codec cannot reach.
 CODEC: ContextVar[Codec] = ContextVar("codec", default=Codec())  # noqa: B039  # It only caches.
@@ -34,7 +28,7 @@ except BaseException as _raised:
 
 
 @attrs.frozen
-class Heartbeat(Generic[T]):
+class Heartbeat[T]:
     """Heartbeat details of one type, by which an activity's next attempt resumes its work."""
 
     type: TypeForm[T]
@@ -43,7 +37,7 @@ class Heartbeat(Generic[T]):
         """Send a heartbeat, as `temporalio.activity.heartbeat` does, with `value` encoded."""
         activity.heartbeat(wire.raw(encode(CODEC.get(), value, self.type, "heartbeat details")))
 
-    def last(self, default: D) -> T | D:
+    def last[D](self, default: D) -> T | D:
         """The last value that an earlier attempt got through to the server, or else `default`."""
         if not (details := activity.info().heartbeat_details):
             return default

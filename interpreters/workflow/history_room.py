@@ -5,14 +5,12 @@ server then terminates the run before any workflow task could stop them. Only th
 prevent it, so each process asks the server for the history's size from time to time.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools
 import time
 from datetime import timedelta
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from temporalio import activity
 from temporalio.client import Client
@@ -21,8 +19,6 @@ from temporalio.service import RPCError
 from ...dsl import LimitExceeded
 from ..protocol.effects import ReserveRoom, RunEffect, SendMessage
 from ..protocol.limits import Limits, no_room_for_signal
-
-T = TypeVar("T")
 
 # Between two refreshes a worker uses one of this many shares of the room; the rest is for others.
 _SHARES = 16
@@ -125,7 +121,7 @@ class HistoryRoom:
         return await history.reserve((effect.for_child or "", 0), effect.length)
 
 
-async def despite_cancels(work: asyncio.Future[T]) -> T:
+async def despite_cancels[T](work: asyncio.Future[T]) -> T:
     """Wait for `work` to end, however often the waiting task is cancelled."""
     while not work.done():
         with contextlib.suppress(asyncio.CancelledError):

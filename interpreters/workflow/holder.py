@@ -4,8 +4,6 @@ It offers a lease to the run's owner, takes a segment of the journal when that e
 next. To pass a message on, it cancels the lease, which the owner hears at its next heartbeat.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from collections.abc import Callable

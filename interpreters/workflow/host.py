@@ -4,8 +4,6 @@ It awaits nothing but `wait_condition`, its callbacks only enqueue, and it cance
 wait has returned. In any other arrangement the SDK can drop a result that meets a cancel.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context

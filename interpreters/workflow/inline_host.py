@@ -1,7 +1,5 @@
 """The activity that hosts an inline program: it runs steps, and writes a checkpoint after each."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import inspect
@@ -110,7 +108,7 @@ def _uses_its_task(fn: Callable[..., Any]) -> bool:
     """Whether its source shows that. Any other use is noticed when it happens."""
     try:
         return bool(_USES_ITS_TASK.search(inspect.getsource(fn)))
-    except (OSError, TypeError):
+    except OSError, TypeError:
         return False
 
 

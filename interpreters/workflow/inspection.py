@@ -1,7 +1,5 @@
 """What Temporal's UI shows of a run: where it waits, when someone asks, and where it failed."""
 
-from __future__ import annotations
-
 import textwrap
 import traceback
 from typing import Any

@@ -5,8 +5,6 @@ first runs nothing: it answers the checkpoint, and the map tries the other items
 retry policy.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import dataclasses

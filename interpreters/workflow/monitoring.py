@@ -1,7 +1,5 @@
 """What a worker reports of runs in trouble: metrics, and the present bug of a stuck run."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Hashable

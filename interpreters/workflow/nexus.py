@@ -1,7 +1,5 @@
 """Workflows served as Nexus operations. A caller in any language sees ordinary ones."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """yieldwork inside a stock SDK worker or replayer."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import copy
@@ -46,7 +44,6 @@ from .nexus import service_handlers
 from .run_logs import RunLogs
 from .sandbox import SandboxedHost, require_importable, with_passthrough
 from .stopping import stop_activity
-from .thread_cancels import unblock_workflows
 
 # The SDK's number of slots for activities, and again for local ones, where none is given.
 _DEFAULT_SLOTS = 100
@@ -226,7 +223,6 @@ class Plugin(worker.Plugin):
         try:
             with (
                 _exit_with_the_loop(),
-                unblock_workflows(bool(interceptor.activities.threads)),
                 eager.serving(config["client"], config["task_queue"], starts_here),
             ):
                 async with self._builtins_of(config, interceptor.activities.history_room):

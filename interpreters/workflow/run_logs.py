@@ -1,7 +1,5 @@
 """Making a closed run's `RunLog`, by replaying its history with the SDK's replayer."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from datetime import UTC

@@ -1,7 +1,5 @@
 """`sandbox=True`: the same host inside the SDK's sandbox, which reimports user modules each run."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import sys

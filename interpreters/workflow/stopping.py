@@ -1,7 +1,5 @@
 """The activity that stops what an abandoned run had under way, so that no undo overtakes it."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Callable

@@ -4,13 +4,11 @@ The SDK would fetch arguments before an attempt has heartbeats, and store its re
 stopped, with the server's timeouts running. So the attempt does both itself.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from google.protobuf.field_mask_pb2 import FieldMask
@@ -37,8 +35,6 @@ from . import heartbeats
 from .direct_info import DirectInfo
 from .heartbeat_room import context_of
 from .history_room import SERVER_TIMEOUT, despite_cancels
-
-T = TypeVar("T")
 
 _LOG = logging.getLogger("yieldwork")
 # How far beyond the present the timeouts are moved, and so how soon a dead worker is noticed.
@@ -104,14 +100,14 @@ class StoredAttempt:
         await despite_cancels(asyncio.create_task(self._report(outcome)))
         raise heartbeats.COMPLETE_ASYNC
 
-    async def encode(self, encode: Callable[[Any], T], result: Any) -> T:
+    async def encode[T](self, encode: Callable[[Any], T], result: Any) -> T:
         """Encode the function's result, which stores the `Ref`s in it."""
         if HELD:
             self.extend_timeouts()
         return await self.encode_call(encode, result)
 
     @staticmethod
-    async def encode_call(encode: Callable[[Any], T], result: Any) -> T:
+    async def encode_call[T](encode: Callable[[Any], T], result: Any) -> T:
         """The same for one call of a batch, whose other calls still need their timeouts."""
         if not HELD:
             return encode(result)

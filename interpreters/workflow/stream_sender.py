@@ -4,8 +4,6 @@ One signal is on its way at a time, and is repeated until the server has it. Eac
 history events, so they go less often as the run's history fills.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars
@@ -181,4 +179,4 @@ class RunSender:
                 USAGE, result_type=RawValue, rpc_timeout=SERVER_TIMEOUT
             )
             told, own = msgspec.json.decode(wire.data_of(answer), type=Usage), self._usage
-            self._usage = Usage(*map(max, *map(msgspec.structs.astuple, (told, own))))
+            self._usage = Usage(*map(max, *map(msgspec.structs.astuple, (told, own)), strict=True))

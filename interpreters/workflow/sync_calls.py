@@ -4,8 +4,6 @@ What it raises comes back as a value. A future cannot carry `StopIteration`, and
 does not unpickle breaks a process pool for good.
 """
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import contextlib

@@ -1,7 +1,5 @@
 """An SDK worker with the plugin installed and good defaults."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """An activity's attempts with a fault in them. Its own timeouts and retry policy still hold."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Every path of an exploration as one graph, and that graph as a Mermaid flowchart."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection

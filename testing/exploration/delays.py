@@ -3,16 +3,13 @@
 No timer fires early: whatever a delay waits for comes about by itself, or the delay is given up.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TypeAlias
 
 from ...interpreters.kernel import Run
 from ..simulation.clock import VirtualClock
 from ..simulation.run import SimulatedRun
 
-Work: TypeAlias = Callable[[], None]
+type Work = Callable[[], None]
 
 # What can never happen must not hold things up for ever beside a timer that ticks.
 _MOST_TURNS = 1_000

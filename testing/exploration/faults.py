@@ -3,10 +3,8 @@
 A pass is one call of the scenario, and a plan is the list of faults for it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 import msgspec
 
@@ -16,7 +14,7 @@ from ..simulation.run import SimulatedRun
 from ..simulation.server import Server
 from .chart import Chart
 
-FaultKind: TypeAlias = Literal[
+type FaultKind = Literal[
     "fail",
     "lost",
     "lost_then_fail",
@@ -30,7 +28,7 @@ FaultKind: TypeAlias = Literal[
     "crash",
     "hand_back",
 ]
-KINDS: tuple[FaultKind, ...] = get_args(FaultKind)
+KINDS: tuple[FaultKind, ...] = get_args(FaultKind.__value__)
 #: A "duplicate" does what the start's own options ask for, so it breaks correct scenarios too.
 DEFAULT_KINDS = tuple(kind for kind in KINDS if kind != "duplicate")
 

@@ -4,11 +4,9 @@ Only what Temporal could do is offered: a step with one attempt never runs twice
 retried without limit, as an undo is by default, never fails for good.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from ...codecs.failures import FailureData
 from ...interpreters.kernel import Branch, spec_of
@@ -42,7 +40,7 @@ from .repeated_starts import RepeatedStarts
 from .step_endings import StepEndings
 
 #: The racing branches that wait for some work, each with its run.
-Racers: TypeAlias = dict[Branch, SimulatedRun]
+type Racers = dict[Branch, SimulatedRun]
 
 
 class _Origin(NamedTuple):

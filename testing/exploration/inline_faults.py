@@ -1,7 +1,5 @@
 """What can go wrong with the host of an inline program, and with the steps that it hands back."""
 
-from __future__ import annotations
-
 from ...interpreters.protocol.effects import RunActivity
 from ..simulation.activity_call import ActivityCall
 from ..simulation.attempts import START_TO_CLOSE

@@ -5,8 +5,6 @@ messages are used, in their order: either one is late, or the last step is slow 
 Which step is the last is known only after a pass, so that is when these faults are listed.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """`explore` as the operator of a step that one of its faults has parked."""
 
-from __future__ import annotations
-
 import msgspec
 
 from ...interpreters.protocol.actions import MEND, Author, Mend

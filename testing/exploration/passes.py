@@ -1,7 +1,5 @@
 """One call of a scenario under one plan, and the account of it if it fails."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Callable, Sequence
 
@@ -48,7 +46,7 @@ class Pass:
                 raise faults.error
             for run in faults.runs:
                 _require_replay(run, replayed)
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             raise
         except BaseException as error:
             if type(error).__name__ in _NOT_FAILURES and not isinstance(error, Exception):

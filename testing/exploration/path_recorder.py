@@ -1,8 +1,6 @@
 """The observer that draws the path of a run into the chart of an exploration."""
 
-from __future__ import annotations
-
-from typing import Any, TypeAlias
+from typing import Any
 
 from ... import dsl
 from ...dsl import ActivityFailed, Cancelled, Command, TimedOut
@@ -16,7 +14,7 @@ from .chart import CANCELLED, Chart, Node
 from .race_delays import awaited_message, enclosing_racers
 
 #: The last nodes that a branch has drawn, each with a label for the edge that will leave it.
-Tails: TypeAlias = list[tuple[Node, str]]
+type Tails = list[tuple[Node, str]]
 
 
 def title(command: Command[Any]) -> str | None:

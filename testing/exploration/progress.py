@@ -1,18 +1,13 @@
 """The progress bar of a long exploration, for a person at a terminal."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Generator, Sequence
 from time import monotonic
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _QUIET_SECONDS, _REDRAW_SECONDS = 1.0, 0.1
 
 
-def with_progress(items: Sequence[T], label: str) -> Generator[T, None, None]:
+def with_progress[T](items: Sequence[T], label: str) -> Generator[T]:
     """The items, with a bar if they take long and standard error is a terminal. Close it after."""
     due, remaining, done = monotonic() + _QUIET_SECONDS, iter(items), 0
     at_terminal = sys.stderr is not None and sys.stderr.isatty()

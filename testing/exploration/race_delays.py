@@ -3,8 +3,6 @@
 Nothing is invented and no timer fires early: a branch wins only if it can do so by itself.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from ...dsl import Command

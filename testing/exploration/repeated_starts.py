@@ -5,8 +5,6 @@ One whose options ask for the work to be done again is a `"duplicate"`, which is
 since only the user knows whether that caller ever retries.
 """
 
-from __future__ import annotations
-
 import contextlib
 
 from ...dsl import Failure

@@ -4,8 +4,6 @@ A pass meets its choices in a fixed order. A plan is extended only with faults t
 last, so each plan is tried once, and a fault is found on paths that only earlier faults open.
 """
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import inspect

@@ -1,9 +1,7 @@
 """The ways in which one step can go wrong by itself, given its timeouts and retry policy."""
 
-from __future__ import annotations
-
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from ...codecs import Codec
 from ...codecs.failures import FailureData, encode_failure
@@ -13,7 +11,7 @@ from .activity_faults import INJECTED_FAILURE, gives_up
 from .faults import Faults, Injection
 
 #: A fault, and the failure with which it ends the step if that is not a timeout.
-Ending: TypeAlias = tuple[Injection, FailureData | None]
+type Ending = tuple[Injection, FailureData | None]
 
 
 class StepEndings(NamedTuple):

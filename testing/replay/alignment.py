@@ -1,7 +1,5 @@
 """The kernel's effects as a history would hold them, so that the two can be compared in order."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Sequence
 

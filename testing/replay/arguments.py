@@ -1,10 +1,8 @@
 """Whether a step's arguments have changed in value, and not only in how they are written."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw
@@ -22,7 +20,7 @@ from ...interpreters.transcript import Recorder
 from ..simulation.steps import LoggedStep, Step, brief
 from .renames import renames
 
-_Change: TypeAlias = tuple[Literal["arguments", "renamed", "decode"], str]
+type _Change = tuple[Literal["arguments", "renamed", "decode"], str]
 
 _CALLEES = {
     "Activity": "activity",

@@ -3,12 +3,10 @@
 temporalio is loaded only when there is a history to replay.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import attrs
 
@@ -32,7 +30,7 @@ if TYPE_CHECKING:
     from .history_replay import HistoryReplayer
     from .sources import AnyClient
 
-Workflows: TypeAlias = Iterable[Callable[..., Any]]
+type Workflows = Iterable[Callable[..., Any]]
 
 # One change to a loop's body changes the arguments of every pass.
 _SHOWN = 5
@@ -128,7 +126,7 @@ async def verdicts(
     sources: Iterable[ReplaySource] | AsyncIterable[ReplaySource],
     /,
     **options: Unpack[ReplayOptions],
-) -> AsyncGenerator[Verdict, None]:
+) -> AsyncGenerator[Verdict]:
     """A verdict for each source, from `load` or `fetch`, as soon as it is ready."""
     async with contextlib.AsyncExitStack() as stack:
         checker = _Checker(workflows, options, stack)

@@ -1,9 +1,7 @@
 """The one comparison of what a run did with what the code does now."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import attrs
 
@@ -17,9 +15,7 @@ from .arguments import changes
 from .effect_log import EffectLog
 from .renames import renames
 
-Cause: TypeAlias = Literal[
-    "step", "arguments", "renamed", "decode", "bug", "workflow", "unreadable"
-]
+type Cause = Literal["step", "arguments", "renamed", "decode", "bug", "workflow", "unreadable"]
 
 
 @attrs.frozen

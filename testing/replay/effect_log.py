@@ -1,7 +1,5 @@
 """The observer of a run that is being replayed. It ties each effect to a line of the code."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

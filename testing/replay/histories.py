@@ -1,7 +1,5 @@
 """A Temporal history, read as steps."""
 
-from __future__ import annotations
-
 import functools
 import json
 import operator

@@ -1,7 +1,5 @@
 """Replaying histories with the SDK's own replayer, while an observer notes what the code does."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools

@@ -1,7 +1,5 @@
 """Replaying an interpreted run, over the part of its journal that is in its holder's history."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from temporalio.client import WorkflowHistory

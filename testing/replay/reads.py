@@ -1,7 +1,5 @@
 """Noting which stored values a replayed run decodes, and as what types."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, cast
 

@@ -1,7 +1,5 @@
 """Replaying a recording: the kernel is given the stored events again, with no server."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Iterator
 from datetime import datetime

@@ -4,16 +4,14 @@ Decoding ignores an unknown field and gives a missing one its default, so a rena
 with no error. JSON does not say which field became which, so an object that does both is reported.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from ...codecs import Codec
 from ...dsl import CodecError
 
-_Path: TypeAlias = tuple[str | int, ...]
+type _Path = tuple[str | int, ...]
 
 # The keys with which the codec tags a member of a union. They are not fields.
 _TAG, _TAGGED = "_type", "_value"

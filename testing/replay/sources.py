@@ -1,12 +1,10 @@
 """Where the runs to replay come from: files, folders and a server."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
 
     from ...interpreters.client import Client
 
-    AnyClient: TypeAlias = Client | temporalio.client.Client
+    type AnyClient = Client | temporalio.client.Client
 
 _NAME_LENGTH = 120
 _EXPORT = "export it with `temporal workflow show --output json`, or from the UI as encoded"

@@ -1,14 +1,12 @@
 """Calling the function behind one simulated activity, be it a fake or the real one."""
 
-from __future__ import annotations
-
 import contextvars
 import dataclasses
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ...codecs.failures import FailureData
 from ...dsl import CodecError, LimitExceeded, UsageError
@@ -25,8 +23,6 @@ from .fakes import Fake
 
 if TYPE_CHECKING:
     from .run import SimulatedRun
-
-T = TypeVar("T")
 
 
 class ActivityCall:
@@ -246,7 +242,7 @@ def _accepts(fn: Callable[..., Any], count: int) -> bool:
     return True
 
 
-def await_on_new_loop(work: Awaitable[T]) -> T:
+def await_on_new_loop[T](work: Awaitable[T]) -> T:
     """Await on a loop of its own, which takes a thread if the caller is inside a loop already."""
     import asyncio
 
@@ -267,7 +263,7 @@ def await_on_new_loop(work: Awaitable[T]) -> T:
     return run()
 
 
-def _in_thread(call: Callable[[], T]) -> T:
+def _in_thread[T](call: Callable[[], T]) -> T:
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(1) as thread:

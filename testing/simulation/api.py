@@ -1,10 +1,8 @@
 """Workflows on a virtual clock, with no server and no event loop."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, Unpack, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from msgspec.structs import replace
 
@@ -41,10 +39,6 @@ from .storage import MemoryStore
 if TYPE_CHECKING:
     from temporalio.worker import Interceptor
 
-A = TypeVar("A")
-T = TypeVar("T")
-U = TypeVar("U")
-Ts = TypeVarTuple("Ts")
 
 _LIMITS = Limits()
 _START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -119,7 +113,7 @@ class Simulation:
         return self._server.clock.now
 
     @overload
-    def start(
+    def start[*Ts, T, A, U](
         self,
         workflow: Callable[[*Ts], Program[T]],
         /,
@@ -128,7 +122,7 @@ class Simulation:
         **options: Unpack[OptionsBesideUpdate],
     ) -> BlockingHandle[T, U]: ...
     @overload
-    def start(
+    def start[*Ts, T](
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
     ) -> BlockingHandle[T]: ...
     def start(self, workflow: Any, /, *args: Any, **options: Any) -> BlockingHandle[Any]:  # type: ignore[misc]
@@ -147,17 +141,17 @@ class Simulation:
         created, reply = self._drive_request(starts.start_or_attach(server.codec, plan))
         return self._handle(plan.start.id, plan.signature.returns, reply, not created)
 
-    def execute(
+    def execute[*Ts, T](
         self, workflow: Callable[[*Ts], Program[T]], /, *args: *Ts, **options: Unpack[StartOptions]
     ) -> T:
         """Start a run and skip ahead to its result."""
         return self.start(workflow, *args, **options).result()
 
-    def handle(self, workflow: Callable[..., Program[T]], id: str) -> BlockingHandle[T]:
+    def handle[T](self, workflow: Callable[..., Program[T]], id: str) -> BlockingHandle[T]:
         """A handle on the run with this id, such as a child."""
         return self._handle(id, workflow_definition(workflow).signature.returns)
 
-    def schedule(
+    def schedule[*Ts](
         self,
         id: str,
         workflow: Callable[[*Ts], Program[Any]],
@@ -221,7 +215,7 @@ class Simulation:
         requests = HandleRequests(self._server.codec, id, returns)
         return BlockingHandle(requests, self._drive_request, transcript, reply, attached)
 
-    def _drive_request(self, request: RunRequest[T]) -> T:
+    def _drive_request[T](self, request: RunRequest[T]) -> T:
         __tracebackhide__ = True
         server = self._server
         checked = requests.for_client(request, server.limits)

@@ -1,7 +1,5 @@
 """An activity on the virtual clock: attempts, timeouts, retries, and how it takes a cancel."""
 
-from __future__ import annotations
-
 import functools
 import math
 

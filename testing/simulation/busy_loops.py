@@ -1,7 +1,5 @@
 """Ending a program that yields for ever and never waits, as the SDK's deadlock detector would."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ...dsl import Blocked

@@ -1,7 +1,5 @@
 """The simulation's clock."""
 
-from __future__ import annotations
-
 import heapq
 import itertools
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """`Stream.emit` in a simulated activity. It takes no time, so its items all arrive as it ends."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import msgspec

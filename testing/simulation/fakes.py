@@ -1,7 +1,5 @@
 """What stands in for activities, workflows and Nexus operations in a simulation."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,9 +1,7 @@
 """The points at which `explore` can put faults into a simulation."""
 
-from __future__ import annotations
-
 import abc
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal
 
 from ...interpreters.local.run import OnOutcome
 from ...interpreters.protocol.effects import AskUpdate, Effect, RunActivity, RunEffect, SendMessage
@@ -15,7 +13,7 @@ if TYPE_CHECKING:
     from .run import SimulatedRun
     from .server import Server
 
-HostFault: TypeAlias = Literal["hand back", "crash before it starts", "crash after it ends"]
+type HostFault = Literal["hand back", "crash before it starts", "crash after it ends"]
 
 
 class FaultPlan(abc.ABC):

@@ -1,7 +1,5 @@
 """Running the SDK's activity interceptors around a simulated activity."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """A batch of a `Map` on the virtual clock, where each call takes as long as its fake says."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ...interpreters.protocol.events import Outcome

@@ -1,7 +1,5 @@
 """The file format in which `Simulation.record` stores a run, and how a run is written to it."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Sequence
@@ -115,7 +113,7 @@ class Recording(_Stored, kw_only=True):
     def _is_in(self, file: Path) -> bool:
         try:
             return _comparable(Recording.parse(read_text(file))) == _comparable(self)
-        except (ValueError, msgspec.DecodeError):
+        except ValueError, msgspec.DecodeError:
             return False
 
     @classmethod

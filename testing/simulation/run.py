@@ -1,7 +1,5 @@
 """One run in a simulation."""
 
-from __future__ import annotations
-
 import functools
 import random
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """What undo runs need of a simulated run: its `RunLog`, and their place in its transcript."""
 
-from __future__ import annotations
-
 import itertools
 import random
 from collections.abc import Sequence

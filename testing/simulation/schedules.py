@@ -1,7 +1,5 @@
 """Temporal's schedules, on the virtual clock."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import random

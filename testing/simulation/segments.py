@@ -1,7 +1,5 @@
 """The activity that hosts an inline program, on the virtual clock."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import msgspec

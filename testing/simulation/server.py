@@ -1,7 +1,5 @@
 """The simulation's stand-in for Temporal's server and workers."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Taking stack traces out of a recording: they differ between checkouts, Pythons and releases."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re

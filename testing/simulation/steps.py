@@ -1,8 +1,6 @@
 """What a run did, in the one form in which histories, recordings and present code are compared."""
 
-from __future__ import annotations
-
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Raw
@@ -13,7 +11,7 @@ from ...interpreters.protocol import effects
 from ...interpreters.protocol.effects import Effect
 from ...interpreters.transcript import Line
 
-StepKind: TypeAlias = Literal[
+type StepKind = Literal[
     "Activity",
     "LocalActivity",
     "Sleep",

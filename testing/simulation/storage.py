@@ -1,14 +1,9 @@
 """The values of a simulation's `Ref`s, in memory."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
-from typing import TypeVar
 
 from ...dsl.refs import Claim, StoredValueError
-
-T = TypeVar("T")
 
 
 class MemoryStore:
@@ -27,5 +22,5 @@ class MemoryStore:
             raise StoredValueError(claim.sha256, "was not stored by this simulation")
         return self._values[claim.sha256]
 
-    async def get_async(self, claim: Claim, decode: Callable[[bytes], T]) -> T:
+    async def get_async[T](self, claim: Claim, decode: Callable[[bytes], T]) -> T:
         return decode(self.get(claim))

@@ -8,11 +8,19 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
-from typing import Annotated, ClassVar, Generic, Literal, NotRequired, TypedDict, TypeVar
+from typing import (
+    Annotated,
+    ClassVar,
+    Generic,
+    Literal,
+    NotRequired,
+    TypeAliasType,
+    TypedDict,
+    TypeVar,
+)
 
 import attrs
 import pytest
-from typing_extensions import TypeAliasType
 
 from yieldwork.codecs import Codec
 from yieldwork.dsl.failures import CodecError, Failure

@@ -70,7 +70,7 @@ scalars = st.sampled_from(
 
 
 def union(members):
-    hint = typing.Union[tuple(each.hint for each in members)]  # noqa: UP007 (built at run time)
+    hint = typing.Union[tuple(each.hint for each in members)]
     return Typed(hint, st.one_of(each.values for each in members))
 
 

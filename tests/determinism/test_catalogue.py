@@ -118,7 +118,7 @@ def test_whatever_the_sandbox_restricts_is_refused_unless_it_is_harmless(module)
     def exists(name):
         try:
             return callable(eval(name, vars(written)))
-        except (AttributeError, NameError):
+        except AttributeError, NameError:
             return False
 
     assert len(refused) > 400

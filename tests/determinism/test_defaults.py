@@ -53,7 +53,7 @@ class Batch(BaseModel):
     filled: Filled | None = None
     either: Draw | Note | None = None
     row: Row | None = None
-    more: "Batch | None" = None
+    more: Batch | None = None
 
 
 class Envelope(BaseModel):

@@ -48,7 +48,7 @@ CHARGES = {
 def goes_on_unpaid(charge: str) -> Program[list[str]]:
     try:
         return [(yield from CHARGES[charge])]
-    except (ActivityFailed, Declined):
+    except ActivityFailed, Declined:
         return []
 
 

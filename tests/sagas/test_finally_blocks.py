@@ -188,7 +188,7 @@ def test_the_clauses_of_a_caller_decide_whether_a_helpers_exception_escapes(thro
     def program():
         try:
             yield from helper()
-        except (KeyError, errors.Other):
+        except KeyError, errors.Other:
             yield 3
 
     running, error = program(), thrown()

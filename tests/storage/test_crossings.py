@@ -2,6 +2,7 @@
 
 import asyncio
 import zlib
+from compression import zstd
 from pathlib import Path
 
 import attrs
@@ -40,7 +41,6 @@ from yieldwork.dsl import (
 from yieldwork.interpreters.client import BlockingClient, Limits
 from yieldwork.interpreters.protocol.limits import STORED_FROM
 from yieldwork.interpreters.sdk.payload_sizes import measure_encoding
-from yieldwork.interpreters.storage.values import _zstd
 from yieldwork.interpreters.workflow import Heartbeat, Worker
 from yieldwork.testing import Simulation, check_replay_on_server
 
@@ -215,7 +215,7 @@ async def test_nothing_is_stored_in_clear_and_no_name_reveals_content(temporal_c
         await client.execute(inner, secret, id=f"{client.task_queue}-1")
         first = files(tmp_path, "chunks")
         await client.execute(inner, secret, id=f"{client.task_queue}-1", if_closed="rerun")
-    chunks = [_zstd().decompress(each.read_bytes()) for each in files(tmp_path, "chunks")]
+    chunks = [zstd.decompress(each.read_bytes()) for each in files(tmp_path, "chunks")]
     assert not any(b"card 42" in each for each in [*chunks, *map(Path.read_bytes, files(tmp_path))])
     # The same value shares no chunk with itself, so a name says nothing of what it holds.
     assert first and sum(map(len, chunks)) > 6 * len(secret)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from compression import zstd
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -64,7 +65,7 @@ def test_a_value_that_mostly_repeats_another_stores_little_more(storage, tmp_pat
         (Path.unlink, "is missing"),
         (lambda path: path.write_bytes(b""), "has been altered"),
         (lambda path: path.write_bytes(path.read_bytes()[:-20]), "has been altered"),
-        (lambda path: path.write_bytes(values._zstd().compress(bytes(10**7))), "has been altered"),
+        (lambda path: path.write_bytes(zstd.compress(bytes(10**7))), "has been altered"),
     ],
     ids=["deleted", "emptied", "cut", "replaced"],
 )
@@ -82,7 +83,7 @@ def test_damage_is_named_and_storing_again_mends_it(storage, tmp_path, folder, d
 )
 def test_a_name_from_a_payload_or_a_manifest_reaches_no_other_file(switch, tmp_path, name):
     storage = opened(f"{switch.url}/store")
-    (tmp_path / "secret").write_bytes(values._zstd().compress(b"secret"))
+    (tmp_path / "secret").write_bytes(zstd.compress(b"secret"))
     name = name.format(folder=tmp_path, key=values.write(storage, payload("a")))
     forged = json.dumps({"metadata": {}, "chunks": [[name, 6]], "refs": [], "nonce": ""}).encode()
     storage.write(f"values/{key_of(forged, 0)}", forged)

@@ -1,7 +1,5 @@
 """Reads the stack of a call that would not replay: did the workflow cause it, and on which line?"""
 
-from __future__ import annotations
-
 import gc
 import signal
 import sys

@@ -1,7 +1,5 @@
 """The guard's hooks. Each takes a frame and an event, and returns the violation in it, if any."""
 
-from __future__ import annotations
-
 import itertools
 import sys
 import time
@@ -117,7 +115,7 @@ ON_RETURN: Hooks = {
 }
 
 _SELECTS = [f"{kind}Selector.select" for kind in ("Select", "_PollLike", "Epoll", "Kqueue")]
-#: What an event loop runs on every iteration, by module. From 3.12, tracing the calls that these
+#: What an event loop runs on every iteration, by module. Tracing the calls that these
 #: make would slow the whole process, so calls to the ones that would not replay are traced instead.
 EVENT_LOOP_FUNCTIONS = {
     "asyncio.base_events": ["BaseEventLoop._run_once", "BaseEventLoop.time"],

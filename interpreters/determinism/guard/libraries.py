@@ -5,8 +5,6 @@ workflow in a process that has used the library, and fail it in one that has jus
 go by what is read and by whose code names it, so they hold for libraries that they have never met.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from ...introspection.functions import library_named, library_of

@@ -1,7 +1,5 @@
 """Works out which file a call is about to read, so that a library's own can be told apart."""
 
-from __future__ import annotations
-
 import io
 import itertools
 import os
@@ -9,11 +7,10 @@ import pathlib
 from collections.abc import Iterable
 from typing import Any
 
-from ...introspection.functions import library_of
 from ...introspection.tracing import Frame
 from ..hazards import is_under
 
-#: C functions whose audit event has the path, which a traced call on Python 3.11 lacks.
+#: C functions whose audit event has the path and the mode, and so decides.
 AUDITED = (open, os.open, os.listdir, os.scandir)
 #: C functions that only look at a path, and raise no audit event.
 UNAUDITED = (os.stat, os.lstat, os.access, os.readlink)
@@ -46,16 +43,13 @@ def read_by_method(stream: object, method: str) -> str | None:
 
 
 def read_by_call(frame: Frame, first: object) -> str | None:
-    """The path that `frame` is about to give to one of `UNAUDITED`, as `first` if that is known."""
+    """The path that `frame` is about to give to one of `UNAUDITED`, as `first`."""
     # The outermost has the whole path, where `realpath` looks at each folder above it in turn.
     helpers = itertools.takewhile(lambda each: is_under(each.module, _PATH_MODULES), frame.stack())
     for helper in reversed(list(helpers)):
         if paths := _paths_among(helper.arguments()):
             return paths[0]
-    if first is not None:
-        return absolute(first)
-    # Python 3.11 shows no arguments. Of the paths at hand, the least likely to be allowed decides.
-    return min(_paths_among(frame.values_at_hand()), key=library_of, default=None)
+    return absolute(first)
 
 
 def _paths_among(values: Iterable[object]) -> list[str]:

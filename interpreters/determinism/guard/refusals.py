@@ -1,7 +1,5 @@
 """Words a refusal in the user's terms: their line, the library that they called, and what to do."""
 
-from __future__ import annotations
-
 import types
 
 from ...introspection.functions import library_named

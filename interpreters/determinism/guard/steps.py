@@ -5,15 +5,13 @@ randomness raise no audit event, so calls are traced as well. Both are installed
 and cannot be removed; outside a step they only return.
 """
 
-from __future__ import annotations
-
 import functools
 import gc
 import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any
 
 from ....dsl.failures import NonDeterminism, UsageError
 from ....dsl.unguarded import ENTER_EVENT, EXIT_EVENT, YIELD_INSIDE
@@ -21,9 +19,6 @@ from ...introspection.tracing import CallTracer, Frame, calling_frame
 from ..hazards import BUILTIN_NAMES, METHOD_NAMES, Violation, classify_builtin, is_under
 from . import hooks
 from .attribution import attribute_to_user
-
-T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
 
 # Audit events that are common and always harmless.
 _FREQUENT = frozenset({"object.__getattr__", "sys._getframe", "builtins.id"})
@@ -35,7 +30,6 @@ class _ThreadState:
 
     watching: bool = False
     was_watching_before_gc: bool = False
-    keep_profiling: bool = False
     error: NonDeterminism | None = None
     #: Each `unguarded()` that this step has entered and not left, with the frame that entered it.
     open_blocks: list[tuple[object, Frame]] = field(default_factory=list)
@@ -50,10 +44,9 @@ class _Thread(threading.local):
 _thread = _Thread()
 _installing = threading.Lock()
 _installed = False
-_profiling = True
 
 
-def guarded(fn: Callable[[*Ts], T], *args: *Ts) -> T:
+def guarded[*Ts, T](fn: Callable[[*Ts], T], *args: *Ts) -> T:
     """Calls `fn(*args)` with the guard active on this thread, and returns its result.
 
     Raises `NonDeterminism`, with the user's line and the command to use, in place of any call that
@@ -63,25 +56,11 @@ def guarded(fn: Callable[[*Ts], T], *args: *Ts) -> T:
     state = _thread.state or _init_thread()
     if state.watching:
         return fn(*args)
-    profiler = sys.getprofile() if _profiling else None
-    # A profiler written in C, such as cProfile, could not be put back once it had been replaced.
-    replace = _profiling and (profiler is None or callable(profiler))
     try:
-        if replace:
-            ours = _profile if profiler is None else functools.partial(_chained, profiler)
-            try:  # Not through a helper, whose own call and return would be profiled.
-                sys.setprofile(ours)
-            except RuntimeError:
-                _retry_set_profile(ours)
         state.watching = True
         return fn(*args)
     finally:
         state.watching = False
-        if replace:
-            try:
-                sys.setprofile(profiler)
-            except RuntimeError:
-                _retry_set_profile(profiler)
         if state.eventful:
             _end_eventful_step(state)
 
@@ -89,7 +68,7 @@ def guarded(fn: Callable[[*Ts], T], *args: *Ts) -> T:
 def _end_eventful_step(state: _ThreadState) -> None:
     error, blocks = state.error, state.open_blocks
     state.error, state.open_blocks = None, []
-    state.eventful = state.keep_profiling = False
+    state.eventful = False
     if error is not None:
         raise error
     if blocks:
@@ -97,17 +76,7 @@ def _end_eventful_step(state: _ThreadState) -> None:
         raise UsageError(f"{frame.file}:{frame.line}: {YIELD_INSIDE}")
 
 
-def _retry_set_profile(profiler: Any) -> None:
-    while True:
-        try:
-            return sys.setprofile(profiler)
-        except RuntimeError as error:
-            # Python 3.11 refuses while any other thread is in the audit hook for its own call.
-            if "being installed" not in str(error):
-                raise
-
-
-def watched(fn: Callable[..., T], what: str) -> Callable[..., T]:
+def watched[T](fn: Callable[..., T], what: str) -> Callable[..., T]:
     """`fn` under the guard, for `Codec.watched`: each replay decodes its payloads again."""
     violation = classify_builtin(fn)
 
@@ -125,12 +94,12 @@ def watched(fn: Callable[..., T], what: str) -> Callable[..., T]:
 
 
 def _init_thread() -> _ThreadState:
-    global _installed, _profiling
+    global _installed
     with _installing:
         if not _installed:
+            _tracer.start()
             sys.addaudithook(_audit)
             gc.callbacks.append(_on_gc)
-            _profiling = not _tracer.start_monitoring()
             _installed = True
     _thread.state = _ThreadState()
     return _thread.state
@@ -150,7 +119,6 @@ def _enforce(hook: Callable[..., Violation | None], frame: Frame, *details: obje
         state.watching = True
     if message:
         state.error, state.eventful = state.error or NonDeterminism(message), True
-        state.keep_profiling |= _profiling and hook is not hooks.on_audit
         raise state.error
 
 
@@ -171,11 +139,6 @@ def _on_gc(phase: str, info: dict[str, int]) -> None:
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event in _FREQUENT or (state := _thread.state) is None or not state.watching:
         return
-    if state.keep_profiling and state.error and event == "sys.setprofile":
-        # Python drops a profile function that raises. Refusing that keeps the rest of the step
-        # guarded, should the workflow catch the error.
-        state.keep_profiling = False
-        raise state.error
     if event == ENTER_EVENT:
         state.open_blocks.append((args[0], calling_frame(skip=1)))
         state.eventful = True
@@ -185,11 +148,6 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
             state.open_blocks.remove(entered[-1])
     else:
         _enforce(hooks.on_audit, calling_frame(), event, args)
-
-
-def _chained(profiler: Callable[..., object], *event: Any) -> None:
-    _profile(*event)
-    profiler(*event)
 
 
 _tracer = CallTracer(
@@ -204,4 +162,3 @@ _tracer = CallTracer(
     untraced=hooks.EVENT_LOOP_FUNCTIONS,
     is_trusted=lambda module: is_under(module, hooks.FRAMEWORK_MODULES),
 )
-_profile = _tracer.profile_function()

@@ -1,7 +1,5 @@
 """Finds calls that do not belong in a workflow."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import inspect

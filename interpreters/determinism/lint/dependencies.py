@@ -1,7 +1,5 @@
 """The activities and workflows that a workflow's source names, so that they need no listing."""
 
-from __future__ import annotations
-
 import ast
 import types
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Runs each rule of the static check over the code that a workflow can reach."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """Finds values that differ between processes: the order of a set, `hash()` and `id()`."""
 
-from __future__ import annotations
-
 import ast
 
 from .reachability import Visit

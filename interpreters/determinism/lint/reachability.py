@@ -1,7 +1,5 @@
 """Which code runs as part of a workflow: its helpers and handlers, but not its activities."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import inspect

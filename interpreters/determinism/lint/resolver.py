@@ -3,8 +3,6 @@
 Order of execution is ignored. A name that is bound twice has a value only if both agree.
 """
 
-from __future__ import annotations
-
 import ast
 import collections
 import contextlib

@@ -1,7 +1,5 @@
 """Parsed source files, and the way from a function back to its syntax."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import io
@@ -64,7 +62,7 @@ def read(file: str, namespace: dict[str, Any], root_module: str) -> SourceFile |
 def _parse(file: str, text: str) -> SourceFile | None:
     try:
         return SourceFile(file, text) if text else None
-    except (SyntaxError, ValueError, tokenize.TokenError):
+    except SyntaxError, ValueError, tokenize.TokenError:
         return None
 
 

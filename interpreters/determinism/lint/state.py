@@ -3,8 +3,6 @@
 Tables that are filled during an import or at start-up are constants as far as a run can tell.
 """
 
-from __future__ import annotations
-
 import ast
 import functools
 import os

@@ -3,8 +3,6 @@
 Real objects are only looked at: no property, `__getattr__` or other code of the user's is run.
 """
 
-from __future__ import annotations
-
 import ast
 import collections
 import contextlib

@@ -1,7 +1,5 @@
 """Finds commands and sub-programs that are built and never run, and yields in the wrong place."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import types

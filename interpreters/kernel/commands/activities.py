@@ -1,7 +1,5 @@
 """`Activity` and `Sleep`."""
 
-from __future__ import annotations
-
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 

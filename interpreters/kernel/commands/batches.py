@@ -1,7 +1,5 @@
 """`All(batch=)`: many calls of one activity in one Temporal activity, each with its own outcome."""
 
-from __future__ import annotations
-
 import functools
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """`Call`, `Race`, `Timeout` and `All`: commands that wait for scopes of their own."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import logging

@@ -1,7 +1,5 @@
 """`Child`, `Start`, and `Join` of a run."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace

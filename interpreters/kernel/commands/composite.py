@@ -1,7 +1,5 @@
 """Any `Composite`: a command that is written as a program over other commands."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """`Version`, `Patched`, `Now`, `Random`, `NewId`, `Info`, `Log`, `Observe` and `Upsert`."""
 
-from __future__ import annotations
-
 import logging
 import random
 import uuid

@@ -1,9 +1,7 @@
 """`ContinueAsNew`, and what one run hands to the next."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
 from msgspec.structs import replace
@@ -33,7 +31,7 @@ if TYPE_CHECKING:
 
 
 #: The name of the next run's workflow if it is another, and that run's arguments.
-_NextInput: TypeAlias = tuple[str | None, tuple[bytes, ...]]
+type _NextInput = tuple[str | None, tuple[bytes, ...]]
 
 
 class Continuing(BaseException):

@@ -4,8 +4,6 @@ Its answer rests on sizes and `Limits`, which may differ on replay. So a run rec
 where it first finds its history full, and replay follows that. Until then it records nothing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 

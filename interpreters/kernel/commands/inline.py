@@ -1,7 +1,5 @@
 """`Inline` and `@workflow(inline=True)`: where an inline program begins. See `kernel/inline/`."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 

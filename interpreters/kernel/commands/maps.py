@@ -1,7 +1,5 @@
 """`Map`, which is a program in `interpreters/maps`, and what that program needs of its run."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import msgspec

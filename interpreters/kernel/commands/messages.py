@@ -1,7 +1,5 @@
 """`Signal`, `Poll`, `Receive`, `Reply`, `Publish` and `Expose`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from .... import dsl

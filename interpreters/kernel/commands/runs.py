@@ -1,7 +1,5 @@
 """Requests to other runs: `Send`, `Ask`, `Read`, `Status`, `Cancel`, `Terminate` and `Nexus`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -34,7 +32,7 @@ from ...protocol.effects import (
 from ...protocol.events import Message, Outcome
 from ...protocol.limits import can_be_large, no_room_for_signal
 from ...protocol.outcomes import decode_or_raise, failed_with
-from ...protocol.requests import RunRequest, T
+from ...protocol.requests import RunRequest
 from ..scope import Routine, Scope
 from ..steps import set_verdict
 
@@ -42,7 +40,7 @@ if TYPE_CHECKING:
     from ..run import Run
 
 
-def perform_request(
+def perform_request[T](
     run: Run, scope: Scope, request: RunRequest[T], grace: float | None = None
 ) -> Routine[T]:
     """Carry out a request, with each of its effects as an operation of this scope."""

@@ -1,7 +1,5 @@
 """`Serve`: a handler for each request of an update, or each signal of a channel."""
 
-from __future__ import annotations
-
 import inspect
 from contextvars import Context
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """`Emit`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from msgspec import Raw

@@ -1,7 +1,5 @@
 """`Spawn`, `Join`, `Cancel`, `Until`, `Shield` and `Locked`: branches side by side."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """`Compensate` and `Commit`."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any

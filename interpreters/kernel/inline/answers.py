@@ -3,8 +3,6 @@
 These rules decide which activities a history has, so they are part of the stored format.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 

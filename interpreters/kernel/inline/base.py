@@ -1,7 +1,5 @@
 """What both copies of an inline program do alike: its clock, its ids, and choosing its steps."""
 
-from __future__ import annotations
-
 import abc
 import decimal
 import random

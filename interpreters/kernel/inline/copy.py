@@ -1,7 +1,5 @@
 """An inline program as its host runs it: a run of its own, which is told only the journal."""
 
-from __future__ import annotations
-
 import contextlib
 import zlib
 from collections.abc import Iterable

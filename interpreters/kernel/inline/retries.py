@@ -1,7 +1,5 @@
 """An inline step has one attempt in its host. Any further ones are an ordinary activity's."""
 
-from __future__ import annotations
-
 from datetime import datetime
 from typing import TYPE_CHECKING
 

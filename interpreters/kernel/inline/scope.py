@@ -1,7 +1,5 @@
 """An inline program as its workflow runs it: asking for segments, and taking their journals."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import zlib
@@ -135,7 +133,7 @@ class InlineScope(InlineProgram):
     def _answered(self, scope: Scope, command: Command[Any], value: Any) -> Any:
         try:
             self._add_answer(command, encode_answer(self.run.codec, scope, command, value))
-        except (CodecError, UsageError):
+        except CodecError, UsageError:
             self.stopped = True
         return value
 
