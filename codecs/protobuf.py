@@ -1,10 +1,20 @@
 """The form of a protobuf message, which is protobuf's own JSON mapping."""
 
+import warnings
 from typing import Any
 
 from .errors import Mismatch, expected
 from .forms import KINDS, Form, FormSource
 from .text import parse
+
+
+def allow_standard_base64() -> None:
+    """Silence Python's warning as protobuf reads a `+` or a `/` in bytes, which it reads right.
+
+    Call it before each read, since pytest and `catch_warnings` put the filters back.
+    """
+    text, module = "invalid character .* in URL-safe Base64", "google.protobuf.json_format"
+    warnings.filterwarnings("ignore", text, FutureWarning, module)
 
 
 def message(cls: Any, converter: FormSource) -> Form:
@@ -25,6 +35,7 @@ def message(cls: Any, converter: FormSource) -> Form:
     def read(plain: Any, _: Any = None) -> Any:
         if not is_special and type(plain) is not dict:
             raise expected(f"an object for {cls.__name__}", plain)
+        allow_standard_base64()
         return json_format.ParseDict(plain, cls(), ignore_unknown_fields=not converter.exact)
 
     keys = None if is_special else [each.json_name for each in cls.DESCRIPTOR.fields]

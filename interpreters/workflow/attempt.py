@@ -127,6 +127,8 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
 
     async def flush(self) -> None:
         """Wait until the last details are with the SDK, since the next attempt needs them."""
+        # A thread's result can arrive before the callback of its last heartbeat has run.
+        self._send_soon()
         if self._sending:
             await despite_cancels(self._sending)
 
@@ -186,14 +188,14 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
             return self._refuse(error)
         id = "" if self._call is None else _id(_BATCH_CALL.get(self._call))
         self._details[id], self._own[id] = data, self._loop.time()
+        self._changed = True
         if threading.get_ident() == self._thread:
             self._send_soon()
         else:
             self._loop.call_soon_threadsafe(self._send_soon)
 
     def _send_soon(self) -> None:
-        self._changed = True
-        if not self._over and (self._sending is None or self._sending.done()):
+        if self._changed and not self._over and (self._sending is None or self._sending.done()):
             self._sending = self._loop.create_task(self._send_changes())
 
     async def _send_changes(self) -> None:

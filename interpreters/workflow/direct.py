@@ -20,6 +20,7 @@ from temporalio.api.failure.v1 import Failure
 from temporalio.client import Client
 from temporalio.common import MetricMeter
 from temporalio.converter import DataConverter, PayloadConverter
+lazy from temporalio.testing import ActivityEnvironment
 
 from ...codecs.failures import CANCELLED, FailureData
 from ...dsl.activities import interruptible
@@ -55,7 +56,6 @@ class DirectSetting:
 @functools.cache
 def environment_class() -> Any:
     """The SDK's public way to make an activity context. Importing it takes a while."""
-    from temporalio.testing import ActivityEnvironment
 
     class Environment(ActivityEnvironment):
         """Asks for `info` at each use, since interceptors may change it."""

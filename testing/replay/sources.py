@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from ...codecs.protobuf import allow_standard_base64
 from ...dsl import UsageError
 from ..simulation.recordings import FORMAT_KEY, Recording, read_text
 from .comparison import Difference
@@ -82,6 +83,7 @@ def _history(document: Any, name: str) -> WorkflowHistory:
 
     from .histories import require_whole
 
+    allow_standard_base64()
     try:
         history = WorkflowHistory.from_json(name, {"events": events})
     except (ParseError, TypeError) as error:

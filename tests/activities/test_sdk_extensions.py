@@ -113,10 +113,10 @@ async def main(lap):
     client = await Client.connect(sys.argv[1], task_queue=f"{sys.argv[2]}-{lap}")
     worker = Worker(client, workflows=[counts], activities=[one])
     main.task = asyncio.create_task(inside(worker) if lap % 2 else worker.run())
-    print(await client.execute(counts) if lap > 3 else await asyncio.sleep(0, 0), end="")
+    return await client.execute(counts) if lap > 3 else await asyncio.sleep(0, 0)
 
-for lap in range(2, 8):
-    asyncio.run(main(lap))
+# In one piece, since the SDK's own log goes to the same stream.
+sys.stdout.write(str([asyncio.run(main(lap)) for lap in range(2, 8)]))
 """
 
 
@@ -125,4 +125,4 @@ def test_leaving_the_event_loop_ends_a_worker_that_is_still_running(temporal_cli
     address = temporal_client.sdk.service_client.config.target_host
     command = [sys.executable, script, address, temporal_client.task_queue]
     done = subprocess.run(command, capture_output=True, text=True, timeout=90)
-    assert (done.returncode, done.stdout[-6:]) == (0, "001111"), done.stderr
+    assert done.returncode == 0 and "[0, 0, 1, 1, 1, 1]" in done.stdout, done.stderr

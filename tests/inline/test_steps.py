@@ -6,6 +6,7 @@ import itertools
 import logging
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import timedelta
 
 import pytest
@@ -263,6 +264,26 @@ async def test_a_step_may_block_the_loop_for_longer_than_the_heartbeat_timeout(t
         return "done"
 
     assert (await call(temporal_client, blocks))[0] == "done"
+
+
+class FinishesAtOnce(ThreadPoolExecutor):
+    """Its calls are over before the event loop has run anything that they asked of it."""
+
+    def submit(self, *call):
+        wait([future := super().submit(*call)])
+        return future
+
+
+async def test_a_quick_threads_last_heartbeat_reaches_the_next_attempt(temporal_client):
+    def quick() -> str:
+        if details := sdk.info().heartbeat_details:
+            return details[0]
+        sdk.heartbeat(f"from attempt {sdk.info().attempt}")
+        raise ConnectionError
+
+    with FinishesAtOnce(200) as threads:
+        result, _ = await call(temporal_client, quick, 2, activity_executor=threads)
+    assert result == "from attempt 1"
 
 
 def hand_over(tokens):
