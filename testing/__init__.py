@@ -5,8 +5,6 @@ faults. It may import anything but `cli`.
 The simulation loads neither temporalio nor pytest.
 """
 
-from typing import TYPE_CHECKING
-
 from ..interpreters.protocol.limits import Limits
 from ..interpreters.transcript import Transcript
 from .exploration import BudgetSpent, Faults, Injection, Path, Report, explore
@@ -19,18 +17,7 @@ from .replay import (
     verdicts,
 )
 from .simulation import Fake, Recording, Simulation
-
-if TYPE_CHECKING:
-    from ..interpreters.sdk.dev_server import start_server
-else:
-    # Hidden from type checkers, which would otherwise accept any name from this package.
-    def __getattr__(name: str) -> object:
-        if name != "start_server":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from ..interpreters.sdk.dev_server import start_server
-
-        return start_server
-
+lazy from ..interpreters.sdk.dev_server import start_server
 
 __all__ = [
     "BudgetSpent",

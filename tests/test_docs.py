@@ -53,9 +53,9 @@ def test_the_readme_shows_the_snapshot_of_its_own_test(tmp_path):
     assert textwrap.dedent(stored).strip() in (ROOT / "README.md").read_text()
 
 
-def test_the_readme_shows_the_diagram_that_explore_draws():
+def test_the_manual_shows_the_diagram_that_explore_draws():
     drawn = (ROOT / "snapshots" / "test_diagram" / "test_the_order_saga.txt").read_text()
-    assert drawn.strip() in (ROOT / "README.md").read_text()
+    assert drawn.strip() in (ROOT / "docs" / "testing.md").read_text()
 
 
 def test_the_reference_has_every_command_and_option():

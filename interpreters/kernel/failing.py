@@ -16,6 +16,7 @@ from ...codecs.crossings import at
 from ...codecs.failures import FailureData, encode_failure
 from ...dsl import Activity, Cancelled, CodecError, Failure, NotHandled
 from ...dsl.runs import UNDO_FAILURES
+from ...dsl.signatures import without_alias
 from ..protocol.actions import FAILED_BY_HAND, Mend
 from ..protocol.effects import Abort, Answer, Count, RunActivity
 from ..protocol.events import NOTHING, Message, Outcome
@@ -246,7 +247,7 @@ class FailingSteps:
                 return True
             outer = outer.parent
         callee = _activity_of(scope).callee
-        return callee is None or callee.signature.returns in (None, type(None), Any)
+        return callee is None or without_alias(callee.signature.returns) in (None, type(None), Any)
 
     def _is_held(self, scope: Scope) -> bool:
         shown, batcher = (self.entries.get(scope) or _Entry()).shown, scope.inherited.batcher

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 #: One of the kernel's own generators. It may yield a command, to run it in its scope; a user's
 #: generator, to make that the scope's program; or `PARKED`, after arranging to be resumed.
 type Routine[T] = Generator[Any, Any, T]
-PARKED: Any = object()
+PARKED = sentinel("PARKED")
 
 #: The levels of a cancel. A scope that returns cancels its tasks gently, which lets `Serve` finish
 #: the requests that it has begun.

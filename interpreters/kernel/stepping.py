@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .run import Run
 
 #: What a scope is first resumed with.
-BEGIN: Any = object()
+BEGIN = sentinel("BEGIN")
 
 
 def drain(run: Run) -> None:

@@ -8,7 +8,7 @@ import msgspec
 from ...codecs import Codec
 from ...codecs.crossings import decode, decode_message, encode, encode_message
 from ...dsl import Channel, Dynamic, Query, State, Update, UsageError
-from ...dsl.signatures import Named, Signature, type_of
+from ...dsl.signatures import Named, Signature, type_of, without_alias
 from ...dsl.workflows import WorkflowDefinition
 
 type Declared = Channel[Any] | Update[Any, Any] | Query[Any, Any] | State[Any]
@@ -27,7 +27,8 @@ def payload_types(declared: Declared) -> list[Any]:
     kind, _ = _type_and_crossing(declared)
     if isinstance(declared, State) or not declared.spread:
         return [] if kind is Dynamic else [kind]
-    return [] if ... in get_args(kind) else list(get_args(kind))
+    parts = get_args(without_alias(kind))
+    return [] if ... in parts else list(parts)
 
 
 def _require_dynamic(value: object, crossing: str) -> Dynamic:

@@ -9,6 +9,9 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
+lazy from fsspec.core import url_to_fs
+lazy from fsspec.implementations.local import LocalFileSystem
+
 from ...dsl import ServerUnavailable, UsageError
 from ...dsl.options import require_count
 from ..protocol.limits import STORED_FROM
@@ -48,8 +51,6 @@ class Storage:
         return {name: value for name, value in vars(self).items() if name != "_system"}
 
     def _open(self) -> tuple[Any, str]:
-        from fsspec.core import url_to_fs
-        from fsspec.implementations.local import LocalFileSystem
 
         if "://" not in self._url:  # fsspec would read `::` in a folder's name as a chain of URLs.
             return LocalFileSystem(), self._url

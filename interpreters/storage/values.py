@@ -19,6 +19,7 @@ lazy from compression import zstd
 
 import msgspec
 from temporalio.api.common.v1 import Payload
+lazy from pyfastcdc import FastCDC
 
 from ...dsl import ServerUnavailable
 from ...dsl.refs import StoredValueError
@@ -63,7 +64,6 @@ def in_parallel[A, T](work: Callable[[A], T], items: Iterable[A]) -> list[T]:
 
 def write(storage: Storage, payload: Payload) -> str:
     """Store a payload, and answer its key."""
-    from pyfastcdc import FastCDC
 
     data = payload.data
     chunker = FastCDC(_SMALL_CHUNK if len(data) < _LARGE_VALUE else _LARGE_CHUNK)

@@ -4,6 +4,9 @@ import sys
 from collections.abc import Generator, Sequence
 from time import monotonic
 
+lazy from rich.console import Console
+lazy from rich.progress import MofNCompleteColumn, Progress
+
 _QUIET_SECONDS, _REDRAW_SECONDS = 1.0, 0.1
 
 
@@ -18,8 +21,6 @@ def with_progress[T](items: Sequence[T], label: str) -> Generator[T]:
             break
     else:
         return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
 
     bar = Progress(
         *Progress.get_default_columns(),

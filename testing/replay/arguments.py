@@ -31,7 +31,7 @@ _CALLEES = {
 }
 # Temporal keeps a timer's length in other units, and shortens one of over a century.
 _TIMER_ERROR, _LONGEST_TIMER = 0.001, 100 * 365 * 86_400
-_ABSENT: Any = object()
+_ABSENT = sentinel("_ABSENT")
 
 
 def changes(run: Run, old: Step, new: LoggedStep) -> Iterator[_Change]:

@@ -6,9 +6,10 @@ temporalio is loaded only when there is a history to replay.
 import contextlib
 import os
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import attrs
+lazy from temporalio.client import WorkflowHistory
 
 from ...codecs import Codec
 from ...dsl import UsageError
@@ -23,12 +24,9 @@ from .comparison import Difference
 from .effect_log import EffectLog
 from .recording_replay import replay
 from .sources import ReplaySource, fetch, files, read, sdk_client
-
-if TYPE_CHECKING:
-    from temporalio.client import WorkflowHistory
-
-    from .history_replay import HistoryReplayer
-    from .sources import AnyClient
+lazy from .history_replay import HistoryReplayer
+lazy from .journal_replay import differences
+lazy from .sources import AnyClient
 
 type Workflows = Iterable[Callable[..., Any]]
 
@@ -213,7 +211,6 @@ class _Checker:
         self, name: str, history: WorkflowHistory, effect_log: EffectLog
     ) -> list[Difference]:
         """Replay an interpreted run. No worker needs its program, so that may be missing."""
-        from .journal_replay import differences
 
         if name == ACTIVITY_RELAY or not (definition := find_workflow(self._definitions, name)):
             return []
@@ -221,8 +218,6 @@ class _Checker:
 
     async def _history(self, history: WorkflowHistory, effect_log: EffectLog) -> list[Difference]:
         if self._replayer is None:
-            from .history_replay import HistoryReplayer
-
             self._replayer = HistoryReplayer(self._options | {"codec": self._codec})
             await self._replayer.start(self._workflows, self._stack)
         return await self._replayer.differences(history, effect_log)

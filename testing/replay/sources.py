@@ -4,23 +4,23 @@ import json
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
+lazy import temporalio.client
+lazy from google.protobuf.json_format import ParseError
+lazy from temporalio.client import WorkflowHistory
+lazy from temporalio.service import RPCError, RPCStatusCode
 
 from ...codecs.protobuf import allow_standard_base64
 from ...dsl import UsageError
 from ..simulation.recordings import FORMAT_KEY, Recording, read_text
 from .comparison import Difference
+lazy from ...interpreters.client import Client
+lazy from .histories import require_whole
 
-if TYPE_CHECKING:
-    import temporalio.client
-    from temporalio.client import WorkflowHistory
-
-    from ...interpreters.client import Client
-
-    type AnyClient = Client | temporalio.client.Client
+type AnyClient = Client | temporalio.client.Client
 
 _NAME_LENGTH = 120
 _EXPORT = "export it with `temporal workflow show --output json`, or from the UI as encoded"
@@ -78,11 +78,6 @@ def _history(document: Any, name: str) -> WorkflowHistory:
     if not isinstance(events, list) or not events:
         raise ValueError('it is neither a recording nor a history with a list of "events"')
 
-    from google.protobuf.json_format import ParseError
-    from temporalio.client import WorkflowHistory
-
-    from .histories import require_whole
-
     allow_standard_base64()
     try:
         history = WorkflowHistory.from_json(name, {"events": events})
@@ -96,7 +91,6 @@ def _history(document: Any, name: str) -> WorkflowHistory:
 
 def sdk_client(client: AnyClient) -> temporalio.client.Client:
     """The SDK's client, or the one inside ours."""
-    from ...interpreters.client import Client
 
     return client.sdk if isinstance(client, Client) else client
 
@@ -104,7 +98,6 @@ def sdk_client(client: AnyClient) -> temporalio.client.Client:
 async def _histories(
     client: AnyClient, query: str, limit: int | None
 ) -> AsyncIterator[tuple[str, WorkflowHistory]]:
-    from temporalio.service import RPCError, RPCStatusCode
 
     sdk = sdk_client(client)
     async for run in sdk.list_workflows(query or None, limit=limit):

@@ -7,6 +7,10 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
+lazy import asyncio
+lazy from concurrent.futures import ThreadPoolExecutor
+
+lazy from temporalio.testing import ActivityEnvironment
 
 from ...codecs.failures import FailureData
 from ...dsl import CodecError, LimitExceeded, UsageError
@@ -20,6 +24,9 @@ from ...interpreters.protocol.effects import RunActivity
 from ...interpreters.protocol.events import Outcome
 from .emitting import SimulatedEmitter
 from .fakes import Fake
+lazy from ...interpreters.workflow import heartbeats
+lazy from ...interpreters.workflow.sync_calls import Raised, result_or_raise
+lazy from .interceptors import intercepted
 
 if TYPE_CHECKING:
     from .run import SimulatedRun
@@ -143,7 +150,6 @@ class ActivityCall:
         return (fn if as_given else self._served.by_position(fn))(*values)
 
     def _keep_details(self, id: str, details: bytes) -> None:
-        from ...interpreters.workflow import heartbeats
 
         limits, others = self._served.limits, {**self._details, id: b""}
         size = len(details) + sum(map(len, others.values()))
@@ -161,11 +167,6 @@ class ActivityCall:
 
     def _call_as_activity(self, values: Sequence[Any], attempt: int, id: str) -> Any:
         """Run the function where `temporalio.activity.info()` and `heartbeat()` work."""
-        from temporalio.testing import ActivityEnvironment
-
-        from ...interpreters.workflow import heartbeats
-        from ...interpreters.workflow.sync_calls import Raised, result_or_raise
-        from .interceptors import intercepted
 
         settings, start, served = self.effect.settings, self.caller.start, self._served
         environment = ActivityEnvironment()
@@ -244,7 +245,6 @@ def _accepts(fn: Callable[..., Any], count: int) -> bool:
 
 def await_on_new_loop[T](work: Awaitable[T]) -> T:
     """Await on a loop of its own, which takes a thread if the caller is inside a loop already."""
-    import asyncio
 
     async def wait() -> T:
         return await work
@@ -264,7 +264,6 @@ def await_on_new_loop[T](work: Awaitable[T]) -> T:
 
 
 def _in_thread[T](call: Callable[[], T]) -> T:
-    from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(contextvars.copy_context().run, call).result()

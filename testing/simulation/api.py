@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Unpack, overload
+from typing import Any, Unpack, overload
 
 from msgspec.structs import replace
+lazy from temporalio.worker import Interceptor
 
 from ...codecs import Codec
 from ...dsl import (
@@ -35,10 +36,7 @@ from .run_logs import transcript_of
 from .schedules import SimulatedSchedule
 from .server import Server
 from .storage import MemoryStore
-
-if TYPE_CHECKING:
-    from temporalio.worker import Interceptor
-
+lazy from .interceptors import require_activity_interceptors
 
 _LIMITS = Limits()
 _START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -79,8 +77,6 @@ class Simulation:
         if start.utcoffset() is None:
             raise UsageError("Simulation(start=) takes a datetime with a zone")
         if interceptors := tuple(interceptors):
-            from .interceptors import require_activity_interceptors
-
             require_activity_interceptors(interceptors)
         if storage:
             codec, limits = (codec or Codec()).with_ref_store(MemoryStore()), limits.with_storage()

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ....codecs.crossings import encode_arguments
 from ....dsl import Activity, Cancelled, ContinueAsNew, Failure, Locked, UsageError
+from ....dsl.signatures import without_alias
 from ....dsl.variables import BINDINGS
 from ....dsl.workflows import WorkflowDefinition, workflow_definition
 from ...determinism import guarded
@@ -53,7 +54,7 @@ def _next_workflow(run: Run, command: ContinueAsNew) -> WorkflowDefinition:
     if command.workflow is None:
         return run.definition
     own, other = run.definition, workflow_definition(command.workflow)
-    if other.signature.returns != own.signature.returns:
+    if without_alias(other.signature.returns) != without_alias(own.signature.returns):
         raise UsageError(
             f"{own.name} cannot continue as {other.name}: its callers expect a result of type "
             f"{own.signature.returns!r}, not {other.signature.returns!r}"
