@@ -78,8 +78,7 @@ class _Coordinator:
     def __init__(self, job: Job, id: str, environment: Environment) -> None:
         self._job, self._id, self._environment = job, id, environment
         self._plan, self._tally = job.plan, job.tally
-        #: The parts that are running, each with its share of the limit and its number of items.
-        self._running: dict[str, tuple[int, int]] = {}
+        self._running: dict[str, sizes.Running] = {}
         self._tasks: dict[str, Task[None]] = {}
         self._fetching = False
         self._error: BaseException | None = None
@@ -96,7 +95,8 @@ class _Coordinator:
     def reading(self) -> Reading:
         job, tally = self._job, self._tally
         ended = tally.done + len(tally.failures)
-        left = spans.count_in(job.fresh + tally.waiting) + sum(n for _, n in self._running.values())
+        out = sum(each.items for each in self._running.values())
+        left = spans.count_in(job.fresh + tally.waiting) + out
         total = None if job.source.more else ended + left
         return Reading(tally.done, len(tally.failures), total, list(self._running))
 
@@ -121,8 +121,12 @@ class _Coordinator:
             now = yield from calls.now()
             self._failing.report()
             while (not full or self._owes_a_part) and (part := self._next_part(now, full)):
-                yield from self._start(part)
-            if not full and not self._fetching and self._wants_items():
+                yield from self._start(part, now)
+            if (
+                not full
+                and not self._fetching
+                and self._has_fewer_than(sizes.items_ahead(self._plan, self._tally.pace))
+            ):
                 self._fetching = True
                 yield Spawn(Call(self._fetch))
             idle = not (self._running or self._fetching) and changes == self._changes
@@ -154,12 +158,12 @@ class _Coordinator:
     def _free(self) -> int:
         if self._plan.rate and self._running:  # One part at a time can keep to a rate exactly.
             return 0
-        return self._plan.limit - sum(share for share, _ in self._running.values())
+        return self._plan.limit - sum(each.places for each in self._running.values())
 
-    def _wants_items(self) -> bool:
-        job, share = self._job, sizes.share_of(self._plan)
-        wanted = sizes.part_size(self._plan, self._tally.pace, share)
-        few = job.source.more and spans.count_in(job.fresh) < wanted
+    def _has_fewer_than(self, count: int) -> bool:
+        """Whether it has fewer new items than this, and can list more."""
+        job = self._job
+        few = job.source.more and spans.count_in(job.fresh) < count
         return few and spans.bytes_in(job.fresh) < CHUNK_BYTES
 
     def _next_part(self, now: float, full: bool) -> Part | None:
@@ -167,28 +171,33 @@ class _Coordinator:
         job, tally, plan = self._job, self._tally, self._plan
         if not (free := self._free()):
             return None
+        least = sizes.least_part(plan, tally.pace, min(sizes.share_of(plan), free))
         due = bisect.bisect_right(tally.waiting, now + 0.001, key=_DUE)
         if not (ready := spans.count_in(tally.waiting[:due])):
             many = spans.count_in(tally.waiting) >= _MOST_WAITING
             backlog = many or spans.bytes_in(tally.waiting) > CHUNK_BYTES
-            if not job.fresh or backlog or (self._running and self._wants_items() and not full):
+            few = self._has_fewer_than(least)
+            if not job.fresh or backlog or (self._running and few and not full):
                 return None
-        left = ready or (None if job.source.more else spans.count_in(job.fresh))
-        share, size = sizes.next_part(plan, tally.pace, free, left)
+        left, last = ready or spans.count_in(job.fresh), ready or not job.source.more
+        elsewhere = sizes.unfinished(self._running.values(), tally.pace, now)
+        share, size = sizes.next_part(
+            plan, tally.pace, free, left, elsewhere, None if last else least
+        )
         taken = spans.take_chunk(tally.waiting if ready else job.fresh, min(size, ready or size))
         share, tolerate = min(share, spans.count_in(taken)), job.tolerate - len(tally.failures)
         return Part(plan, tolerate, share, tally.pace, taken)
 
-    def _start(self, part: Part) -> Program[None]:
+    def _start(self, part: Part, now: float) -> Program[None]:
         id = f"{self._id}/part-{self._job.parts}"
         self._job.parts, self._owes_a_part = self._job.parts + 1, False
-        self._running[id] = part.limit, spans.count_in(part.spans)
+        self._running[id] = sizes.Running(part.limit, spans.count_in(part.spans), now)
         task = yield from Spawn(calls.call(self._run_part, id, part))
         if id in self._running:
             self._tasks[id] = task
 
     def _run_part(self, id: str, part: Part) -> Program[None]:
-        argument = calls.encoded(part, calls.plural(self._running[id][1], "item"))
+        argument = calls.encoded(part, calls.plural(self._running[id].items, "item"))
         try:
             # A part that is cancelled still answers what it has done, unless it never began.
             data = yield from calls.child(PART, self._plan, argument, id)

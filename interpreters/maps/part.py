@@ -93,6 +93,8 @@ class _Part:
         self._given, self._plan, self._codec = given, given.plan, environment.codec
         self._step, self._free, self._queue = given.plan.step, given.limit, given.spans
         self._tally = Tally(pace=given.pace)
+        #: By the index of its first item, each batch that is running.
+        self._running: dict[int, sizes.Running] = {}
 
     def reading(self) -> Reading:
         return Reading(self._tally.done, len(self._tally.failures))
@@ -119,15 +121,16 @@ class _Part:
             yield Until(can_go_on)
             if self._stopped() or not self._queue:
                 return  # That cancels the batches that are running, and waits for them.
-            if (yield from Info()).should_continue:
+            left = spans.count_in(self._queue)
+            if (yield from Info()).should_continue or self._has_too_many(left):
                 yield Until(lambda: self._stopped() or self._free == limit)
                 return
             now = yield from calls.now()
             if (delay := max(pace.next_at - now, 0)) > ahead + 0.001:
                 yield Sleep(delay - ahead / 2)
                 continue
-            left = spans.count_in(self._queue)
-            width, size = sizes.next_batch(plan, pace, limit, left)
+            elsewhere = sizes.unfinished(self._running.values(), pace, now)
+            width, size = sizes.next_batch(plan, pace, limit, self._free, left, elsewhere)
             if (needed := width) > self._free:  # Narrower batches would each cost as much.
                 continue
             needed = 1
@@ -135,7 +138,13 @@ class _Part:
             if plan.rate:
                 pace.next_at = now + delay + spans.count_in(batch) / plan.rate
             self._free -= width
+            self._running[batch[0].first] = sizes.Running(width, spans.count_in(batch), now + delay)
             yield Spawn(calls.call(self._run, batch, width, now, delay))
+
+    def _has_too_many(self, left: int) -> bool:
+        """Whether to give the rest back, for the coordinator to share out again."""
+        alone = self._given.limit == self._plan.limit
+        return not alone and sizes.has_too_many(self._tally.pace, self._given.limit, left)
 
     def _safe_size(self, width: int, size: int) -> int:
         """A lost worker costs an attempt of each call that its batch may have begun.
@@ -151,7 +160,7 @@ class _Part:
             yield from ()
             self._list_for_undo(*batch)
 
-        of_runs = self._step.is_workflow
+        of_runs, first = self._step.is_workflow, batch[0].first
         try:
             step = self._run_of(batch[0]) if of_runs else self._batch(batch, width, delay)
             # `Compensate` knows whether a batch that failed or was cancelled may have begun.
@@ -176,6 +185,7 @@ class _Part:
                 yield Log(text, self._step.name, unread.message, level=logging.WARNING)
         finally:
             self._free += width
+            del self._running[first]
 
     def _run_of(self, span: Span) -> Command[RawJson]:
         item, id = raw_json(bytes(span.items[0]), f"item {span.first}"), None

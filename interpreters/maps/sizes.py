@@ -4,12 +4,18 @@ Replay repeats these choices, so changing a number here breaks the maps that are
 """
 
 import math
+from collections.abc import Collection
+from typing import NamedTuple
 
 from ..protocol.map_batches import SLICE_SECONDS
 from .forms import CHUNK_BYTES, Pace, Plan
 
 # A batch should last about this long, and a part that long.
 _BATCH_SECONDS, _PART_SECONDS = 2, 20
+# It takes about this much work to be worth the cost of a batch, and that much of a part.
+_LEAST_BATCH_SECONDS, _LEAST_PART_SECONDS = 0.1, 0.5
+# While more items are being listed, a part waits for this much work.
+_LISTED_SECONDS = 1
 # Under `rate=`, a batch has the items of so long.
 _PACED_SECONDS = 0.5
 # Work that takes less than this is not worth dividing.
@@ -25,6 +31,34 @@ _PARTS, _BATCHES = 4, 2
 _SHARE, _WIDTH = 250, 64
 # So many items follow one another in each place in flight, so that few places idle at the end.
 _PART_ROUNDS, _BATCH_ROUNDS = 8, 16
+
+
+class Running(NamedTuple):
+    """A part or a batch: its places in flight, its number of items, and when it was sent."""
+
+    places: int
+    items: int
+    since: float
+
+
+def unfinished(running: Collection[Running], pace: Pace, now: float) -> int:
+    """About how many items these have yet to finish."""
+    if pace.seconds is None:
+        return sum([each.items for each in running if each.since == now])
+    ahead = (each.items - each.places * _items_in(now - each.since, pace) for each in running)
+    return sum([max(each, 0) for each in ahead])
+
+
+def _even_share(left: int, elsewhere: int, places: int, limit: int, least: int) -> int:
+    """So many of the items that all places finish together, with no few left over."""
+    size = max(math.ceil((left + elsewhere) * places / limit), least)
+    return left if left - size < size // 8 else size
+
+
+def _worthwhile(seconds: float, pace: Pace, left: int, places: int, free: int) -> int:
+    """The items of so many seconds in these places, unless other `free` ones would have fewer."""
+    fair = min(places * _items_in(seconds, pace), math.ceil(left * places / max(free, places)))
+    return max(fair, _items_in(_BRIEF_SECONDS, pace))
 
 
 def share_of(plan: Plan) -> int:
@@ -50,20 +84,42 @@ def part_size(plan: Plan, pace: Pace, share: int) -> int:
     return max(min(size, _PART_ITEMS, room), share)
 
 
-def next_part(plan: Plan, pace: Pace, free: int, left: int | None) -> tuple[int, int]:
-    """The next part's share of the `free` places, and its size. `left` counts the last items."""
+def items_ahead(plan: Plan, pace: Pace) -> int:
+    """How many items to have listed, so that parts that end together can all be followed."""
+    return part_size(plan, pace, share := share_of(plan)) * min(plan.limit // share, _PARTS)
+
+
+def least_part(plan: Plan, pace: Pace, share: int) -> int:
+    """The fewest items that are worth a part, while more are being listed."""
+    rounds = max(_items_in(_LISTED_SECONDS, pace), _PART_ROUNDS)
+    return min(share * rounds, part_size(plan, pace, share))
+
+
+def next_part(
+    plan: Plan, pace: Pace, free: int, left: int, elsewhere: int, least: int | None
+) -> tuple[int, int]:
+    """The next part's share of the `free` places, and its size.
+
+    `left` items are at hand, and `elsewhere` more in other parts. With no `least`, they are all.
+    """
     share = min(share_of(plan), free)
-    if left is None:
-        return share, part_size(plan, pace, share)
-    if free <= _SHARE and left <= min(part_size(plan, pace, free), free * _PART_ROUNDS):
-        return free, left
-    even = max(
-        math.ceil(left * share / plan.limit), share * _PART_ROUNDS, _items_in(_BRIEF_SECONDS, pace)
-    )
+    if least is None:
+        if free <= _SHARE and left <= min(part_size(plan, pace, free), free * _PART_ROUNDS):
+            return free, left
+        least = max(share * _PART_ROUNDS, _worthwhile(_LEAST_PART_SECONDS, pace, left, share, free))
+    even = _even_share(left, elsewhere, share, plan.limit, least)
     return share, min(part_size(plan, pace, share), even)
 
 
-def next_batch(plan: Plan, pace: Pace, share: int, left: int) -> tuple[int, int]:
+def has_too_many(pace: Pace, share: int, left: int) -> bool:
+    """Whether a part's items have proved so slow that other parts should have some."""
+    most = max(_items_in(2 * _PART_SECONDS, pace), _PART_ROUNDS)
+    return pace.seconds is not None and left > share * most
+
+
+def next_batch(
+    plan: Plan, pace: Pace, share: int, free: int, left: int, elsewhere: int
+) -> tuple[int, int]:
     """How many of the next batch's items run at once, and how many it has."""
     step = plan.step
     # A heartbeat timeout ends a whole activity, so an item that has one runs alone.
@@ -77,7 +133,8 @@ def next_batch(plan: Plan, pace: Pace, share: int, left: int) -> tuple[int, int]
         return 1, 1
     rounds = min(_BATCH_ROUNDS, _items_in(SLICE_SECONDS - 1, pace)) if width > 1 else 1
     size = width * max(_items_in(_BATCH_SECONDS, pace), rounds)
-    size = min(size, max(math.ceil(left * width / share), width, _items_in(_BRIEF_SECONDS, pace)))
+    least = max(width, _worthwhile(_LEAST_BATCH_SECONDS, pace, left, width, free))
+    size = min(size, _even_share(left, elsewhere, width, share, least))
     if plan.rate:
         size = min(size, max(int(plan.rate * _PACED_SECONDS), 1))
     size = min(size, room, left, _BATCH_ITEMS)

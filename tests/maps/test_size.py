@@ -32,7 +32,9 @@ from yieldwork.dsl import (
     UndoFailed,
     workflow,
 )
+from yieldwork.interpreters.protocol.map_batches import calls_in
 from yieldwork.testing import Fake, Simulation, explore
+from yieldwork.testing.simulation.map_batches import MapBatchCall
 
 GO = Channel("go", None)
 
@@ -149,6 +151,34 @@ def test_it_keeps_to_its_limit_and_its_rate_and_uses_them(count, limit, rate, ta
     sim.execute(paced, count, limit, rate, of_async)
     least = (count - 1) / rate + takes if rate else count * takes / limit
     assert least - 0.01 <= (sim.now - began).total_seconds() <= 1.5 * least
+
+
+@pytest.mark.parametrize(("count", "limit", "takes"), [(6_000, 50, 0.03), (3_000, 100, 0.3)])
+def test_its_last_items_take_few_parts_which_end_together(count, limit, takes):
+    sim = simulation(square_async=Fake(square, takes=takes))
+    began = sim.now
+    sim.execute(paced, count, limit, None, True)
+    assert len(runs_of(sim, "yieldwork.map.part")) <= 9
+    assert (sim.now - began).total_seconds() <= 1.2 * count * takes / limit
+
+
+def test_a_part_whose_items_prove_slow_gives_them_back_to_be_shared_out(monkeypatch):
+    begin = MapBatchCall.__init__
+
+    def with_slow_last_items(self, served, effect, caller, id, fake):
+        first = calls_in(effect.args[0], served.limits)[0].number
+        begin(self, served, effect, caller, id, Fake(square, takes=4 if first >= 3_200 else 0.02))
+
+    monkeypatch.setattr(MapBatchCall, "__init__", with_slow_last_items)
+    sim = simulation(square_async=lambda number: number)
+    began = sim.now
+    assert sim.execute(sums_in_eights, 4_000) == sum(range(4_000))
+    assert (sim.now - began).total_seconds() <= 1.5 * 800 * 4 / 8
+
+
+@workflow
+def sums_in_eights(count: int) -> Program[int]:
+    return (yield from Map(square_async, range(count), limit=8, reduce=total)).value
 
 
 @workflow

@@ -3,6 +3,7 @@
 import fnmatch
 import inspect
 import re
+from annotationlib import Format
 
 import attrs
 import pytest
@@ -38,7 +39,11 @@ def public(owner):
 
 
 def keywords(*functions):
-    parameters = (each for fn in functions for each in inspect.signature(fn).parameters.values())
+    parameters = (
+        each
+        for fn in functions
+        for each in inspect.signature(fn, annotation_format=Format.STRING).parameters.values()
+    )
     return {each.name for each in parameters if each.kind is each.KEYWORD_ONLY} - {"args"}
 
 

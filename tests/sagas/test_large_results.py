@@ -37,6 +37,9 @@ from yieldwork.dsl import (
 from yieldwork.interpreters.client import Client
 
 COUNT, SIZE = 60, 1_500_000
+# Replaying so large a history takes a while. It is no longer, since a run sometimes waits it out:
+# the server ends a task during which 2 MB arrive, and the SDK may then drop the next one too.
+TASK_TIMEOUT = 20
 durable = pytest.mark.parametrize("name", ["simulation", "workflow"])
 
 
@@ -81,7 +84,7 @@ async def test_results_that_do_not_fit_fail_the_run_and_every_step_is_undone(
     temporal_client, name, how
 ):
     async with DRIVERS[name](temporal_client, [gather], activities=ACTIVITIES) as stage:
-        run = await stage.start(gather, COUNT, how, task_timeout=60)
+        run = await stage.start(gather, COUNT, how, task_timeout=TASK_TIMEOUT)
         with pytest.raises(LimitExceeded, match="history has no room"):
             await run.result()
     done, undone = done_and_undone()
@@ -92,14 +95,16 @@ async def test_results_that_do_not_fit_fail_the_run_and_every_step_is_undone(
 @durable
 async def test_results_that_just_fit_are_all_kept(temporal_client, name):
     async with DRIVERS[name](temporal_client, [gather], activities=ACTIVITIES) as stage:
-        assert await (await stage.start(gather, 29, "sync", task_timeout=60)).result() == 29
+        assert (
+            await (await stage.start(gather, 29, "sync", task_timeout=TASK_TIMEOUT)).result() == 29
+        )
 
 
 async def test_an_interpreted_runs_journal_is_refused_results_that_its_history_cannot_take(
     temporal_client,
 ):
     async with DRIVERS["client"](temporal_client, [gather], activities=ACTIVITIES) as stage:
-        run = await stage.start(gather, 40, "sync", task_timeout=60)
+        run = await stage.start(gather, 40, "sync", task_timeout=TASK_TIMEOUT)
         with pytest.raises(LimitExceeded, match="no room"):
             await run.result()
         assert (await run.status()).state == "failed"
@@ -110,7 +115,7 @@ async def test_undos_that_do_not_fit_are_reported_and_leave_room_for_small_ones(
     temporal_client, name
 ):
     async with DRIVERS[name](temporal_client, [gather], activities=ACTIVITIES) as stage:
-        run = await stage.start(gather, COUNT, "undone by result", task_timeout=60)
+        run = await stage.start(gather, COUNT, "undone by result", task_timeout=TASK_TIMEOUT)
         with pytest.raises(UndoFailed) as failed:
             await run.result()
     done, undone = done_and_undone()
@@ -141,7 +146,7 @@ def reads_a_page() -> Program[None]:
 @durable
 async def test_answers_from_other_runs_are_held_to_the_same_room(temporal_client, name):
     async with DRIVERS[name](temporal_client, [reads_a_page, holds_a_page]) as stage:
-        run = await stage.start(reads_a_page, task_timeout=60)
+        run = await stage.start(reads_a_page, task_timeout=TASK_TIMEOUT)
         with pytest.raises(LimitExceeded, match=r"the answer from run .* no room"):
             await run.result()
     assert LEDGER == ["-first"]
@@ -161,7 +166,7 @@ async def test_results_count_as_the_server_stores_them(temporal_client):
     squeezing = sdk.Client(**temporal_client.sdk.config() | {"data_converter": converter})
     client = Client(squeezing, task_queue=temporal_client.task_queue)
     async with worker(client, gather, activities=ACTIVITIES):
-        assert await client.execute(gather, COUNT, "sync", task_timeout=60) == COUNT
+        assert await client.execute(gather, COUNT, "sync", task_timeout=TASK_TIMEOUT) == COUNT
 
 
 async def test_workers_that_finish_together_share_the_room(temporal_client):
@@ -175,7 +180,7 @@ async def test_workers_that_finish_together_share_the_room(temporal_client):
             one = worker(client, gather, activities=ACTIVITIES, max_concurrent_activities=20)
             await stack.enter_async_context(one)
         with pytest.raises(LimitExceeded, match="history has no room"):
-            await temporal_client.execute(gather, COUNT, "sync", task_timeout=60)
+            await temporal_client.execute(gather, COUNT, "sync", task_timeout=TASK_TIMEOUT)
     done, undone = done_and_undone()
     assert undone == sorted([*done, "first"])
 
@@ -249,5 +254,5 @@ def validates(how: str) -> Program[list[str]]:
 )
 async def test_failures_that_do_not_fit_become_limit_exceeded(temporal_client, name, how, kept):
     async with DRIVERS[name](temporal_client, [validates], activities=[validate]) as stage:
-        run = await stage.start(validates, how, task_timeout=60)
+        run = await stage.start(validates, how, task_timeout=TASK_TIMEOUT)
         assert await run.result() == sorted([kept, "LimitExceeded"])
