@@ -154,12 +154,8 @@ def _thread(declare: Callable[[type], Any], depth: int, *parents: type) -> Any:
         votes: int
         replies: list[Comment]
 
-    # The class is local, so each contender is told what its name means.
-    if parents:
-        Comment.model_rebuild()
-    else:
+    if not parents:
         Comment = declare(Comment)
-        Comment.__annotations__["replies"] = list[Comment]
 
     def comment(level: int) -> Any:
         replies = [comment(level + 1) for _ in range(3 if level < depth else 0)]

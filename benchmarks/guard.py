@@ -1,8 +1,6 @@
 """What the determinism guard costs, on several kinds of workflow code and on an ordinary step.
 
 Each figure comes from short runs with and without the guard in turn, by the least CPU time of each.
-`python -m benchmarks.guard` also prints what a profile function that does nothing costs, which is
-the least that the guard can cost on Python 3.11.
 """
 
 import copy
@@ -10,12 +8,10 @@ import dataclasses
 import datetime
 import json
 import re
-import sys
 import time
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
 
 import pydantic
 
@@ -56,6 +52,11 @@ def _tiny_calls() -> None:
         _next(number)
 
 
+def _calls_of_a_parameter(function: Callable[[int], int] = _next) -> None:
+    for number in range(10_000):
+        function(number)
+
+
 def _recursion(depth: int = 18) -> int:
     return depth if depth < 2 else _recursion(depth - 1) + _recursion(depth - 2)
 
@@ -83,6 +84,7 @@ def _dates() -> list[str]:
 
 KINDS: dict[str, Callable[[], object]] = {
     "tiny function calls": _tiny_calls,
+    "tiny calls of a parameter": _calls_of_a_parameter,
     "recursion": _recursion,
     "string methods": _string_methods,
     "pricing dataclasses in Decimal": _pricing,
@@ -106,16 +108,8 @@ def _least_cpu(*actions: Callable[[], object]) -> list[float]:
     return [min(samples) for samples in zip(*rounds, strict=True)]
 
 
-def _under_empty_profile(code: Callable[[], object]) -> None:
-    sys.setprofile(lambda frame, event, subject: None)
-    try:
-        code()
-    finally:
-        sys.setprofile(None)
-
-
-def _slowdown(run: Callable[[Any], object], code: Callable[[], object]) -> float:
-    plain, slowed = _least_cpu(code, lambda: run(code))
+def _slowdown(code: Callable[[], object]) -> float:
+    plain, slowed = _least_cpu(code, lambda: guarded(code))
     return slowed / plain
 
 
@@ -132,15 +126,13 @@ def _added_to_a_step() -> float:
     return (slowed - plain) / STEPS * 1e6
 
 
-def measure(detail: bool = False) -> dict[str, float]:
+def measure() -> dict[str, float]:
     """Guarded time over unguarded for each kind of code, and the microseconds added to a step."""
     figures = {"µs that the guard adds to a step": _added_to_a_step()}
     for name, code in KINDS.items():
-        figures[f"guarded over unguarded, {name}"] = _slowdown(guarded, code)
-        if detail and sys.version_info < (3, 12):
-            figures[f"  an empty profile function, {name}"] = _slowdown(_under_empty_profile, code)
+        figures[f"guarded over unguarded, {name}"] = _slowdown(code)
     return figures
 
 
 if __name__ == "__main__":
-    show(measure(detail=True))
+    show(measure())

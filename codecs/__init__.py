@@ -7,19 +7,7 @@ May import `dsl`. Importing this package loads neither temporalio, pydantic nor 
 modules that speak of Temporal payloads are imported by name.
 """
 
-from typing import TYPE_CHECKING
-
 from .codec import Codec
+lazy from .payloads import data_converter
 
 __all__ = ["Codec", "data_converter"]
-
-if TYPE_CHECKING:
-    from .payloads import data_converter
-else:
-
-    def __getattr__(name: str) -> object:
-        if name != "data_converter":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .payloads import data_converter
-
-        return data_converter

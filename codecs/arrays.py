@@ -7,6 +7,10 @@ import re
 from collections.abc import Callable
 from typing import Any, get_args
 
+lazy import numpy
+lazy import pandas
+lazy import pyarrow
+
 from .errors import MISSING, Mismatch, Unsupported, expected
 from .forms import Form
 from .hints import origin_of, spell
@@ -32,8 +36,6 @@ def form_of(hint: Any) -> Form | None:
 
 
 def _ndarray(hint: Any) -> Form:
-    import numpy
-
     declared = [each for dtype in get_args(hint)[1:] for each in get_args(dtype)]
     scalar = origin_of(declared[0]) if declared else None
     is_typed = isinstance(scalar, type) and issubclass(scalar, numpy.generic)
@@ -70,10 +72,10 @@ def _ndarray(hint: Any) -> Form:
 
 def _table(hint: Any) -> Form:
     """Arrow's IPC stream, in base64."""
-    import pyarrow
+    cls = pyarrow.Table
 
     def write(value: Any) -> Any:
-        if type(value) is not pyarrow.Table:
+        if type(value) is not cls:
             raise expected("Table", value)
         sink = pyarrow.BufferOutputStream()
         with pyarrow.ipc.new_stream(sink, value.schema) as stream:
@@ -88,7 +90,7 @@ def _table(hint: Any) -> Form:
         table.validate(full=True)  # Otherwise a damaged offset is followed out of its buffer.
         return table
 
-    return Form(write, read, {str}, {pyarrow.Table})
+    return Form(write, read, {str}, {cls})
 
 
 def _check_size(table: Any, size: int) -> None:
@@ -98,9 +100,6 @@ def _check_size(table: Any, size: int) -> None:
 
 def _pandas(hint: Any) -> Form:
     """A frame is written as the Arrow table that holds it, and a series as a frame."""
-    import pandas
-    import pyarrow
-
     cls, table = origin_of(hint), _table(pyarrow.Table)
     is_series = cls is pandas.Series
     compare = pandas.testing.assert_series_equal if is_series else pandas.testing.assert_frame_equal

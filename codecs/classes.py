@@ -8,10 +8,10 @@ from typing import Any, Generic, NamedTuple
 
 import attrs
 
-from .hints import is_annotated
+from .hints import is_plainly_annotated
 
 #: Default factories that give the same value every time.
-CONSTANT = (list, dict, set, frozenset, tuple, str, bytes, int, float, bool)
+CONSTANT = (list, dict, frozendict, set, frozenset, tuple, str, bytes, int, float, bool)
 
 
 class Factory(NamedTuple):
@@ -76,7 +76,7 @@ def is_inert(cls: Any, fields: Sequence[str]) -> bool:
     if not all(each.alone for each in factories(cls)):
         return False
     for name in fields:
-        if not is_annotated(cls, name):
+        if not is_plainly_annotated(cls, name):
             return False
         # msgspec takes any attribute of the class for the field's default.
         found = inspect.getattr_static(cls, name, attrs.NOTHING)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
+from ..dsl.annotations import Unresolved
 from ..dsl.failures import CodecError, UsageError
 from . import labels, text
 from .converter import StrictConverter
@@ -66,6 +67,8 @@ class Compiler:
             if self._custom:
                 return None
             place = f" at {spell(hint)}{error.path}" if error.path else ""
+            if isinstance(error.__cause__, Unresolved):
+                raise UsageError(f"{spell(hint)}{error.path}: {error.problem}") from None
             raise UsageError(
                 f"{error.problem}{place}. Use a supported type, or give the Codec hooks for it."
             ) from None

@@ -23,7 +23,10 @@ CONCRETE: dict[Any, type] = {
     **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list),
     **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
     **dict.fromkeys((set, abc.Set, abc.MutableSet), set),
-    **{cls: cls for cls in (tuple, frozenset, collections.deque, collections.OrderedDict)},
+    **{
+        cls: cls
+        for cls in (tuple, frozenset, frozendict, collections.deque, collections.OrderedDict)
+    },
     **{cls: cls for cls in (collections.Counter, collections.defaultdict)},
 }
 
@@ -31,7 +34,7 @@ CONCRETE: dict[Any, type] = {
 def collection(hint: Any, converter: FormSource) -> Form:
     """The form of a type whose origin is in `CONCRETE`."""
     cls, args = CONCRETE[origin_of(hint)], get_args(hint)
-    if issubclass(cls, dict):
+    if issubclass(cls, abc.Mapping):
         key, item = (*args, int)[:2] if args else (str, Any)
         default = origin_of(item)
         build: Any = functools.partial(cls, default) if cls is collections.defaultdict else cls

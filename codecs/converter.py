@@ -8,13 +8,14 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from types import NoneType
-from typing import IO, Any, Literal, get_args
+from typing import IO, Any, ForwardRef, Literal, get_args
 
 import attrs
 
+from ..dsl.annotations import resolve
 from ..dsl.refs import Ref
 from . import arrays, containers, models, protobuf, records, refs, scalars, text, unions
-from .errors import Unsupported
+from .errors import Unsupported, resolving
 from .fields import NO_OVERRIDE, fields_of
 from .forms import Convert, Form, FormSource
 from .hints import (
@@ -134,7 +135,8 @@ class StrictConverter(FormSource):
             known, keep = len(self._forms), False
             self._depth += 1
             try:
-                yield
+                with resolving():
+                    yield
                 keep = self.configured or self._depth > 1
             finally:
                 self._depth -= 1
@@ -184,7 +186,9 @@ class StrictConverter(FormSource):
     def _builtin(self, hint: Any) -> Form:
         hint = NoneType if hint is None else unproxied(hint)
         if (meant := meaning(hint)) is not hint:
-            return self.form(meant)
+            # msgspec does not fill in the defaults of an alias's type parameters.
+            lacking = len(getattr(hint, "__type_params__", ())) > len(get_args(hint))
+            return attrs.evolve(self.form(meant), native=False) if lacking else self.form(meant)
         origin = unproxied(origin_of(hint))
         if hint is Any:
             return text.ANY
@@ -196,6 +200,10 @@ class StrictConverter(FormSource):
             return self._union(hint)
         if origin is Literal:
             return scalars.literal(hint)
+        if type(hint) is sentinel:
+            return scalars.marker(hint)
+        if isinstance(hint, ForwardRef):
+            return self.form(resolve(hint, None))
         if not isinstance(origin, type):
             raise Unsupported(f"{hint!r} is not a supported type")
         if origin in scalars.SCALARS:

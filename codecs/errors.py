@@ -12,6 +12,8 @@ from cattrs.errors import (
     IterableValidationNote,
 )
 
+from ..dsl.annotations import Unresolved
+
 MISSING = "a required field is missing"
 
 
@@ -74,10 +76,20 @@ def _first_in_group(step: str, group: BaseValidationError) -> Refusal:
 
 
 @contextlib.contextmanager
+def resolving() -> Iterator[None]:
+    """Say that a type is unsupported if the block cannot evaluate an annotation."""
+    try:
+        yield
+    except Unresolved as error:
+        raise Unsupported(str(error)) from error
+
+
+@contextlib.contextmanager
 def at_field(name: str) -> Iterator[None]:
     """Say that a type which the block finds unsupported is that of this field."""
     try:
-        yield
+        with resolving():
+            yield
     except Unsupported as error:
         raise under(f".{name}", error) from error.__cause__
 

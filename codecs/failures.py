@@ -1,4 +1,4 @@
-"""Exceptions as data, and back. A `Failure` keeps its class and fields; nothing is imported."""
+"""Exceptions as data, and back. A `Failure` keeps its class and fields."""
 
 import traceback
 from collections.abc import Iterable

@@ -8,6 +8,7 @@ import attrs
 from cattrs.gen import AttributeOverride as AttributeOverride  # type: ignore[attr-defined]
 from cattrs.gen import override
 
+from ..dsl.annotations import annotations_of
 from .errors import at_field
 from .forms import FormSource
 from .hints import field_type, identity, is_typeddict, origin_of, qualifiers
@@ -47,7 +48,7 @@ def _declared(hint: Any) -> Iterator[Field]:
             return field_type(hint, name, declared)
 
     if is_typeddict(cls):
-        for name in cls.__annotations__:
+        for name in annotations_of(cls):
             # `__required_keys__` cannot see a qualifier inside a string annotation.
             marks = [q for q in qualifiers(annotation(name)) if q is Required or q is NotRequired]
             required = marks[0] is Required if marks else name in cls.__required_keys__

@@ -1,16 +1,28 @@
 """Reading annotations: resolving strings, binding type variables, and naming types."""
 
+import annotationlib
+import builtins
 import dataclasses
-import inspect
+import re
 import sys
 import typing
 from collections.abc import Hashable, Iterator
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import attrs
+lazy from temporalio.worker.workflow_sandbox._restrictions import RestrictionContext
 
-from ..dsl.signatures import bind_type_variables
+from ..dsl.annotations import (
+    alias_value,
+    annotations_of,
+    bind_type_variables,
+    evaluated,
+    names_a_type,
+    resolve,
+    type_arguments,
+)
+from ..dsl.annotations import origin_of as origin_of
 from .errors import Unsupported
 
 _QUALIFIERS = (
@@ -30,7 +42,9 @@ class Inferred:
         cls: Any = type(unproxied(value))
         if derives(cls, "numpy", "generic"):
             return type(value.item())
-        if cls is dict:
+        if cls is sentinel:
+            return value
+        if cls in (dict, frozendict):
             keys = set(map(type, value))
             return cls[keys.pop() if len(keys) == 1 else str, Inferred]
         if cls is tuple:
@@ -47,8 +61,6 @@ def unproxied(thing: Any) -> Any:
         return thing.__base__
     if type(thing).__name__ != "_RestrictedProxy":
         return thing
-    from temporalio.worker.workflow_sandbox._restrictions import RestrictionContext
-
     return RestrictionContext.unwrap_if_proxied(thing)
 
 
@@ -68,11 +80,6 @@ def is_record(cls: Any) -> bool:
 def is_typeddict(cls: Any) -> bool:
     """Whether this is a TypedDict. `typing.is_typeddict` misses those of `typing_extensions`."""
     return isinstance(cls, type) and issubclass(cls, dict) and hasattr(cls, "__required_keys__")
-
-
-def origin_of(hint: Any) -> Any:
-    """`list` for both `list[int]` and `list`."""
-    return get_origin(hint) or hint
 
 
 def is_union(hint: Any) -> bool:
@@ -97,7 +104,7 @@ def identity(hint: Any) -> Hashable:
 
 
 def spell(hint: Any) -> str:
-    """A type's name. It can be a stored tag, so it is the same in every version of Python."""
+    """A type's name. It can be a stored tag, so it must never change."""
     if hint is None or hint is NoneType:
         return "None"
     if hint is ...:
@@ -112,6 +119,17 @@ def spell(hint: Any) -> str:
     return f"{name}[{', '.join(inside)}]" if args else name
 
 
+def without_aliases(hint: Any, inside: tuple[Any, ...] = ()) -> Any:
+    """A type as it would be written with no `type` statements, unless they are recursive."""
+    origin, args = origin_of(hint), get_args(hint)
+    if isinstance(origin, typing.TypeAliasType) and origin not in inside:
+        return without_aliases(alias_value(hint), (*inside, origin))
+    parts = tuple(without_aliases(each, inside) for each in args)
+    if parts == args:
+        return hint
+    return origin[parts] if is_union(hint) else GenericAlias(origin, parts)
+
+
 def meaning(hint: Any) -> Any:
     """What an alias, a NewType, a qualified type or a free type variable stands for."""
     origin, args = origin_of(hint), get_args(hint)
@@ -120,10 +138,9 @@ def meaning(hint: Any) -> Any:
     if isinstance(hint, typing.NewType):
         return hint.__supertype__
     if isinstance(hint, TypeVar):
-        return hint.__bound__ or Any
+        return evaluated(hint, "__bound__") or Any
     if isinstance(origin, typing.TypeAliasType):
-        value = _resolve(origin.__value__, origin)
-        return bind_type_variables(value, dict(zip(origin.__type_params__, args, strict=False)))
+        return alias_value(hint)
     return hint
 
 
@@ -134,8 +151,20 @@ def qualifiers(hint: Any) -> Iterator[Any]:
         hint = args[0]
 
 
-def is_annotated(cls: type, name: str) -> bool:
-    return any(name in inspect.get_annotations(owner) for owner in cls.__mro__)
+def is_plainly_annotated(cls: type, name: str) -> bool:
+    """Whether a field has an annotation, and one that other libraries read as we do."""
+    owner = next((each for each in cls.__mro__ if name in annotations_of(each)), None)
+    return owner is not None and not _text_if_hidden(owner, name)
+
+
+def _text_if_hidden(owner: type, name: str) -> str | None:
+    """A field's annotation as text, if a member hides a global in it, as a method `date` does."""
+    outside = getattr(sys.modules.get(owner.__module__), "__dict__", {}).keys() | vars(builtins)
+    if hidden := {n for n, each in vars(owner).items() if n in outside and not names_a_type(each)}:
+        text = annotationlib.get_annotations(owner, format=annotationlib.Format.STRING)[name]
+        if hidden.intersection(re.findall(r"(?<![\w.'])\w+(?![\w=])", text)):
+            return str(text)
+    return None
 
 
 def field_type(hint: Any, name: str, default: Any = None) -> Any:
@@ -145,31 +174,31 @@ def field_type(hint: Any, name: str, default: Any = None) -> Any:
     # A TypedDict copies its bases' annotations and leaves them out of its MRO.
     owners = reversed(bindings) if is_typeddict(cls) else cls.__mro__
     for owner in owners:
-        if name in (annotations := inspect.get_annotations(owner)):
-            return bind_type_variables(_resolve(annotations[name], owner), bindings.get(owner, {}))
+        if name in (annotations := annotations_of(owner)):
+            declared = resolve(_text_if_hidden(owner, name) or annotations[name], owner)
+            return bind_type_variables(declared, bindings.get(owner, {}))
     if default is None:
         raise Unsupported("the field has no annotation")
-    return _resolve(default, cls)
+    return resolve(default, cls)
+
+
+def extra_items(hint: Any) -> Any:
+    """The type of the items that a TypedDict takes beside its fields, or `Never`."""
+    for owner, bindings in _bindings(hint).items():
+        if getattr(owner, "__closed__", None):
+            break
+        if (
+            extra := getattr(owner, "__extra_items__", typing.NoExtraItems)
+        ) is not typing.NoExtraItems:
+            return bind_type_variables(resolve(extra, owner), bindings)
+    return typing.Never
 
 
 def _bindings(hint: Any) -> dict[type, dict[Any, Any]]:
     cls = origin_of(hint)
-    own = dict(zip(getattr(cls, "__parameters__", ()), get_args(hint), strict=False))
+    own = type_arguments(hint)
     found = {cls: own}
     for parent in vars(cls).get("__orig_bases__", cls.__bases__):
         if isinstance(origin_of(parent), type) and origin_of(parent) is not typing.Generic:
             found = found | _bindings(bind_type_variables(parent, own))
     return found
-
-
-def _resolve(annotation: Any, owner: Any) -> Any:
-    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
-    inside = vars(owner) if isinstance(owner, type) else {}
-    # Only nested classes: a default would hide the type in `date: date = None`.
-    names = {name: each for name, each in inside.items() if isinstance(each, type)}
-    names |= {each.__name__: each for each in (owner, *getattr(owner, "__type_params__", ()))}
-    holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-    try:
-        return typing.get_type_hints(holder, module, names, include_extras=True)["it"]
-    except Exception as error:
-        raise Unsupported(f"the annotation {annotation!r} does not resolve ({error})") from error

@@ -1,9 +1,11 @@
 """The form of a pydantic model: pydantic's JSON, with notes of what that would lose."""
 
 import copy
-import inspect
 from typing import Any
 
+lazy from pydantic import RootModel, ValidationError
+
+from ..dsl.annotations import Unresolved
 from . import model_notes
 from .classes import CONSTANT
 from .errors import Mismatch, expected, refuse_unknown
@@ -27,20 +29,20 @@ def _runs_code(schema: Any) -> bool:
 
 def pydantic_model(cls: Any, converter: FormSource) -> Form:
     """pydantic does not promise that a value comes back, so each is read back as it is written."""
-    from pydantic import RootModel, ValidationError
-
+    try:  # A model that names a class defined after it is not built yet.
+        cls.model_rebuild(_parent_namespace_depth=0)
+    except NameError as error:
+        raise Unresolved(error.name, NameError(getattr(error, "message", error))) from error
     keys = list(model_notes.keys_of(cls).values())
     is_root = issubclass(cls, RootModel)
     is_open = is_root or cls.model_config.get("extra") == "allow"
     closed = converter.exact and not is_open
     options: dict[str, Any] = {"strict": True}
-    # Before 2.12, pydantic cannot be asked to refuse the unknown fields of nested models.
-    if closed and "extra" in inspect.signature(cls.model_validate_json).parameters:
+    if closed:
         options["extra"] = "forbid"
 
-    validate, schema = cls.model_validate_json, cls.__pydantic_core_schema__
-    # A model whose building was put off has no schema to read yet.
-    if converter.watch and (type(schema) is not dict or _runs_code(schema)):
+    validate = cls.model_validate_json
+    if converter.watch and _runs_code(cls.__pydantic_core_schema__):
         validate = converter.watch(validate, f"the validators and defaults of {cls.__name__}")
 
     def write(value: Any) -> Any:

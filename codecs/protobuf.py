@@ -2,14 +2,14 @@
 
 from typing import Any
 
+lazy from google.protobuf import json_format
+
 from .errors import Mismatch, expected
 from .forms import KINDS, Form, FormSource
 from .text import parse
 
 
 def message(cls: Any, converter: FormSource) -> Form:
-    from google.protobuf import json_format
-
     # Timestamp, Struct and their kin are not written as objects of their fields.
     is_special = cls.DESCRIPTOR.full_name.startswith("google.protobuf.")
 

@@ -5,12 +5,14 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NotRequired, TypedDict
+from types import GenericAlias
+from typing import Annotated, Any, Never, NoReturn, NotRequired, TypedDict
 
 import attrs
 from cattrs import gen
 from cattrs.gen import typeddicts
 
+from ..dsl.annotations import signature_of
 from . import classes
 from .errors import (
     MISSING,
@@ -24,7 +26,7 @@ from .errors import (
 )
 from .fields import NO_OVERRIDE, AttributeOverride, Field, fields_of, keys_of
 from .forms import RESOLVED, TAG, Convert, Form, FormSource, Read, Watch, located
-from .hints import origin_of
+from .hints import extra_items, origin_of
 from .hooks import overridden
 from .subclasses import as_declared, equal, is_same_record
 
@@ -117,9 +119,35 @@ def typed_dict(hint: Any, converter: FormSource) -> Form:
             raise _locate_in_value(error, given, value, _item)  # noqa: B904
 
     form = _form(dict, parts, write, _reader(cls.__name__, fields, parts, generate, converter))
+    if (extra := extra_items(hint)) not in (Never, NoReturn):
+        return _with_extra_items(form, fields, converter.form(GenericAlias(dict, (str, extra))))
     if is_plain and not converter.forbid_extra_keys and all(field.required for field in fields):
         form.positional = {field.name: part for field, part in parts}
     return form
+
+
+def _with_extra_items(declared: Form, fields: Sequence[Field], extra: Form) -> Form:
+    """A TypedDict with `extra_items=`, whose other items are written after its fields."""
+    names = {field.name for field in fields}
+    taken = {TAG, *names, *keys_of(fields)}
+
+    def split(whole: Any, own: set[str]) -> tuple[Any, dict[str, Any]]:
+        if not isinstance(whole, dict):
+            return whole, {}
+        items = as_declared(whole, dict).items()
+        return {k: v for k, v in items if k in own}, {k: v for k, v in items if k not in own}
+
+    def write(value: Any) -> Any:
+        own, others = split(value, names)
+        if clashes := sorted(taken.intersection(others)):
+            raise Mismatch("this key is reserved", f".{clashes[0]}")
+        return declared.write(own) | extra.write(others)
+
+    def read(plain: Any, _: Any = None) -> Any:
+        own, others = split(plain, taken)
+        return declared.read(own) | extra.read(others)
+
+    return attrs.evolve(declared, write=write, read=read, parts=[*declared.parts, extra])
 
 
 def _form(cls: type, parts: Parts, write: Convert, read: Read) -> Form:
@@ -170,7 +198,7 @@ def _attribute(field: Field, form: Form, by_keyword: bool, *, reading: bool) -> 
 
 
 def _parameters(cls: Any, fields: Sequence[Field]) -> list[inspect.Parameter]:
-    signature = inspect.signature(cls.__init__)
+    signature = signature_of(cls.__init__)
     try:
         signature.bind("self", **{field.keyword: None for field in fields if field.keyword})
     except TypeError as error:

@@ -231,6 +231,11 @@ def literal(hint: Any) -> Form:
     return attrs.evolve(form, literals=[*values, *(plain for _, plain in pairs)])
 
 
+def marker(value: sentinel) -> Form:
+    """A sentinel is its own type, and is written as its name."""
+    return _choice(value.__name__, [(value, value.__name__)], native=False)
+
+
 def enumeration(cls: type[enum.Enum]) -> Form:
     if issubclass(cls, enum.Flag):
         return _flags(cls)

@@ -13,7 +13,7 @@ from typing import Any
 
 from .errors import MISSING, Mismatch, Refusal, Unsupported, expected, under
 from .forms import KINDS, TAG, Form
-from .hints import origin_of, spell
+from .hints import origin_of, spell, without_aliases
 from .subclasses import equal
 from .trials import once
 
@@ -44,20 +44,26 @@ def optional(inner: Form) -> Form:
 def union(members: Sequence[tuple[Any, Form]]) -> Form:
     """Two or more members, each a hint and its form. None is not among them."""
     members = sorted(members, key=lambda each: _rank(each[0]))
-    names = [spell(hint) for hint, _ in members]
-    short = Counter(name.partition("[")[0] for name in names)
-    tags = [name if short[stem := name.partition("[")[0]] > 1 else stem for name in names]
-    # Generated API clients give one name to classes in several modules.
-    modules = [getattr(origin_of(hint), "__module__", "") for hint, _ in members]
-    tags = [
-        f"{m}.{tag}" if tags.count(tag) > 1 else tag for m, tag in zip(modules, tags, strict=True)
-    ]
+    hints, forms = [hint for hint, _ in members], [form for _, form in members]
+    tags = _tags(hints)
     for tag, count in Counter(tags).items():
         if count > 1:
             raise Unsupported(f"two members of a union are both called {tag.rpartition('.')[2]}")
-    forms = [form for _, form in members]
-    choice = _Union(" | ".join(names), dict(zip(tags, forms, strict=True)))
+    # Data outlives the change from `Ids = list[int]` to `type Ids = list[int]`.
+    synonyms = dict(zip(_tags([*map(without_aliases, hints)]), forms, strict=True))
+    choice = _Union(" | ".join(map(spell, hints)), dict(zip(tags, forms, strict=True)), synonyms)
     return Form(choice.write, choice.read, {dict}.union(*(f.kinds for f in forms)), parts=forms)
+
+
+def _tags(hints: Sequence[Any]) -> list[str]:
+    names = [*map(spell, hints)]
+    short = Counter(name.partition("[")[0] for name in names)
+    tags = [name if short[stem := name.partition("[")[0]] > 1 else stem for name in names]
+    # Generated API clients give one name to classes in several modules.
+    modules = [getattr(origin_of(hint), "__module__", "") for hint in hints]
+    return [
+        f"{m}.{tag}" if tags.count(tag) > 1 else tag for m, tag in zip(modules, tags, strict=True)
+    ]
 
 
 def _rank(hint: Any) -> tuple[int, str, str]:
@@ -72,9 +78,10 @@ def _takes_tag(form: Form) -> bool:
 class _Union:
     """Its tables are made on first use, when the members of a recursive type are complete."""
 
-    def __init__(self, name: str, members: dict[str, Form]) -> None:
+    def __init__(self, name: str, members: dict[str, Form], synonyms: dict[str, Form]) -> None:
         self._name = name
         self._members = members
+        self._synonyms = synonyms
 
     @cached_property
     def _by_kind(self) -> dict[type, list[str]]:
@@ -100,7 +107,7 @@ class _Union:
     @cached_property
     def _by_tag(self) -> dict[str, Form]:
         former = {tag: old for form in self._members.values() for tag, old in form.former.items()}
-        return former | self._members
+        return self._synonyms | former | self._members
 
     @cached_property
     def _sole(self) -> dict[type, tuple[str, Form, bool]]:

@@ -4,6 +4,8 @@ A `Failure` is expected: it crosses boundaries with its class and fields, and pr
 A `UsageError` or `NonDeterminism` is a bug in the program. `Cancelled` is neither.
 """
 
+import contextlib
+import itertools
 import reprlib
 import sys
 import weakref
@@ -64,7 +66,15 @@ def _allow_dunder_assignment(cls: Any) -> None:
 
 
 def failure_class(name: str, module: str | None) -> type[Failure] | None:
-    """The loaded `Failure` class called `name`. The module breaks a tie; nothing is imported."""
+    """The loaded `Failure` class called `name`. The module breaks a tie.
+
+    That is imported only if this process's own code has a `lazy` import of it, since
+    `except Declined:` must match whether or not anything has used the name before.
+    """
+    for package in itertools.accumulate((module or "").split("."), "{}.{}".format):
+        if package in sys.lazy_modules and package not in sys.modules:
+            with contextlib.suppress(ImportError):
+                __import__(package)
     classes = {}
     for module_name, latest in list(_CLASSES.get(name, {}).items()):
         # Asking the module first finds the run's own copy of the class inside the SDK's sandbox.

@@ -1,15 +1,18 @@
 """Reading a function's annotations, which say how its arguments and result are encoded."""
 
+import annotationlib
 import collections.abc
+import contextlib
 import inspect
 import itertools
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
 
+from .annotations import Unresolved, annotations_of, origin_of, resolve, signature_of, without_alias
 from .failures import UsageError
 
 _ITERABLES = (collections.abc.Iterable, collections.abc.Iterator)
@@ -58,19 +61,29 @@ def read_signature(
     If `lenient`, a missing annotation means plain JSON, as it does in the SDK.
     """
     try:
-        hints = typing.get_type_hints(fn, include_extras=True)
-    except NameError as error:
-        raise UsageError(
-            f"the annotations of {name} cannot be read: {error}; it must be at module level"
-        ) from None
+        return _read_signature(name, fn, skip, program, lenient)
+    except Unresolved as error:
+        raise UsageError(f"the annotations of {name} cannot be read: {error}") from None
+
+
+def _read_signature(
+    name: str, fn: Callable[..., Any], skip: int, program: bool, lenient: bool
+) -> Signature:
+    hints = annotations_of(fn)
 
     def typed(parameter: inspect.Parameter) -> tuple[str, Any]:
         if parameter.name not in hints and (parameter.name == "self" or not lenient):
             hint = "; for a method, write Activity.method(...)" * (parameter.name == "self")
             raise UsageError(f"{name}: parameter {parameter.name} needs a type annotation{hint}")
-        return parameter.name, hints.get(parameter.name, Any)
+        return parameter.name, resolve(hints.get(parameter.name, Any), fn)
 
-    declared = list(inspect.signature(fn).parameters.values())[skip:]
+    def optional(parameter: inspect.Parameter) -> tuple[str, Any]:
+        try:
+            return typed(parameter)
+        except Unresolved:  # The codec refuses it, if a call gives it.
+            return parameter.name, hints[parameter.name]
+
+    declared = list(signature_of(fn).parameters.values())[skip:]
     leading = [each for each in declared if each.kind <= each.POSITIONAL_OR_KEYWORD]
     rest = next((typed(each) for each in declared if each.kind is each.VAR_POSITIONAL), None)
     named = [each for each in declared if each.kind is each.KEYWORD_ONLY]
@@ -84,13 +97,13 @@ def read_signature(
     if "return" not in hints and not lenient:
         example = "Program[None]" if program else "None"
         raise UsageError(f"{name} needs a return annotation, such as `-> {example}`")
-    returns = hints.get("return", Any)
+    returns = resolve(hints.get("return", Any), fn)
     if program:
         if inspect.isgeneratorfunction(inspect.unwrap(fn)):
             returns = _program_result(name, returns)
         return Signature(name, parameters, required, rest, returns)
     meant = without_alias(returns)
-    origin = typing.get_origin(meant) or meant
+    origin = origin_of(meant)
     awaitable = isinstance(origin, type) and hasattr(origin, "__await__")
     if awaitable:
         returns = (Any, *typing.get_args(meant))[-1]
@@ -101,7 +114,7 @@ def read_signature(
         required,
         rest,
         type(None) if returns in (typing.NoReturn, typing.Never) else returns,
-        keywords=tuple(map(typed, reachable)),
+        keywords=tuple(map(optional, reachable)),
         positional=len(leading),
         awaitable=awaitable,
         inferred="return" not in hints,
@@ -123,21 +136,16 @@ def _program_result(name: str, returns: Any) -> Any:
     return shape[2]
 
 
-def without_alias(hint: Any) -> Any:
-    """What a `type` statement stands for, with its arguments filled in. Others are unchanged."""
-    while isinstance(alias := typing.get_origin(hint) or hint, typing.TypeAliasType):
-        given = dict(zip(alias.__type_params__, typing.get_args(hint), strict=False))
-        hint = bind_type_variables(alias.__value__, given)
-    return hint
-
-
-def bind_type_variables(hint: Any, bindings: Mapping[Any, Any]) -> Any:
-    """`list[int]`, for `list[T]` and `{T: int}`."""
-    if isinstance(hint, typing.TypeVar):
-        return bindings.get(hint, hint)
-    if bindings and typing.get_origin(hint) and (free := getattr(hint, "__parameters__", ())):
-        return hint[tuple(bindings.get(each, each) for each in free)]
-    return hint
+def declared_result(fn: Callable[..., Any]) -> Any:
+    """The class that `fn` is annotated to return, even if its type arguments do not resolve."""
+    hint: Any = Any
+    with contextlib.suppress(Unresolved, SyntaxError):
+        hint = annotations_of(fn).get("return", Any)
+        if isinstance(hint, str):
+            hint = typing.ForwardRef(hint, owner=inspect.unwrap(fn))
+            hint = hint.evaluate(format=annotationlib.Format.FORWARDREF)
+        hint = without_alias(origin_of(hint))
+    return origin_of(hint)
 
 
 def cannot_return(fn: Callable[..., Any], kind: type) -> bool:
@@ -146,13 +154,7 @@ def cannot_return(fn: Callable[..., Any], kind: type) -> bool:
         return True
     if inspect.isgeneratorfunction(fn):
         return kind is not collections.abc.Generator
-    try:
-        if "return" not in getattr(fn, "__annotations__", ()):
-            return False
-        hint = without_alias(typing.get_type_hints(fn)["return"])
-    except NameError:
-        return False
-    declared = typing.get_origin(hint) or hint
+    declared = declared_result(fn)
     if not isinstance(declared, type) or declared in (Any, types.UnionType, *_ITERABLES):
         return False
     return kind not in declared.__mro__ and declared not in kind.__mro__
@@ -160,6 +162,8 @@ def cannot_return(fn: Callable[..., Any], kind: type) -> bool:
 
 def type_of(value: object) -> Any:
     """The type to encode `value` as where nothing declares one. Containers must be plain JSON."""
+    if type(value) is sentinel:
+        return value
     return Any if type(value) in (list, dict) else type(value)
 
 

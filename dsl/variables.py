@@ -4,7 +4,6 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from types import MappingProxyType
 from typing import Any, NamedTuple, TypeForm, overload
 
 import attrs
@@ -26,9 +25,7 @@ class Binding(NamedTuple):
 
 
 #: Every `Context` that has a value, by name. A mapping is replaced, and never changed.
-BINDINGS: ContextVar[Mapping[str, Binding]] = ContextVar(
-    "yieldwork.context", default=MappingProxyType({})
-)
+BINDINGS: ContextVar[Mapping[str, Binding]] = ContextVar("yieldwork.context", default=frozendict())
 
 
 def require_log_field(name: str, what: str) -> None:

@@ -3,16 +3,17 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, Literal, Protocol, overload
 
 import attrs
 
+from .annotations import annotations_of, signature_of
 from .command import Program
 from .failures import UsageError
 from .messages import Channel, Dynamic, Update
 from .options import require_name
-from .signatures import Signature, read_signature
+from .signatures import Signature, declared_result, read_signature
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -47,7 +48,7 @@ class WorkflowDefinition:
         """The id that `id=` gives these arguments, with the workflow's defaults filled in."""
         if self.id is None:
             return None
-        bound = inspect.signature(self.fn).bind(*args)
+        bound = signature_of(self.fn).bind(*args)
         bound.apply_defaults()
         made = self.id(*bound.args)
         require_name(made, f"the result of {self.name}'s id= function")
@@ -71,6 +72,14 @@ def _by_name(subject: str, kind: str, declared: Sequence[Any]) -> dict[str, Any]
     if sum(map(_is_dynamic, declared)) > 1:
         raise UsageError(f"{subject} lists two Dynamic {kind}")
     return listed
+
+
+def _has_plain_result(fn: Callable[..., Any]) -> bool:
+    """Whether a function is annotated to return something other than a program."""
+    declared = declared_result(fn)
+    unresolved = getattr(declared, "__resolved_str__", "")
+    is_program = declared is Generator or re.match(r"[\w.]*\b(Program|Generator)\b", unresolved)
+    return "return" in annotations_of(fn) and not is_program
 
 
 def _as_program(fn: Callable[..., Any]) -> Callable[..., Program[Any]]:
@@ -143,9 +152,7 @@ def workflow(
         if inspect.iscoroutinefunction(own) or inspect.isasyncgenfunction(own):
             raise UsageError(f"{subject} is `async def`; write `def`, and `yield from` for `await`")
         plain = not inspect.isgeneratorfunction(own)
-        # As text, since the annotation may name a class that is defined further down.
-        returns = str(inspect.get_annotations(own).get("return", "Program"))
-        if plain and re.match(r"[\w.]*\b(Program|Generator)\b", returns):
+        if plain and not _has_plain_result(own):
             raise UsageError(
                 f"{subject} never yields; write `yield from Activity(...)`, or "
                 "`return (yield from helper())` to hand over to a sub-program; if it has nothing "

@@ -13,7 +13,7 @@ from typing import Any
 
 from .hazards import Violation, classify_callable
 
-_UNKNOWN = object()
+_UNKNOWN = sentinel("_UNKNOWN")
 _has_hazard_cache: weakref.WeakKeyDictionary[object, bool] = weakref.WeakKeyDictionary()
 
 
@@ -126,7 +126,7 @@ def _parts(value: Any, data: Any) -> Iterable[tuple[object, object]]:
     if getattr(kind, "__pydantic_root_model__", False):
         return [(getattr(value, "root", None), data)]
     keyed = data if isinstance(data, Mapping) else {}
-    if isinstance(value, dict):
+    if isinstance(value, dict | frozendict):
         return [(each, keyed.get(key, _UNKNOWN)) for key, each in value.items()]
     given = getattr(value, "__pydantic_fields_set__", None)
     parts = []

@@ -50,6 +50,8 @@ class Violation(NamedTuple):
 
 UNSEEDED = Violation("random.Random() without a seed", Hazard.RANDOM)
 ENVIRON = Violation("os.environ", Hazard.HOST)
+PATH_INFO = Violation("pathlib.Path.info", Hazard.FILE)
+RANDOM_UUID8 = Violation("uuid.uuid8() without all three blocks", Hazard.ID)
 
 
 def _names(module: str, names: str) -> list[str]:
@@ -58,17 +60,20 @@ def _names(module: str, names: str) -> list[str]:
 
 _CLOCKS = """time time_ns monotonic monotonic_ns perf_counter perf_counter_ns process_time
     process_time_ns thread_time thread_time_ns clock_gettime clock_gettime_ns localtime ctime"""
-_OS_FILES = """open close read write stat lstat fstat access listdir scandir walk mkdir makedirs
-    remove unlink rmdir rename replace link symlink readlink chmod chown truncate utime"""
-_PATH_METHODS = """absolute chmod cwd exists expanduser glob group hardlink_to home is_block_device
-    is_char_device is_dir is_fifo is_file is_mount is_socket is_symlink iterdir lchmod link_to lstat
-    mkdir open owner read_bytes read_text readlink rename replace resolve rglob rmdir samefile
-    stat symlink_to touch unlink walk write_bytes write_text"""
+_OS_FILES = """open close read readinto write stat statx lstat fstat access listdir scandir walk
+    mkdir makedirs remove unlink rmdir rename replace link symlink readlink chmod chown truncate
+    utime"""
+_OS_PATH_FILES = """exists lexists isfile isdir islink ismount isjunction getsize getatime getctime
+    getmtime realpath samefile"""
+_PATH_METHODS = """absolute chmod copy copy_into cwd exists expanduser glob group hardlink_to home
+    is_block_device is_char_device is_dir is_fifo is_file is_junction is_mount is_socket is_symlink
+    iterdir lchmod lstat mkdir move move_into open owner read_bytes read_text readlink rename
+    replace resolve rglob rmdir samefile stat symlink_to touch unlink walk write_bytes write_text"""
 
 #: These touch a file only if they are given one, and not an `io.BytesIO`.
 TAKE_STREAMS = (
     *("bz2.open", "gzip.open", "lzma.open", "tarfile.open", "tarfile.TarFile.open"),
-    *("marshal.dump", "marshal.load"),
+    *("compression.zstd.open", "marshal.dump", "marshal.load"),
 )
 
 # A name covers every dotted name under it, and the longest match decides. `None` means harmless.
@@ -95,7 +100,7 @@ _KINDS: dict[Hazard | None, list[str]] = {
         *_names("tarfile.TarFile", "extract extractall"),
         *_names("zipfile.ZipFile", "extract extractall"),
         *_names("os", _OS_FILES),
-        *_names("os.path", "exists lexists isfile isdir islink getsize getmtime realpath"),
+        *_names("os.path", _OS_PATH_FILES),
         *_names("pathlib.Path", _PATH_METHODS),
     ],
     Hazard.NETWORK: [
@@ -103,11 +108,18 @@ _KINDS: dict[Hazard | None, list[str]] = {
         *("urllib.request", "ftplib", "imaplib", "poplib", "smtplib"),
     ],
     Hazard.PROCESS: [
-        *("subprocess", "multiprocessing", "signal", "webbrowser"),
+        *("subprocess", "multiprocessing", "signal", "webbrowser", "sys.remote_exec"),
         "concurrent.futures.ProcessPoolExecutor",
         *_names("os", "system popen fork forkpty exec posix_spawn kill killpg _exit"),
     ],
-    Hazard.THREAD: ["threading", "concurrent.futures", "_thread"],
+    Hazard.THREAD: [
+        "threading",
+        "concurrent.futures",
+        "concurrent.interpreters",
+        "_thread",
+        "_interpreters",
+        "_interpqueues",
+    ],
     Hazard.REF: ["yieldwork.dsl.refs.Ref.of"],
     Hazard.ASYNCIO: ["asyncio"],
     None: [
@@ -122,8 +134,6 @@ _PUBLIC_MODULE = {
     os.name: "os",
     os.path.__name__: "os.path",
     "genericpath": "os.path",
-    "pathlib._local": "pathlib",
-    "pathlib._abc": "pathlib",
     **{f"_{name}": name for name in ("io", "socket", "asyncio", "signal", "locale", "curses")},
 }
 _STREAM_METHODS = frozenset(
@@ -142,7 +152,7 @@ BUILTIN_NAMES = frozenset(
     {name for name in dir(sys.modules[os.name]) if not name.startswith("_")}
     | {*_CLOCKS.split(), *_TIME_ARGUMENTS, *METHOD_NAMES}
     | {"sleep", "tzset", "now", "utcnow", "today"}
-    | {"_exit", "select", "get_running_loop", "get_event_loop", "setlocale", "start_new_thread"}
+    | {"_exit", "select", "get_running_loop", "get_event_loop", "setlocale", "remote_exec"}
 )
 _MODULE_RANDOM = vars(random)["_inst"]
 
@@ -151,7 +161,7 @@ def public_name(module: str, qualname: str) -> str:
     """A function's name as people write it: `os.getpid` for `posix.getpid`."""
     if module == "builtins":
         return qualname
-    return f"{_PUBLIC_MODULE.get(module, module)}.{qualname.replace('PathBase.', 'Path.')}"
+    return f"{_PUBLIC_MODULE.get(module, module)}.{qualname}"
 
 
 def _prefixes(name: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Which `try` blocks stand round each yield of a function.
+"""Which `try` blocks stand round each yield of a function, and what its calls name.
 
 It is read from bytecode, which unlike the file on disk is always there and always what is running.
 """
@@ -47,6 +47,20 @@ def yield_sites(code: CodeType) -> dict[int, YieldSite]:
         if site != (False, (), None):
             # A suspended frame points one instruction past its yield.
             found[each.offset + 2] = site
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def called_names(code: CodeType) -> dict[int, list[str]]:
+    """The globals and attributes that each call starts with, by offset: a and b for `a.b(c)`."""
+    starting: dict[object, list[str]] = {}
+    found = {}
+    for each in dis.get_instructions(code):
+        start = each.positions and (each.positions.lineno, each.positions.col_offset)
+        if each.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_SUPER_ATTR"):
+            starting.setdefault(start, []).append(each.argval)
+        elif each.opname.startswith("CALL"):
+            found[each.offset] = starting.get(start, [])
     return found
 
 

@@ -7,6 +7,7 @@ import random
 import re
 from collections.abc import Iterable, Mapping
 from datetime import date, time, timedelta
+from string.templatelib import Template
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -98,6 +99,9 @@ def _format_other(value: Any, path: tuple[int, ...]) -> str:
         return f"{value.update.name}({format_value(value.value, path)})"
     if isinstance(value, AttributeValue):
         return f"{value.attribute.name}={format_value(value.value, path)}"
+    if isinstance(value, Template):
+        parts = (p if isinstance(p, str) else f"{{{format_value(p.value, path)}}}" for p in value)
+        return f"t{''.join(parts)!r}"
     if isinstance(value, enum.Enum):
         return f"{type(value).__name__}.{value.name}"
     if isinstance(value, timedelta):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ...dsl import Command
 from .bytecode import Catches, YieldSite, yield_sites
+from .imports import loaded_global
 
 # The generator of `yield from command`. Reading a generator's code calls the guard's audit hook.
 _COMMAND = Command.__iter__.__qualname__
@@ -105,10 +106,10 @@ def _may_catch(
         return True
     for name, *attributes in catches:
         try:
-            kind = frame.f_globals.get(name) or frame.f_builtins[name]
+            kind = loaded_global(frame.f_globals, name) or frame.f_builtins[name]
             if isinstance(error, functools.reduce(getattr, attributes, kind)):
                 return True
-        except AttributeError, KeyError, TypeError:
+        except AttributeError, ImportError, KeyError, TypeError:
             return True
     return False
 

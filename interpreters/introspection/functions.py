@@ -6,8 +6,10 @@ import os
 import sys
 import traceback
 from collections.abc import Mapping
-from types import FunctionType, ModuleType
+from types import FunctionType, LazyImportType, ModuleType
 from typing import Any
+
+from .imports import imported_name
 
 _STANDARD = os.path.join(os.path.dirname(os.__file__), "")
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
@@ -26,6 +28,13 @@ def is_user_code(module: str, file: str, root_module: str = "") -> bool:
     if any(folder in file for folder in _INSTALLED):
         return package == root_module.partition(".")[0]
     return not file.startswith(_STANDARD)
+
+
+def is_users_module(module: str, file: str) -> bool:
+    """`is_user_code` or `is_users_installed_file`, which it asks only once for each package."""
+    package = _installed_package(file)
+    installed = package not in ("", "yieldwork") and _imports_yieldwork(package, 0)
+    return installed or is_user_code(module, file)
 
 
 def _installed_package(path: str) -> str:
@@ -66,6 +75,8 @@ def _imports_yieldwork(package: str, loaded_modules: int) -> bool:
 
 def _home_of(value: Any) -> str:
     """A module's name, or where a class or function was defined. It runs no code of a proxy."""
+    if type(value) is LazyImportType:
+        return imported_name(value)
     if type(value) is ModuleType:
         return str(vars(value).get("__name__"))
     return str(value.__module__) if type(value) in (type, FunctionType) else ""

@@ -15,15 +15,19 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ...dsl import UsageError
-from .functions import module_of, unwrap_partial
+from .bytecode import called_names
+from .functions import is_users_module, module_of, unwrap_partial
 
 #: A hook for each function, by module and qualified name.
 type Hooks = Mapping[str, Mapping[str, Callable[..., object]]]
 
 _NO_HOOKS: Mapping[str, Callable[..., object]] = {}
 _TOOL_IDS = (4, 3)
+# A call with arguments through a variable is switched off once `counts` has this many for it.
+_HOT_CALLS = 100
 _LOAD_GLOBAL = opcode.opmap["LOAD_GLOBAL"]
 _FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType)
+_NAMED_TYPES = (*_FUNCTION_TYPES, type, types.MethodType, types.MethodDescriptorType)
 # Their methods are called too often to report, and several share a name with a file's.
 _CORE_TYPES = frozenset({str, bytes, list, set, dict, types.GeneratorType})
 
@@ -148,6 +152,8 @@ class CallTracer:
     def __post_init__(self) -> None:
         self._untraced_names = frozenset[str]().union(*self.untraced.values())
         self._variable_calls: set[tuple[str, int]] = set()
+        #: How often each of those was made with arguments, since this was last cleared.
+        self.counts: dict[tuple[str, int], int] = {}
 
     def start(self) -> None:
         """Starts for good."""
@@ -199,11 +205,15 @@ class CallTracer:
         if not hit:
             # Reading the bytecode costs more than the callback, so each call is read once. The
             # same offset in another function of the same name then stays on too, which is safe.
-            if first is monitoring.MISSING and (name, offset) in self._variable_calls:
-                return None
-            if first is not monitoring.MISSING or self._is_fixed(sys._getframe(1), offset, callee):
-                return monitoring.DISABLE
-            self._variable_calls.add((name, offset))
+            if (site := (name, offset)) not in self._variable_calls:
+                is_fixed = self._is_fixed if first is monitoring.MISSING else _is_named_or_library
+                if is_fixed(sys._getframe(1), offset, callee):
+                    return monitoring.DISABLE
+                self._variable_calls.add(site)
+            if first is not monitoring.MISSING:
+                count = self.counts[site] = self.counts.get(site, 0) + 1
+                if count > _HOT_CALLS:
+                    return monitoring.DISABLE
         elif name in self._untraced_names and name in self.untraced.get(calling_frame().module, ()):
             return monitoring.DISABLE
         elif self.is_active():
@@ -224,3 +234,12 @@ class CallTracer:
         # The low bit means that the global is loaded to be called. 4 caches follow it.
         load = bytes([_LOAD_GLOBAL, (code.co_names.index(name) << 1 | 1) & 0xFF]) + bytes(8)
         return code.co_code.endswith(load, 0, offset)
+
+
+def _is_named_or_library(frame: FrameType, offset: int, callee: object) -> bool:
+    """Whether a call with arguments is a library's, or spells out its callee as `abs(n)` does."""
+    code = frame.f_code
+    if not is_users_module(module_of(frame.f_globals), code.co_filename):
+        return True
+    named = issubclass(type(callee), _NAMED_TYPES)
+    return named and getattr(callee, "__name__", "") in called_names(code).get(offset, ())

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import msgspec
 from ...codecs import Codec
 from ...codecs.refs import without_locations
 from ...dsl import CodecError
+from ...dsl.annotations import signature_of
 from ...dsl.signatures import Signature
 
 # Arguments are kept whole, to be compared as values, as far as they fit in this many bytes. Every
@@ -48,7 +48,7 @@ def first_difference(
     count = max(len(first), len(args))
     if (parameters := signature.takes(count)) is None:
         return f"#{len(args) + 1}"
-    declared = inspect.signature(fn).parameters if fn else {}
+    declared = signature_of(fn).parameters if fn else {}
     for index, (name, kind) in enumerate(parameters):
         sides = [each[index] for each in ([t.encode() for t in first], args) if index < len(each)]
         try:

@@ -105,16 +105,6 @@ def test_a_declaration_comes_back_equal(hint, value):
     assert again(value, hint) == value
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="the syntax is new in 3.12")
-def test_type_statements_and_class_parameters_are_understood():
-    names = {"dataclasses": dataclasses, "__name__": __name__}
-    exec(
-        "type Nest[T] = T | list[Nest[T]]\n@dataclasses.dataclass\nclass Box[U]:\n  item: U", names
-    )
-    value = [names["Box"](DAY), [names["Box"](DAY)]]
-    assert again(value, names["Nest"][names["Box"][date]]) == value
-
-
 def test_a_field_outside_init_keeps_its_value():
     account = Account()
     account.balance = 5

@@ -240,7 +240,7 @@ class Seeded:
         (list[Job], r"Callable.* at list\[Job\].run"),
         (Job | None, "Callable"),
         (Untyped, "no annotation at Untyped.x"),
-        (Dangling, "Nowhere.* at Dangling.x"),
+        (Dangling, "Dangling.x: `Nowhere` does not resolve"),
         (Seeded, "Seeded cannot be built from its fields"),
         (Line | attrs.make_class("Line", []), "both called Line"),
     ],

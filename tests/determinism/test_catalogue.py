@@ -4,6 +4,7 @@ import importlib
 import inspect
 import pathlib
 import socket
+import threading
 import uuid
 import warnings
 
@@ -105,7 +106,8 @@ def load(name):
         return None
 
 
-def test_whatever_the_sandbox_restricts_is_refused_unless_it_is_harmless(module):
+def test_whatever_the_sandbox_restricts_is_refused_unless_it_is_harmless(module, monkeypatch):
+    monkeypatch.setattr(threading, "excepthook", threading.__excepthook__)  # pytest has its own.
     names = sorted(
         name.removeprefix("__builtins__.")
         for name in restricted([], SandboxRestrictions.invalid_module_members_default)

@@ -25,7 +25,9 @@ def assert_findings_match_marks(program, *modules, activities=()):
     } == {}
 
 
-@pytest.mark.parametrize("name", ["state", "order", "yields", "calls", "honest", "waivers"])
+@pytest.mark.parametrize(
+    "name", ["state", "order", "yields", "calls", "honest", "waivers", "newer"]
+)
 def test_exactly_the_marked_lines_are_refused(name, module):
     shop = module((PROGRAMS / f"{name}.txt").read_text())
     assert_findings_match_marks(shop.program, shop, activities=getattr(shop, "ACTIVITIES", ()))

@@ -93,7 +93,6 @@ def test_a_fault_names_the_line_the_call_and_the_command(step, call, command):
     assert command in message
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="3.11 has no hook for calls of a partial")
 def test_a_clock_behind_a_partial_is_stopped():
     clock = functools.partial(datetime.datetime.now, datetime.UTC)
     with pytest.raises(NonDeterminism, match="reads the clock"):
@@ -134,7 +133,6 @@ async def test_an_event_loop_that_has_been_running_is_still_out_of_bounds():
             guarded(step)
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="3.11 has no hook outside a step")
 async def test_an_idle_event_loop_is_not_watched():
     guarded(int)
     tool = next(each for each in (4, 3) if sys.monitoring.get_tool(each) == "yieldwork")
@@ -144,13 +142,17 @@ async def test_an_idle_event_loop_is_not_watched():
         seen.append(code.co_qualname)
         return watching(code, *rest)
 
-    watching = sys.monitoring.register_callback(tool, event, counting)
-    try:
+    async def idle():
         for _ in range(200):
             await asyncio.sleep(0)
+
+    await idle()
+    watching = sys.monitoring.register_callback(tool, event, counting)
+    try:
+        await idle()
     finally:
         sys.monitoring.register_callback(tool, event, watching)
-    assert max(collections.Counter(seen).values()) < 100
+    assert max(collections.Counter(seen).values(), default=0) < 100
 
 
 def test_results_and_errors_pass_through():

@@ -17,7 +17,6 @@ import pstats
 import random
 import signal
 import sqlite3
-import subprocess
 import sys
 import time
 import traceback
@@ -188,25 +187,3 @@ def test_a_profile_function_and_the_guard_both_see_a_step():
     finally:
         sys.setprofile(None)
     assert "priced" in seen
-
-
-COLLIDING = """
-import sys, time
-from concurrent.futures import ThreadPoolExecutor
-from yieldwork.interpreters.determinism import guarded
-
-def linger(event, args):
-    if event == "sys.setprofile":
-        time.sleep(0.0001)
-
-sys.addaudithook(linger)
-with ThreadPoolExecutor(4) as threads:
-    print(sum(threads.map(lambda number: guarded(abs, number), range(400))))
-"""
-
-
-def test_threads_that_begin_steps_at_once_do_not_disturb_each_other(tmp_path):
-    # In a process of its own, since an audit hook cannot be removed.
-    command = [sys.executable, "-c", COLLIDING]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout == f"{sum(range(400))}\n", done.stderr

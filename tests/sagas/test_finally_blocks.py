@@ -19,6 +19,11 @@ SHAPES = [
     "try:\n A\nexcept KeyError:\n B\nexcept ValueError:\n C",
     "try:\n A\nexcept KeyError:\n B\nexcept:\n C",
     "try:\n A\nexcept KeyError:\n pass\nelse:\n B\nfinally:\n C",
+    "try:\n A\nexcept KeyError, errors.Other:\n B\nfinally:\n C",
+    "try:\n A\nexcept* KeyError, ValueError:\n yield N\nfinally:\n B",
+    "try:\n A\nexcept* KeyError as group:\n yield N\nexcept* ValueError:\n pass\nelse:\n B",
+    "try:\n with manager() as x:\n  A\nfinally:\n with manager():\n  B",
+    "for _ in one(0):\n try:\n  A\n  return [*x for x in ()]\n finally:\n  B",
     "try:\n A\n return 1\nfinally:\n B",
     "try:\n A\nfinally:\n B\n return 2",
     "try:\n pass\nfinally:\n A",
@@ -37,6 +42,8 @@ LEAVES = [
     "yield N",
     "x = yield from one(N)",
     "x = [(yield N), [each for each in (1, 2)]]",
+    "x = t'{(yield N)}'",
+    "x = [*each for each in [(yield N) or ()]]",
     "(yield N) if flag else (yield N)",
 ]
 
@@ -124,7 +131,7 @@ def test_a_yield_is_in_finally_exactly_where_the_syntax_says():
 
 def may_catch_a_bug(node, part):
     bare = isinstance(node, ast.Try) and any(each.type is None for each in node.handlers)
-    return part == "body" and (bare or isinstance(node, ast.With))
+    return part == "body" and (bare or isinstance(node, ast.With | ast.TryStar))
 
 
 def escapes(thrown, now):

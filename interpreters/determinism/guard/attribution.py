@@ -22,7 +22,7 @@ _EXEMPT_MODULES = frozenset(
         *("zoneinfo", "pytz", "dateutil.tz", "dateutil.zoneinfo", "_strptime"),
         *("pydantic.plugin", "pydantic._internal._generate_schema"),
         *("bdb", "pdb", "ipdb", "pudb", "debugpy", "pydevd", "_pydevd_bundle", "_pydev_bundle"),
-        *("_pydevd_sys_monitoring", "coverage", "profile", "_pytest.assertion"),
+        *("_pydevd_sys_monitoring", "coverage", "profile", "profiling", "_pytest.assertion"),
         *("_pytest.debugging", "temporalio.workflow"),
     }
 )

@@ -22,7 +22,10 @@ FRAMEWORK_MODULES = frozenset(
     }
 )
 _AUDITED_FAMILIES = ("os.", "socket.", "subprocess.", "shutil.", "tempfile.", "mmap.", "fcntl.")
-_AUDITED_CALLS = ("open", "builtins.input", "time.sleep", "_thread.start_new_thread")
+_AUDITED_CALLS = (
+    *("open", "builtins.input", "time.sleep"),
+    *("_thread.start_new_thread", "_thread.start_joinable_thread"),
+)
 
 
 def on_audit(frame: Frame, event: str, args: tuple[Any, ...]) -> Violation | None:
@@ -77,6 +80,15 @@ def _on_seed(frame: Frame) -> Violation | None:
     # Copying a seeded generator makes an unseeded one, then overwrites its state.
     copying = [each.module for each in itertools.islice(frame.stack(), 2, 3)] == ["copy"]
     return None if copying else hazards.UNSEEDED
+
+
+def _on_uuid8(frame: Frame) -> Violation | None:
+    return hazards.RANDOM_UUID8 if None in frame.arguments() else None
+
+
+def _on_path_info(frame: Frame) -> Violation:
+    """It keeps its answers, so only the first question would reach `os.stat`."""
+    return hazards.PATH_INFO._replace(target=paths.absolute(frame.argument(0)._path))
 
 
 def _after_model_init(frame: Frame, result: object) -> Violation | None:
@@ -135,13 +147,17 @@ EVENT_LOOP_VIOLATIONS = {
 ON_ENTRY: Hooks = {
     "os": {
         "_Environ.__getitem__": _on_getenv,
+        **_refuse("os", "reload_environ"),
         **{
             f"_Environ.__{name}__": lambda frame: hazards.ENVIRON
             for name in ("setitem", "delitem", "iter", "len")
         },
     },
     "random": {"Random.seed": _on_seed},
-    "uuid": _refuse("uuid", "uuid1", "getnode"),
+    "uuid": _refuse("uuid", "uuid1", "getnode") | {"uuid8": _on_uuid8},
+    "pathlib": {
+        f"_Info.{name}": _on_path_info for name in ("exists", "is_dir", "is_file", "is_symlink")
+    },
     "platform": _refuse("platform", "uname", "platform", "python_version"),
     "tempfile": _refuse("tempfile", "gettempdir"),
     "threading": _refuse(
@@ -149,6 +165,18 @@ ON_ENTRY: Hooks = {
     ),
     "concurrent.futures.thread": _refuse("concurrent.futures", "ThreadPoolExecutor.submit"),
     "concurrent.futures.process": _refuse("concurrent.futures", "ProcessPoolExecutor.submit"),
+    "concurrent.interpreters": _refuse(
+        "concurrent.interpreters",
+        *("create", "list_all"),
+        *(
+            f"Interpreter.{name}"
+            for name in ("exec", "call", "prepare_main", "is_running", "close")
+        ),
+    ),
+    "concurrent.interpreters._queues": _refuse(
+        "concurrent.interpreters",
+        *(f"Queue.{name}" for name in ("put", "get", "get_nowait", "empty", "full", "qsize")),
+    ),
     "asyncio.runners": _refuse("asyncio", "run"),
     "asyncio.events": _refuse("asyncio", "new_event_loop"),
     "asyncio.tasks": _refuse("asyncio", "ensure_future", "gather", "run_coroutine_threadsafe"),

@@ -56,6 +56,8 @@ def guarded[*Ts, T](fn: Callable[[*Ts], T], *args: *Ts) -> T:
     state = _thread.state or _init_thread()
     if state.watching:
         return fn(*args)
+    if _tracer.counts:
+        _tracer.counts.clear()
     try:
         state.watching = True
         return fn(*args)

@@ -4,8 +4,10 @@ import ast
 import functools
 import inspect
 import os
+import pathlib
 import random
 import types
+import uuid
 from collections.abc import Collection
 
 from .. import hazards
@@ -51,6 +53,9 @@ def hazardous_call(visit: Visit) -> str | None:
     resolver, node = visit.resolver, visit.node
     if visit.optional:
         return None
+    if isinstance(node, ast.Attribute) and node.attr == "info":
+        on_disk = issubclass(class_of(resolver.value(node.value)), pathlib.Path)
+        return hazards.PATH_INFO.with_way_out() if on_disk else None
     if not isinstance(node, ast.Call):
         value = resolver.value(node) if isinstance(node, ast.Name | ast.Attribute) else None
         return hazards.ENVIRON.with_way_out() if object_of(value) is os.environ else None
@@ -95,6 +100,8 @@ def _classify_arguments(target: object, call: ast.Call) -> Violation | None:
     count = len(call.args) + len(call.keywords)
     if target is random.Random and not count:
         return hazards.UNSEEDED
+    if target is uuid.uuid8 and count < 3:
+        return hazards.RANDOM_UUID8
     if isinstance(target, types.BuiltinFunctionType):
         return hazards.classify_argument_count(target, count)
     if isinstance(target, type) and all(each.arg for each in call.keywords):

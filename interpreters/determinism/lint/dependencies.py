@@ -11,7 +11,7 @@ from .calls import is_activity
 from .reachability import entry_points, reachable
 from .resolver import Resolver
 from .source import called_name
-from .values import Method, Shared, class_of, object_of
+from .values import MAPPINGS, Method, Shared, class_of, object_of
 
 _KEEP_THEIR_ITEMS = {"enumerate", "reversed", "zip", "list", "tuple"}
 
@@ -113,6 +113,6 @@ def _functions_in(held: Any, depth: int = 3) -> Iterator[object]:
     kind = type(held)
     if kind in (types.FunctionType, types.MethodType):
         yield held
-    elif depth and issubclass(kind, dict | types.MappingProxyType | list | tuple):
+    elif depth and issubclass(kind, (*MAPPINGS, list, tuple)):
         for each in held if issubclass(kind, list | tuple) else held.values():
             yield from _functions_in(each, depth - 1)

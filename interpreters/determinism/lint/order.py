@@ -40,7 +40,11 @@ def _order_shows(resolver: Resolver, node: ast.AST, ordered: bool = False) -> bo
             whole = parents[parent]
             if isinstance(whole, ast.Call):
                 return called_name(whole) not in _IGNORE_ORDER
-            return not isinstance(whole, ast.Set) and _order_shows(resolver, whole, ordered=True)
+            return not isinstance(whole, ast.Set | ast.SetComp) and _order_shows(
+                resolver, whole, ordered=True
+            )
+        case ast.FormattedValue() | ast.Interpolation() if not ordered:
+            return _goes_to_command(resolver, parents[parent])
         case ast.Call() if called_name(parent) in _IGNORE_ORDER:
             return False
         case ast.Call() if called_name(parent) in _KEEP_ORDER:
@@ -59,6 +63,11 @@ def _order_shows(resolver: Resolver, node: ast.AST, ordered: bool = False) -> bo
         case ast.Compare(ops=[ast.In() | ast.NotIn()]) | ast.If() | ast.While() | ast.UnaryOp():
             return False
     return ordered
+
+
+def _goes_to_command(resolver: Resolver, text: ast.AST) -> bool:
+    """Whether an f-string or t-string is written among a command's arguments."""
+    return any(map(resolver.command_name, resolver.source.ancestors(text)))
 
 
 def _loop_shows_order(resolver: Resolver, loop: ast.For | ast.While) -> bool:
@@ -87,7 +96,8 @@ def _is_sequence(resolver: Resolver, addition: ast.AugAssign) -> bool:
         if isinstance(node, ast.Assign) and _same(node.targets[0], addition.target)
     ]
     return any(
-        isinstance(each, ast.List | ast.JoinedStr) or isinstance(getattr(each, "value", 0), str)
+        isinstance(each, ast.List | ast.JoinedStr | ast.TemplateStr)
+        or isinstance(getattr(each, "value", 0), str)
         for each in (addition.value, *starts)
     )
 

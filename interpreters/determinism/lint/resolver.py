@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .... import dsl
+from ....dsl.annotations import annotations_of
 from ...introspection.functions import closure_of, definition_of, uses_name
 from . import values
 from .source import FunctionNode, SourceFile, called_name, is_generator, own_nodes, parameters, read
@@ -201,7 +202,9 @@ class Resolver:
             owner = self.value(call.func.value)
             if is_set(owner) and call.func.attr in _SET_METHODS:
                 return Local(set)
-            if call.func.attr in ("get", "setdefault") and issubclass(values.class_of(owner), dict):
+            if call.func.attr in ("get", "setdefault") and issubclass(
+                values.class_of(owner), values.MAPPINGS
+            ):
                 return values.item(owner)
         if command := self.command(call):
             return Local(command)
@@ -228,7 +231,7 @@ class Resolver:
         """What yielding an `Activity` gives, by its function's annotation."""
         function = object_of(self.value(call.args[0])) if call.args else None
         if self.command_name(call) == "Activity" and isinstance(function, types.FunctionType):
-            return values.instance_of(function.__annotations__.get("return"), function.__globals__)
+            return values.instance_of(annotations_of(function).get("return"), function.__globals__)
         return None
 
     def command(self, call: ast.Call) -> type | None:

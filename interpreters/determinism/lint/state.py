@@ -7,11 +7,13 @@ import ast
 import functools
 import os
 import random
+import sys
 import types
 from collections.abc import Container, Iterator, MutableMapping, MutableSequence, MutableSet
 from queue import Queue, SimpleQueue
 from typing import Any, NamedTuple
 
+from ...introspection import imports
 from .reachability import Visit, reachable
 from .resolver import Resolver, imported_module
 from .source import FunctionNode, SourceFile, called_name, own_nodes, parameters, read
@@ -120,7 +122,10 @@ def shared_read(visit: Visit, roots: list[Resolver], reported: Container[_Key]) 
     """Refuses a read of what other code changes, unless a write to it is `reported` already."""
     keys = [key for key in _places_read(visit) if key not in reported]
     for source, namespace in _modules_to_search(visit, roots) if keys else ():
-        writes = _late_writes(source, Shared(namespace, ""), visit.resolver.root_module)
+        # What only activities use need not be imported: no run can read it.
+        with imports.only_loaded():
+            module, root = Shared(namespace, ""), visit.resolver.root_module
+            writes = _late_writes(source, module, root, len(sys.modules))
         if writer := next((writes[key] for key in keys if key in writes), None):
             return (
                 f"this reads `{ast.unparse(visit.node)}`, which {writer.resolver.source.file}:"
@@ -170,8 +175,13 @@ def _modules_to_search(
 
 
 @functools.lru_cache(maxsize=128)
-def _late_writes(source: SourceFile, namespace: Shared, root_module: str) -> dict[_Key, Visit]:
-    """What a module's functions may change once runs have begun, and a line that does it."""
+def _late_writes(
+    source: SourceFile, namespace: Shared, root_module: str, loaded_modules: int
+) -> dict[_Key, Visit]:
+    """What a module's functions may change once runs have begun, and a line that does it.
+
+    The count of modules is only there to renew the cached answer after an import.
+    """
     bodies = [each.body if isinstance(each, ast.ClassDef) else [each] for each in source.tree.body]
     functions = [node for body in bodies for node in body if isinstance(node, _Definition)]
     activities = _activities(source, functions)

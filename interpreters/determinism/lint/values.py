@@ -1,9 +1,11 @@
 """What the check knows about an expression. `None` is "unsure", and never leads to a finding.
 
-Real objects are only looked at: no property, `__getattr__` or other code of the user's is run.
+Real objects are only looked at: no property or `__getattr__` is run. Annotations are evaluated,
+and `lazy` imports are carried out, as they would be in a run.
 """
 
 import ast
+import builtins
 import collections
 import contextlib
 import inspect
@@ -11,9 +13,12 @@ import itertools
 import sys
 import types
 import typing
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ....dsl.annotations import Unresolved, annotations_of, origin_of, without_alias
+from ...introspection import imports
 from ...introspection.functions import uses_name
 from .source import FunctionNode
 
@@ -21,8 +26,10 @@ if TYPE_CHECKING:
     from .resolver import Resolver
 
 CONTAINERS = (list, dict, set, bytearray, collections.deque)
+MAPPINGS = (dict, frozendict, types.MappingProxyType)
 CONSTRUCTORS = ("__init__", "__post_init__", "__attrs_post_init__")
-_ABSENT = object()
+_ABSENT = sentinel("_ABSENT")
+_QUALIFIERS = (typing.Annotated, typing.Final, typing.ReadOnly, typing.Required, typing.NotRequired)
 
 
 class Unknown:
@@ -107,9 +114,11 @@ def attribute(owner: Value, name: str) -> Value:
     if not isinstance(owner, Shared):
         return None
     obj, label = owner.obj, f"{owner.name}.{name}"
+    if issubclass(type(obj), types.ModuleType):
+        imports.load(vars(obj), name)
     found = inspect.getattr_static(obj, name, _ABSENT)
     is_class = issubclass(type(obj), type)
-    if found is _ABSENT:
+    if found is _ABSENT or type(found) is types.LazyImportType:
         return None
     if type(found) is staticmethod:
         found = found.__func__
@@ -147,8 +156,7 @@ def _of_instance(owner: Local, name: str) -> Value:
 
 def _annotated(cls: type, name: str) -> Value:
     for each in cls.__mro__:
-        annotations = vars(each).get("__annotations__")
-        if isinstance(annotations, dict) and name in annotations:
+        if name in (annotations := annotations_of(each)):
             module = sys.modules.get(each.__module__)
             return instance_of(annotations[name], vars(module) if module else {})
     return None
@@ -168,8 +176,13 @@ def item(container: Value, key: object = _ABSENT) -> Value:
         return None
     obj, label = container.obj, f"{container.name}[...]"
     kind = type(obj)
-    if kind is types.MappingProxyType or issubclass(kind, dict):
-        pairs = obj.items() if kind is types.MappingProxyType else dict.items(obj)
+    if issubclass(kind, type) and not hasattr(kind, "__getitem__"):
+        return container  # `Box[int]` builds a `Box`.
+    pairs: Iterable[tuple[Any, Any]]
+    if issubclass(kind, dict):
+        pairs = dict.items(obj)
+    elif issubclass(kind, MAPPINGS):
+        pairs = obj.items()
     elif kind in (list, tuple):
         pairs = enumerate(obj)
     else:
@@ -192,23 +205,33 @@ def instance_of(annotation: object, namespace: dict[str, Any]) -> Value:
         with contextlib.suppress(SyntaxError, ValueError):
             return instance_of(ast.parse(annotation, mode="eval").body, namespace)
     if isinstance(annotation, ast.BinOp):
-        return _unless_none([annotation.left, annotation.right], namespace)
+        return _unless_absent([annotation.left, annotation.right], namespace)
     if isinstance(annotation, ast.Subscript):
         generic = object_of(_dotted(annotation.value, namespace))
-        if generic is typing.Optional:
-            return instance_of(annotation.slice, namespace)
+        if generic is typing.Optional or any(generic is each for each in _QUALIFIERS):
+            first, *_ = getattr(annotation.slice, "elts", [annotation.slice])
+            return instance_of(first, namespace)
         annotation = generic
     elif isinstance(annotation, ast.expr):
         annotation = object_of(_dotted(annotation, namespace))
-    origin = typing.get_origin(annotation) or annotation
-    if origin is typing.Union or origin is types.UnionType:
-        return _unless_none(list(typing.get_args(annotation)), namespace)
+    with contextlib.suppress(Unresolved):
+        annotation = without_alias(annotation)
+    origin, args = origin_of(annotation), typing.get_args(annotation)
+    if origin is typing.Union:
+        return _unless_absent(list(args), namespace)
+    if args and origin in _QUALIFIERS:
+        return instance_of(args[0], namespace)
     return Local(origin) if isinstance(origin, type) else None
 
 
-def _unless_none(members: list[Any], namespace: dict[str, Any]) -> Value:
-    present = (m for m in members if not (isinstance(m, ast.Constant) and m.value is None))
-    return common_value([instance_of(m, namespace) for m in present if m is not types.NoneType])
+def _unless_absent(members: list[Any], namespace: dict[str, Any]) -> Value:
+    def is_absence(member: Any) -> bool:
+        if isinstance(member, ast.Constant):
+            return member.value is None
+        named = object_of(_dotted(member, namespace)) if isinstance(member, ast.expr) else member
+        return named is types.NoneType or type(named) is sentinel
+
+    return common_value([instance_of(m, namespace) for m in members if not is_absence(m)])
 
 
 def _dotted(node: ast.expr, namespace: dict[str, Any]) -> Value:
@@ -219,7 +242,8 @@ def _dotted(node: ast.expr, namespace: dict[str, Any]) -> Value:
 
 def global_named(name: str, namespace: dict[str, Any]) -> Value:
     """A module's global, or else the built-in."""
-    for names in (namespace, vars(sys.modules["builtins"])):
+    imports.load(namespace, name)
+    for names in (namespace, vars(builtins)):
         if name in names:
-            return Shared(names[name], name)
+            return None if type(names[name]) is types.LazyImportType else Shared(names[name], name)
     return None

@@ -1,10 +1,13 @@
 """Finds commands and sub-programs that are built and never run, and yields in the wrong place."""
 
 import ast
+import contextlib
 import inspect
 import types
+from typing import TypeAliasType
 
 from .... import dsl
+from ....dsl.annotations import Unresolved, alias_value, origin_of
 from ....dsl.unguarded import YIELD_INSIDE
 from .reachability import Visit, unguarded_nodes
 from .resolver import Resolver
@@ -36,7 +39,7 @@ def missing_yield(visit: Visit) -> str | None:
     if isinstance(parent, ast.Expr) and issubclass(class_of(resolver.value(node)), dsl.Command):
         return f"`{call}` does nothing until it is yielded; write `yield from {call}`"
     command = resolver.command_name(node)
-    if returned and command and not _annotated_to_return(resolver.node, "Command", command):
+    if returned and command and not _annotated_to_return(resolver, "Command", command):
         return f"this returns a command without running it; write `return (yield from {call})`"
     if not _is_generator_function(visit.callee):
         return None
@@ -44,7 +47,7 @@ def missing_yield(visit: Visit) -> str | None:
         return f"`{call}` does nothing until it is yielded from; write `yield from {call}`"
     if isinstance(parent, ast.Yield) and visit.in_program:
         return f"`{call}` is a sub-program, not a command; write `yield from {call}`"
-    if returned and not _annotated_to_return(resolver.node, "Iterator", "Iterable"):
+    if returned and not _annotated_to_return(resolver, "Iterator", "Iterable"):
         return f"this returns a sub-program without running it; write `return (yield from {call})`"
     return None
 
@@ -70,14 +73,14 @@ def _is_program(resolver: Resolver, callee: Value, depth: int = _PROGRAM_DEPTH) 
     if not depth or not _is_generator_function(callee):
         return False
     for inner in resolver.callees(callee):
-        if _annotated_to_return(inner.node, "Program"):
+        if _annotated_to_return(inner, "Program"):
             return True
         for node in own_nodes(inner.node):
             match node:
                 case ast.Yield(value=ast.Call() as call) | ast.YieldFrom(value=ast.Call() as call):
                     if inner.command(call) or _is_program(inner, inner.value(call.func), depth - 1):
                         # A generator may also list commands, for `All(*steps())` or `in`.
-                        return not _annotated_to_return(inner.node, "Iterator", "Iterable")
+                        return not _annotated_to_return(inner, "Iterator", "Iterable")
     return False
 
 
@@ -95,7 +98,7 @@ def _may_run(resolver: Resolver, node: ast.AST, held: bool, seen: set[ast.AST]) 
         return False
     seen.add(node)
     match parent := resolver.source.parent[node]:
-        case ast.Expr() | ast.FormattedValue() | ast.UnaryOp():
+        case ast.Expr() | ast.FormattedValue() | ast.Interpolation() | ast.UnaryOp():
             return False
         case ast.If() | ast.IfExp() | ast.While() | ast.Assert() if node is parent.test:
             return False
@@ -148,7 +151,14 @@ def _variable_may_run(resolver: Resolver, name: str, held: bool, seen: set[ast.A
     return False
 
 
-def _annotated_to_return(function: ast.AST, *words: str) -> bool:
+def _annotated_to_return(resolver: Resolver, *words: str) -> bool:
     """Whether a function's return annotation says that it means to return such a thing."""
-    annotation = getattr(function, "returns", None)
-    return annotation is not None and any(word in ast.unparse(annotation) for word in words)
+    if (annotation := getattr(resolver.node, "returns", None)) is None:
+        return False
+    text = ast.unparse(annotation)
+    for node in ast.walk(annotation):
+        named = object_of(resolver.value(node))
+        with contextlib.suppress(Unresolved):
+            while type(origin_of(named)) is TypeAliasType and origin_of(named) is not dsl.Program:
+                text += f" {(named := alias_value(named))}"
+    return any(word in text for word in words)
