@@ -134,6 +134,7 @@ _PUBLIC_MODULE = {
     os.name: "os",
     os.path.__name__: "os.path",
     "genericpath": "os.path",
+    "compression.zstd._zstdfile": "compression.zstd",
     **{f"_{name}": name for name in ("io", "socket", "asyncio", "signal", "locale", "curses")},
 }
 _STREAM_METHODS = frozenset(

@@ -36,6 +36,16 @@ def load(namespace: dict[str, Any], name: str) -> None:
                 importlib.import_module(inner)
 
 
+def load_all(*prefixes: str) -> None:
+    """Carries out every lazy import in the loaded modules whose names start with one of these."""
+    done: set[str] = set()
+    while found := {each for each in list(sys.modules) if each.startswith(prefixes)} - done:
+        done |= found
+        for namespace in (vars(sys.modules[each]) for each in found):
+            for name in list(namespace):
+                loaded_global(namespace, name)
+
+
 def _is_loaded(name: str) -> bool:
     parent, _, last = name.rpartition(".")
     member = getattr(sys.modules.get(parent), "__dict__", {}).get(last)

@@ -17,6 +17,7 @@ UNUSED = {
     "__init__": "",
     "helpers": "import time\ndef stamp():\n    return time.time()\ndef double(n): return 2 * n",
     "store": "CACHE, HITS = {}, []",
+    "where": "from temporalio import workflow\nINSIDE = workflow.unsafe.in_sandbox()",
     "heavy": "def crunch() -> int: ...",
     "settings": "import os, time\nREGION = os.environ.get('NONE', 'eu')\nLOADED = time.time()",
     "errors": """
@@ -168,8 +169,10 @@ SHOP = """
     from typing import TYPE_CHECKING
     from yieldwork.dsl import Activity, Program, workflow
     lazy import time
-    lazy from . import bank, helpers
-    lazy from .errors import Declined
+    lazy import nowhere
+    lazy from . import bank, helpers, where
+    __lazy_modules__ = ["APP.errors"]
+    from .errors import Declined
     lazy from .models import Card
 
     if TYPE_CHECKING:
@@ -182,19 +185,21 @@ SHOP = """
         return helpers.double(code)
 
     @workflow
-    def pay(card: Card, tip: int | UNSET = UNSET) -> Step[frozendict[str, int]]:
+    def pay(card: Card, tip: int | UNSET = UNSET) -> Step[frozendict[str, int | bool]]:
         try:
             yield from Activity(bank.charge, card)
         except Declined as declined:
-            return frozendict(code=doubled(declined.code), tipped=int(tip is not UNSET))
+            return frozendict(code=doubled(declined.code), tip=tip is not UNSET, copy=where.INSIDE)
 
     @workflow
     def cheat(name: str) -> float:
         return getattr(time, name)()
 """
 MAIN = """
-import asyncio, datetime, sys
-import temporalio.client
+import sys
+sys.set_lazy_imports_filter(lambda importer, name, names: not str(importer).endswith("_pb2"))
+
+import asyncio, datetime
 from yieldwork.dsl import NonDeterminism
 from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.workflow import Worker
@@ -204,10 +209,10 @@ from APP import flows
 card = flows.Card(datetime.date(2030, 1, 1))
 
 async def main(address):
-    connected = await temporalio.client.Client.connect(address)
-    options = {"task_queue": "APP", "workflows": [flows.pay], "activities": [flows.bank.charge]}
-    async with Worker(connected, sandbox=sys.argv[1] == "sandbox", **options):
-        print(await Client(connected, task_queue="APP").execute(flows.pay, card, flows.UNSET))
+    client = await Client.connect(address, task_queue="APP")
+    options = {"workflows": [flows.pay], "activities": [flows.bank.charge]}
+    async with Worker(client, sandbox=sys.argv[1] == "sandbox", **options):
+        print(await client.execute(flows.pay, card, flows.UNSET))
 
 if sys.argv[1] == "simulation":
     print(Simulation(activities=[flows.bank.charge]).execute(flows.pay, card, flows.UNSET))
@@ -222,6 +227,11 @@ else:
 """
 
 
+def run_python(folder, mode, *args):
+    command = [sys.executable, "-X", f"lazy_imports={mode}", *args]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
+
+
 @pytest.mark.parametrize("mode", ["normal", "all"])
 @pytest.mark.parametrize("host", ["simulation", "worker", "sandbox"])
 def test_a_new_process_runs_a_workflow_with_lazy_imports(
@@ -229,6 +239,25 @@ def test_a_new_process_runs_a_workflow_with_lazy_imports(
 ):
     (tmp_path / "main.py").write_text(MAIN.replace("APP", flows(SHOP).__package__))
     address = temporal_client.sdk.service_client.config.target_host
-    command = [sys.executable, "-X", f"lazy_imports={mode}", "main.py", host, address]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=40)
-    assert (done.stdout, done.stderr) == ("frozendict({'code': 102, 'tipped': 0})\n", "")
+    done = run_python(tmp_path, mode, "main.py", host, address)
+    if (host, mode) == ("sandbox", "all"):
+        assert "UsageError: the SDK's sandbox does not work under" in done.stderr
+    else:
+        assert not done.stderr, done.stderr
+        assert done.stdout == f"{frozendict(code=102, tip=False, copy=host == 'sandbox')}\n"
+
+
+FIRST_STEP = """
+import decimal, uuid
+from yieldwork.dsl import NonDeterminism
+from yieldwork.interpreters.determinism import guarded
+try:
+    guarded(lambda: (print(decimal.Decimal(1)), uuid.uuid4()))
+except NonDeterminism as error:
+    print(error)
+"""
+
+
+def test_the_first_step_of_a_process_is_guarded_when_every_import_is_lazy(tmp_path):
+    done = run_python(tmp_path, "all", "-c", FIRST_STEP)
+    assert done.stdout.startswith("1\n<string>:6: uuid.uuid4() makes a new id"), done.stderr

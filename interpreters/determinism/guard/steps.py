@@ -15,7 +15,9 @@ from typing import Any
 
 from ....dsl.failures import NonDeterminism, UsageError
 from ....dsl.unguarded import ENTER_EVENT, EXIT_EVENT, YIELD_INSIDE
+from ...introspection import imports
 from ...introspection.tracing import CallTracer, Frame, calling_frame
+from .. import defaults, hazards
 from ..hazards import BUILTIN_NAMES, METHOD_NAMES, Violation, classify_builtin, is_under
 from . import hooks
 from .attribution import attribute_to_user
@@ -99,6 +101,9 @@ def _init_thread() -> _ThreadState:
     global _installed
     with _installing:
         if not _installed:
+            # Under `-X lazy_imports=all`, a hook would be called by the import of a name it uses.
+            own = (__name__.rpartition(".")[0], hazards.__name__, defaults.__name__)
+            imports.load_all(*own, imports.__name__.rpartition(".")[0])
             _tracer.start()
             sys.addaudithook(_audit)
             gc.callbacks.append(_on_gc)
