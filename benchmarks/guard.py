@@ -126,9 +126,22 @@ def _added_to_a_step() -> float:
     return (slowed - plain) / STEPS * 1e6
 
 
+def _added_to_a_watched_call() -> float:
+    def step(function: Callable[[int], int], by_name: bool) -> None:
+        for number in range(50):
+            _next(number) if by_name else function(number)
+
+    named, watched = _least_cpu(
+        lambda: [guarded(step, _next, True) for _ in range(100)],
+        lambda: [guarded(step, _next, False) for _ in range(100)],
+    )
+    return (watched - named) / (50 * 100) * 1e6
+
+
 def measure() -> dict[str, float]:
     """Guarded time over unguarded for each kind of code, and the microseconds added to a step."""
     figures = {"µs that the guard adds to a step": _added_to_a_step()}
+    figures["µs added to a call that stays watched"] = _added_to_a_watched_call()
     for name, code in KINDS.items():
         figures[f"guarded over unguarded, {name}"] = _slowdown(code)
     return figures

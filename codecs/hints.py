@@ -4,7 +4,6 @@ import annotationlib
 import builtins
 import dataclasses
 import re
-import sys
 import typing
 from collections.abc import Hashable, Iterator
 from types import GenericAlias, NoneType, UnionType
@@ -157,10 +156,14 @@ def is_plainly_annotated(cls: type, name: str) -> bool:
     return owner is not None and not _text_if_hidden(owner, name)
 
 
-def _text_if_hidden(owner: type, name: str) -> str | None:
+def _text_if_hidden(owner: Any, name: str) -> str | None:
     """A field's annotation as text, if a member hides a global in it, as a method `date` does."""
-    outside = getattr(sys.modules.get(owner.__module__), "__dict__", {}).keys() | vars(builtins)
-    if hidden := {n for n, each in vars(owner).items() if n in outside and not names_a_type(each)}:
+    code = getattr(owner.__annotate__, "__code__", None)
+    if code is None or "__classdict__" not in code.co_freevars:  # It is not from a class's body.
+        return None
+    members, outside = vars(owner), (owner.__annotate__.__globals__, vars(builtins))
+    hidden = {n for n in code.co_names if n in members and not names_a_type(members[n])}
+    if hidden := {each for each in hidden if any(each in names for names in outside)}:
         text = annotationlib.get_annotations(owner, format=annotationlib.Format.STRING)[name]
         if hidden.intersection(re.findall(r"(?<![\w.'])\w+(?![\w=])", text)):
             return str(text)

@@ -99,8 +99,8 @@ from .runs import (
     Unread,
 )
 from .streams import Emit, Stream, StreamGap, StreamItem
-from .unguarded import unguarded
 from .variables import Context
+from .waiver import unguarded
 from .workflows import workflow, workflow_id
 
 __all__ = [

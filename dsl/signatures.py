@@ -138,14 +138,15 @@ def _program_result(name: str, returns: Any) -> Any:
 
 def declared_result(fn: Callable[..., Any]) -> Any:
     """The class that `fn` is annotated to return, even if its type arguments do not resolve."""
-    hint: Any = Any
-    with contextlib.suppress(Unresolved, SyntaxError):
-        hint = annotations_of(fn).get("return", Any)
-        if isinstance(hint, str):
-            hint = typing.ForwardRef(hint, owner=inspect.unwrap(fn))
-            hint = hint.evaluate(format=annotationlib.Format.FORWARDREF)
-        hint = without_alias(origin_of(hint))
-    return origin_of(hint)
+    hint = annotations_of(fn).get("return", Any) if callable(fn) else Any
+    if isinstance(hint, str):
+        with contextlib.suppress(SyntaxError):
+            text = typing.ForwardRef(hint, owner=inspect.unwrap(fn))
+            hint = text.evaluate(format=annotationlib.Format.FORWARDREF)
+    for each in (hint, origin_of(hint)):
+        with contextlib.suppress(Unresolved):
+            return origin_of(without_alias(types.NoneType if each is None else each))
+    return Any
 
 
 def cannot_return(fn: Callable[..., Any], kind: type) -> bool:

@@ -122,6 +122,11 @@ class Dated:
     date: date | None = None
 
 
+@attrs.frozen
+class Defaulted:
+    date: list[date] = attrs.Factory(list)
+
+
 class Early(pydantic.BaseModel):
     late: Late
 
@@ -169,6 +174,7 @@ class Patch:
         (Nest[Priced[date]], [Priced(DAY)], '[{"price":"2026-01-02"}]'),
         (Hiding, Hiding(DAY, [DAY]), '{"due":"2026-01-02","days":["2026-01-02"]}'),
         (Dated, Dated(DAY), '{"date":"2026-01-02"}'),
+        (Defaulted, Defaulted([DAY]), '{"date":["2026-01-02"]}'),
         (Closed, {"day": DAY}, '{"day":"2026-01-02"}'),
         (Prices[Decimal], {"eu": Decimal(1), "day": DAY}, '{"day":"2026-01-02","eu":"1"}'),
         (Inherited, {"day": DAY, "eu": Decimal(1)}, '{"day":"2026-01-02","eu":"1"}'),

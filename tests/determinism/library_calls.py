@@ -265,7 +265,7 @@ _IMPURE = {
     "import babel.dates": "babel.dates.format_date(locale='en')",
     "import croniter": "croniter.croniter('0 9 * * *').get_next()",
     "import email.utils": "email.utils.make_msgid(domain='example.com')",
-    "import gzip": "gzip.compress(b'paid')\ngzip.open(FILE).close()",
+    "import gzip": "gzip.compress(b'paid', mtime=None)\ngzip.open(FILE).close()",
     "import mimetypes": "mimetypes.read_mime_types(FILE)\nmimetypes.MimeTypes([FILE])",
     "import configparser": "configparser.ConfigParser().read(FILE.with_name('none.ini'))",
     "import jinja2\nPAGES = jinja2.Environment(loader=jinja2.FileSystemLoader(FILE.parent))": """

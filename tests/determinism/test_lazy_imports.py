@@ -249,10 +249,10 @@ def test_a_new_process_runs_a_workflow_with_lazy_imports(
 
 FIRST_STEP = """
 import decimal, uuid
-from yieldwork.dsl import NonDeterminism
+from yieldwork.dsl import NonDeterminism, unguarded
 from yieldwork.interpreters.determinism import guarded
 try:
-    guarded(lambda: (print(decimal.Decimal(1)), uuid.uuid4()))
+    guarded(lambda: (print(decimal.Decimal(1)), unguarded(), uuid.uuid4()))
 except NonDeterminism as error:
     print(error)
 """

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ....dsl.failures import NonDeterminism, UsageError
-from ....dsl.unguarded import ENTER_EVENT, EXIT_EVENT, YIELD_INSIDE
+from ....dsl.waiver import ENTER_EVENT, EXIT_EVENT, YIELD_INSIDE
 from ...introspection import imports
 from ...introspection.tracing import CallTracer, Frame, calling_frame
 from .. import defaults, hazards

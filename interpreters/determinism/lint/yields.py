@@ -8,7 +8,7 @@ from typing import TypeAliasType
 
 from .... import dsl
 from ....dsl.annotations import Unresolved, alias_value, origin_of
-from ....dsl.unguarded import YIELD_INSIDE
+from ....dsl.waiver import YIELD_INSIDE
 from .reachability import Visit, unguarded_nodes
 from .resolver import Resolver
 from .source import is_generator, own_nodes
