@@ -19,7 +19,7 @@ from .errors import Mismatch, Unsupported, expected
 from .forms import Convert, Form
 from .hints import spell, unproxied
 from .subclasses import as_declared, as_json_scalar
-from .text import MALFORMED, dump
+from .text import dump
 
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # Under the caller's context, nonsense might be read as NaN and an exponent be spelled with `e`.
@@ -85,7 +85,7 @@ def _string(cls: type, show: Callable[[Any], str], parse: Convert, also: type = 
             raise expected(f"{name} as a string", plain)
         try:
             return parse(plain)
-        except (*MALFORMED, TypeError, LookupError, ArithmeticError, OSError):
+        except ValueError, TypeError, LookupError, ArithmeticError, OSError:
             raise expected(name + example, plain) from None
 
     return Form(write, read, {str}, {cls})
@@ -101,7 +101,7 @@ def _standard(cls: type, show: Callable[[Any], str], parse: Convert | None = Non
     def read(plain: Any, _: Any = None) -> Any:
         try:
             return decode(dump(plain))
-        except MALFORMED:
+        except ValueError:
             return read_any(plain)
 
     return attrs.evolve(form, read=read, native=True)
@@ -114,7 +114,7 @@ def _clock(cls: type[datetime] | type[time]) -> Convert:
     def parse(text: str) -> Any:
         try:
             return decode(dump(text))
-        except MALFORMED:
+        except ValueError:
             if has_zone and text.endswith("]"):
                 stamp, _, key = text[:-1].partition("[")
                 return in_zone(parse(stamp), ZoneInfo(key))

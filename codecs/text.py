@@ -16,9 +16,6 @@ from .subclasses import as_json_scalar
 MAX_DEPTH = 100
 TOO_DEEP = f"the value is cyclic, or nested more than {MAX_DEPTH} deep"
 
-#: In older releases, msgspec's errors are not ValueErrors.
-MALFORMED = (ValueError, msgspec.DecodeError)
-
 dump = msgspec.json.Encoder().encode
 _parse = msgspec.json.Decoder().decode
 
@@ -26,7 +23,7 @@ _parse = msgspec.json.Decoder().decode
 def parse(data: bytes) -> Any:
     try:
         return _parse(data)
-    except MALFORMED as error:
+    except ValueError as error:
         problem = f"not valid JSON ({error})"
     # The SDK's own converter writes these two words bare, which JSON does not allow.
     if b"NaN" in data or b"Infinity" in data:

@@ -261,6 +261,17 @@ def test_a_run_needs_only_the_annotations_of_what_crosses():
     assert Simulation(activities=[bank.charge]).execute(pay, Card("4")) == Card("4")
 
 
+def test_a_keyword_only_parameter_that_does_not_resolve_is_refused_once_it_is_given():
+    def charge(*, session: Absent = None) -> None: ...
+
+    @workflow
+    def pay() -> Program[None]:
+        yield Activity(charge, 1)
+
+    with pytest.raises(UsageError, match="`Absent` does not resolve"):
+        Simulation().execute(pay)
+
+
 def takes_absent(order: Absent) -> Program[None]:
     yield Sleep(1)
 

@@ -1,11 +1,13 @@
 """The guard on the standard library's newer functions, and on what `sys.monitoring` allows."""
 
+import _thread
 import compression.zstd
 import datetime
 import os
 import pathlib
 import subprocess
 import sys
+import time
 import uuid
 from concurrent import interpreters
 from concurrent.futures import InterpreterPoolExecutor
@@ -83,6 +85,16 @@ def test_such_a_call_in_a_hot_loop_is_switched_off():
 
     guarded(draw, abs, 101)
     assert len(guarded(draw, os.urandom, 1)) == 1
+
+
+@pytest.mark.parametrize("effect", [time.sleep, _thread.start_joinable_thread])
+def test_an_audited_effect_is_stopped_at_a_call_that_is_switched_off(effect):
+    def call(function, times):
+        return [function(int if function is not time.sleep else 0) for _ in range(times)]
+
+    guarded(call, callable, 101)
+    with pytest.raises(NonDeterminism):
+        guarded(call, effect, 1)
 
 
 TAKEN = """

@@ -43,7 +43,8 @@ def test_pyright_rejects_exactly_the_marked_lines(tree):
     assert {n: found.get(n) for n in found.keys() ^ REJECTED} == {}
 
 
-def test_the_type_check_sees_an_error_in_each_folder(tmp_path):
+def test_the_type_check_sees_an_error_in_each_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # mypy would check the library that it names.
     for name in ("Makefile", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
     for folder in FOLDERS:
