@@ -3,6 +3,8 @@
 import warnings
 from typing import Any
 
+lazy from google.protobuf import json_format
+
 from .errors import Mismatch, expected
 from .forms import KINDS, Form, FormSource
 from .text import parse
@@ -18,8 +20,6 @@ def allow_standard_base64() -> None:
 
 
 def message(cls: Any, converter: FormSource) -> Form:
-    from google.protobuf import json_format
-
     # Timestamp, Struct and their kin are not written as objects of their fields.
     is_special = cls.DESCRIPTOR.full_name.startswith("google.protobuf.")
 
