@@ -12,6 +12,7 @@ from typing import (
 
 import attrs
 
+from .annotations import without_alias
 from .command import Command, Program
 from .failures import Failure, UsageError
 from .options import Duration, require_count, require_name, seconds
@@ -55,7 +56,7 @@ def run_id(address: Address) -> str:
 
 
 def _require_tuple_to_spread(spread: bool, kind: object) -> None:
-    if spread and get_origin(kind) is not tuple:
+    if spread and get_origin(without_alias(kind)) is not tuple:
         raise UsageError(f"spread=True needs a type such as tuple[int, str], not {kind!r}")
 
 

@@ -155,6 +155,10 @@ def cannot_return(fn: Callable[..., Any], kind: type) -> bool:
         return True
     if inspect.isgeneratorfunction(fn):
         return kind is not collections.abc.Generator
+    if (
+        getattr(fn, "__name__", "") == "<lambda>"
+    ):  # The usual undo, which has no annotation to read.
+        return False
     declared = declared_result(fn)
     if not isinstance(declared, type) or declared in (Any, types.UnionType, *_ITERABLES):
         return False

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from ...codecs.crossings import at
 from ...codecs.failures import FailureData, encode_failure
 from ...dsl import Activity, Cancelled, CodecError, Failure, NotHandled
+from ...dsl.annotations import without_alias
 from ...dsl.runs import UNDO_FAILURES
-from ...dsl.signatures import without_alias
 from ..protocol.actions import FAILED_BY_HAND, Mend
 from ..protocol.effects import Abort, Answer, Count, RunActivity
 from ..protocol.events import NOTHING, Message, Outcome

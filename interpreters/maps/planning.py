@@ -1,18 +1,16 @@
 """Checking the functions that a `Map` is given, and putting them in the form that is stored."""
 
 import collections.abc
-import functools
 import inspect
-import operator
-import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from ...codecs.hints import without_aliases
 from ...dsl import RunInfo, UsageError
 from ...dsl.activities import Method, activity_definition
 from ...dsl.maps import Map, Pages
-from ...dsl.signatures import Signature, without_alias
+from ...dsl.signatures import Signature
 from ...dsl.workflows import workflow_definition
 from ..protocol.options import activity_settings, settings
 from .forms import Callee, Plan
@@ -55,33 +53,29 @@ def _spell(kind: Any) -> str:
     return kind.__name__ if type(kind) is type else str(kind)
 
 
-def _plain(kind: Any) -> Any:
-    """A type with each `type` alias in it spelled out, as far down as a map compares them."""
-    if isinstance(kind := without_alias(kind), types.UnionType):
-        return functools.reduce(operator.or_, map(without_alias, typing.get_args(kind)))
-    return kind
-
-
 def _agree(first: Any, second: Any) -> bool:
-    return _plain(first) == _plain(second) or Any in (first, second)
+    return without_aliases(first) == without_aliases(second) or Any in (first, second)
 
 
 def _is_list_of(kind: Any, item: Any) -> bool:
-    inside = typing.get_args(kind := _plain(kind))
+    inside = typing.get_args(kind := without_aliases(kind))
     if typing.get_origin(kind) is tuple:
         return inside[1:] == (...,) and _agree(inside[0], item)
     return typing.get_origin(kind) in _LISTS and _agree(inside[0], item)
 
 
 def _check_fetch(fetch: Signature, step: str, item: Any) -> None:
-    cursor, inside = _plain(argument_of(fetch)), typing.get_args(_plain(fetch.returns))
-    pair = typing.get_origin(_plain(fetch.returns)) is tuple and len(inside) == 2
+    cursor, inside = (
+        without_aliases(argument_of(fetch)),
+        typing.get_args(without_aliases(fetch.returns)),
+    )
+    pair = typing.get_origin(without_aliases(fetch.returns)) is tuple and len(inside) == 2
     optional = cursor is Any or type(None) in typing.get_args(cursor)
     if not (
         pair
         and _is_list_of(inside[0], item)
         and optional
-        and _agree(_plain(inside[1]) | None, cursor)
+        and _agree(without_aliases(inside[1]) | None, cursor)
     ):
         raise UsageError(
             f"Pages({fetch.name}) lists items for {step}, so for some type C it must be "
@@ -91,7 +85,9 @@ def _check_fetch(fetch: Signature, step: str, item: Any) -> None:
 
 def _check_reduce(reduce: Signature, step: str, result: Any) -> None:
     takes = argument_of(reduce)
-    exact = [*map(_plain, typing.get_args(_plain(takes))[:1])] == [_plain(reduce.returns)]
+    exact = [*map(without_aliases, typing.get_args(without_aliases(takes))[:1])] == [
+        without_aliases(reduce.returns)
+    ]
     if not (exact and _is_list_of(takes, result) and _agree(reduce.returns, result)):
         kind = _spell(result)
         raise UsageError(

@@ -8,7 +8,8 @@ import msgspec
 from ...codecs import Codec
 from ...codecs.crossings import decode, decode_message, encode, encode_message
 from ...dsl import Channel, Dynamic, Query, State, Update, UsageError
-from ...dsl.signatures import Named, Signature, type_of, without_alias
+from ...dsl.annotations import without_alias
+from ...dsl.signatures import Named, Signature, type_of
 from ...dsl.workflows import WorkflowDefinition
 
 type Declared = Channel[Any] | Update[Any, Any] | Query[Any, Any] | State[Any]

@@ -10,7 +10,7 @@ from ...codecs.crossings import check_signature, require_supported
 from ...dsl import Dynamic, UsageError
 from ...dsl.activities import Method
 from ...dsl.workflows import WorkflowDefinition, workflow_definition
-from ..determinism import check, find_dependencies
+from ..determinism import check, find_dependencies, guarded
 from ..introspection.self_test import require_readable_bytecode
 from .actions import UNDO_PREFIX
 from .names import ActivityNames
@@ -27,6 +27,7 @@ def register(
 ) -> dict[str, WorkflowDefinition]:
     """Workflows by name, once their annotations and their code have passed."""
     require_readable_bytecode()
+    guarded(int)  # If the guard cannot start, that is said now and not at a run's first step.
     found: dict[str, WorkflowDefinition] = {}
     activities, methods = tuple(activities), ActivityNames()
     for fn in workflows:

@@ -7,8 +7,8 @@ the compressor are imported only when a store is used.
 
 from .driver import StoragePlugin, with_storage
 from .files import Storage, StorageLike
-from .pruning import Pruned, prune
 from .refs import with_refs
+lazy from .pruning import Pruned, prune
 
 __all__ = [
     "Pruned",

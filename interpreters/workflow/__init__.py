@@ -6,8 +6,8 @@ which installs both in a worker. It may import `dsl`, `codecs`, `introspection`,
 """
 
 from ..protocol.limits import Limits
-from .heartbeats import Heartbeat
-from .plugin import Plugin
-from .worker import Worker
+lazy from .heartbeats import Heartbeat
+lazy from .plugin import Plugin
+lazy from .worker import Worker
 
 __all__ = ["Heartbeat", "Limits", "Plugin", "Worker"]

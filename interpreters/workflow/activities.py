@@ -39,9 +39,9 @@ from .deadlines import ServerClock
 from .emitting import Emitters, call_emitting
 from .heartbeat_room import HeartbeatRoom
 from .history_room import HistoryRoom, despite_cancels
-from .map_batches import MapBatch
 from .monitoring import count_if_undo
 from .stored_attempt import StoredAttempt
+lazy from .map_batches import MapBatch
 
 _CANCELS = asyncio.CancelledError, exceptions.CancelledError
 _RUNNING: ContextVar[CodecInterceptor | None] = ContextVar("running", default=None)

@@ -26,11 +26,11 @@ from ..local.segment import Copies, Segment
 from ..protocol import journal
 from ..protocol.limits import Limits
 from ..sdk import wire
-from ..sdk.checkpoints import Checkpoints, Displaced
 from .activities import WorkerActivities
-from .direct import DirectAttempt, DirectSetting
 from .heartbeat_room import context_of
 from .history_room import SERVER_TIMEOUT, despite_cancels
+lazy from ..sdk.checkpoints import Checkpoints, Displaced
+lazy from .direct import DirectAttempt, DirectSetting
 
 _LOG = logging.getLogger("yieldwork")
 _USES_ITS_TASK = re.compile(r"\b(task_token|raise_complete_async)\b")

@@ -40,10 +40,10 @@ from .history_room import HistoryRoom
 from .host import EXTERN, Host, WorkerState
 from .inspection import Inspection
 from .monitoring import BUG_REPORTER, BugReporter
-from .nexus import service_handlers
 from .run_logs import RunLogs
-from .sandbox import SandboxedHost, require_importable, with_passthrough
 from .stopping import stop_activity
+lazy from .nexus import service_handlers
+lazy from .sandbox import SandboxedHost, require_importable, with_passthrough
 
 # The SDK's number of slots for activities, and again for local ones, where none is given.
 _DEFAULT_SLOTS = 100

@@ -20,6 +20,8 @@ from .comparison import Difference
 lazy from ...interpreters.client import Client
 lazy from .histories import require_whole
 
+# As aliases, these load the SDK only if they are evaluated.
+type _Content = WorkflowHistory | Recording | Difference
 type AnyClient = Client | temporalio.client.Client
 
 _NAME_LENGTH = 120
@@ -30,7 +32,7 @@ class ReplaySource(NamedTuple):
     """A file or a run on a server, with what it holds, or else why it cannot be read."""
 
     name: str
-    content: WorkflowHistory | Recording | Difference
+    content: _Content
 
 
 def files(*paths: str | os.PathLike[str]) -> list[Path]:

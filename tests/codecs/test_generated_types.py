@@ -12,7 +12,6 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import attrs
-import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -28,9 +27,6 @@ seeded = settings(
     suppress_health_check=list(HealthCheck),
 )
 serial = itertools.count()
-
-# Hypothesis looks for what refers to its generator, and misses what `small_heap` has frozen.
-pytestmark = pytest.mark.filterwarnings("ignore:It looks like `register_random`")
 
 
 class Colour(enum.Enum):

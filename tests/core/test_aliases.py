@@ -1,6 +1,6 @@
 """A `type` alias counts as the type that it stands for, wherever two types are compared."""
 
-from yieldwork.dsl import ContinueAsNew, Map, Pages, Program, workflow
+from yieldwork.dsl import Channel, ContinueAsNew, Map, Pages, Program, Signal, workflow
 from yieldwork.testing import Simulation
 
 type Cents = int
@@ -40,3 +40,20 @@ def test_a_map_takes_functions_that_spell_one_type_in_different_ways():
 
 def test_a_run_continues_as_a_workflow_whose_result_is_an_alias_of_its_own():
     assert Simulation(activities=[listed, double, give_back, total]).execute(hands_over) == 12
+
+
+type Payment = tuple[str, Cents]
+paid = Channel("paid", Payment, spread=True)
+
+
+@workflow
+def waits() -> Program[Payment]:
+    return (yield from Signal(paid))
+
+
+def test_an_alias_of_a_tuple_is_spread():
+    run = (sim := Simulation()).start(waits)
+    run.send(paid, ("Ada", 5))
+    assert run.result() == ("Ada", 5)
+    [signal] = sim.record(run).runs[0].tasks[-1].events
+    assert [*map(bytes, signal.args)] == [b'"Ada"', b"5"]

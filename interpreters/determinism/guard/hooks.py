@@ -137,6 +137,10 @@ EVENT_LOOP_FUNCTIONS = {
     ],
     "selectors": _SELECTS,
 }
+#: Beside those, a worker's own functions that read the clock for each item of a map.
+UNTRACED = EVENT_LOOP_FUNCTIONS | {
+    "yieldwork.interpreters.workflow.map_batches": ["MapBatch._begin", "MapBatch._succeed"]
+}
 EVENT_LOOP_VIOLATIONS = {
     "BaseEventLoop.time": Violation("loop.time()", Hazard.CLOCK),
     **dict.fromkeys(_SELECTS, Violation("selector.select()", Hazard.NETWORK)),

@@ -166,6 +166,6 @@ _tracer = CallTracer(
     builtin_names=BUILTIN_NAMES,
     method_names=METHOD_NAMES,
     function_names=hooks.EVENT_LOOP_VIOLATIONS,
-    untraced=hooks.EVENT_LOOP_FUNCTIONS,
+    untraced=hooks.UNTRACED,
     is_trusted=lambda module: is_under(module, hooks.FRAMEWORK_MODULES),
 )

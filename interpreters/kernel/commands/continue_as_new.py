@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ....codecs.crossings import encode_arguments
 from ....dsl import Activity, Cancelled, ContinueAsNew, Failure, Locked, UsageError
-from ....dsl.signatures import without_alias
+from ....dsl.annotations import without_alias
 from ....dsl.variables import BINDINGS
 from ....dsl.workflows import WorkflowDefinition, workflow_definition
 from ...determinism import guarded

@@ -1,6 +1,7 @@
 """An inline program as its host runs it: a run of its own, which is told only the journal."""
 
 import contextlib
+import functools
 import zlib
 from collections.abc import Iterable
 from typing import Any
@@ -52,6 +53,12 @@ class _NoHistory:
         pass
 
 
+@functools.lru_cache(maxsize=1024)
+def _not_inline(definition: WorkflowDefinition) -> WorkflowDefinition:
+    """Kept, since each definition reads its function's annotations anew."""
+    return attrs.evolve(definition, inline=False)
+
+
 class InlineCopy(InlineProgram):
     """Is given entries, and says which step the program asks for after them."""
 
@@ -70,7 +77,7 @@ class InlineCopy(InlineProgram):
     ) -> None:
         driver: Any = _NoHistory(info)
         run = Run(
-            attrs.evolve(definition, inline=False) if definition.inline else definition,
+            _not_inline(definition) if definition.inline else definition,
             tuple(map(bytes, first.args)),
             driver,
             codec=codec,
