@@ -23,6 +23,7 @@ from ..protocol.status import SURVEY
 from ..protocol.streams import ReadStream
 from ..sdk import remote
 from ..sdk.checkpoints import Displaced
+from ..sdk.describe import describe_if_found, memo_field
 from ..sdk.errors import with_retries
 from ..sdk.journals import is_interpreted, read_journal
 from ..storage.driver import WAITS
@@ -73,10 +74,10 @@ class Interpreter:
         self._own = OwnActivities(client, activities, self._queue) if activities else None
         self._server = ServerTransport(client, definition.fn, self._id)
         loop = asyncio.get_running_loop()
-        #: Done once the start has attached to a run, and once this process has taken a turn.
-        self._attached: asyncio.Future[None] = loop.create_future()
+        #: Done once this process has taken a turn.
         self._begun: asyncio.Future[None] = loop.create_future()
-        self._started = asyncio.Event()
+        #: Set while the run with this id is one that the start has accepted, and once it returns.
+        self._accepted, self._started = asyncio.Event(), asyncio.Event()
         #: A lease that this process has taken over from itself, after it was given up for lost.
         self._taken: Taken | None = None
 
@@ -94,10 +95,11 @@ class Interpreter:
         )
 
         async def perform(effect: RunEffect) -> Outcome:
-            # An update needs an owner to answer it. Before that, the start may still be refused,
-            # and must not take over a run that has other arguments.
-            if isinstance(effect, effects.AskUpdate) and not self._attached.done():
-                self._attached.set_result(None)
+            # A start sends its update to a run that it has accepted, and needs an owner to answer.
+            if isinstance(effect, effects.AskUpdate):
+                self._accepted.set()
+            elif isinstance(effect, effects.StartRun):  # That run has closed.
+                self._accepted.clear()
             return await client.perform(effect)
 
         owning = asyncio.create_task(self._own_until_closed(), name=f"yieldwork {self._id}")
@@ -114,8 +116,8 @@ class Interpreter:
             self._started.set()
         if created:
             await _first_of(self._begun, owning)
-        elif not self._attached.done():
-            self._attached.set_result(None)
+        else:
+            self._accepted.set()
         return created, reply
 
     def _ended(self, task: asyncio.Task[None]) -> None:
@@ -196,13 +198,12 @@ class Interpreter:
             if self._has_owned:
                 await asyncio.wait([own], timeout=_OWN_QUEUE_SECONDS)
             else:
-                # If nobody takes it in time, a run's first lease also goes where any process could.
-                await _first_of(own, self._attached, timeout=HEARTBEAT_SECONDS)
+                waits.append(accepted := spawn(self._until_accepted()))
+                await _first_of(own, accepted)
+                if accepted.done():
+                    accepted.result()
             if not own.done():
-                taking, closing = (
-                    spawn(leases.take_over(self._id)),
-                    spawn(self._until_beyond_resuming()),
-                )
+                taking, closing = spawn(self._take_over()), spawn(self._until_beyond_resuming())
                 waits += [taking, closing]
                 await _first_of(own, taking, closing)
                 if not own.done():
@@ -211,6 +212,31 @@ class Interpreter:
         finally:
             for each in waits:
                 each.cancel()
+
+    async def _until_accepted(self) -> None:
+        """Wait until the start can no longer be refused. It may have other arguments than the run.
+
+        A run that it has made counts only after a while, when its first lease has been missed.
+        """
+        while not self._accepted.is_set():
+            try:
+                await asyncio.wait_for(self._accepted.wait(), HEARTBEAT_SECONDS)
+            except TimeoutError:
+                if self._started.is_set() or await self._has_made_the_run():
+                    self._accepted.set()
+
+    async def _has_made_the_run(self) -> bool:
+        """A start with an update returns only once that is answered, so this asks the server."""
+        found = await with_retries(lambda: describe_if_found(self._client.sdk, self._id))
+        terms = found and await memo_field(found, TERMS_MEMO, Terms)
+        return bool(terms and terms.owner == self._owner)
+
+    async def _take_over(self) -> Taken:
+        while True:
+            taken = await self._client.leases.take_over(self._id)
+            if self._has_owned or self._accepted.is_set():
+                return taken
+            await self._until_accepted()  # The holder offers another when that one times out.
 
     async def _until_beyond_resuming(self) -> None:
         await self._started.wait()  # Until then the id may be that of a run to be replaced.
@@ -301,5 +327,5 @@ class Interpreter:
 _KEPT_BY_THE_OWNER = "timeout", "run_timeout", "retry", "delay", "cron"
 
 
-async def _first_of(*waits: asyncio.Future[Any], timeout: float | None = None) -> None:
-    await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+async def _first_of(*waits: asyncio.Future[Any]) -> None:
+    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)

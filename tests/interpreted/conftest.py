@@ -50,11 +50,19 @@ def address_of(client):
     return client.sdk.service_client.config.target_host
 
 
+async def connect(like, **options):
+    """A client with a connection of its own."""
+    return await Client.connect(address_of(like), **{"task_queue": like.task_queue, **options})
+
+
 @contextlib.asynccontextmanager
-async def script(client, runs, style="waits"):
-    """A process that interprets `runs`, which maps ids to the arguments of `script.interpret`."""
+async def script(client, runs, style="waits", *cue):
+    """A process that interprets `runs`, which maps ids to the arguments of `script.interpret`.
+
+    One that leaves does so once its run is held, or else once the ledger `cue` says "leave".
+    """
     runs = {id: {"task_queue": client.task_queue, **options} for id, options in runs.items()}
-    words = "-m", "tests.interpreted.script", address_of(client), style, json.dumps(runs)
+    words = "-m", "tests.interpreted.script", address_of(client), style, json.dumps(runs), *cue
     process = await asyncio.create_subprocess_exec(
         sys.executable, *words, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )

@@ -1,4 +1,4 @@
-"""A script that interprets runs: `python -m tests.interpreted.script ADDRESS STYLE RUNS`."""
+"""A script that interprets runs: `python -m tests.interpreted.script ADDRESS STYLE RUNS [CUE]`."""
 
 import asyncio
 import json
@@ -31,15 +31,19 @@ async def wait(address, runs):
     await asyncio.gather(*map(one, runs))
 
 
-async def leave(address, id, options):
+async def leave(address, id, options, is_time):
     await interpret(await Client.connect(address), id, **options)
-    while "held" not in programs.ledger(id):
+    while not is_time():
         await asyncio.sleep(0.02)
 
 
-def main(address, style, runs):
+def main(address, style, runs, cue=None):
     runs = json.loads(runs)
     id = next(iter(runs))
+
+    def is_time():
+        return "leave" in programs.ledger(cue) if cue else "held" in programs.ledger(id)
+
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     if style == "handles":
         signal.signal(signal.SIGTERM, lambda *_: programs.release(id))
@@ -47,10 +51,10 @@ def main(address, style, runs):
         print(id, interpret(BlockingClient(address), id, **runs[id]).result())
     elif style == "blocking-leaves":
         interpret(BlockingClient(address), id, **runs[id])
-        while "held" not in programs.ledger(id):
+        while not is_time():
             time.sleep(0.02)
     elif style == "leaves":
-        asyncio.run(leave(address, id, runs[id]))
+        asyncio.run(leave(address, id, runs[id], is_time))
     else:
         asyncio.run(wait(address, runs))
 

@@ -12,7 +12,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from tests.drivers import eventually
 from tests.interpreted import programs
-from tests.interpreted.conftest import address_of, another, reached
+from tests.interpreted.conftest import another, connect, reached
 from tests.interpreted.programs import ACTIVITIES, counts, echo, ledger, release, saga
 from tests.messages.test_privacy import Scrambling
 from yieldwork.dsl import (
@@ -29,11 +29,6 @@ from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.protocol import interpreted, journal
 from yieldwork.interpreters.protocol.limits import Limits
 from yieldwork.interpreters.protocol.stored_keys import key_of, keys_in
-
-
-async def connect(like, **options):
-    """A client with a connection of its own."""
-    return await Client.connect(address_of(like), **{"task_queue": like.task_queue, **options})
 
 
 def lose_one_answer(client, method, chosen=lambda request: True):
