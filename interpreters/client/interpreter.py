@@ -1,12 +1,14 @@
 """`client.interpret`: owning a run whenever it has no other owner, until it closes."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
+from temporalio.service import RPCError
 
 from ...codecs.failures import FailureData
 from ...dsl import ServerUnavailable, UndoFailed
@@ -43,7 +45,7 @@ if TYPE_CHECKING:
 _LOG = logging.getLogger("yieldwork")
 # After waiting so long for its next lease, an owner looks for it where any process could take it.
 _OWN_QUEUE_SECONDS = 1
-# How long a process that is exiting waits to take its run back, after losing it.
+# How long a process that is exiting waits for the server to answer, or to take its run back.
 _EXITING_SECONDS = 8
 # A run that has ended here still answers these. Only the server knows of undo runs and reruns.
 _AFTER_THE_END = effects.WatchRun, effects.ReadValue, effects.AskUpdate, ReadStream
@@ -55,8 +57,10 @@ class Interpreter:
     #: The run, while this process is its owner, and after it has ended here.
     run: ClientRun | None = None
     _owning: asyncio.Task[None] | None = None
-    #: The event loop is closing; the wait for the result was cancelled; a lease has been taken.
-    _interrupted = _cancelled = _has_owned = False
+    #: While the event loop is closing, what ends `_owning` if the server does not answer.
+    _leaving: asyncio.Task[None] | None = None
+    #: The wait for the result was cancelled; a lease has been taken.
+    _cancelled = _has_owned = False
     #: How many calls wait for `_owning`, and so will raise its error.
     _waiting = 0
 
@@ -122,6 +126,8 @@ class Interpreter:
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         sigterm.ACTIVE.discard(self)
+        if self._leaving:
+            self._leaving.cancel()
         if self._own:
             self._own.close()
         if not task.cancelled() and (error := task.exception()) and not self._waiting:
@@ -142,7 +148,7 @@ class Interpreter:
     async def _wait_to_own(self) -> Taken | None:
         """A process that is exiting does not wait for another owner to finish."""
         try:
-            async with asyncio.timeout(_EXITING_SECONDS if self._interrupted else None):
+            async with asyncio.timeout(_EXITING_SECONDS if self._leaving else None):
                 return await self._wait_for_lease()
         except TimeoutError:
             return None
@@ -168,8 +174,9 @@ class Interpreter:
                 run.run.close()
             raise
         self.run = client.owned[self._id] = run
+        run.on_interrupt = self._interrupt
         sigterm.ACTIVE.add(self)
-        if self._cancelled or self._interrupted:  # The journal may not have that cancel.
+        if self._cancelled or self._leaving:  # The journal may not have that cancel.
             run.cancel()
         try:
             await run.run_to_end(
@@ -177,9 +184,33 @@ class Interpreter:
             )
             await run.despite_interrupts(self._await_close)
         finally:
-            self._interrupted |= run.interrupted
             if client.owned.get(self._id) is run:
                 del client.owned[self._id]
+
+    def _interrupt(self) -> None:
+        if self._leaving:
+            self._leaving.cancel()
+        self._leaving = asyncio.create_task(self._leave_if_unanswered())
+
+    async def _leave_if_unanswered(self) -> None:
+        await self._until_unanswered()
+        _LOG.warning(
+            "the server does not answer, so %s is left as its journal has it; interpret() resumes "
+            "it, or workers undo it after abandon_after=",
+            self._id,
+        )
+        if self.run:
+            self.run.given_up, self.run = True, None
+        assert self._owning
+        self._owning.cancel()
+
+    async def _until_unanswered(self) -> None:
+        """Return once the server has refused a look at the run, or is silent for too long."""
+        holder = self._client.sdk.get_workflow_handle(self._id)
+        with contextlib.suppress(TimeoutError, RPCError):
+            while True:
+                await asyncio.sleep(HEARTBEAT_SECONDS / 2)
+                await asyncio.wait_for(with_retries(holder.describe), _EXITING_SECONDS)
 
     async def _next_lease(self) -> Taken:
         """The lease that follows one that this process has ended."""
@@ -294,7 +325,14 @@ class Interpreter:
             if (run := self.run) is None:
                 raise
             run.cancel()
-            await self._finished()
+            assert self._owning
+            unanswered = asyncio.create_task(self._until_unanswered())
+            try:
+                await _first_of(self._owning, unanswered)
+            finally:
+                unanswered.cancel()
+            if not self._owning.done() or self._owning.cancelled():
+                raise  # If the process goes on, it undoes the run once the server is back.
             run = self.run or run
             if isinstance(run.run.main.error, UndoFailed):
                 await self._result(requests)  # A failed undo matters more than the interruption.

@@ -1,7 +1,6 @@
 """An interpreted run's operations, and what its journal and its memo must say about them."""
 
 import asyncio
-import contextlib
 import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -213,8 +212,7 @@ class OwnerOperations:
         while self._pending and (left := deadline - loop.time()) > 0:
             for operation in self._pending:
                 operation.abandon()
-            with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.wait([each.task for each in self._pending], timeout=left)
+            await asyncio.wait([each.task for each in self._pending], timeout=left)
 
     def leave(self) -> None:
         """Stop following the operations, and cancel none: they are another owner's now."""

@@ -55,8 +55,10 @@ _EVENTS_EACH = 7
 class ClientRun(JournaledRun):
     """A run that this process owns."""
 
-    #: The event loop has cancelled its task, as it does when it is closing.
-    interrupted = False
+    #: Called when the event loop cancels its task, as it does when it is closing.
+    on_interrupt: Callable[[], None]
+    #: Once this is set, a cancel of its task ends the task, and leaves the run to another owner.
+    given_up = False
     _writer: JournalWriter | None = None
 
     def __init__(
@@ -144,10 +146,12 @@ class ClientRun(JournaledRun):
             if self.outcome is not None or not await self._was_terminated():
                 raise
             self.receive(effects.TerminateRun(self.start.id), lambda _: None)
-            await self.operations.finish()
+            await self.despite_interrupts(self.operations.finish)
         finally:
             self._writer.release()
-            if self.outcome is None:  # Another owner goes on with all that is pending.
+            if (
+                self.outcome is None or self.given_up
+            ):  # Another owner goes on with all that is pending.
                 self.run.close()
                 self.operations.leave()
                 for each in self._answers:
@@ -170,7 +174,9 @@ class ClientRun(JournaledRun):
                 await work()
                 return
             except asyncio.CancelledError:
-                self.interrupted = True
+                if self.given_up:
+                    raise
+                self.on_interrupt()
                 self.cancel()
 
     async def _resume_operations(self) -> None:
@@ -272,7 +278,7 @@ class ClientRun(JournaledRun):
         closed = interpreted.Closed()
         closed.end(outcome if bug is None else encode_failure(self.codec, bug))
         # Nobody would send the cancels of its children once the holder has closed.
-        await self.operations.finish()
+        await self.despite_interrupts(self.operations.finish)
         self.write(closed)
         await self.despite_interrupts(self._writer.flush)
 

@@ -1,6 +1,7 @@
 """However a script ends, its run is whole or undone, and it exits at once and in silence."""
 
 import asyncio
+import contextlib
 import signal
 import uuid
 
@@ -8,8 +9,8 @@ import pytest
 
 from tests.drivers import eventually
 from tests.interpreted import programs
-from tests.interpreted.conftest import another, ending, reached, script, worker_for
-from tests.interpreted.programs import ACTIVITIES, ledger, release, saga
+from tests.interpreted.conftest import address_of, another, ending, reached, script, worker_for
+from tests.interpreted.programs import ACTIVITIES, ledger, note, release, saga
 from yieldwork.dsl import RunCancelled
 from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.sdk.dev_server import start_server
@@ -95,7 +96,7 @@ async def test_it_survives_a_restart_of_a_server_without_standalone_activities(t
             async with script(client, runs):
                 await asyncio.gather(*(reached(each, "held") for each in (id, gone, own)))
             await server.shutdown()
-            port = int(client.sdk.service_client.config.target_host.rpartition(":")[2])
+            port = int(address_of(client).rpartition(":")[2])
             server = await start_server(port=port, **options)
             release(id)
             release(own)
@@ -108,3 +109,39 @@ async def test_it_survives_a_restart_of_a_server_without_standalone_activities(t
     for each in (id, own, gone):
         assert (ledger(each).count("a"), ledger(each).count("b")) == (1, 1)
     assert ledger(gone)[-3:] == UNDONE
+
+
+async def test_a_script_exits_although_its_server_has_gone_and_its_run_is_undone_later(
+    tmp_path, id
+):
+    options = {"dev_server_database_filename": str(tmp_path / "server.db")}
+    styles = {f"{id}-{each}": each for each in ("waits", "blocking", "leaves", "blocking-leaves")}
+    server = await start_server(**options)
+    try:
+        client = Client(server.client)
+        async with contextlib.AsyncExitStack() as stack:
+            processes = []
+            for each, style in styles.items():
+                run = {"workflow": "saga", "own": True, "abandon_after": 0.5}
+                processes.append(
+                    await stack.enter_async_context(script(client, {each: run}, style, id))
+                )
+                await reached(each, "held")
+            await server.shutdown()
+            for process in processes[:2]:
+                process.terminate()
+            note(id, "leave")
+            async with asyncio.timeout(90):
+                said = await asyncio.gather(*(each.communicate() for each in processes))
+        assert [each.returncode for each in processes] == [130, 130, 0, 0]
+        for each, (_, errors) in zip(styles, said, strict=True):
+            assert f"the server does not answer, so {each} is left" in errors.decode()
+            assert "Traceback" not in errors.decode() and "Task" not in errors.decode()
+        server = await start_server(port=int(address_of(client).rpartition(":")[2]), **options)
+        async with worker_for(client := Client(server.client)):
+            for each in styles:
+                with pytest.raises(RunCancelled):
+                    await client.handle(saga, each).result()
+                assert ledger(each)[-3:] == UNDONE
+    finally:
+        await server.shutdown()
