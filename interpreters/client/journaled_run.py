@@ -30,6 +30,8 @@ from ..transcript import Transcript
 # The lines of a transcript that are kept from before the program last continued as new. They hold
 # its arguments, so fewer are kept of large ones.
 _EARLIER_LINES, _EARLIER_BYTES = 1_000, 200_000
+# How many earlier runs keep their stream items for readers.
+_RUNS_WITH_ITEMS = 100
 
 
 class Issued(NamedTuple):
@@ -128,6 +130,7 @@ class JournaledRun(LocalRun):
         self, args: tuple[bytes, ...], carried: bytes | None, delay: float | None
     ) -> None:
         del self.beginnings[:-1]
+        self._streams.keep_last(_RUNS_WITH_ITEMS)
         self.recorder.keep_last(min(_EARLIER_LINES, 10 + _EARLIER_BYTES // sum(map(len, args), 1)))
         super()._next_run(args, carried, delay)
         queue, fn = self.start.settings.task_queue, self.definition.fn

@@ -14,10 +14,16 @@ class LocalStreams:
 
     def __init__(self) -> None:
         self._closed: dict[str, tuple[Run | None, bool]] = {}
+        self._forgets = False
 
     def run_closed(self, run_id: str, run: Run, continued: bool) -> None:
         """Note that a run has closed, and whether its streams go on in the next."""
         self._closed[run_id] = run if run.mailbox.has_streams() else None, continued
+
+    def keep_last(self, count: int) -> None:
+        """As a new run begins, forget all but the last runs that have added items."""
+        ids = [id for id, (run, _) in self._closed.items() if run and _has_added(id, run)]
+        self._closed, self._forgets = {id: self._closed[id] for id in ids[-count:]}, True
 
     def read(self, effect: ReadStream, run_id: str, run: Run) -> Outcome | None:
         """The page asked for, or `None` if it must wait for news of `run`, which is the latest."""
@@ -26,6 +32,8 @@ class LocalStreams:
             page = run.mailbox.streams.page(effect.request)
             if effect.pause and (page.closing or page.end == effect.request.offset):
                 return None
+        elif asked not in self._closed and self._forgets and not effect.closed:
+            page = Page(asked, state="continued")  # The reader goes on with the latest.
         elif asked not in self._closed:
             return encode_failure(run.codec, RunNotFound(effect.id))
         else:
@@ -35,3 +43,7 @@ class LocalStreams:
             else:
                 page = kept.mailbox.streams.page(effect.request) if kept else Page(asked)
         return msgspec.json.encode(page)
+
+
+def _has_added(run_id: str, run: Run) -> bool:
+    return any(each.previous == run_id for each in run.mailbox.streams.for_next_run(0).values())
