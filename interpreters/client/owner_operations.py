@@ -2,7 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -40,18 +41,15 @@ _FIRST = 1e18
 class OwnerOperations:
     """For one `ClientRun`."""
 
-    #: The effect that is being performed, and whether an earlier owner may have performed it.
-    launching: tuple[Issued, bool] | None = None
-
     def __init__(
         self, run: ClientRun, client: Client, own: OwnActivities | None, abandon_after: float
     ) -> None:
         self._run, self._client, self._own, self._abandon_after = run, client, own, abandon_after
         self._pending: dict[ClientOperation, FailingStep | None] = {}
         #: The keys of all that the journal says is owed, and the run that they were checked for.
-        self.recorded: set[str] = set()
+        self._recorded: set[str] = set()
         self._checked = ""
-        self._count = 0
+        self._unissued = itertools.count(-1, -1)
         self._note = StatusNote()
         self._urgent: list[FailingStep] = []
 
@@ -59,24 +57,28 @@ class OwnerOperations:
     def _queue(self) -> str:
         return self._run.start.settings.task_queue or ""
 
-    def _is_own(self, name: str, task_queue: str | None) -> bool:
-        return bool(self._own and self._own.serves(name, task_queue))
+    def _is_own(self, call: Effect | CarriedUndo) -> bool:
+        if not (self._own and isinstance(call, RunActivity | CarriedUndo)):
+            return False
+        return self._own.serves(call.name, call.settings.task_queue)
 
-    def launch(self, effect: Effect, report: OnOutcome) -> Stop:
-        """Begin an operation. Its id is the same under every owner, so a later one attaches."""
-        run, (issued, resumed) = self._run, self.launching or (None, False)
-        if issued is None or issued.effect is not effect:  # It stops a child, as the run closes.
-            self._count += 1
-        number = issued.number if issued and issued.effect is effect else -self._count
-        id, ended = (
-            operation_id(run.run_id, number),
-            functools.partial(self._ended, number, effect, report),
-        )
-        given = self._client, self._queue, id, effect, ended, self._pending.pop
-        is_own = isinstance(effect, RunActivity) and self._is_own(
-            effect.name, effect.settings.task_queue
-        )
-        operation = (OwnOperation if is_own else ClientOperation)(*given)
+    def resume(self, owed: Iterable[str]) -> None:
+        """Take up what an earlier owner has told the holder."""
+        self._recorded = set(owed)
+        self._take_note(dict(self._run.properties().memo).get(NOTE_MEMO, NOTHING))
+
+    def launch(
+        self, effect: Effect, report: OnOutcome, issued: Issued | None, resumed: bool = False
+    ) -> Stop:
+        """Begin an operation. Its id is the same under every owner, so a later one attaches.
+
+        If it is `resumed`, an earlier owner may have begun it.
+        """
+        run, number = self._run, issued.number if issued else next(self._unissued)
+        id = operation_id(run.run_id, number)
+        ended = functools.partial(self._ended, number, effect, report)
+        kind = OwnOperation if self._is_own(effect) else ClientOperation
+        operation = kind(self._client, self._queue, id, effect, ended, self._pending.pop)
         operation.tried = resumed
         if not isinstance(effect, RunActivity):
             self._pending[operation] = None
@@ -102,7 +104,7 @@ class OwnerOperations:
             outcome = replace(outcome, activity_id=str(id))  # A parked step keeps its id.
         report(outcome)
         still_runs = isinstance(effect, effects.StartRun) and outcome == NOTHING
-        if (key := self._key_of(number, effect)) in self.recorded and not still_runs:
+        if (key := self._key_of(number, effect)) in self._recorded and not still_runs:
             self._settle([key])
         if self._urgent:
             asyncio.get_running_loop().call_soon(self._check_attention)
@@ -117,25 +119,25 @@ class OwnerOperations:
                 self._settle(entry.keys)
                 continue
             undo = entry.undo
-            if undo and self._is_own(undo.name, undo.settings.task_queue):
+            if undo and self._is_own(undo):
                 # No worker need have it, so it must not wait for one for ever.
                 total = undo.settings.total_timeout or self._abandon_after + (
                     undo.settings.timeout or 0
                 )
                 entry.undo = replace(undo, settings=replace(undo.settings, total_timeout=total))
-            self.recorded.add(entry.key)
+            self._recorded.add(entry.key)
             run.write(entry)
         if self._checked != run.run_id:  # What an earlier run has carried is recorded again by now.
             self._checked = run.run_id
-            self._settle([key for key in self.recorded if not key.startswith(run.run_id[:8])])
+            self._settle([key for key in self._recorded if not key.startswith(run.run_id[:8])])
 
     def record_end(self) -> None:
         """A run that has closed owes only what it has failed to undo."""
-        self._settle([key for key in self.recorded if "/debt" not in key])
+        self._settle([key for key in self._recorded if "/debt" not in key])
 
     def _settle(self, keys: list[str]) -> None:
         if keys:
-            self.recorded.difference_update(keys)
+            self._recorded.difference_update(keys)
             self._run.write(Settled(keys=sorted(keys)))
 
     def _key_of(self, number: int, effect: Effect) -> str:
@@ -149,9 +151,7 @@ class OwnerOperations:
                 work = Work(run=effect.id, token=effect.token or id)
             elif isinstance(effect, effects.CallNexus):
                 work = Work(run=id)
-            elif not isinstance(effect, RunActivity) or self._is_own(
-                effect.name, effect.settings.task_queue
-            ):
+            elif not isinstance(effect, RunActivity) or self._is_own(effect):
                 continue
             elif self._client.has_standalone_activities:
                 work = Work(activity=activity_id(id, effect))
@@ -192,10 +192,16 @@ class OwnerOperations:
 
     def upsert(self, properties: Properties) -> None:
         """Have the holder change the run's search attributes or memo."""
-        if (note := dict(properties.memo).get(NOTE_MEMO)) is None:
-            return self._run.write(Upserted(properties=properties))
-        self._note = msgspec.json.decode(note, type=StatusNote | None) or StatusNote()
-        return self._write_note()
+        memo = dict(properties.memo)
+        note = memo.pop(NOTE_MEMO, None)
+        if memo or properties.attributes:
+            self._run.write(Upserted(properties=replace(properties, memo=tuple(memo.items()))))
+        if note is not None:
+            self._take_note(note)
+            self._write_note()
+
+    def _take_note(self, data: bytes) -> None:
+        self._note = msgspec.json.decode(data, type=StatusNote | None) or StatusNote()
 
     def _write_note(self) -> None:
         urgent = [] if self._run.run.closed else self._urgent

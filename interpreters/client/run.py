@@ -11,20 +11,20 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextvars import Context, ContextVar, copy_context
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from ...codecs.failures import CANCELLED, encode_failure
 from ...dsl import ServerUnavailable
 from ...dsl.workflows import WorkflowDefinition
-from ..local.run import OnOutcome, Stop
+from ..local.run import OPERATIONS, OnOutcome, Stop
 from ..protocol import effects, interpreted
 from ..protocol.effects import Effect, RunEffect, StartRun
 from ..protocol.events import NOTHING, Message, Outcome
 from ..protocol.interpreted import FORWARD, Entry, Lease, Received, Turn
 from ..protocol.progress import PROGRESS
-from ..protocol.status import NOTE_MEMO, SURVEY, StatusNote
+from ..protocol.status import SURVEY
 from ..protocol.streams import ReadStream
 from ..sdk import remote, wire
 from ..sdk.checkpoints import Displaced
@@ -87,7 +87,7 @@ class ClientRun(JournaledRun):
         self._writer, writer.on_news, writer.on_lease = writer, self.wake, self._take_lease
         if stored:
             self.write(interpreted.Owner(owner=owner))
-            self.operations.recorded = set(stored.owed)
+            self.operations.resume(stored.owed)
         if not resumes:
             self.begin()
         self._take_lease(writer.taken.lease)
@@ -104,13 +104,14 @@ class ClientRun(JournaledRun):
         self._after_turn.append(written.set)
         await written.wait()
 
-    def _next_run(
-        self, args: tuple[bytes, ...], carried: bytes | None, delay: float | None
-    ) -> None:
-        had_note = self.beginnings and self.run.status.note != StatusNote()
-        super()._next_run(args, carried, delay)
-        if had_note:  # The holder's memo lasts from one run to the next.
-            self.operations.upsert(effects.Properties(memo=((NOTE_MEMO, NOTHING),)))
+    def reset_properties(self, properties: effects.Properties) -> None:
+        """The holder's last from one run to the next, so it is told what differs."""
+        before = self._properties
+        super().reset_properties(properties)
+        attributes = _changes(before.attributes, properties.attributes)
+        self.operations.upsert(
+            effects.Properties(attributes, _changes(before.memo, properties.memo))
+        )
 
     def new_context(self) -> Context:
         context = Context()
@@ -125,7 +126,8 @@ class ClientRun(JournaledRun):
         return self._loop.call_later(seconds, fire).cancel
 
     def launch(self, effect: Effect, report: OnOutcome) -> Stop:
-        return self.operations.launch(effect, report)
+        """Only what the kernel has not issued comes this way: a child's stop, at the close."""
+        return self.operations.launch(effect, report, None)
 
     def wake(self) -> None:
         self._woken.set()
@@ -255,9 +257,13 @@ class ClientRun(JournaledRun):
             for variable, value in at_yield.items():
                 if variable is not _CALLER:
                     context.run(variable.set, value)
-        self.operations.launching = issued, resumed
-        self.perform_in(context, number, effect)
-        self.operations.launching = None
+        if not isinstance(effect, OPERATIONS):
+            return self.perform_in(context, number, effect)
+        report = functools.partial(self._report, self.run, number, effect)
+        self._stops[number] = (copy_context() if context is None else context).run(
+            self.operations.launch, effect, report, issued, resumed
+        )
+        return None
 
     async def _write_end(self) -> None:
         assert self._writer and self.outcome is not None
@@ -349,6 +355,13 @@ class ClientRun(JournaledRun):
         self._forwarded = message
         self.receive(effect, self.reply_to(message))
         self._forwarded = None
+
+
+def _changes(before: tuple[Any, ...], after: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The upsert that turns one set of fields into another. Each has its name first."""
+    names = {each[0] for each in after}
+    removed = ((*each[:-1], NOTHING) for each in before if each[0] not in names)
+    return *removed, *(each for each in after if each not in before)
 
 
 def _set_if_pending(answer: asyncio.Future[Outcome], outcome: Outcome) -> None:

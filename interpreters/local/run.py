@@ -43,11 +43,13 @@ from ..transcript import Recorder
 from .cron import Cron
 from .receiver import OnOutcome, Receiver, Stop
 
-__all__ = ["Beginning", "LocalRun", "OnOutcome", "Stop", "should_continue"]
+__all__ = ["OPERATIONS", "Beginning", "LocalRun", "OnOutcome", "Stop", "should_continue"]
 
 _LOG = logging.getLogger("yieldwork")
 _LOG.addFilter(ContextVariable.log_filter)
 _ADVISED_EVENTS, _ADVISED_BYTES = 4_096, 4 << 20
+#: The effects that are launched.
+OPERATIONS = effects.RunActivity, effects.CallNexus, RunEffect
 
 
 def should_continue(events: int, size: int) -> bool:
@@ -129,6 +131,10 @@ class LocalRun(Receiver):
     def properties(self) -> effects.Properties:
         return self._properties
 
+    def reset_properties(self, properties: effects.Properties) -> None:
+        """Replace the search attributes and the memo, between one run and the next."""
+        self._properties = properties
+
     def patched(self, name: str) -> bool:
         return True
 
@@ -192,7 +198,7 @@ class LocalRun(Receiver):
         """Carry out one effect that the kernel has issued."""
         report = functools.partial(self._report, self.run, number, effect)
         match effect:
-            case effects.RunActivity() | effects.CallNexus() | RunEffect():
+            case _ if isinstance(effect, OPERATIONS):
                 self._stops[number] = self.launch(effect, report)
             case effects.StartTimer() if effect.for_deploy not in self.fixed_code:
                 self._stops[number] = self.later(effect.seconds, lambda: report(NOTHING))
@@ -275,7 +281,7 @@ class LocalRun(Receiver):
         settings = replace(self.start.settings, task_queue=queue)
         self.start = replace(self.start, name=effect.name or self.start.name, settings=settings)
         no_note = effects.Properties(memo=((NOTE_MEMO, NOTHING),))
-        self._properties = self._properties.merged(no_note)
+        self.reset_properties(self._properties.merged(no_note))
         self.attempt, self._origin = 1, Origin()  # As on a server, this ends a cron schedule.
         self._next_run(effect.args, effect.carried, effect.settings.delay)
 
@@ -288,8 +294,13 @@ class LocalRun(Receiver):
     def _end_or_repeat(self, state: str, outcome: Outcome) -> None:
         if (wait := self._cron_wait()) is None:
             return self._end(state, outcome)
+        self._run_again(1, wait)
+
+    def _run_again(self, attempt: int, wait: float) -> None:
+        """As on a server, a retry or a cron's next run begins as the present run did."""
         self._close_run()
-        self.attempt, self._properties = 1, self.start.properties
+        self.attempt = attempt
+        self.reset_properties(self.beginnings[-1].properties)
         self._next_run(*self._input, wait)
 
     def _end_delay(self) -> None:
@@ -300,9 +311,7 @@ class LocalRun(Receiver):
         policy = self._settings.retry
         wait = policy.wait_after(self.attempt, error) if policy and not self._cancelled else None
         if wait is not None:
-            self._close_run()
-            self.attempt += 1
-            self._next_run(*self._input, wait)
+            self._run_again(self.attempt + 1, wait)
         return wait is not None
 
     def _time_out(self) -> None:
