@@ -39,6 +39,7 @@ class Actions:
         _require_not_stuck(run)
         steps = run.status.failing if step is None else self._failing(run, step)
         if not steps:
+            _require_answer(run)
             raise (NothingToDo if run.status.owed else AlreadyDone)(_nothing_fails(run))
 
         async def retry_each() -> None:
@@ -91,6 +92,7 @@ class Actions:
         if not run.closed:
             raise NothingToDo(f"it is {run.status.state}, and only a closed run can be rerun")
         if run.status.owed:
+            _require_debts_known(run)
             raise NothingToDo(f"it owes {_names(run.status.owed)}; `undo` or `skip` that first")
         # It may be the rerun that another operator has just made, or this command before a repeat.
         if run.status.state == "completed" and not completed:
@@ -102,8 +104,7 @@ class Actions:
         status = run.status
         if status.owed and run.closed and not status.failing:
             ids = [e.id for e in status.owed if e.id == e.name or not self._many]
-            if [(e.name, e.reason) for e in status.owed] == [UNKNOWN_DEBT]:
-                raise ServerUnavailable(f"no worker has said in time what {run.id} owes; try again")
+            _require_debts_known(run)
             if step not in ids:
                 raise WrongStep(
                     f"it does not owe {step}; it owes {listed([e.id for e in status.owed])}"
@@ -122,10 +123,11 @@ class Actions:
     def _failing(self, run: Run, step: str) -> list[Failing]:
         _require_not_stuck(run)
         failing = run.status.failing
-        if not failing:
-            raise NothingToDo(_nothing_fails(run))
         found = [each for each in failing if each.id == step and not self._many]
         if not (found := found or [each for each in failing if each.name == step]):
+            _require_answer(run)
+            if not failing:
+                raise NothingToDo(_nothing_fails(run))
             choices = [f"{each.name} (id {each.id})" for each in failing]
             right = _names(failing) if self._many else listed(choices)
             raise WrongStep(f"no step {step} is failing; what is failing is {right}")
@@ -147,6 +149,17 @@ def _nothing_fails(run: Run) -> str:
     if run.closed and run.status.owed:
         return f"it is {run.status.state}, and owes {_names(run.status.owed)}; use `undo`"
     return f"it is {run.status.state}, and no step is failing"
+
+
+def _require_answer(run: Run) -> None:
+    """Some failing steps are known only to a worker, so without its answer any may be failing."""
+    if any(each.startswith("unknown:") for each in run.status.waiting):
+        raise ServerUnavailable(f"no worker has said in time what fails in {run.id}; try again")
+
+
+def _require_debts_known(run: Run) -> None:
+    if [(each.name, each.reason) for each in run.status.owed] == [UNKNOWN_DEBT]:
+        raise ServerUnavailable(f"no worker has said in time what {run.id} owes; try again")
 
 
 def _require_open(run: Run) -> None:

@@ -77,22 +77,27 @@ async def act(
     if id is not None:
         outcome = await _act_on_one(client, action, id, options)
         _print(outcome, options)
-        return Status.FAILED if outcome.outcome in _UNSUCCESSFUL else Status.OK
+        return _status(Counter([outcome.outcome]))
 
-    planned, unchanged = await _plan_all(client, action, filters, options)
+    planned, left = await _plan_all(client, action, filters, options)
     previews = [Outcome(run.id, "planned", plan.text) for run, plan in planned]
-    _preview([*previews, *unchanged])
+    _preview([*previews, *left])
     where = f"namespace {client.sdk.namespace} at {target(client)}"
     question = f"Change {count(len(planned))} in {where}?"
     if planned and not (options.dry_run or options.yes or confirm(question)):
         say("nothing was changed")
         return Status.FAILED
-    for outcome in [*previews * options.dry_run, *unchanged]:
+    for outcome in [*previews * options.dry_run, *left]:
         _print(outcome, options)
+    totals = Counter[str](each.outcome for each in left)
     if options.dry_run or not planned:
-        say("nothing was changed" if planned else "there is nothing to do")
-        return Status.OK
-    return await _perform_all(client, action, planned, options, len(unchanged))
+        say("nothing was changed" if planned or totals["failed"] else "there is nothing to do")
+        return _status(totals)
+    return await _perform_all(client, action, planned, options, totals)
+
+
+def _status(totals: Counter[str]) -> Status:
+    return Status.FAILED if any(totals[each] for each in _UNSUCCESSFUL) else Status.OK
 
 
 def count(number: int) -> str:
@@ -116,18 +121,20 @@ async def _act_on_one(client: Client, action: Action, id: str, options: Bulk) ->
 async def _plan_all(
     client: Client, action: Action, filters: Filters, options: Bulk
 ) -> tuple[list[tuple[Run, Plan]], list[Outcome]]:
-    planned, unchanged, wrong = [], [], []
+    planned, left, wrong = [], [], []
     for id, run in (await _choose(client, filters, options.ids, action.brief)).items():
         try:
             if run is None:
                 raise NothingToDo("a later run has its id, or it is no longer retained")
             planned.append((run, action.plan(run)))
         except NothingToDo as error:
-            unchanged.append(Outcome(id, "unchanged", str(error)))
+            left.append(Outcome(id, "unchanged", str(error)))
             wrong += [str(error)] * isinstance(error, WrongStep)
-    if wrong and not planned:
+        except ServerUnavailable as error:
+            left.append(Outcome(id, "failed", failure_text(error)))
+    if wrong and not planned and all(each.outcome == "unchanged" for each in left):
         raise Misuse("none of the runs fits: " + listed(list(dict.fromkeys(wrong)), 5, "; or "))
-    return planned, unchanged
+    return planned, left
 
 
 async def _choose(
@@ -165,10 +172,13 @@ def _preview(outcomes: Sequence[Outcome]) -> None:
 
 
 async def _perform_all(
-    client: Client, action: Action, planned: list[tuple[Run, Plan]], options: Bulk, unchanged: int
+    client: Client,
+    action: Action,
+    planned: list[tuple[Run, Plan]],
+    options: Bulk,
+    totals: Counter[str],
 ) -> Status:
-    totals = Counter({"unchanged": unchanged})
-    room = asyncio.Semaphore(_IN_FLIGHT)
+    room, chosen = asyncio.Semaphore(_IN_FLIGHT), len(planned) + totals.total()
 
     async def take_turn(run: Run, plan: Plan) -> None:
         outcome = Outcome(run.id, "unfinished", "interrupted while waiting for its answer")
@@ -195,12 +205,12 @@ async def _perform_all(
         stopping.cancel()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(working, _GRACE_SECONDS)
-    left = len(planned) + unchanged - totals.total()
+    left = chosen - totals.total()
     say(", ".join(f"{n:,} {name}" for name, n in [*totals.items(), ("not reached", left)] if n))
     if stop.is_set():
         print_error("interrupted; repeat the command to do the rest")
         return Status.INTERRUPTED
-    return Status.FAILED if any(totals[each] for each in _UNSUCCESSFUL) else Status.OK
+    return _status(totals)
 
 
 async def _perform_if_unchanged(

@@ -48,8 +48,12 @@ async def describe(client: Client, id: str, *, brief: bool) -> Run:
     steps that only a worker knows of and that do not need attention.
     """
     handle = client.handle("", id, returns=Any)
-    with typed_errors(id):
-        found = await client.sdk.get_workflow_handle(id).describe()
+    while True:  # The run may close between the two looks, or its id may be started again.
+        with typed_errors(id):
+            found = await client.sdk.get_workflow_handle(id).describe()
+        status = await handle.transport.drive(Incidents(client.codec, id).status(brief=brief))
+        if (status.state in ("running", "stuck")) == (found.close_time is None):
+            break
     return Run(
         id,
         found.run_id,
@@ -59,7 +63,7 @@ async def describe(client: Client, id: str, *, brief: bool) -> Run:
         found.start_time,
         found.close_time,
         found.parent_id is not None,
-        await handle.transport.drive(Incidents(client.codec, id).status(brief=brief)),
+        status,
         handle,
     )
 

@@ -12,8 +12,12 @@ from tests.cli import desk
 from tests.drivers import eventually
 from yieldwork.cli import bulk
 from yieldwork.cli.options import Bulk, Filters
-from yieldwork.dsl import NotHandled
+from yieldwork.dsl import Activity, NotHandled, Program, Retry, ServerUnavailable, workflow
+from yieldwork.interpreters.client.server_transport import ServerTransport
+from yieldwork.interpreters.protocol.status import SURVEY
+from yieldwork.interpreters.sdk.errors import builtin_failure
 
+MANY = "--yes", "--json", "--rate", "1000"
 PAY = "send", "deposit", '{"amount": "1"}', "--key", "bonus", "--json", "--rate", "1000"
 
 
@@ -120,3 +124,59 @@ async def test_a_terminal_gets_a_progress_bar_and_every_outcome(op, cli):
     status, shown = await cli.at_a_terminal("cancel", *op.mine, "--yes", "--json")
     assert status == 0 and "acting" in shown and "━" in shown
     assert all(f'{{"id":"{run.id}","outcome":"done"' in shown for run in runs)
+
+
+async def test_a_run_that_closes_while_it_is_read_is_planned_as_closed(op, monkeypatch):
+    (run,) = await op.parked("a")
+    drive, closing = ServerTransport.drive, [run]
+
+    async def closes_first(transport, request):
+        if closing:
+            await op.client.sdk.get_workflow_handle(closing.pop().id).terminate()
+        return await drive(transport, request)
+
+    monkeypatch.setattr(ServerTransport, "drive", closes_first)
+    assert (await op("skip", "refund", *op.mine, *MANY)).outcomes == {run.id: "done"}
+
+
+def stop_answering(monkeypatch, id, after=0):
+    """Have a run's worker answer `status()` only so many times, as when it is overloaded."""
+    perform, asked = ServerTransport.perform, itertools.count()
+
+    async def overloaded(transport, effect):
+        if effect.id == id and getattr(effect, "name", "") == SURVEY and next(asked) >= after:
+            return builtin_failure(ServerUnavailable("its query has had no answer"))
+        return await perform(transport, effect)
+
+    monkeypatch.setattr(ServerTransport, "perform", overloaded)
+
+
+@pytest.mark.parametrize("answers", [0, 1], ids=["in-the-preview", "at-its-turn"])
+async def test_a_run_whose_debts_no_worker_tells_fails_alone(op, monkeypatch, answers):
+    silent, other = await op.terminated("a", "b")
+    stop_answering(monkeypatch, silent.id, answers)
+    done = await op("skip", "refund", *op.mine, *MANY)
+    assert (done.status, done.outcomes) == (1, {silent.id: "failed", other.id: "done"})
+    rerun = await op("rerun", "--workflow", "checkout", *op.mine, *MANY, "--dry-run")
+    assert (rerun.status, rerun.outcomes) == (1, {silent.id: "failed", other.id: "planned"})
+
+
+@workflow
+def keeps_shipping(name: str) -> Program[desk.Parcel]:
+    return (yield from Activity(desk.ship, name, retry=Retry(attempts=None, first=3600, cap=3600)))
+
+
+@pytest.mark.parametrize("action", [["retry"], ["retry", "ship"], ["fail", "ship"]])
+async def test_no_answer_is_not_taken_to_mean_that_no_step_is_failing(op, monkeypatch, action):
+    desk.broken.add("ship a")
+    # Only its process knows that a step of an interpreted run is failing.
+    run = await op.client.interpret(keeps_shipping, "a", activities=[desk.ship])
+
+    async def failing():
+        return (await run.status()).failing
+
+    await eventually(failing)
+    stop_answering(monkeypatch, run.id)
+    done = await op(*action, "--ids", "-", *MANY, stdin=run.id.encode())
+    await run.terminate()
+    assert (done.status, done.outcomes) == (1, {run.id: "failed"})
