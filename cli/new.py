@@ -26,7 +26,8 @@ _FILES = {
     "tests/test_checkout.py": "test_checkout.py",
     "tests/__snapshots__/test_checkout.ambr": "test_checkout.ambr",
     "tests/recordings/shipped.json": "shipped.json",
-    "pytest.ini": "pytest.ini",
+    "pyproject.toml": "pyproject.toml",
+    ".python-version": "python-version",
     "requirements.txt": "requirements.txt",
     "requirements-dev.txt": "requirements-dev.txt",
     "Dockerfile": "Dockerfile",
@@ -112,6 +113,7 @@ def _render(package: str, requirement: str) -> dict[str, bytes]:
     # The slim image has no git.
     image = f"python:{python}" + "-slim" * ("@ git+" not in requirement)
     values = {"package": package, "requirement": requirement, "python": python, "image": image}
+    values["name"] = package.rstrip("_")  # A distribution's name cannot end in one.
     templates = importlib.resources.files(__package__) / "template"
     return {
         path.format(package=package): Template((templates / f"{name}.tmpl").read_text("utf-8"))

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import tomllib
 
 import pytest
 
@@ -47,6 +48,15 @@ def test_a_name_that_would_not_work_writes_nothing(tmp_path, name):
     with pytest.raises(Misuse):
         new(name)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_every_file_asks_for_the_python_that_wrote_it(tmp_path):
+    new("store")
+    python = "{}.{}".format(*sys.version_info)
+    project = tomllib.loads((tmp_path / "store/pyproject.toml").read_text())["project"]
+    assert project["requires-python"] == f">={python}"
+    assert (tmp_path / "store/.python-version").read_text() == f"{python}\n"
+    assert (tmp_path / "store/Dockerfile").read_text().startswith(f"FROM python:{python}")
 
 
 def test_no_file_is_replaced(tmp_path):
