@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import logging
+import os
 import re
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
@@ -31,6 +32,12 @@ _CLIENT_KEYWORDS = {
     *inspect.signature(temporalio.client.Client.connect).parameters,
     "limits",
     "storage",
+}
+_NO_CREDENTIALS: dict[str, Any] = {
+    "namespace": "default",
+    "api_key": None,
+    "tls": False,
+    "rpc_metadata": {},
 }
 _SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 # The SDK's own text is a dump of nested errors, which may quote a header.
@@ -94,7 +101,17 @@ class Connection:
     def embed(self, address: str) -> None:
         """Use the embedded server, to which no other server's credentials are sent."""
         self.address = address
-        self.options |= {"namespace": "default", "api_key": None, "tls": False, "rpc_metadata": {}}
+        self.options |= _NO_CREDENTIALS
+
+    def other(self, profile: str) -> Connection:
+        """A second server, as its profile has it. The `TEMPORAL_` variables are for the first."""
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("TEMPORAL_") or name == "TEMPORAL_CONFIG_FILE"
+        }
+        own = {"target_host": "localhost:7233"} | load_connect_config(profile, env)
+        return Connection(profile, None, self.codec, _NO_CREDENTIALS | own)
 
     async def open(self, *, metrics: str | None = None) -> Client:
         """A client whose namespace has answered. `metrics` is where Prometheus may scrape."""

@@ -35,7 +35,7 @@ async def prune(
     if not connection.has_storage:
         raise Misuse("give the folder or URL of the stored values with --storage")
     client = await connection.open()
-    others = [await Connection(each, None, connection.codec, {}).open() for each in also]
+    others = [await connection.other(each).open() for each in also]
     sweep = functools.partial(
         client.prune_storage,
         older_than=timedelta(**{_UNITS[age[2]]: int(age[1])}),

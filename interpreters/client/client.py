@@ -59,10 +59,10 @@ _CONNECT_SECONDS = 5
 _ABANDON_AFTER = timedelta(minutes=10)
 
 
-def load_connect_config(profile: str | None) -> dict[str, Any]:
+def load_connect_config(profile: str | None, env: dict[str, str] | None = None) -> dict[str, Any]:
     """The SDK's environment configuration, as keywords of its `Client.connect`."""
     try:
-        return dict(ClientConfig.load_client_connect_config(profile))
+        return dict(ClientConfig.load_client_connect_config(profile, override_env_vars=env))
     except Exception as error:
         # The lines after the first quote the file, which may hold a key.
         problem = str(error).partition("\n")[0]

@@ -5,11 +5,13 @@ import os
 import re
 
 from tests.cli import desk
+from tests.drivers import eventually
 from yieldwork.cli import local_state
 from yieldwork.cli.map_progress import Meter
 from yieldwork.cli.options import Server
 from yieldwork.dsl import Progress
 from yieldwork.interpreters.client import Client
+from yieldwork.testing import start_server
 
 LARGE = """
 from yieldwork.dsl import Activity, Failure, Map, Program, workflow
@@ -74,6 +76,47 @@ async def test_prune_asks_and_deletes_only_what_no_run_refers_to(alone, tmp_path
     assert (await op(*prune, stdin=b"y\n")).records[0]["deleted"] == unused
     assert (await op(*prune, "--yes")).records[0]["deleted"] == []
     assert (await client.start(desk.account, "a" * 3_000_000, id=kept)).attached
+
+
+async def test_prune_searches_another_server_or_is_told_to_forget_it(alone, tmp_path):
+    op, folder = alone, str(tmp_path / "values")
+    prune = "prune", "--storage", folder, "--older-than", "0s", "--json"
+
+    async def store(name, address, namespace):
+        client = await Client.connect(address, storage=folder, namespace=namespace)
+        await client.start(desk.account, name * 3_000_000, id=name, task_queue="nobody")
+
+        async def listed():
+            return await client.count()
+
+        await eventually(listed)
+
+    await store("a", os.environ["TEMPORAL_ADDRESS"], "default")
+    async with await start_server(namespace="far") as server:
+        address = server.client.service_client.config.target_host
+        await store("b", address, "far")
+        profile = f'[profile.other]\naddress = "{address}"\nnamespace = "far"\n'
+        (tmp_path / "temporal.toml").write_text(profile)
+        refusal = (await op(*prune, "--yes")).complaint
+        assert "'far'" in refusal and "--also" in refusal and "with --forget" in refusal
+        (both,) = (await op(*prune, "--also", "other", "--yes")).records
+        assert (both["deleted"], both["kept"], both["namespaces"]) == ([], 2, ["default", "far"])
+        assert "missing" in (await op(*prune, "--also", "missing", "--yes")).complaint
+    assert "'far'" in (await op(*prune, "--forget", "near", "--yes")).complaint
+    assert (await op(*prune, "--forget", "far", stdin=b"n\n"))[:2] == (1, "")
+    (forgotten,) = (await op(*prune, "--forget", "far", "--yes")).records
+    assert (len(forgotten["deleted"]), forgotten["kept"]) == (1, 1)
+    assert (await op(*prune, "--yes")).records[0]["namespaces"] == ["default"]
+
+
+def test_another_server_gets_none_of_the_first_ones_credentials(tmp_path, monkeypatch):
+    (file := tmp_path / "temporal.toml").write_text('[profile.other]\naddress = "127.0.0.1:2"\n')
+    given = {"CONFIG_FILE": file, "ADDRESS": "127.0.0.1:1", "NAMESPACE": "near", "API_KEY": "k-123"}
+    for name, value in given.items():
+        monkeypatch.setenv(f"TEMPORAL_{name}", str(value))
+    other = Server().connection().other("other")
+    assert other.address == "127.0.0.1:2"
+    assert (other.options["namespace"], other.options["api_key"]) == ("default", None)
 
 
 async def test_run_shows_a_bar_for_a_map_at_a_terminal(cli):
