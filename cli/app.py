@@ -1,12 +1,15 @@
 """The command as a whole. So that `--help` is quick, the library is imported only when needed."""
 
-import traceback
 from typing import Annotated
+lazy import traceback
+lazy from importlib import metadata
 
 import typer
 
 from . import code_commands, run_commands
 from .outcomes import Misuse, Status
+lazy from ..dsl import Failure, ServerRefused, ServerUnavailable, UsageError
+lazy from .terminal import print_error
 
 app = typer.Typer(
     help="Durable Temporal workflows, written as generators.",
@@ -22,9 +25,7 @@ app.add_typer(run_commands.app)
 
 def _version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"yieldwork {version('yieldwork')}")
+        print(f"yieldwork {metadata.version('yieldwork')}")
         raise typer.Exit
 
 
@@ -50,9 +51,6 @@ def run_command(arguments: list[str]) -> int:
 
 
 def _report(error: Exception) -> Status:
-    from ..dsl import Failure, ServerRefused, ServerUnavailable, UsageError
-    from .terminal import print_error
-
     if isinstance(error, Misuse | UsageError | Failure):
         print_error(str(error))
         unreached = isinstance(error, ServerUnavailable | ServerRefused)

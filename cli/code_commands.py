@@ -1,17 +1,26 @@
-"""The subcommands that write, run and check code. Each imports its own module late."""
+"""The subcommands that write, run and check code. Each loads its own module when it is called."""
 
-import asyncio
 import contextlib
 import enum
 import os
 import sys
 from pathlib import Path
 from typing import Annotated
+lazy import asyncio
 
 import typer
 
 from .options import CodecName, Id, Server, command, nonempty
 from .outcomes import Misuse, Status
+lazy from . import local_state, references, terminal
+lazy from .catalogue import Catalogue
+lazy from .check import check
+lazy from .dev import SERVER, develop
+lazy from .new import new
+lazy from .replay import replay
+lazy from .run import run
+lazy from .trace import trace
+lazy from .worker import work
 
 app = typer.Typer()
 
@@ -43,15 +52,13 @@ Activities = Annotated[
 
 
 @command(app)
-def new(name: Annotated[str, typer.Argument(metavar="NAME")]) -> Status:
+def new_(name: Annotated[str, typer.Argument(metavar="NAME")]) -> Status:
     """Write a project: a saga, its tests, a Dockerfile and a CI file."""
-    from .new import new
-
     return new(name)
 
 
 @command(app)
-def run(
+def run_(
     workflow: Annotated[str, typer.Argument(metavar="MODULE:WORKFLOW")],
     args: Annotated[
         list[str] | None,
@@ -80,9 +87,6 @@ def run(
     The command stream goes to standard error. With no server configured, it starts one for this
     run alone. Ctrl-C cancels the run and waits for its undos.
     """
-    from . import terminal
-    from .run import run
-
     results = sys.stdout
     with contextlib.redirect_stdout(sys.stderr):  # The user's own prints would spoil the JSON.
         terminal.log("WARNING", brief=True)
@@ -139,15 +143,11 @@ def worker(
 
     SIGTERM or Ctrl-C stops it, once running activities have finished.
     """
-    from . import local_state, terminal
-    from .catalogue import Catalogue
-    from .dev import SERVER, develop
-    from .worker import work
-
     if dev and (server.address or server.profile):
         raise Misuse("--dev starts its own server; leave out --address and --profile")
     if dev and SERVER not in os.environ:
         return asyncio.run(develop(context.obj, port, ui_port))
+    serve = work  # This loads our modules before the user's folder is on the path.
     catalogue = Catalogue.of(modules, needs_workflows=False)
     connection = server.connection()
     if dev:
@@ -155,7 +155,7 @@ def worker(
         connection.store_by_default_in(local_state.STORAGE)
     terminal.log(log_level.upper())
     return asyncio.run(
-        work(
+        serve(
             catalogue,
             connection,
             task_queue=task_queue,
@@ -169,7 +169,7 @@ def worker(
 
 
 @command(app)
-def trace(
+def trace_(
     id: Id,
     modules: Annotated[
         list[str] | None,
@@ -182,15 +182,12 @@ def trace(
 
     The run's history is replayed here, so no worker is needed and nothing is run again.
     """
-    from . import terminal
-    from .trace import trace
-
     terminal.log("CRITICAL")
     return asyncio.run(trace(id, modules or [], server.connection()))
 
 
 @command(app)
-def replay(
+def replay_(
     modules: Modules,
     history: Annotated[
         list[Path] | None,
@@ -214,10 +211,6 @@ def replay(
 
     The runs come from the server, or with --history from files.
     """
-    from . import terminal
-    from .catalogue import Catalogue
-    from .replay import replay
-
     if history and (query is not None or limit or save):
         raise Misuse("--query, --limit and --save are for a server's runs; leave out --history")
     terminal.log("CRITICAL")
@@ -235,9 +228,6 @@ def replay(
 
 
 @command(app)
-def check(modules: Modules, codec: CodecName = None) -> Status:
+def check_(modules: Modules, codec: CodecName = None) -> Status:
     """Find non-determinism, missing yields and unsupported types."""
-    from . import references
-    from .check import check
-
     return check(modules, references.codec(codec))

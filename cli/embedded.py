@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from ..dsl import ServerUnavailable
+lazy from ..interpreters.sdk.dev_server import start_server
 
 _ANSWER = "yieldwork: "
 
@@ -48,8 +49,6 @@ async def embedded_server(**options: Any) -> AsyncIterator[str]:
 
 
 async def _serve(options: dict[str, Any]) -> None:
-    from ..interpreters.sdk.dev_server import start_server
-
     try:
         server = await start_server(**options)
     except RuntimeError as error:

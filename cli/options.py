@@ -5,12 +5,13 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-if TYPE_CHECKING:
-    from .connection import Connection
+lazy from ..codecs import Codec
+lazy from . import references
+lazy from .connection import Connection
 
 
 def nonempty(value: str | None) -> str | None:
@@ -71,14 +72,13 @@ class Server(NamedTuple):
     profile: Annotated[str | None, text_option("NAME", "A profile of temporal.toml.")] = None
 
     def connection(self) -> Connection:
-        from . import references
-        from .connection import Connection
+        # `Connection` loads the SDK, which must come before the user's folder is on the path.
+        return Connection(self.profile, self.address, *self._load())
 
+    def _load(self) -> tuple[Codec, dict[str, Any]]:
         with contextlib.redirect_stdout(sys.stderr):  # A module's prints would spoil the JSON.
             codec, options = references.codec(self.codec), references.options(self.options)
-        if self.storage:
-            options["storage"] = self.storage
-        return Connection(self.profile, self.address, codec, options)
+        return codec, options | ({"storage": self.storage} if self.storage else {})
 
 
 class Filters(NamedTuple):
@@ -129,8 +129,11 @@ class Author(NamedTuple):
 _GROUPS = {group: inspect.signature(group).parameters for group in (Server, Filters, Bulk, Author)}
 
 
-def command[F: Callable[..., Any]](app: typer.Typer, name: str | None = None) -> Callable[[F], F]:
-    """As `app.command`, but a parameter whose type is a group above stands for all its options."""
+def command[F: Callable[..., Any]](app: typer.Typer) -> Callable[[F], F]:
+    """As `app.command`, but a parameter whose type is a group above stands for all its options.
+
+    A trailing underscore is left off the subcommand's name.
+    """
 
     def declare(function: F) -> F:
         own = inspect.signature(function).parameters
@@ -148,7 +151,7 @@ def command[F: Callable[..., Any]](app: typer.Typer, name: str | None = None) ->
             for field in (_GROUPS[each.annotation].values() if each.name in groups else [each])
         ]
         vars(expanded)["__signature__"] = inspect.Signature(parameters)
-        app.command(name)(expanded)
+        app.command(function.__name__.removesuffix("_"))(expanded)
         return function
 
     return declare

@@ -1,9 +1,9 @@
-"""The subcommands that find runs on a server and act on them. Each imports its own module late."""
+"""The subcommands that find runs on a server and act on them. Each loads its module when called."""
 
-import asyncio
 import functools
 from collections.abc import Coroutine
 from typing import Annotated, Any
+lazy import asyncio
 
 import typer
 
@@ -22,6 +22,14 @@ from .options import (
     text_option,
 )
 from .outcomes import Misuse, Status
+lazy from . import messages, terminal
+lazy from .actions import Actions
+lazy from .arguments import document
+lazy from .bulk import Action, act
+lazy from .listing import list_runs
+lazy from .prune import prune
+lazy from .status import status
+lazy from .user_code import Code
 
 app = typer.Typer()
 
@@ -47,8 +55,6 @@ def _words(usage: str) -> Any:
 
 
 def _run(work: Coroutine[Any, Any, Status]) -> Status:
-    from . import terminal
-
     terminal.log("CRITICAL")
     return asyncio.run(work)
 
@@ -65,12 +71,12 @@ def start(
     server: Server,
 ) -> Status:
     """Start a run for the workers, and print its id."""
-    from .messages import start
+    return _run(
+        messages.start(workflow, args or [], server.connection(), id=id, task_queue=task_queue)
+    )
 
-    return _run(start(workflow, args or [], server.connection(), id=id, task_queue=task_queue))
 
-
-@command(app, "list")
+@command(app)
 def list_(
     filters: Filters,
     limit: Annotated[int | None, typer.Option(min=1, help="At most this many runs.")] = None,
@@ -79,16 +85,12 @@ def list_(
     server: Server,
 ) -> Status:
     """List runs, grouped by what is wrong with them."""
-    from .listing import list_runs
-
     return _run(list_runs(server.connection(), filters, limit, json))
 
 
 @command(app)
-def status(id: Id, json: Json = False, *, server: Server) -> Status:
+def status_(id: Id, json: Json = False, *, server: Server) -> Status:
     """Show what a run waits for, what is failing and what it owes."""
-    from .status import status
-
     return _run(status(server.connection(), id, json))
 
 
@@ -103,10 +105,7 @@ def ask(
     server: Server,
 ) -> Status:
     """Send an update, and print its reply as JSON."""
-    from .messages import ask
-    from .user_code import Code
-
-    return _run(ask(server.connection(), Code(module or []), id, name, value, key))
+    return _run(messages.ask(server.connection(), Code(module or []), id, name, value, key))
 
 
 @command(app)
@@ -114,10 +113,7 @@ def read(
     id: Id, name: Name, value: Value = None, module: Modules = None, *, server: Server
 ) -> Status:
     """Print a run's state, or its answer to a query, as JSON."""
-    from .messages import read
-    from .user_code import Code
-
-    return _run(read(server.connection(), Code(module or []), id, name, value))
+    return _run(messages.read(server.connection(), Code(module or []), id, name, value))
 
 
 def _act(
@@ -131,11 +127,6 @@ def _act(
     **settings: Any,
 ) -> Status:
     """Carry out the method of `Actions` of this name. `usage` names the words after the id."""
-    from .actions import Actions
-    from .arguments import document
-    from .bulk import Action, act
-    from .user_code import Code
-
     many = any(filters) or bulk.ids is not None
     wanted, given = ("ID " * (not many) + usage).split(), list(words or [])
     if not sum(each[0] != "[" for each in wanted) <= len(given) <= len(wanted):
@@ -153,8 +144,10 @@ def _act(
         typed["value"] = document(typed["value"], subject or "")
 
     async def work() -> Status:
-        client = await server.connection().open()
-        method = getattr(Actions(client, Code(modules or []), many=many), name)
+        actions = Actions(
+            client := await server.connection().open(), Code(modules or []), many=many
+        )
+        method = getattr(actions, name)
         action = Action(functools.partial(method, **typed, **settings), brief="step" not in typed)
         return await act(client, action, id, filters, bulk)
 
@@ -190,17 +183,24 @@ def cancel(
     return _act("cancel", "", words, filters, bulk, server, reason=reason or "")
 
 
-@command(app)
-def retry(
-    words: Annotated[list[str] | None, _words("ID [STEP]")] = None,
-    *,
-    author: Author,
-    filters: Filters,
-    bulk: Bulk,
-    server: Server,
-) -> Status:
-    """Try a failing or parked step now; without STEP, every one."""
-    return _act("retry", "[STEP]", words, filters, bulk, server, author=author)
+def _declare_mend(name: str, usage: str, help: str) -> None:
+    """Declare an action that takes no options of its own."""
+
+    def mend(
+        words: Annotated[list[str] | None, _words(f"ID {usage}".strip())] = None,
+        *,
+        author: Author,
+        filters: Filters,
+        bulk: Bulk,
+        server: Server,
+    ) -> Status:
+        return _act(name, usage, words, filters, bulk, server, author=author)
+
+    mend.__name__, mend.__doc__ = name, help
+    command(app)(mend)
+
+
+_declare_mend("retry", "[STEP]", "Try a failing or parked step now; without STEP, every one.")
 
 
 @command(app)
@@ -217,43 +217,9 @@ def resolve(
     return _act("resolve", "STEP [VALUE]", words, filters, bulk, server, module, author=author)
 
 
-@command(app)
-def fail(
-    words: Annotated[list[str] | None, _words("ID STEP")] = None,
-    *,
-    author: Author,
-    filters: Filters,
-    bulk: Bulk,
-    server: Server,
-) -> Status:
-    """Make a failing step fail now."""
-    return _act("fail", "STEP", words, filters, bulk, server, author=author)
-
-
-@command(app)
-def skip(
-    words: Annotated[list[str] | None, _words("ID STEP")] = None,
-    *,
-    author: Author,
-    filters: Filters,
-    bulk: Bulk,
-    server: Server,
-) -> Status:
-    """Pass over an undo, or a signal that no worker can read."""
-    return _act("skip", "STEP", words, filters, bulk, server, author=author)
-
-
-@command(app)
-def undo(
-    words: Annotated[list[str] | None, _words("ID")] = None,
-    *,
-    author: Author,
-    filters: Filters,
-    bulk: Bulk,
-    server: Server,
-) -> Status:
-    """Run the undos that a closed run owes."""
-    return _act("undo", "", words, filters, bulk, server, author=author)
+_declare_mend("fail", "STEP", "Make a failing step fail now.")
+_declare_mend("skip", "STEP", "Pass over an undo, or a signal that no worker can read.")
+_declare_mend("undo", "", "Run the undos that a closed run owes.")
 
 
 @command(app)
@@ -275,7 +241,7 @@ def rerun(
 
 
 @command(app)
-def prune(
+def prune_(
     older_than: Annotated[
         str,
         typer.Option(metavar="TIME", help="Keep younger values, which a run may be about to use."),
@@ -295,8 +261,6 @@ def prune(
     server: Server,
 ) -> Status:
     """Delete the stored values that no retained run refers to."""
-    from .prune import prune
-
     return _run(
         prune(
             server.connection(),

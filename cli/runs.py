@@ -1,8 +1,6 @@
 """Finding the runs that a command is about: by id, in a file of ids, or by filters."""
 
-import asyncio
 import difflib
-import itertools
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from datetime import datetime
@@ -10,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..dsl import RunNotFound, RunStatus, ServerRefused
 from ..interpreters.client import Client, Handle
+from ..interpreters.client.attention import map_at_once
 from ..interpreters.client.listing import Listed
 from ..interpreters.introspection.formatting import printable
 from ..interpreters.protocol.incidents import Incidents
@@ -130,20 +129,12 @@ def ids_in(file: str) -> list[str]:
 
 
 async def look_at[T, R](items: Sequence[T], look: Callable[[T], Awaitable[R]]) -> list[R]:
-    """`look(item)` for each item, in order, a few at a time. The first error stops the rest."""
-    results: list[Any] = [None] * len(items)
-    numbers = itertools.count()
+    """`look(item)` for each item, a few at a time, with a progress bar."""
 
-    async def work() -> None:
-        while (number := next(numbers)) < len(items):
-            results[number] = await look(items[number])
-            advance()
+    async def counted(item: T) -> R:
+        found = await look(item)
+        advance()
+        return found
 
     with progress_bar("reading runs", len(items)) as advance:
-        tasks = [asyncio.create_task(work()) for _ in range(_AT_ONCE)]
-        try:
-            await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-    return results
+        return await map_at_once(counted, items, _AT_ONCE)

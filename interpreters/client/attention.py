@@ -5,8 +5,8 @@ index gives only those that were terminated, timed out, or have the marker of a 
 """
 
 import asyncio
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionRequest
 from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
@@ -32,6 +32,26 @@ _AT_ONCE = 32
 _CLOSED_BY_SERVER = WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT
 
 
+async def map_at_once[T, R](
+    call: Callable[[T], Awaitable[R]], items: Sequence[T], limit: int
+) -> list[R]:
+    """`call(item)` for each item, in order, `limit` at a time. The first error stops the rest."""
+    results: list[Any] = [None] * len(items)
+    waiting = enumerate(items)
+
+    async def work() -> None:
+        for index, item in waiting:
+            results[index] = await call(item)
+
+    tasks = [asyncio.create_task(work()) for _ in items[:limit]]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+    return results
+
+
 class AttentionFilter:
     """Tells which of the `CANDIDATES` need attention.
 
@@ -46,21 +66,9 @@ class AttentionFilter:
         self, runs: Sequence[WorkflowExecution], settled: set[str]
     ) -> list[tuple[WorkflowExecution, RunStatus]]:
         """Those that do, in order, each with its status. `settled` is from `settled_runs`."""
-        found: dict[int, tuple[WorkflowExecution, RunStatus]] = {}
-        waiting = enumerate(runs)
-
-        async def work() -> None:
-            for index, run in waiting:
-                if run.run_id not in settled and (status := await self._status(run)):
-                    found[index] = run, status
-
-        tasks = [asyncio.create_task(work()) for _ in range(min(_AT_ONCE, len(runs)))]
-        try:
-            await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-        return [found[index] for index in sorted(found)]
+        unsettled = [each for each in runs if each.run_id not in settled]
+        found = await map_at_once(self._status, unsettled, _AT_ONCE)
+        return [(run, status) for run, status in zip(unsettled, found, strict=True) if status]
 
     async def settled_runs(self) -> set[str]:
         """The run ids of the closed runs that `undo()` and `skip()` have left owing nothing."""
