@@ -1,21 +1,17 @@
 """An inline saga in two releases, its bank, and a worker process that serves one release."""
 
 import asyncio
-import logging
-import os
 import random
-import sys
 import time
 
-import attrs
 from temporalio import activity
-from temporalio.runtime import Runtime, TelemetryConfig
 
+from tests.chaos.harness import run_worker
 from tests.chaos.ledger import Ledger
+from tests.chaos.saga import Refused
 from yieldwork.dsl import (
     Activity,
     Compensate,
-    Failure,
     Inline,
     Program,
     Retry,
@@ -23,19 +19,12 @@ from yieldwork.dsl import (
     Version,
     workflow,
 )
-from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.sdk.checkpoints import Checkpoints, Displaced
-from yieldwork.interpreters.workflow import Worker
 
 STEPS = ("reserve", "price", "charge", "pick", "label", "weigh", "ship", "confirm")
 ADDED = "insure"
 # An ordinary activity is taken from a dead worker only once its timeout has passed.
 _OPTIONS = {"timeout": 8, "retry": Retry(attempts=None, first=0.1, cap=1)}
-
-
-@attrs.define
-class Refused(Failure):
-    step: str
 
 
 class Bank:
@@ -103,16 +92,7 @@ def _watch_checkpoints(ledger, broken):
     Checkpoints.write = watched
 
 
-async def serve(address, ledger, release, seed, rules):
-    logging.disable(logging.WARNING)
-    _watch_checkpoints(ledger := Ledger(ledger), rules == "broken")
-    client = await Client.connect(address, runtime=Runtime(telemetry=TelemetryConfig(logging=None)))
+async def serve(address, ledger, release, seed, broken):
+    _watch_checkpoints(ledger := Ledger(ledger), broken)
     bank = Bank(ledger, seed)
-    async with Worker(client, workflows=[RELEASES[release]], activities=[bank.apply, bank.reverse]):
-        print("serving", flush=True)
-        await asyncio.to_thread(sys.stdin.read)
-        os._exit(0)  # Its runner has gone, and perhaps the server, so it cannot wind down.
-
-
-def main():
-    asyncio.run(serve(*sys.argv[1:]))
+    await run_worker(address, workflows=[RELEASES[release]], activities=[bank.apply, bank.reverse])

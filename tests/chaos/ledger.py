@@ -9,10 +9,10 @@ class Ledger:
     """Steps and undos are idempotent, and a step that arrives after its undo has no effect."""
 
     def __init__(self, path):
-        self._path = path
+        self.path = str(path)
 
     def _execute(self, statement, *values):
-        with contextlib.closing(sqlite3.connect(self._path, timeout=60)) as database, database:
+        with contextlib.closing(sqlite3.connect(self.path, timeout=60)) as database, database:
             database.execute("pragma synchronous = off")  # Processes die here, not the machine.
             return database.execute(statement, values).fetchall()
 
@@ -20,6 +20,20 @@ class Ledger:
         self._execute("pragma journal_mode = wal")
         self._execute("create table entries (saga, step, kind, activity, process)")
         self._execute("create table outages (step)")
+
+    def is_locked(self):
+        with contextlib.closing(sqlite3.connect(self.path, timeout=0.5)) as database:
+            try:
+                database.execute("begin immediate").close()
+            except sqlite3.OperationalError:
+                return True
+        return False
+
+    def rows(self, saga=None):
+        """The entries of one saga, or of all, in order."""
+        return self._execute(
+            "select * from entries where ?1 is null or saga = ?1 order by rowid", saga
+        )
 
     def set_outage(self, step):
         """Have the undos of this step fail, or with `None` let all work again."""

@@ -4,13 +4,11 @@ import asyncio
 
 import attrs
 
-from tests.chaos.ledger import Ledger
+from tests.chaos.harness import Chaos, with_retries
 from tests.chaos.releases import RELEASES, in_hand
-from tests.chaos.runner import Report, start_worker, with_retries
 from tests.chaos.saga import Refused
+from tests.chaos.worker import serve
 from yieldwork.dsl import ActivityFailed, Failure, RunCancelled, ServerUnavailable
-from yieldwork.interpreters.client import Client
-from yieldwork.interpreters.sdk.dev_server import start_server
 
 #: In each phase, the releases of the workers, and that of the senders.
 PHASES = (
@@ -54,10 +52,10 @@ class Account:
     waits: set[str] = attrs.Factory(set)
 
 
-class Rollout:
-    def __init__(self, folder, *, phases=PHASES, broken=False):
-        self._folder, self._phases, self._broken = folder, phases, broken
-        self._ledger, self._report = Ledger(folder / "releases.db"), Report()
+class Rollout(Chaos):
+    def __init__(self, folder, *, phases=PHASES, **options):
+        super().__init__(folder, **options)
+        self._phases = phases
         #: For each phase: its senders are at work; its workers are too.
         self._begun = [asyncio.Event() for _ in phases]
         self._serving = [asyncio.Event() for _ in phases]
@@ -65,53 +63,43 @@ class Rollout:
 
     async def run(self, per_phase, patience):
         """Open `per_phase` accounts in each phase but the last."""
-        self._ledger.create()
         novelties, endings = ("open", "second", "tip", None), list(_ENDINGS)
         accounts = [
             Account(phase * per_phase + n, phase, novelties[n % 4], endings[n % 3])
             for phase in range(len(self._phases) - 1)
             for n in range(per_phase)
         ]
-        async with await start_server() as server:
-            self._client = Client(server.client)
-            try:
-                async with asyncio.timeout(patience), asyncio.TaskGroup() as group:
-                    for account in accounts:
-                        group.create_task(self._use(account))
-                    for phase, (workers, _) in enumerate(self._phases):
-                        self._phase = phase
-                        self._begun[phase].set()
-                        await self._deploy(workers)
-                        self._serving[phase].set()
-                        for account in accounts:
-                            await self._settle(account)
-            except TimeoutError:
-                late = [each for each in accounts if each.run and each.outcome == "no end"]
-                self._report.violations.append(f"still in phase {self._phase} after {patience} s")
-                self._report.violations += [f"{each} has not ended" for each in late]
-            else:
+        async with self.running(patience, "the deploys had not ended"):
+            async with asyncio.TaskGroup() as group:
                 for account in accounts:
-                    await self._audit(account)
-            finally:
-                for _, worker in self._workers.values():
-                    worker.kill()
-                    worker.communicate()
-        self._report.figures["undos"] = self._ledger.count("undone")
-        return self._report
+                    group.create_task(self._use(account))
+                for phase, (workers, _) in enumerate(self._phases):
+                    self._phase = phase
+                    self._begun[phase].set()
+                    await self._deploy(workers)
+                    self._serving[phase].set()
+                    for account in accounts:
+                        await self._settle(account)
+            for account in accounts:
+                await self._audit(account)
+        late = [each for each in accounts if each.run and each.outcome == "no end"]
+        self.violations += [f"{each} has not ended in phase {self._phase}" for each in late]
+        self.figures["undos"] = self.ledger.count("undone")
+        return self.report
 
     async def _deploy(self, releases):
         """Replace the workers that have another release, letting each finish what it has begun."""
-        address = self._client.sdk.service_client.config.target_host
         for place, release in enumerate(releases):
-            running, worker = self._workers.get(place, (None, None))
+            running, pid = self._workers.get(place, (None, None))
             if running == release:
                 continue
-            if worker:
-                await asyncio.to_thread(worker.communicate)
-                self._report.figures["workers replaced"] += 1
-            worker = start_worker(address, self._folder / "releases.db", release, 0, self._broken)
-            self._workers[place] = release, worker
-            await asyncio.to_thread(worker.stdout.readline)
+            if pid:
+                await asyncio.to_thread(self.processes[pid].communicate)
+                del self.processes[pid]
+                self.figures["workers replaced"] += 1
+            pid = self.spawn(serve, self.ledger.path, release, 0, self.broken)
+            self._workers[place] = release, pid
+            await self.until_serving(pid)
 
     async def _settle(self, account):
         """Wait until this phase's workers have done all that they can for an account."""
@@ -123,7 +111,7 @@ class Rollout:
                     return self._note_wait(account, status.error)
                 if status.state != "running" or account.refused_in == self._phase:
                     return
-            if account.first == self._phase and len(self._ledger.done(account.number)) == 2:
+            if account.first == self._phase and len(self.ledger.done(account.number)) == 2:
                 return
             await asyncio.sleep(0.05)
 
@@ -156,7 +144,7 @@ class Rollout:
     async def _open(self, account):
         release, currency = self._sender(account, "open")
         args = release.account, account.number, currency, False
-        account.run = await with_retries(lambda: self._client.start(*args, task_timeout=4))
+        account.run = await with_retries(lambda: self.client.start(*args, task_timeout=4))
         account.sent.append(f"open {currency}")
 
     async def _send(self, account, name):
@@ -181,19 +169,19 @@ class Rollout:
         account.tip = f"tip {currency}"
 
     async def _audit(self, account):
-        figures, outcome = self._report.figures, account.outcome
+        figures, outcome = self.figures, account.outcome
         figures.update(["starts", f"ended by {account.ending}", *account.waits])
         figures["signals"] += len(account.sent) - (account.ending == "cancel")
         figures["updates"] += bool(account.tip)
         status = await account.run.status()
         unread = ["{name} {currency}".format(**each.value) for each in status.unread]
         figures["signals reported unread after a cancel"] += len(unread)
-        done = [each for each in self._ledger.done(account.number) if each != account.tip]
+        done = [each for each in self.ledger.done(account.number) if each != account.tip]
         handled = done
         if isinstance(outcome, _ENDINGS["cancel"]):  # It may have taken a line and not booked it.
             last = await with_retries(lambda: account.run.read(in_hand))
             handled = list(dict.fromkeys([*done, last, *unread]))
-        standing = self._ledger.standing(account.number)
+        standing = self.ledger.standing(account.number)
         kept = {account.tip, *(account.sent if account.ending == "close" else ())}
         problems = {
             f"ended with {outcome!r}": not isinstance(outcome, _ENDINGS[account.ending]),
@@ -202,4 +190,4 @@ class Rollout:
             f"owes {status.owed}": status.owed,
         }
         name = f"account {account.number}"
-        self._report.violations += [f"{name} {text}" for text, found in problems.items() if found]
+        self.violations += [f"{name} {text}" for text, found in problems.items() if found]

@@ -4,35 +4,33 @@ Two scripts at a time interpret every saga of a wave, so that one is its owner a
 to be. The odd sagas run their steps in the script, and the even ones on a worker.
 """
 
-import argparse
 import asyncio
 import collections
 import contextlib
 import itertools
-import logging
 import os
 import random
 import shutil
-import signal
-import socket
-import sqlite3
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
 
 from temporalio import activity
-from temporalio.runtime import Runtime, TelemetryConfig
+from temporalio.testing import WorkflowEnvironment
 
+from tests.chaos.harness import (
+    Chaos,
+    connect,
+    ending_of,
+    parser_for,
+    run_and_print,
+    run_worker,
+    until_dismissed,
+    wave_of,
+    with_retries,
+)
 from tests.chaos.ledger import Ledger
-from tests.chaos.runner import Report, with_retries
 from tests.chaos.saga import Refused
 from yieldwork.dsl import Activity, All, Compensate, Failure, Patched, Program, Retry, workflow
-from yieldwork.interpreters.client import Client
-from yieldwork.interpreters.workflow import Worker
 
-_ROOT = Path(__file__).parents[2]
 #: The steps of a stage run at once, and only when those of the stage before have finished.
 STAGES = (("reserve",), ("charge", "pick"), ("label",), ("ship",), ("confirm",))
 FAULTS = "script killed", "script frozen", "worker killed", "server killed", "deploy"
@@ -76,16 +74,15 @@ def release(deployed):
     return order
 
 
-async def _connect(address):
-    logging.disable(logging.ERROR)
-    runtime = Runtime(telemetry=TelemetryConfig(logging=None))
-    return await with_retries(lambda: Client.connect(address, runtime=runtime))
+async def serve(address, ledger):
+    bank = Bank(Ledger(ledger))
+    await run_worker(address, activities=[bank.apply, bank.reverse])
 
 
-async def _child(address, ledger, role, *sagas):
-    """A worker or a script. It lives until it is killed or its standard input closes."""
-    client, bank = await _connect(address), Bank(Ledger(ledger))
-    activities, order = [bank.apply, bank.reverse], release(role == "deployed")
+async def script(address, ledger, deployed, sagas):
+    """It lives until it is killed or dismissed."""
+    client, bank = await connect(address), Bank(Ledger(ledger))
+    activities, order = [bank.apply, bank.reverse], release(deployed)
 
     async def interpret(saga):
         own = activities if saga % 2 else ()
@@ -94,143 +91,82 @@ async def _child(address, ledger, role, *sagas):
             start = lambda: client.interpret(order, saga, activities=own, abandon_after=patience)  # noqa: E731
             await with_retries((await with_retries(start)).result)
 
-    async with (
-        Worker(client, activities=activities) if role == "worker" else contextlib.nullcontext()
-    ):
-        runs = asyncio.gather(*(interpret(int(each)) for each in sagas))
-        await asyncio.to_thread(sys.stdin.read)
-        runs.cancel()
-        os._exit(0)
+    runs = asyncio.gather(*map(interpret, sagas))
+    await until_dismissed()
+    runs.cancel()
+    os._exit(0)
 
 
-class ScriptChaos:
-    def __init__(self, folder, seed=0):
-        self._folder, self._chance, self._report = folder, random.Random(seed), Report()
-        self._ledger, self._processes, self._role = Ledger(folder / "ledger.db"), [], "script"
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self._port = free.getsockname()[1]
-        self._address = f"127.0.0.1:{self._port}"
-        #: For each frozen script: its process, and the last entry that it could have been amid.
-        self._thawed = []
-
-    def _spawn(self, *command):
-        quiet = subprocess.DEVNULL
-        self._processes.append(
-            subprocess.Popen(command, cwd=_ROOT, stdin=subprocess.PIPE, stdout=quiet)
+class ScriptChaos(Chaos):
+    def start_server(self, **options):
+        """With its default settings, which is all that a script may count on."""
+        return WorkflowEnvironment.start_local(
+            dev_server_existing_path=shutil.which("temporal"),
+            dev_server_log_level="never",
+            dev_server_extra_args=["--output", "none"],
+            **options,
         )
-        return self._processes[-1]
-
-    def _start(self, role, sagas=()):
-        words = self._address, self._folder / "ledger.db", role, *map(str, sagas)
-        return self._spawn(sys.executable, "-m", "tests.chaos.scripts", "child", *words)
-
-    def _start_server(self):
-        options = (
-            "--headless",
-            "--log-level",
-            "never",
-            "--ip",
-            "127.0.0.1",
-            "--port",
-            str(self._port),
-        )
-        database = "--db-filename", self._folder / "server.db"
-        return self._spawn(shutil.which("temporal"), "server", "start-dev", *options, *database)
-
-    def _kill(self, process):
-        if process.returncode is None:
-            process.kill()
-            process.communicate()
 
     async def run(self, sagas, faults, patience):
         """Run the sagas in a wave for each of the `faults`."""
-        self._ledger.create()
-        endings = {}
-        try:
-            async with asyncio.timeout(patience):
-                self._server, self._worker = self._start_server(), self._start("worker")
-                self._client = await with_retries(lambda: Client.connect(self._address))
-                for number, fault in enumerate(faults):
-                    wave = range(sagas * number // len(faults), sagas * (number + 1) // len(faults))
-                    endings |= await self._wave(wave, fault)
-        except TimeoutError:
-            self._report.violations.append(f"the sagas had not all ended after {patience} s")
-        finally:
-            for process in self._processes:
-                self._kill(process)
+        endings, self._deployed = {}, False
+        #: For each frozen script: its process, and the last entry that it could have been amid.
+        self._thawed = []
+        async with self.running(patience, "the sagas had not all ended"):
+            self._worker = self.spawn(serve, self.ledger.path)
+            for number, fault in enumerate(faults):
+                endings |= await self._wave(wave_of(number, len(faults), sagas), fault)
         self._audit(endings)
-        return self._report
+        return self.report
+
+    def _start_script(self, sagas):
+        return self.spawn(script, self.ledger.path, self._deployed, list(sagas))
 
     async def _wave(self, wave, fault):
-        owner = self._start(self._role, wave)
-        while not all(map(self._ledger.entries, wave)):
+        owner = self._start_script(wave)
+        while not all(map(self.ledger.entries, wave)):
             await asyncio.sleep(0.02)
         endings = asyncio.gather(*map(self._ending, wave))
-        await asyncio.sleep(self._chance.uniform(0, 0.8))
-        self._report.figures[fault] += 1
+        await asyncio.sleep(self.chance.uniform(0, 0.8))
+        self.figures[fault] += 1
         if fault == "script frozen":
-            self._freeze(owner)
+            self.freeze(owner)
         elif fault == "worker killed":
-            self._kill(self._worker)
-            self._worker = self._start("worker")
+            self.kill(self._worker)
+            self._worker = self.spawn(serve, self.ledger.path)
         elif fault == "server killed":
-            self._kill(self._server)
-            self._server = self._start_server()
+            await self.kill_server()
         else:
-            self._kill(owner)
-            self._role = "deployed" if fault == "deploy" else self._role
-        other = self._start(self._role, [each for each in wave if each % _ABANDONED_EVERY])
+            self.kill(owner)
+            self._deployed |= fault == "deploy"
+        other = self._start_script([each for each in wave if each % _ABANDONED_EVERY])
         found = dict(zip(wave, await endings, strict=True))
         if fault == "script frozen":
             await self._thaw(owner)
-        self._kill(owner)
-        self._kill(other)
+        self.kill(owner)
+        self.kill(other)
         return found
-
-    def _freeze(self, owner):
-        """Stop it at a moment when it has no lock on the ledger, which would hold everyone up."""
-        path = self._folder / "ledger.db"
-        while True:
-            owner.send_signal(signal.SIGSTOP)
-            os.waitpid(owner.pid, os.WUNTRACED)
-            with (
-                contextlib.suppress(sqlite3.OperationalError),
-                contextlib.closing(sqlite3.connect(path, timeout=0.5)) as database,
-            ):
-                return database.execute("begin immediate").close()
-            self._report.figures["freezes put off"] += 1
-            owner.send_signal(signal.SIGCONT)
-            time.sleep(0.02)
 
     async def _thaw(self, owner):
         """Let a displaced owner go on, for as long as it takes to finish its steps in flight."""
-        self._thawed.append((owner.pid, len(self._entries())))
-        owner.send_signal(signal.SIGCONT)
+        self._thawed.append((owner, len(self.ledger.rows())))
+        self.thaw(owner)
         await asyncio.sleep(2)  # Nothing is to happen, so there is no event to wait for.
 
     async def _ending(self, saga):
-        run = self._client.handle(release(False), f"order-{saga}")
-        if self._chance.random() < _CANCELLED_SHARE:
-            await asyncio.sleep(self._chance.uniform(0, 1.5))
+        run = self.client.handle(release(False), f"order-{saga}")
+        if self.chance.random() < _CANCELLED_SHARE:
+            await asyncio.sleep(self.chance.uniform(0, 1.5))
             await with_retries(run.cancel)
-        try:
-            return await with_retries(run.result)
-        except Failure as failure:
-            return failure
-
-    def _entries(self):
-        return self._ledger._execute("select saga, step, kind, process from entries order by rowid")
+        return await ending_of(run)
 
     def _audit(self, endings):
-        figures, violations, ledger = self._report.figures, self._report.violations, self._ledger
+        figures, violations, ledger = self.figures, self.violations, self.ledger
         for saga, ending in endings.items():
-            failed = isinstance(ending, Failure)
-            figures[f"undone after {type(ending).__name__}" if failed else "done"] += 1
-            if (standing := ledger.standing(saga)) != (set() if failed else set(ending)):
-                violations.append(f"order {saga} ended with {ending!r}, and has {sorted(standing)}")
+            self.audit_ending(saga, ending)
         stage_of = {step: number for number, stage in enumerate(STAGES) for step in stage}
         reached, stale = collections.defaultdict(lambda: -1), collections.Counter()
-        for number, (saga, step, kind, process) in enumerate(self._entries()):
+        for number, (saga, step, kind, _, process) in enumerate(ledger.rows()):
             if kind != "began":
                 continue
             if any(process == pid and number >= since for pid, since in self._thawed):
@@ -246,22 +182,8 @@ class ScriptChaos:
         figures["undos"] = ledger.count("undone")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sagas", type=int, default=100)
-    parser.add_argument("--rounds", type=int, default=2, help="of every kind of fault")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--patience", type=float, default=900, help="seconds before giving up")
-    options, began = parser.parse_args(), time.monotonic()
-    with tempfile.TemporaryDirectory() as folder:
-        chaos = ScriptChaos(Path(folder), options.seed)
-        report = asyncio.run(chaos.run(options.sagas, FAULTS * options.rounds, options.patience))
-    for name, count in report.figures.items():
-        print(f"{count:>6,}  {name}")
-    print(f"{len(report.violations):>6,}  violations, in {time.monotonic() - began:.0f} s")
-    print(*report.violations[:10], sep="\n")
-    return bool(report.violations)
-
-
 if __name__ == "__main__":
-    sys.exit(asyncio.run(_child(*sys.argv[2:])) if sys.argv[1:2] == ["child"] else main())
+    parser = parser_for(__doc__, sagas=100)
+    parser.add_argument("--rounds", type=int, default=2, help="of every kind of fault")
+    options = parser.parse_args()
+    sys.exit(run_and_print(ScriptChaos, options, options.sagas, FAULTS * options.rounds))

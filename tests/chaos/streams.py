@@ -3,28 +3,19 @@
 A run streams chapters of tokens from an activity, and continues as new after every second one.
 """
 
-import argparse
 import asyncio
 import itertools
-import logging
 import os
-import subprocess
 import sys
-import tempfile
 from datetime import timedelta
-from pathlib import Path
 
 import attrs
-from temporalio.runtime import Runtime, TelemetryConfig
 
-from tests.chaos.runner import Report, with_retries
+from tests.chaos.harness import Chaos, parser_for, run_and_print, run_worker, with_retries
 from tests.drivers import eventually
 from yieldwork.dsl import Activity, ContinueAsNew, Emit, Program, Retry, Stream, workflow
-from yieldwork.interpreters.client import Client
-from yieldwork.interpreters.sdk.dev_server import start_server
-from yieldwork.interpreters.workflow import Worker
 
-_WORKERS, _LIVE_READERS, _TOKENS_A_SECOND = 2, 3, 200
+_LIVE_READERS, _TOKENS_A_SECOND = 3, 200
 # A reader that reconnects does so after this many items.
 _SESSION = 37
 
@@ -78,34 +69,21 @@ def audit(readers, chapters, length):
     return found
 
 
-class StreamChaos:
-    def __init__(self, folder):
-        self._database, self._workers, self._report = str(folder / "server.db"), {}, Report()
-        self.readers = {f"live reader {number}": [] for number in range(_LIVE_READERS)}
-
+class StreamChaos(Chaos):
     async def run(self, chapters, length, kills, patience):
         """Kill the emitting worker `kills` times, and the server once, each during a chapter."""
-        self._server = await start_server(dev_server_database_filename=self._database)
-        self._address = self._server.client.service_client.config.target_host
-        try:
-            async with asyncio.timeout(patience):
-                await self._stream(chapters, length, kills)
-        except TimeoutError:
-            self._report.violations.append(f"the readers had not all ended after {patience} s")
-        finally:
-            for pid in list(self._workers):
-                self._kill(pid)
-            await self._server.shutdown()
+        self.readers = {f"live reader {number}": [] for number in range(_LIVE_READERS)}
+        async with self.running(patience, "the readers had not all ended"):
+            await self._stream(chapters, length, kills)
         items = self.readers["live reader 0"]
-        self._report.violations += audit(self.readers, chapters, length)
-        self._report.figures["readers"] = len(self.readers)
-        self._report.figures["items that each read"] = len(items)
-        self._report.figures["of those, from a retry"] = sum(each.attempt > 1 for each in items)
-        return self._report
+        self.violations += audit(self.readers, chapters, length)
+        self.figures["readers"] = len(self.readers)
+        self.figures["items that each read"] = len(items)
+        self.figures["of those, from a retry"] = sum(each.attempt > 1 for each in items)
+        return self.report
 
     async def _stream(self, chapters, length, kills):
-        client = Client(self._server.client)
-        run = await client.start(book, 0, chapters, length, task_timeout=2)
+        run = await self.client.start(book, 0, chapters, length, task_timeout=2)
         async with asyncio.TaskGroup() as group:
             supervising = group.create_task(self._keep_workers())
             reading = [group.create_task(_read(run, got)) for got in self.readers.values()]
@@ -132,34 +110,16 @@ class StreamChaos:
 
         pid = await eventually(writer, seconds=None)
         if fault == "worker":
-            self._kill(pid if pid in self._workers else next(iter(self._workers)))
-            self._start_workers()
-            self._report.figures["workers killed"] += 1
+            self.kill(pid if pid in self.processes else next(iter(self.processes)))
+            self.replace_workers(serve)
+            self.figures["workers killed"] += 1
         else:
-            await self._server.shutdown()  # The SDK ends it with SIGKILL.
-            port = int(self._address.rpartition(":")[2])
-            self._server = await start_server(
-                dev_server_database_filename=self._database, port=port
-            )
-            self._report.figures["server restarts"] += 1
+            await self.kill_server()
 
     async def _keep_workers(self):
         while True:
-            self._start_workers()
+            self.replace_workers(serve)
             await asyncio.sleep(0.2)
-
-    def _start_workers(self):
-        for pid in [pid for pid, each in self._workers.items() if each.poll() is not None]:
-            self._kill(pid)  # It started while the server was away.
-        while len(self._workers) < _WORKERS:
-            command = [sys.executable, "-m", "tests.chaos.streams", "--serve", self._address]
-            worker = subprocess.Popen(command, cwd=Path(__file__).parents[2], stdin=subprocess.PIPE)
-            self._workers[worker.pid] = worker
-
-    def _kill(self, pid):
-        worker = self._workers.pop(pid)
-        worker.kill()
-        worker.communicate()
 
 
 async def _read(run, got):
@@ -177,34 +137,13 @@ async def _reconnect(run, got):
             return
 
 
-async def _serve(address):
-    logging.disable(logging.WARNING)
-    client = await Client.connect(address, runtime=Runtime(telemetry=TelemetryConfig(logging=None)))
+async def serve(address):
     sticky = {"sticky_queue_schedule_to_start_timeout": timedelta(seconds=1)}
-    async with Worker(client, workflows=[book], activities=[write], **sticky):
-        await asyncio.to_thread(sys.stdin.read)
-        os._exit(0)  # Its runner has gone, and perhaps the server, so it cannot wind down.
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--chapters", type=int, default=40)
-    parser.add_argument("--length", type=int, default=300, help="tokens in a chapter")
-    parser.add_argument("--kills", type=int, default=15)
-    parser.add_argument("--patience", type=float, default=900, help="seconds before giving up")
-    parser.add_argument("--serve", metavar="ADDRESS", help="be one of the workers")
-    options = parser.parse_args()
-    if options.serve:
-        return asyncio.run(_serve(options.serve))
-    with tempfile.TemporaryDirectory() as folder:
-        sizes = options.chapters, options.length, options.kills, options.patience
-        report = asyncio.run(StreamChaos(Path(folder)).run(*sizes))
-    for name, count in {**report.figures, "violations": len(report.violations)}.items():
-        print(f"{count:>6,}  {name}")
-    for violation in report.violations[:10]:
-        print(violation)
-    return bool(report.violations)
+    await run_worker(address, workflows=[book], activities=[write], **sticky)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = parser_for(__doc__, seed=False, chapters=40, kills=15)
+    parser.add_argument("--length", type=int, default=300, help="tokens in a chapter")
+    options = parser.parse_args()
+    sys.exit(run_and_print(StreamChaos, options, options.chapters, options.length, options.kills))
