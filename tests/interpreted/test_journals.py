@@ -202,6 +202,23 @@ async def test_a_journal_grows_in_proportion_to_its_steps(served):
     assert sizes[1] < sizes[0] * 4.2
 
 
+@pytest.mark.parametrize("steps", [3, 10])
+async def test_a_step_costs_one_checkpoint_and_a_run_two_workflow_tasks(served, id, steps):
+    client, checkpoints = await connect(served), set()
+    service = client.sdk.workflow_service
+    beat = service.record_activity_task_heartbeat
+
+    async def counted(request, **options):
+        checkpoints.update(each.data for each in request.details.payloads)  # Some are repeated.
+        return await beat(request, **options)
+
+    service.record_activity_task_heartbeat = counted
+    assert await (await client.interpret(counts, steps, id=id)).result() == steps
+    events = await history_of(client, id)
+    tasks = sum(each.HasField("workflow_task_completed_event_attributes") for each in events)
+    assert (len(checkpoints), tasks) == (steps, 2)
+
+
 _HELD = []
 
 
