@@ -10,7 +10,7 @@ lazy import asyncio
 
 import typer
 
-from .options import CodecName, Id, Server, command, nonempty
+from .options import CodecName, Id, Server, command, text_option
 from .outcomes import Misuse, Status
 lazy from . import local_state, references, terminal
 lazy from .catalogue import Catalogue
@@ -67,16 +67,9 @@ def run_(
     interpreter: Annotated[
         Interpreter, typer.Option("--in", help="On a worker, or through the client interpreter.")
     ] = Interpreter.worker,
-    id: Annotated[
-        str | None, typer.Option(metavar="ID", callback=nonempty, help="The run's id.")
-    ] = None,
+    id: Annotated[str | None, text_option("ID", "The run's id.", "--id")] = None,
     task_queue: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            callback=nonempty,
-            help="Serve nothing here; use the workers of this queue.",
-        ),
+        str | None, text_option("NAME", "Serve nothing here; use the workers of this queue.")
     ] = None,
     activities: Activities = None,
     *,
@@ -109,10 +102,7 @@ def worker(
     context: typer.Context,
     modules: Modules,
     task_queue: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", callback=nonempty, help="Otherwise the workflows' own, or `default`."
-        ),
+        str | None, text_option("NAME", "Otherwise the workflows' own, or `default`.")
     ] = None,
     activities: Activities = None,
     drain: Annotated[

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import temporalio.client
 from temporalio import runtime
@@ -24,9 +24,7 @@ from ..interpreters.storage import with_storage
 from . import local_state
 from .outcomes import Misuse
 from .terminal import add_secret
-
-if TYPE_CHECKING:
-    from ..testing.replay.check import ReplayOptions
+lazy from ..testing.replay.check import ReplayOptions
 
 _CLIENT_KEYWORDS = {
     *inspect.signature(temporalio.client.Client.connect).parameters,

@@ -13,14 +13,7 @@ from temporalio.envconfig import ClientConfig
 
 from ...codecs import Codec
 from ...codecs.payloads import codec_for
-from ...dsl import (
-    Duration,
-    Program,
-    ServerUnavailable,
-    StartOptions,
-    Update,
-    UsageError,
-)
+from ...dsl import Duration, Program, ServerUnavailable, StartOptions, Update, UsageError
 from ...dsl.options import (
     InterpretBesideUpdate,
     InterpretOptions,

@@ -10,24 +10,11 @@ import msgspec
 
 from ...codecs import Codec
 from ...codecs.failures import FailureData, encode_failure
-from ...dsl import (
-    AlreadyStarted,
-    Failure,
-    RunNotFound,
-    RunTerminated,
-    ServerUnavailable,
-)
+from ...dsl import AlreadyStarted, Failure, RunNotFound, RunTerminated, ServerUnavailable
 from ..kernel import Playback, Run
 from ..protocol import effects
 from ..protocol.effects import RunEffect, StartRun
-from ..protocol.events import (
-    ATTACHED,
-    NOTHING,
-    CancelRequested,
-    Event,
-    Message,
-    Outcome,
-)
+from ..protocol.events import ATTACHED, NOTHING, CancelRequested, Event, Message, Outcome
 from ..protocol.limits import stalled_updates
 from ..protocol.run_log import READ_LOG, RunLog, pack, page_of
 from ..protocol.server_limits import UPDATES_IN_FLIGHT

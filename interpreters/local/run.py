@@ -16,25 +16,14 @@ from msgspec.structs import replace
 
 from ...codecs import Codec
 from ...codecs.failures import CANCELLED, FailureData
-from ...dsl import (
-    RunCancelled,
-    RunInfo,
-    RunTimedOut,
-    Unanswered,
-)
+from ...dsl import RunCancelled, RunInfo, RunTimedOut, Unanswered
 from ...dsl.variables import Context as ContextVariable
 from ...dsl.workflows import WorkflowDefinition
 from ..kernel import Run
 from ..protocol import effects
 from ..protocol.carryover import split_start
 from ..protocol.effects import Effect, RunEffect, StartRun
-from ..protocol.events import (
-    NOTHING,
-    Done,
-    Event,
-    Origin,
-    Outcome,
-)
+from ..protocol.events import NOTHING, Done, Event, Origin, Outcome
 from ..protocol.limits import Limits
 from ..protocol.registration import register
 from ..protocol.same_start import summarize
