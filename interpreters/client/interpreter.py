@@ -1,12 +1,14 @@
 """`client.interpret`: owning a run whenever it has no other owner, until it closes."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
+from temporalio.service import RPCError
 
 from ...codecs.failures import FailureData
 from ...dsl import ServerUnavailable, UndoFailed
@@ -23,6 +25,7 @@ from ..protocol.status import SURVEY
 from ..protocol.streams import ReadStream
 from ..sdk import remote
 from ..sdk.checkpoints import Displaced
+from ..sdk.describe import describe_if_found, memo_field
 from ..sdk.errors import with_retries
 from ..sdk.journals import is_interpreted, read_journal
 from ..storage.driver import WAITS
@@ -42,7 +45,7 @@ if TYPE_CHECKING:
 _LOG = logging.getLogger("yieldwork")
 # After waiting so long for its next lease, an owner looks for it where any process could take it.
 _OWN_QUEUE_SECONDS = 1
-# How long a process that is exiting waits to take its run back, after losing it.
+# How long a process that is exiting waits for the server to answer, or to take its run back.
 _EXITING_SECONDS = 8
 # A run that has ended here still answers these. Only the server knows of undo runs and reruns.
 _AFTER_THE_END = effects.WatchRun, effects.ReadValue, effects.AskUpdate, ReadStream
@@ -54,8 +57,10 @@ class Interpreter:
     #: The run, while this process is its owner, and after it has ended here.
     run: ClientRun | None = None
     _owning: asyncio.Task[None] | None = None
-    #: The event loop is closing; the wait for the result was cancelled; a lease has been taken.
-    _interrupted = _cancelled = _has_owned = False
+    #: While the event loop is closing, what ends `_owning` if the server does not answer.
+    _leaving: asyncio.Task[None] | None = None
+    #: The wait for the result was cancelled; a lease has been taken.
+    _cancelled = _has_owned = False
     #: How many calls wait for `_owning`, and so will raise its error.
     _waiting = 0
 
@@ -73,10 +78,10 @@ class Interpreter:
         self._own = OwnActivities(client, activities, self._queue) if activities else None
         self._server = ServerTransport(client, definition.fn, self._id)
         loop = asyncio.get_running_loop()
-        #: Done once the start has attached to a run, and once this process has taken a turn.
-        self._attached: asyncio.Future[None] = loop.create_future()
+        #: Done once this process has taken a turn.
         self._begun: asyncio.Future[None] = loop.create_future()
-        self._started = asyncio.Event()
+        #: Set while the run with this id is one that the start has accepted, and once it returns.
+        self._accepted, self._started = asyncio.Event(), asyncio.Event()
         #: A lease that this process has taken over from itself, after it was given up for lost.
         self._taken: Taken | None = None
 
@@ -94,10 +99,11 @@ class Interpreter:
         )
 
         async def perform(effect: RunEffect) -> Outcome:
-            # An update needs an owner to answer it. Before that, the start may still be refused,
-            # and must not take over a run that has other arguments.
-            if isinstance(effect, effects.AskUpdate) and not self._attached.done():
-                self._attached.set_result(None)
+            # A start sends its update to a run that it has accepted, and needs an owner to answer.
+            if isinstance(effect, effects.AskUpdate):
+                self._accepted.set()
+            elif isinstance(effect, effects.StartRun):  # That run has closed.
+                self._accepted.clear()
             return await client.perform(effect)
 
         owning = asyncio.create_task(self._own_until_closed(), name=f"yieldwork {self._id}")
@@ -114,12 +120,14 @@ class Interpreter:
             self._started.set()
         if created:
             await _first_of(self._begun, owning)
-        elif not self._attached.done():
-            self._attached.set_result(None)
+        else:
+            self._accepted.set()
         return created, reply
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         sigterm.ACTIVE.discard(self)
+        if self._leaving:
+            self._leaving.cancel()
         if self._own:
             self._own.close()
         if not task.cancelled() and (error := task.exception()) and not self._waiting:
@@ -140,7 +148,7 @@ class Interpreter:
     async def _wait_to_own(self) -> Taken | None:
         """A process that is exiting does not wait for another owner to finish."""
         try:
-            async with asyncio.timeout(_EXITING_SECONDS if self._interrupted else None):
+            async with asyncio.timeout(_EXITING_SECONDS if self._leaving else None):
                 return await self._wait_for_lease()
         except TimeoutError:
             return None
@@ -166,8 +174,9 @@ class Interpreter:
                 run.run.close()
             raise
         self.run = client.owned[self._id] = run
+        run.on_interrupt = self._interrupt
         sigterm.ACTIVE.add(self)
-        if self._cancelled or self._interrupted:  # The journal may not have that cancel.
+        if self._cancelled or self._leaving:  # The journal may not have that cancel.
             run.cancel()
         try:
             await run.run_to_end(
@@ -175,9 +184,33 @@ class Interpreter:
             )
             await run.despite_interrupts(self._await_close)
         finally:
-            self._interrupted |= run.interrupted
             if client.owned.get(self._id) is run:
                 del client.owned[self._id]
+
+    def _interrupt(self) -> None:
+        if self._leaving:
+            self._leaving.cancel()
+        self._leaving = asyncio.create_task(self._leave_if_unanswered())
+
+    async def _leave_if_unanswered(self) -> None:
+        await self._until_unanswered()
+        _LOG.warning(
+            "the server does not answer, so %s is left as its journal has it; interpret() resumes "
+            "it, or workers undo it after abandon_after=",
+            self._id,
+        )
+        if self.run:
+            self.run.given_up, self.run = True, None
+        assert self._owning
+        self._owning.cancel()
+
+    async def _until_unanswered(self) -> None:
+        """Return once the server has refused a look at the run, or is silent for too long."""
+        holder = self._client.sdk.get_workflow_handle(self._id)
+        with contextlib.suppress(TimeoutError, RPCError):
+            while True:
+                await asyncio.sleep(HEARTBEAT_SECONDS / 2)
+                await asyncio.wait_for(with_retries(holder.describe), _EXITING_SECONDS)
 
     async def _next_lease(self) -> Taken:
         """The lease that follows one that this process has ended."""
@@ -196,13 +229,12 @@ class Interpreter:
             if self._has_owned:
                 await asyncio.wait([own], timeout=_OWN_QUEUE_SECONDS)
             else:
-                # If nobody takes it in time, a run's first lease also goes where any process could.
-                await _first_of(own, self._attached, timeout=HEARTBEAT_SECONDS)
+                waits.append(accepted := spawn(self._until_accepted()))
+                await _first_of(own, accepted)
+                if accepted.done():
+                    accepted.result()
             if not own.done():
-                taking, closing = (
-                    spawn(leases.take_over(self._id)),
-                    spawn(self._until_beyond_resuming()),
-                )
+                taking, closing = spawn(self._take_over()), spawn(self._until_beyond_resuming())
                 waits += [taking, closing]
                 await _first_of(own, taking, closing)
                 if not own.done():
@@ -211,6 +243,31 @@ class Interpreter:
         finally:
             for each in waits:
                 each.cancel()
+
+    async def _until_accepted(self) -> None:
+        """Wait until the start can no longer be refused. It may have other arguments than the run.
+
+        A run that it has made counts only after a while, when its first lease has been missed.
+        """
+        while not self._accepted.is_set():
+            try:
+                await asyncio.wait_for(self._accepted.wait(), HEARTBEAT_SECONDS)
+            except TimeoutError:
+                if self._started.is_set() or await self._has_made_the_run():
+                    self._accepted.set()
+
+    async def _has_made_the_run(self) -> bool:
+        """A start with an update returns only once that is answered, so this asks the server."""
+        found = await with_retries(lambda: describe_if_found(self._client.sdk, self._id))
+        terms = found and await memo_field(found, TERMS_MEMO, Terms)
+        return bool(terms and terms.owner == self._owner)
+
+    async def _take_over(self) -> Taken:
+        while True:
+            taken = await self._client.leases.take_over(self._id)
+            if self._has_owned or self._accepted.is_set():
+                return taken
+            await self._until_accepted()  # The holder offers another when that one times out.
 
     async def _until_beyond_resuming(self) -> None:
         await self._started.wait()  # Until then the id may be that of a run to be replaced.
@@ -268,7 +325,14 @@ class Interpreter:
             if (run := self.run) is None:
                 raise
             run.cancel()
-            await self._finished()
+            assert self._owning
+            unanswered = asyncio.create_task(self._until_unanswered())
+            try:
+                await _first_of(self._owning, unanswered)
+            finally:
+                unanswered.cancel()
+            if not self._owning.done() or self._owning.cancelled():
+                raise  # If the process goes on, it undoes the run once the server is back.
             run = self.run or run
             if isinstance(run.run.main.error, UndoFailed):
                 await self._result(requests)  # A failed undo matters more than the interruption.
@@ -301,5 +365,5 @@ class Interpreter:
 _KEPT_BY_THE_OWNER = "timeout", "run_timeout", "retry", "delay", "cron"
 
 
-async def _first_of(*waits: asyncio.Future[Any], timeout: float | None = None) -> None:
-    await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+async def _first_of(*waits: asyncio.Future[Any]) -> None:
+    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)

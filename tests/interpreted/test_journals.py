@@ -12,7 +12,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from tests.drivers import eventually
 from tests.interpreted import programs
-from tests.interpreted.conftest import address_of, another, reached
+from tests.interpreted.conftest import another, connect, reached
 from tests.interpreted.programs import ACTIVITIES, counts, echo, ledger, release, saga
 from tests.messages.test_privacy import Scrambling
 from yieldwork.dsl import (
@@ -29,11 +29,6 @@ from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.protocol import interpreted, journal
 from yieldwork.interpreters.protocol.limits import Limits
 from yieldwork.interpreters.protocol.stored_keys import key_of, keys_in
-
-
-async def connect(like, **options):
-    """A client with a connection of its own."""
-    return await Client.connect(address_of(like), **{"task_queue": like.task_queue, **options})
 
 
 def lose_one_answer(client, method, chosen=lambda request: True):
@@ -205,6 +200,23 @@ async def test_a_journal_grows_in_proportion_to_its_steps(served):
         assert await run.result() == steps
         sizes.append(sum(each.ByteSize() for each in await history_of(served, run.id)))
     assert sizes[1] < sizes[0] * 4.2
+
+
+@pytest.mark.parametrize("steps", [3, 10])
+async def test_a_step_costs_one_checkpoint_and_a_run_two_workflow_tasks(served, id, steps):
+    client, checkpoints = await connect(served), set()
+    service = client.sdk.workflow_service
+    beat = service.record_activity_task_heartbeat
+
+    async def counted(request, **options):
+        checkpoints.update(each.data for each in request.details.payloads)  # Some are repeated.
+        return await beat(request, **options)
+
+    service.record_activity_task_heartbeat = counted
+    assert await (await client.interpret(counts, steps, id=id)).result() == steps
+    events = await history_of(client, id)
+    tasks = sum(each.HasField("workflow_task_completed_event_attributes") for each in events)
+    assert (len(checkpoints), tasks) == (steps, 2)
 
 
 _HELD = []
