@@ -5,7 +5,7 @@ from typing import Any
 
 from ..dsl import Failing, NotHandled, ServerUnavailable
 from ..interpreters.client import Client, Handle
-from ..interpreters.protocol.incidents import UNKNOWN_DEBT
+from ..interpreters.protocol.incidents import NO_ANSWER, UNKNOWN_DEBT
 from .arguments import Document, message
 from .bulk import AlreadyDone, NothingToDo, Plan, WrongStep
 from .options import Author
@@ -153,7 +153,7 @@ def _nothing_fails(run: Run) -> str:
 
 def _require_answer(run: Run) -> None:
     """Some failing steps are known only to a worker, so without its answer any may be failing."""
-    if any(each.startswith("unknown:") for each in run.status.waiting):
+    if NO_ANSWER in run.status.waiting:
         raise ServerUnavailable(f"no worker has said in time what fails in {run.id}; try again")
 
 

@@ -8,12 +8,13 @@ from ...dsl.options import ScheduleOptions
 from ..local.handle import BlockingHandle
 from ..protocol.limits import Limits
 from ..protocol.schedules import ScheduleStatus
-from ..storage import Pruned, Storage
+from ..storage import Storage
 from .blocking import BlockingClient, BlockingListing, BlockingSchedule
 from .client import Client
 from .handle import Handle
 from .listing import Listed, Listing, Page, RunFilter
 from .schedules import Schedule
+lazy from ..storage import Pruned
 
 __all__ = [
     "BlockingClient",

@@ -18,13 +18,13 @@ from ...dsl.options import (
 from ...dsl.signatures import Named
 from ..local.handle import BlockingHandle
 from ..protocol.schedules import ScheduleStatus
-from ..storage import Pruned
 from . import sigterm
 from .background import BackgroundLoop
 from .client import Client
 from .handle import Handle, current_user
 from .listing import Listed, Listing, Page, RunFilter
 from .schedules import Schedule
+lazy from ..storage import Pruned
 
 
 class BlockingClient:

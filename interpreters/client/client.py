@@ -1,6 +1,7 @@
 """The client, with which a program outside Temporal starts, finds and schedules runs."""
 
 import asyncio
+import functools
 import uuid
 from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
@@ -28,24 +29,25 @@ from ..protocol import starts
 from ..protocol.effects import GetStatus, ReserveRoom, RunEffect, TerminateRun
 from ..protocol.events import Outcome
 from ..protocol.limits import Limits
-from ..protocol.registration import register
 from ..protocol.requests import HandleRequests
 from ..protocol.starts import StartPlan
 from ..sdk import remote
 from ..sdk.errors import builtin_failure, typed_errors
 from ..sdk.payload_sizes import measure_encoding
 from ..sdk.threads import encode_off_loop
-from ..storage import Pruned, StorageLike, StoragePlugin, prune, with_refs
+from ..storage import StorageLike, StoragePlugin, with_refs
 from ..workflow.history_room import HistoryRoom
 from . import sigterm
 from .handle import Handle
-from .holder_workers import HolderWorkers
-from .interpreter import Interpreter
-from .leases import Leases
 from .listing import Listing, RunFilter
-from .run import FOR_THE_OWNER, ClientRun
 from .schedules import Schedule, create_or_replace
 from .server_transport import ServerTransport
+lazy from ..protocol.registration import register
+lazy from ..storage import Pruned, prune
+lazy from .holder_workers import HolderWorkers
+lazy from .interpreter import Interpreter
+lazy from .leases import Leases
+lazy from .run import FOR_THE_OWNER, ClientRun
 
 DEFAULT_TASK_QUEUE = "default"
 _CONNECT_SECONDS = 5
@@ -80,8 +82,17 @@ class Client:
         self._room = HistoryRoom(sdk, self.limits)
         #: For `interpret`: the runs that this process owns, and what it needs of the server.
         self.owned: dict[str, ClientRun] = {}
-        self.leases, self.holders = Leases(self), HolderWorkers(self)
         self.has_standalone_activities: bool | None = None
+
+    @functools.cached_property
+    def leases(self) -> Leases:
+        """For `interpret`, whose code is loaded only by a process that calls it."""
+        return Leases(self)
+
+    @functools.cached_property
+    def holders(self) -> HolderWorkers:
+        """Also for `interpret`."""
+        return HolderWorkers(self)
 
     @classmethod
     async def connect(

@@ -10,7 +10,7 @@ from ..protocol.incidents import Incidents
 from ..protocol.progress import read_progress
 from ..protocol.requests import HandleRequests, RunRequest
 from ..protocol.stream_reader import StreamReader
-from ..transcript import Transcript
+lazy from ..transcript import Transcript
 
 
 def current_user() -> str:

@@ -187,9 +187,9 @@ class OwnOperation(ClientOperation):
         self._so_far = replace(self._so_far, count=self._so_far.count + 1, heartbeat=details)
         self._note(self._so_far)
         self._failure, self.failures = failure, (self._so_far.count, error_text(failure))
-        wait = self._effect.settings.retry.wait_after(self._so_far.count, failure.type)
-        wait = wait and ((attempt and attempt.retry_after) or wait)
-        self._retry_at = -1 if wait is None or wait > self._time_left() else time.monotonic() + wait
+        retry, asked = self._effect.settings.retry, attempt.retry_after if attempt else None
+        wait = retry.wait_after(self._so_far.count, failure.type, asked, self._time_left())
+        self._retry_at = -1 if wait is None else time.monotonic() + wait
         self.on_failure()
 
     def _heartbeat(self) -> None:

@@ -14,7 +14,6 @@ from temporalio.worker import Replayer
 from ...dsl import Failure, NotHandled, Program, RunNotFound, UsageError
 from ...dsl import workflow as declare
 from ...dsl.workflows import workflow_definition
-from ..kernel import Observer, Playback, Run
 from ..protocol.actions import undo_run_id
 from ..protocol.effects import ReadValue, RunEffect
 from ..protocol.events import Outcome
@@ -24,11 +23,12 @@ from ..sdk.errors import rpc_failure, typed_errors
 from ..sdk.journals import is_interpreted, read_journal
 from ..sdk.payload_sizes import measure_encoding
 from ..sdk.remote import drive
-from ..transcript import Recorder, Transcript, followed_by
-from ..workflow import Plugin
-from ..workflow.builtin_host import abandoned
-from ..workflow.run_logs import RunLogs
-from .journaled_run import transcript_of
+lazy from ..kernel import Observer, Playback, Run
+lazy from ..transcript import Recorder, Transcript, followed_by
+lazy from ..workflow import Plugin
+lazy from ..workflow.builtin_host import abandoned
+lazy from ..workflow.run_logs import RunLogs
+lazy from .journaled_run import transcript_of
 
 if TYPE_CHECKING:
     from .client import Client

@@ -5,9 +5,9 @@
 """
 
 from .guard.steps import guarded, watched
-from .lint.calls import is_declared_activity
-from .lint.dependencies import Dependency, find_dependencies
-from .lint.findings import Finding, check
+lazy from .lint.calls import is_declared_activity
+lazy from .lint.dependencies import Dependency, find_dependencies
+lazy from .lint.findings import Finding, check
 
 __all__ = [
     "Dependency",

@@ -3,6 +3,7 @@
 An operation is answered by one `Done` event with its number. A notice has no answer.
 """
 
+import math
 from collections.abc import Hashable, Mapping
 from contextvars import Context
 from typing import Any, ClassVar, Literal
@@ -55,14 +56,21 @@ class Retries(msgspec.Struct, frozen=True, omit_defaults=True):
     #: Whether a step whose attempts have run out waits for an operator.
     park: bool = False
 
-    def wait_after(self, attempt: int, error: str) -> float | None:
-        """Seconds from the failure of `attempt` to the next, or `None` if there is no next."""
+    def wait_after(
+        self, attempt: int, error: str, asked: float | None = None, left: float = math.inf
+    ) -> float | None:
+        """Seconds from the failure of `attempt` to the next, or `None` if there is no next.
+
+        The error may have `asked` for a wait. The server does not begin one that would outlast
+        what is `left` of a total timeout.
+        """
         if error in self.never or (self.attempts is not None and attempt >= self.attempts):
             return None
         try:
-            return min(self.first * self.factor ** (attempt - 1), self.cap)
+            wait = asked or min(self.first * self.factor ** (attempt - 1), self.cap)
         except OverflowError:
-            return self.cap
+            wait = self.cap
+        return wait if wait <= left else None
 
 
 class Settings(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):

@@ -33,7 +33,7 @@ from .requests import RunRequest
 from .status import SKIP, SURVEY, RunDescription, StatusNote, Survey
 
 UNKNOWN_DEBT = "unknown", "no worker has replayed the run to find what it owes; undo() will"
-_NO_ANSWER = "unknown: no worker has answered"
+NO_ANSWER = "unknown: no worker has answered"
 _LISTED, _TEXT_LENGTH, _PATIENT_TRIES = 20, 2_000, 6
 
 
@@ -81,7 +81,7 @@ class Incidents:
                 now = yield from requests.describe_run(self._codec, GetStatus(id))
                 if now.state == "stuck":
                     open.state, open.error, survey = now.state, now.error, Survey()
-            open.add(survey or Survey(waiting=[_NO_ANSWER]))
+            open.add(survey or Survey(waiting=[NO_ANSWER]))
         return standing.status()
 
     def mend(

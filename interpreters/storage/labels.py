@@ -56,8 +56,8 @@ class LabellingCodec(PayloadCodec, WithSerializationContext):
         return self
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        if any(each.external_payloads for each in payloads):  # An attempt has stored these already.
-            return await _one_by_one(self.encode, payloads, lambda p: bool(p.external_payloads))
+        if any(map(_stands_for_another, payloads)):
+            return await _one_by_one(self.encode, payloads)
         labels = [*map(self._label_of, payloads)]
         encoded = await self.inner.encode(payloads)
         if len(encoded) != len(labels):  # A codec may join payloads.
@@ -65,8 +65,8 @@ class LabellingCodec(PayloadCodec, WithSerializationContext):
         return [*map(_labelled, encoded, labels, strict=True)]
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        if any(_DEFERRED in each.metadata for each in payloads):
-            return await _one_by_one(self.decode, payloads, lambda p: _DEFERRED in p.metadata)
+        if any(map(_stands_for_another, payloads)):
+            return await _one_by_one(self.decode, payloads)
         return await self.inner.decode([_labelled(each, ()) for each in payloads])
 
     def _label_of(self, payload: Payload) -> set[str]:
@@ -75,12 +75,15 @@ class LabellingCodec(PayloadCodec, WithSerializationContext):
         return keys_in_payload(payload) | ({_ARGUMENT} if argument else set())
 
 
+def _stands_for_another(payload: Payload) -> bool:
+    """Whether it only names a stored payload. It then stays readable, for pruning."""
+    return bool(payload.external_payloads) or _DEFERRED in payload.metadata
+
+
 async def _one_by_one(
-    convert: Callable[[list[Payload]], Awaitable[list[Payload]]],
-    payloads: Sequence[Payload],
-    skip: Callable[[Payload], bool],
+    convert: Callable[[list[Payload]], Awaitable[list[Payload]]], payloads: Sequence[Payload]
 ) -> list[Payload]:
-    return [new for each in payloads for new in ([each] if skip(each) else await convert([each]))]
+    return [*([each] if _stands_for_another(each) else await convert([each])) for each in payloads]
 
 
 def _labelled(payload: Payload, words: Collection[str]) -> Payload:

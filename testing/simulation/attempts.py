@@ -102,10 +102,9 @@ class Attempts:
         retry = None if self._work.hosted else self._effect.settings.retry
         if isinstance(outcome, bytes) or not outcome.retryable or self._aborted or not retry:
             return self._end(outcome)
-        wait = retry.wait_after(self._attempt, outcome.type)
         asked, self._work.retry_after = self._work.retry_after, None
-        # The server does not wait out a total timeout that the next attempt could not meet.
-        if wait is None or (wait := asked or wait) > self._time_left():
+        wait = retry.wait_after(self._attempt, outcome.type, asked, self._time_left())
+        if wait is None:
             return self._end(outcome)
         if self._attempt == _MOST_ATTEMPTS:
             raise Blocked(

@@ -142,3 +142,11 @@ def test_the_simulation_loads_without_temporal():
 def test_every_package_is_listed_for_the_build():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     assert sorted(listed) == sorted({package_of(path) for path in FILES.values()})
+
+
+def test_a_client_loads_neither_the_kernel_nor_a_worker():
+    code = (
+        "import sys; from yieldwork.interpreters.client import BlockingClient, Client; "
+        "print([each for each in sys.modules if each.endswith(('.kernel', '.plugin', '.lint'))])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "docs") == b"[]\n"

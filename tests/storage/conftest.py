@@ -1,7 +1,7 @@
 import contextlib
 
 import pytest
-from temporalio.converter import ExternalStorage
+from temporalio.converter import ExternalStorage, InMemoryPayloadCache
 
 from tests.drivers import LiveStage, SimulatedStage
 from tests.limits.scaled import converting
@@ -24,11 +24,11 @@ def switch(tmp_path):
     made.down = False
 
 
-@pytest.fixture(params=["simulation", "client", "encrypted", "own driver"])
+@pytest.fixture(params=["simulation", "client", "encrypted", "cached", "own driver"])
 def stored(request, temporal_client, tmp_path):
     """Each way of running with storage: `async with stored(workflows, activities) as stage`.
 
-    "client" is the client interpreter. The last two are durable runs.
+    "client" is the client interpreter. The last three are durable runs.
     """
 
     @contextlib.asynccontextmanager
@@ -42,6 +42,8 @@ def stored(request, temporal_client, tmp_path):
             client = converting(temporal_client, external_storage=storage)
         else:
             options = {"data_converter": ENCRYPTED} if name == "encrypted" else {}
+            if name == "cached":
+                options = {"payload_cache": InMemoryPayloadCache()}
             client = await connect(temporal_client, tmp_path, **options)
         async with Worker(client, workflows=workflows, activities=activities):
             yield LiveStage(name, client)

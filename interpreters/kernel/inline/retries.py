@@ -33,10 +33,9 @@ def retry_as_usual(
         retry, failing = settings.retry, run.status.failing
         named = replace(failure, activity_id=settings.id or "")
         failure = named if retry.park and failure.retryable else failure
-        wait = retry.wait_after(1, failure.type)
+        wait = retry.wait_after(1, failure.type, entry.retry_after)
         if wait is None or not failure.retryable or failure.unstarted or scope.cancel_due():
             return failure
-        wait = entry.retry_after or wait
         if total := settings.total_timeout:
             total -= (run.driver.now() - since).total_seconds() + wait
             if total <= 0:
