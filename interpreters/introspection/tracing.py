@@ -27,6 +27,7 @@ _TOOL_IDS = (4, 3)
 _HOT_CALLS = 100
 _LOAD_GLOBAL = opcode.opmap["LOAD_GLOBAL"]
 _FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType)
+_PYTHON_TYPES = (types.FunctionType, types.MethodType)
 _NAMED_TYPES = (*_FUNCTION_TYPES, type, types.MethodType, types.MethodDescriptorType)
 # Their methods are called too often to report, and several share a name with a file's.
 _CORE_TYPES = frozenset({str, bytes, list, set, dict, types.GeneratorType})
@@ -139,7 +140,7 @@ class CallTracer:
     #: The detail is the function's result.
     return_hooks: Hooks
     #: For calls of C functions and methods and of Python functions, by name, and of any
-    #: partial. The details are the callee and its first argument.
+    #: partial of a C function. The details are the callee and its first argument.
     call_hook: Callable[..., object]
     builtin_names: Collection[str]
     method_names: Collection[str]
@@ -195,13 +196,13 @@ class CallTracer:
         """
         kind, name = type(callee), code.co_qualname
         if kind is types.BuiltinFunctionType:
-            hit = callee.__name__ in self.builtin_names and type(callee.__self__) not in _CORE_TYPES
+            hit = callee.__name__ in self.builtin_names and not _is_namesake(callee)
         elif kind is types.FunctionType or kind is types.MethodType:
             hit = getattr(callee, "__qualname__", None) in self.function_names
         elif kind is types.MethodDescriptorType:
             hit = callee.__name__ in self.method_names and type(first) not in _CORE_TYPES
         else:
-            hit = kind is functools.partial
+            hit = kind is functools.partial and type(unwrap_partial(callee)) not in _PYTHON_TYPES
         if not hit:
             # Reading the bytecode costs more than the callback, so each call is read once. The
             # same offset in another function of the same name then stays on too, which is safe.
@@ -236,10 +237,19 @@ class CallTracer:
         return code.co_code.endswith(load, 0, offset)
 
 
+def _is_namesake(builtin: Any) -> bool:
+    """Whether it only shares a watched name, as `str.replace` and msgspec's `replace` do."""
+    if type(owner := builtin.__self__) is types.ModuleType:
+        return owner.__name__ not in sys.stdlib_module_names
+    return type(owner) in _CORE_TYPES
+
+
 def _is_named_or_library(frame: FrameType, offset: int, callee: object) -> bool:
     """Whether a call with arguments is a library's, or spells out its callee as `abs(n)` does."""
-    code = frame.f_code
-    if not is_users_module(module_of(frame.f_globals), code.co_filename):
+    code, module = frame.f_code, module_of(frame.f_globals)
+    # Named tuples, attrs and cattrs compile their methods from text, under such file names.
+    generated = code.co_filename.startswith("<") and module != "__main__"
+    if generated or not is_users_module(module, code.co_filename):
         return True
     named = issubclass(type(callee), _NAMED_TYPES)
     return named and getattr(callee, "__name__", "") in called_names(code).get(offset, ())
