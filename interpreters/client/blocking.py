@@ -18,7 +18,7 @@ from ...dsl.options import (
 from ...dsl.signatures import Named
 from ..local.handle import BlockingHandle
 from ..protocol.schedules import ScheduleStatus
-from . import sigterm
+from . import exiting, sigterm  # noqa: F401  # `exiting` must register its function before ours.
 from .background import BackgroundLoop
 from .client import Client
 from .handle import Handle, current_user

@@ -5,7 +5,6 @@ the SDK's worker does not survive, and that is just when a run has undos to writ
 """
 
 import asyncio
-import atexit
 import contextlib
 import dataclasses
 import itertools
@@ -22,24 +21,15 @@ from temporalio.service import RPCError
 from ..sdk.journals import is_interpreted
 from ..sdk.threads import ThreadsUntilExit
 from ..workflow import Plugin
+from .exiting import EXITING, THREADS
 
 if TYPE_CHECKING:
     from .client import Client
 
 # The seconds before the first looks at a holder that is waited for, and between later ones.
 _PATIENCE, _BETWEEN_LOOKS = 0.25, 1
-# How long a worker stays after the last run, for the next, and how long an exit waits for it.
-_LINGER, _AT_EXIT = 2, 5
-_THREADS: set[threading.Thread] = set()
-_EXITING = threading.Event()
-
-
-@atexit.register  # At import, so that it runs after a `BlockingClient` has undone its runs.
-def _stop_all() -> None:
-    _EXITING.set()
-    deadline = time.monotonic() + _AT_EXIT
-    for thread in list(_THREADS):
-        thread.join(deadline - time.monotonic())
+# How long a worker stays after the last run, for the next.
+_LINGER = 2
 
 
 class HolderWorkers:
@@ -75,7 +65,7 @@ class HolderWorkers:
             work = self._work(queue, asyncio.get_running_loop())
             thread = threading.Thread(target=asyncio.run, args=[work], name="holders", daemon=True)
             thread.start()
-            _THREADS.add(thread)
+            THREADS.add(thread)
 
     async def _work(self, queue: str, home: asyncio.AbstractEventLoop) -> None:
         client, converter = self._client, self._client.sdk.data_converter
@@ -85,7 +75,7 @@ class HolderWorkers:
         sdk = temporalio.client.Client(**config | {"plugins": [], "data_converter": converter})
         plugin = Plugin(codec=client.codec, limits=client.limits)
         async with contextlib.AsyncExitStack() as stack:
-            stack.callback(_THREADS.discard, threading.current_thread())
+            stack.callback(THREADS.discard, threading.current_thread())
             try:
                 threads = stack.enter_context(ThreadsUntilExit(2, "holders"))
                 await stack.enter_async_context(plugin.builtin_worker(sdk, queue, executor=threads))
@@ -96,7 +86,7 @@ class HolderWorkers:
 
     def _is_needed(self) -> bool:
         lately = time.monotonic() < self._last_used + _LINGER
-        return (self._users > 0 or lately) and not _EXITING.is_set()
+        return (self._users > 0 or lately) and not EXITING.is_set()
 
 
 class _OnItsLoop(PayloadCodec, WithSerializationContext):
