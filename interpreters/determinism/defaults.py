@@ -74,6 +74,11 @@ def classify_validation(owner: Any, value: object, data: Any) -> Violation | Non
     return _search(value, data)
 
 
+def is_known_harmless(model: object) -> bool:
+    """Whether this is a model, or its class, that has been seen to have no such default."""
+    return _has_hazard_cache.get(model if isinstance(model, type) else type(model)) is False
+
+
 def _has_hazard(schema: Any) -> bool:
     if type(schema) is dict:
         if classify_callable(schema.get("default_factory")):

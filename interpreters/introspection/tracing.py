@@ -139,6 +139,8 @@ class CallTracer:
     entry_hooks: Hooks
     #: The detail is the function's result.
     return_hooks: Hooks
+    #: Whether a function's first argument shows that its return hook would find nothing.
+    is_harmless: Callable[[object], bool]
     #: For calls of C functions and methods and of Python functions, by name, and of any
     #: partial of a C function. The details are the callee and its first argument.
     call_hook: Callable[..., object]
@@ -182,7 +184,11 @@ class CallTracer:
             if code.co_qualname not in names:
                 return disable
             if self.is_active():
-                frame = calling_frame()
+                running = sys._getframe(1)
+                returns = details and code.co_argcount
+                if returns and self.is_harmless(running.f_locals.get(code.co_varnames[0])):
+                    return None
+                frame = Frame(running)
                 if hook := hooks.get(frame.module, _NO_HOOKS).get(code.co_qualname):
                     self.report(hook, frame, *details)
             return None

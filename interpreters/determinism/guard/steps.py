@@ -162,6 +162,7 @@ _tracer = CallTracer(
     is_active=lambda: (state := _thread.state) is not None and state.watching,
     entry_hooks=hooks.ON_ENTRY,
     return_hooks=hooks.ON_RETURN,
+    is_harmless=defaults.is_known_harmless,
     call_hook=hooks.on_call,
     builtin_names=BUILTIN_NAMES,
     method_names=METHOD_NAMES,
