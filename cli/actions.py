@@ -5,7 +5,6 @@ from typing import Any
 
 from ..dsl import Failing, NotHandled, ServerUnavailable
 from ..interpreters.client import Client, Handle
-from ..interpreters.protocol.incidents import NO_ANSWER, UNKNOWN_DEBT
 from .arguments import Document, message
 from .bulk import AlreadyDone, NothingToDo, Plan, WrongStep
 from .options import Author
@@ -153,12 +152,12 @@ def _nothing_fails(run: Run) -> str:
 
 def _require_answer(run: Run) -> None:
     """Some failing steps are known only to a worker, so without its answer any may be failing."""
-    if NO_ANSWER in run.status.waiting:
+    if run.steps_unknown:
         raise ServerUnavailable(f"no worker has said in time what fails in {run.id}; try again")
 
 
 def _require_debts_known(run: Run) -> None:
-    if [(each.name, each.reason) for each in run.status.owed] == [UNKNOWN_DEBT]:
+    if run.debts_unknown:
         raise ServerUnavailable(f"no worker has said in time what {run.id} owes; try again")
 
 

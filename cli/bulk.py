@@ -217,7 +217,9 @@ async def _perform_if_unchanged(
     client: Client, action: Action, shown: Run, agreed: Plan, wait: float
 ) -> Outcome:
     try:
-        run = await runs.describe(client, shown.id, brief=action.brief)
+        # A worker that answered for the preview may now be busy with the other runs' actions.
+        patient = not (shown.debts_unknown or shown.steps_unknown)
+        run = await runs.describe(client, shown.id, brief=action.brief, patient=patient)
         if run.first_run_id != shown.first_run_id:
             raise NothingToDo("a later run has taken its id since the preview")
         plan = action.plan(run)

@@ -11,7 +11,7 @@ from ..interpreters.client import Client, Handle
 from ..interpreters.client.attention import map_at_once
 from ..interpreters.client.listing import Listed
 from ..interpreters.introspection.formatting import printable
-from ..interpreters.protocol.incidents import Incidents
+from ..interpreters.protocol.incidents import NO_ANSWER, UNKNOWN_DEBT, Incidents
 from ..interpreters.sdk.errors import typed_errors
 from . import arguments
 from .connection import target
@@ -39,8 +39,18 @@ class Run(NamedTuple):
     status: RunStatus
     handle: Handle[Any]
 
+    @property
+    def debts_unknown(self) -> bool:
+        """Whether no worker has said what it owes."""
+        return [(each.name, each.reason) for each in self.status.owed] == [UNKNOWN_DEBT]
 
-async def describe(client: Client, id: str, *, brief: bool) -> Run:
+    @property
+    def steps_unknown(self) -> bool:
+        """Whether no worker has said what it waits for, or fails at."""
+        return NO_ANSWER in self.status.waiting
+
+
+async def describe(client: Client, id: str, *, brief: bool, patient: bool = False) -> Run:
     """The run with this id, or `RunNotFound`.
 
     A `brief` status asks no worker about an open run, so it lacks `waiting`, and those failing
@@ -50,7 +60,8 @@ async def describe(client: Client, id: str, *, brief: bool) -> Run:
     while True:  # The run may close between the two looks, or its id may be started again.
         with typed_errors(id):
             found = await client.sdk.get_workflow_handle(id).describe()
-        status = await handle.transport.drive(Incidents(client.codec, id).status(brief=brief))
+        request = Incidents(client.codec, id).status(brief=brief, patient=patient)
+        status = await handle.transport.drive(request)
         if (status.state in ("running", "stuck")) == (found.close_time is None):
             break
     return Run(

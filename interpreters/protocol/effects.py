@@ -204,6 +204,8 @@ class ReadValue(RunEffect, frozen=True):
     name: str
     args: tuple[bytes, ...]
     bound: bytes | None = None
+    #: For a survey: an action depends on it, so it waits for a worker that is busy or replaced.
+    patient: bool = False
 
 
 class GetStatus(RunEffect, frozen=True):

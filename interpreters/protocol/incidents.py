@@ -34,7 +34,7 @@ from .status import SKIP, SURVEY, RunDescription, StatusNote, Survey
 
 UNKNOWN_DEBT = "unknown", "no worker has replayed the run to find what it owes; undo() will"
 NO_ANSWER = "unknown: no worker has answered"
-_LISTED, _TEXT_LENGTH, _PATIENT_TRIES = 20, 2_000, 6
+_LISTED, _TEXT_LENGTH = 20, 2_000
 
 
 @attrs.define
@@ -68,15 +68,18 @@ class Incidents:
     def __init__(self, codec: Codec, id: str, user: Callable[[], str] = str) -> None:
         self._codec, self._id, self._user = codec, id, user
 
-    def status(self, *, brief: bool = False) -> RunRequest[RunStatus]:
-        """Where the run stands. A `brief` answer asks no worker about an open run."""
+    def status(self, *, brief: bool = False, patient: bool = False) -> RunRequest[RunStatus]:
+        """Where the run stands. A `brief` answer asks no worker about an open run.
+
+        A `patient` one waits for a worker for as long as an action does.
+        """
         found = yield from requests.describe_run(self._codec, GetStatus(self._id))
         if not brief:
             yield from requests.fetch_unread(self._codec, self._id, found)
-        standing = yield from self._standing(found, find_owed=True)
+        standing = yield from self._standing(found, find_owed=True, patient=patient)
         id, open = self._open_run(standing)
         if open and not brief and open.state != "stuck":
-            survey = None if open.unserved else (yield from self._survey(id))
+            survey = None if open.unserved else (yield from self._survey(id, patient=patient))
             if survey is None and not open.unserved:  # It may have become stuck meanwhile.
                 now = yield from requests.describe_run(self._codec, GetStatus(id))
                 if now.state == "stuck":
@@ -97,14 +100,14 @@ class Incidents:
         codec, author = self._codec, self._author(by, reason)
         data = encode(codec, value, type_of(value), f"result of {step}")
         found = yield from requests.describe_run(codec, GetStatus(self._id))
-        standing = yield from self._standing(found, find_owed=True)
+        standing = yield from self._standing(found, find_owed=True, patient=action == "skip")
         id, open = self._open_run(standing)
         if open is None:
             return (yield from self._mend_closed(standing, action, step, author))
         if open.state == "stuck":
             raise NotHandled(f"{id} is stuck, and takes no action until a fix is deployed")
         # In this order, a retry that comes between the two cannot look like more failed attempts.
-        survey = yield from self._survey(id, patient=True)
+        survey = yield from self._survey(id, patient=True, needed=True)
         open = yield from requests.describe_run(codec, GetStatus(id))
         open.add(survey := survey or Survey())
         if action == "skip" and step in survey.unreadable:
@@ -150,7 +153,9 @@ class Incidents:
             raise AlreadyStarted(self._id, f"its run is {found.state}; rerun() is for a closed one")
         if found.workflow.startswith("yieldwork."):  # It would repeat undos, or part of a map.
             raise NotHandled(f"{self._id} is one of yieldwork's own runs, which serves another")
-        if owed := (yield from self._standing(found, find_owed=True)).status().owed:
+        standing = yield from self._standing(found, find_owed=True, patient=True)
+        self._require_debts_known(standing)
+        if owed := standing.status().owed:
             names = _listed(each.id for each in owed)
             raise NotHandled(f"{self._id} owes {names}; undo() it, or skip() each, before a rerun")
         outcome = yield Rerun(self._id, found.run_id, author)
@@ -168,21 +173,22 @@ class Incidents:
             return self._id, standing.run
         return standing.undo_id(self._id), standing.undoing
 
-    def _survey(self, id: str, *args: Any, patient: bool = False) -> RunRequest[Survey | None]:
+    def _survey(
+        self, id: str, *args: Any, patient: bool, needed: bool = False
+    ) -> RunRequest[Survey | None]:
         """Ask a run's kernel. A workflow that is not ours has nothing to say."""
-        # The server offers a query to the run's last worker for ten seconds, even if that is gone.
-        for _ in range(_PATIENT_TRIES if patient else 1):
-            outcome = yield ReadValue(id, SURVEY, tuple(map(msgspec.json.encode, args)))
-            if not failed_with(outcome, ServerUnavailable):
-                break
+        asked = tuple(map(msgspec.json.encode, args))
+        outcome = yield ReadValue(id, SURVEY, asked, patient=patient)
         if isinstance(outcome, bytes):
             return msgspec.json.decode(outcome, type=Survey)
-        if patient and failed_with(outcome, ServerUnavailable):
+        if needed and failed_with(outcome, ServerUnavailable):
             raise ServerUnavailable(f"no worker has answered for {id}: {outcome.message}")
         # Any SDK names a query that it lacks. So does an older worker of ours, in its own words.
         return Survey() if SURVEY in outcome.message and "publish" not in outcome.message else None
 
-    def _standing(self, found: RunDescription, *, find_owed: bool) -> RunRequest[_Standing]:
+    def _standing(
+        self, found: RunDescription, *, find_owed: bool, patient: bool = False
+    ) -> RunRequest[_Standing]:
         """Bring what a closed run owes up to date. With `find_owed`, replay it if need be."""
         standing = _Standing(found)
         if not found.may_owe:
@@ -200,16 +206,24 @@ class Incidents:
                 note.owed, standing.settled = undo.note.owed, undo.note.settled
                 found.owes_untold = False
         if found.owes_untold and find_owed:
-            survey = yield from self._survey(self._id, found.started_activities)
+            survey = yield from self._survey(self._id, found.started_activities, patient=patient)
             note.owed = [UNKNOWN_DEBT] if survey is None else survey.owed
         return standing
+
+    def _require_debts_known(self, standing: _Standing) -> None:
+        if standing.run.note and standing.run.note.owed == [UNKNOWN_DEBT]:
+            raise ServerUnavailable(
+                f"no worker has said in time what {self._id} owes; try again, or undo() it"
+            )
 
     def _mend_closed(
         self, standing: _Standing, action: str, step: str, author: Author
     ) -> RunRequest[None]:
+        if action == "skip":
+            self._require_debts_known(standing)
         status = standing.status()
         owed = [each.id for each in status.owed]
-        if action != "skip" or step not in owed or step == UNKNOWN_DEBT[0]:
+        if action != "skip" or step not in owed:
             ways = f"it owes {_listed(owed)}: undo() it, or skip() one" if owed else "try rerun()"
             raise NotHandled(f"{self._id} is {status.state}, with no {step!r} to {action}; {ways}")
         if not (yield from self._start_undo_run(standing, author, step)):

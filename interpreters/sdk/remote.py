@@ -43,6 +43,8 @@ from .updates import send_update
 
 # The seconds between looks at a run whose kernel has not yet answered `status()`.
 _SURVEY_WAITS = 0.2, 0.8, 2
+# The server offers a query to the run's last worker for up to ten seconds, even if that is gone.
+_PATIENT_WAITS = *_SURVEY_WAITS, 5, 5, 7
 
 
 async def drive[R](
@@ -83,7 +85,7 @@ async def perform(
             case effects.ReadValue():
                 if effect.name == SURVEY:
                     query = asyncio.ensure_future(_query(client, effect))
-                    return await _unless_unanswered(handle, query)
+                    return await _unless_unanswered(handle, query, effect.patient)
                 return await _query(client, effect)
             case Rerun():
                 return await rerun(client, effect)
@@ -120,17 +122,17 @@ async def perform(
 
 
 async def _unless_unanswered(
-    handle: sdk.WorkflowHandle[Any, Any], query: asyncio.Future[Outcome]
+    handle: sdk.WorkflowHandle[Any, Any], query: asyncio.Future[Outcome], patient: bool
 ) -> Outcome:
     """A query's answer. `status()` must not wait long for a worker, or behind a task that fails."""
     try:
-        for seconds in _SURVEY_WAITS:
+        for seconds in _PATIENT_WAITS if patient else _SURVEY_WAITS:
             if (await asyncio.wait([query], timeout=seconds))[0]:
                 return query.result()
             described = await handle.describe()
-            if not described.close_time and (
-                described.raw_description.pending_workflow_task.attempt > 1
-            ):
+            fails = described.raw_description.pending_workflow_task.attempt > 1
+            early = patient and seconds < _SURVEY_WAITS[-1]  # The task's retry may yet succeed.
+            if fails and not (described.close_time or early):
                 break
         return builtin_failure(ServerUnavailable("its query has had no answer"))
     finally:

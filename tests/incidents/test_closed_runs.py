@@ -397,3 +397,29 @@ async def test_an_interpreted_run_that_ended_in_undo_failed_is_listed_and_undone
         BROKEN.clear()
         await run.undo()
         assert (LEDGER, await owed(run)) == (["a", "b", "-b", "-a"], [])
+
+
+@workflow
+def owes_a_refund() -> Program[None]:
+    yield Compensate(undo=Activity(refund, "a"))
+    yield Signal(go)
+
+
+async def test_a_skip_waits_for_a_worker_that_status_gives_up_on(temporal_client):
+    def worker():
+        return Worker(temporal_client, workflows=[owes_a_refund], activities=ACTIVITIES)
+
+    async with worker():
+        started = await temporal_client.start(owes_a_refund)
+        await eventually(lambda: is_waiting(started))
+        await started.terminate()
+    run = temporal_client.handle("owes_a_refund", started.id, returns=None)
+    skipping = asyncio.create_task(run.skip("refund"))
+    assert [await owed(run), await owed(run)] == [["unknown"]] * 2 and not skipping.done()
+    async with worker():
+        await skipping
+        assert await owed(run) == []
+
+
+async def is_waiting(run):
+    return any("Signal" in each for each in (await run.status()).waiting)
