@@ -137,9 +137,11 @@ EVENT_LOOP_FUNCTIONS = {
     ],
     "selectors": _SELECTS,
 }
-#: Beside those, a worker's own functions that read the clock for each item of a map.
+#: Beside those, what a worker calls for each task or item, and a step cannot run or is exempt in.
 UNTRACED = EVENT_LOOP_FUNCTIONS | {
-    "yieldwork.interpreters.workflow.map_batches": ["MapBatch._begin", "MapBatch._succeed"]
+    "asyncio.tasks": ["sleep", "wait", "_wait"],
+    "temporalio.workflow._context": ["_Runtime.maybe_current"],
+    "yieldwork.interpreters.workflow.map_batches": ["MapBatch._begin", "MapBatch._succeed"],
 }
 EVENT_LOOP_VIOLATIONS = {
     "BaseEventLoop.time": Violation("loop.time()", Hazard.CLOCK),
