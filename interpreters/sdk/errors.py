@@ -43,8 +43,10 @@ _TRANSIENT = {
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.UNKNOWN,
 }
+#: The server drops the updates of a task that it refuses, as when a signal meets a run's end.
+TASK_REFUSED = "unexpected workflow task failure"
 # The server calls these failed preconditions, but they clear when a worker or a fix arrives.
-_NOT_READY = ("Workflow Task in failed state", "no poller seen", "has not started")
+_NOT_READY = (TASK_REFUSED, "Workflow Task in failed state", "no poller seen", "has not started")
 
 
 class _Envelope(msgspec.Struct):

@@ -18,10 +18,12 @@ from ..protocol.events import Outcome
 from ..protocol.limits import stalled_updates
 from ..protocol.status import INSPECT, Inspect, Inspection
 from . import wire
-from .errors import builtin_failure, failure_of, rpc_failure
+from .errors import TASK_REFUSED, builtin_failure, failure_of, rpc_failure
 
 # How often to ask a run that takes no more updates whether it is making progress.
 _STALL_SECONDS = 2
+# How often an update is sent again after the server has refused the task that carried it.
+_RESENDS = 20
 _INSPECT_TIMEOUT = timedelta(seconds=10)
 
 
@@ -59,7 +61,7 @@ async def _execute(
 ) -> Outcome:
     key = wire.key_digest(update.key).encode() if id and update.key is not None else None
     args, id = wire.args_with(update.args, key, update.bound), id or wire.update_id(update)
-    check_at = time.monotonic() + _STALL_SECONDS
+    check_at, resends = time.monotonic() + _STALL_SECONDS, 0
     while True:
         try:
             return wire.data_of(await execute(update.name, args=args, id=id, result_type=RawValue))
@@ -72,6 +74,8 @@ async def _execute(
                 raise error.__cause__ from None
             return builtin_failure(ServerUnavailable(f"no reply to {update.name} came in time"))
         except RPCError as error:
+            if TASK_REFUSED in error.message and (resends := resends + 1) <= _RESENDS:
+                continue  # The run has not accepted it.
             # A run takes ten updates at a time; the rest wait their turn.
             if error.status != RPCStatusCode.RESOURCE_EXHAUSTED or "in-flight" not in error.message:
                 raise

@@ -85,7 +85,8 @@ def record(style, fields):
     else:
         cls = style(type(name, (), {"__annotations__": hints}))
     values = st.fixed_dictionaries({f"f{n}": each.values for n, each in enumerate(fields)})
-    return Typed(cls, values.map(lambda found: cls(**found)))
+    # In the order of the fields, which is how a TypedDict comes back.
+    return Typed(cls, values.map(lambda found: cls(**{name: found[name] for name in hints})))
 
 
 def several(of, least=0):

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import threading
 
 import pytest
 from temporalio._workflow_context import _WorkflowLogicFlag
@@ -18,6 +19,8 @@ from yieldwork.dsl import (
     Poll,
     Program,
     Publish,
+    Receive,
+    Reply,
     RunCancelled,
     RunNotFound,
     Serve,
@@ -28,6 +31,7 @@ from yieldwork.dsl import (
     Until,
     Update,
     UsageError,
+    unguarded,
     workflow,
 )
 from yieldwork.interpreters.client import Limits
@@ -104,6 +108,37 @@ async def test_each_update_applies_once_or_its_caller_is_told(driver):
         assert len(answered) >= 30
         assert sorted(kept) == sorted(answered)
         assert await run.read(total) == sum(answered)
+
+
+IN_TASK, SIGNALLED = threading.Event(), threading.Event()
+
+
+@workflow(updates=[add])
+def answers_and_continues(sum: int) -> Program[None]:
+    request = yield from Receive(add)
+    with unguarded():
+        IN_TASK.set()
+        SIGNALLED.wait(1.5)
+    yield Reply(request, sum + request.value)
+    yield ContinueAsNew(sum + request.value)
+
+
+async def test_an_update_is_answered_though_a_signal_has_the_server_refuse_its_task(
+    temporal_client,
+):
+    async with Worker(temporal_client, workflows=[answers_and_continues]):
+        run = await temporal_client.start(answers_and_continues, 0)
+        await eventually(lambda: waits(run))
+        asking = asyncio.create_task(run.ask(add, 5))
+        await eventually(IN_TASK.is_set)
+        await run.send(items, 1)
+        SIGNALLED.set()
+        assert (await asking, await run.ask(add, 1)) == (5, 6)
+        await run.terminate()
+
+
+async def waits(run):
+    return any("Receive" in each for each in (await run.status()).waiting)
 
 
 async def test_a_keyed_update_gets_its_first_reply_from_a_later_run(driver):
