@@ -14,7 +14,17 @@ from pathlib import Path
 import attrs
 
 from tests.chaos.harness import Chaos, parser_for, run_and_print, run_worker, with_retries
-from yieldwork.dsl import Compensate, Map, Pages, Program, Progress, Retry, RunCancelled, workflow
+from yieldwork.dsl import (
+    Compensate,
+    Map,
+    Pages,
+    Program,
+    Progress,
+    Retry,
+    RunCancelled,
+    activity,
+    workflow,
+)
 from yieldwork.interpreters.maps import part
 
 _PAGE, _LIMIT = 1_000, 16
@@ -35,6 +45,8 @@ def _write(kind, number):
     os.write(_SETTINGS["ledger"], f"{kind} {number} {time.time()}\n".encode())
 
 
+# A killed worker holds these two up for their whole timeout, which is five minutes by default.
+@activity(timeout=15)
 async def list_items(cursor: int | None) -> tuple[list[int], int | None]:
     start, end = cursor or 0, _SETTINGS["items"]
     return list(
@@ -48,6 +60,7 @@ async def count(number: int) -> Sums:
     return Sums(1, number, number * number)
 
 
+@activity(timeout=15)
 async def add_up(sums: list[Sums]) -> Sums:
     return Sums(*map(sum, zip(*map(attrs.astuple, sums), strict=True)))
 
