@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import attrs
 import msgspec
+from msgspec.structs import replace
 
 from ...codecs import Codec
 from ...codecs.raw import RawJson, raw_json
@@ -14,12 +15,15 @@ from ...dsl.signatures import Signature
 from ...dsl.workflows import WorkflowDefinition
 from ..protocol.actions import Mend
 from ..protocol.effects import Settings
+from ..protocol.options import KEEP_ALIVE_MARK
 from ..protocol.progress import Reading
 from ..protocol.status import FailingStep
 from .forms import Callee, Plan
 
 type _Body = Callable[[RawJson], Program[RawJson]]
 _BEHAVIOURS = None, "pinned", "auto_upgrade"
+#: An activity whose worker has been silent for so long is given to another.
+HEARTBEAT_SECONDS = 10
 
 
 class Environment(NamedTuple):
@@ -94,6 +98,15 @@ def _options(settings: Settings) -> Any:
 def call_activity(name: str, settings: Settings, argument: RawJson) -> Activity[RawJson]:
     """A call of one of the user's activities, or of its batch."""
     return Activity(_activity(name), argument, **_options(settings))
+
+
+def call_helper(callee: Callee, argument: RawJson) -> Activity[RawJson]:
+    """A call of `fetch` or `reduce`. The map waits for it, so a lost worker must be noticed."""
+    settings = callee.settings
+    if settings.retry and not settings.heartbeat:
+        retry = replace(settings.retry, never=(*settings.retry.never, KEEP_ALIVE_MARK))
+        settings = replace(settings, heartbeat=HEARTBEAT_SECONDS, retry=retry)
+    return call_activity(callee.name, settings, argument)
 
 
 def call_workflow(callee: Callee, argument: RawJson, id: str) -> Child[RawJson]:

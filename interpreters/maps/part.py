@@ -46,8 +46,6 @@ from .calls import Environment, GetEnvironment
 from .forms import Failed, Part, Segment, Tally, size_of
 from .planning import argument_of
 
-# A batch whose worker has been silent for so long is given to another, which reads its checkpoint.
-_HEARTBEAT_SECONDS = 10
 _UNTIL_ANSWERED = Retries(None, 0.1, 2, 10)
 # Under `rate=`, a batch is sent up to so long before its turn, and waits for that on its worker.
 _AHEAD_SECONDS = 1
@@ -209,10 +207,10 @@ class _Part:
         )
         settings = replace(
             own,
-            timeout=math.ceil(delay + timeout) + SLICE_SECONDS + _HEARTBEAT_SECONDS,
+            timeout=math.ceil(delay + timeout) + SLICE_SECONDS + calls.HEARTBEAT_SECONDS,
             total_timeout=None,
             queue_timeout=own.queue_timeout or own.total_timeout,
-            heartbeat=own.heartbeat or _HEARTBEAT_SECONDS,
+            heartbeat=own.heartbeat or calls.HEARTBEAT_SECONDS,
             retry=replace(_UNTIL_ANSWERED, never=(UNDO_MARK,) * plan.undoing),
         )
         label = f"{calls.plural(spans.count_in(batch), 'item')} from item {batch[0].first}"

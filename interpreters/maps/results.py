@@ -56,11 +56,7 @@ def reduce_each(reduce: Callee, segments: list[Segment], again: bool = False) ->
     while crowded := [each for each in segments if len(each.values) > 1 or again]:
         groups = [(each, chunk) for each in crowded for chunk in _chunks(each.values)]
         commands = [
-            calls.call_activity(
-                reduce.name,
-                reduce.settings,
-                calls.encoded(chunk, calls.plural(len(chunk), "value")),
-            )
+            calls.call_helper(reduce, calls.encoded(chunk, calls.plural(len(chunk), "value")))
             for _, chunk in groups
         ]
         batch = _REDUCE_BATCH if len(commands) >= _REDUCE_BATCH else None

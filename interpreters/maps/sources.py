@@ -34,7 +34,7 @@ def next_page(source: Source) -> Program[list[Raw]]:
 def _fetch(source: Source, fetch: Callee) -> Program[list[Raw]]:
     cursor = raw_json(source.cursor.encode(), f"cursor {source.cursor[:_SHOWN]}")
     try:
-        data = yield from calls.call_activity(fetch.name, fetch.settings, cursor)
+        data = yield from calls.call_helper(fetch, cursor)
     except LimitExceeded as error:
         if not error.message.startswith(f"the result of {fetch.name}:"):
             raise

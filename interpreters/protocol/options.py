@@ -24,6 +24,9 @@ from .effects import (
 #: An undo lists this among the errors that it does not retry. Unlike its summary, its retry policy
 #: is shown to its worker and by a describe.
 UNDO_MARK = "yieldwork.Undo"
+#: In the same place, this says that the heartbeat timeout only notices a lost worker. The worker
+#: keeps it up, however seldom the activity sends heartbeats of its own.
+KEEP_ALIVE_MARK = "yieldwork.KeepAlive"
 _TIMEOUT = 300.0
 _DURATIONS = {
     "heartbeat",

@@ -14,6 +14,7 @@ from temporalio.common import RawValue
 from ..protocol.activities import ServedActivity
 from ..protocol.batches import ResumedCall
 from ..protocol.bindings import EarlierAttempts
+from ..protocol.options import KEEP_ALIVE_MARK
 from ..protocol.streams import EmittedInProcess
 from ..sdk import wire
 from . import heartbeats
@@ -108,7 +109,9 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
             )
         if info.heartbeat_timeout:
             seconds = info.heartbeat_timeout.total_seconds()
-            self._keeping_alive = self._loop.create_task(self._keep_alive(seconds))
+            marks = (info.retry_policy and info.retry_policy.non_retryable_error_types) or ()
+            keep_alive = self._keep_alive(seconds, always=KEEP_ALIVE_MARK in marks)
+            self._keeping_alive = self._loop.create_task(keep_alive)
 
     def function_ended(self) -> None:
         """Keep the attempt alive while its outcome waits for room in history."""
@@ -238,11 +241,13 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
     def _send_again(self) -> None:
         self._send(self._sent)
 
-    async def _keep_alive(self, timeout: float) -> None:
-        """Send heartbeats for an activity that sends none. One that does must keep that up."""
+    async def _keep_alive(self, timeout: float, always: bool) -> None:
+        """Send heartbeats for an activity until it sends its own, or else `always`."""
         # The SDK holds most of these back, as far as the worker's throttle settings say.
         period = min(timeout / 4, 1)
         while True:
+            if always:
+                self._own.clear()
             now = self._loop.time()
             left = min(self._own.copy().values(), default=now) + timeout - now
             if left <= 0:

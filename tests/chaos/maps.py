@@ -22,7 +22,6 @@ from yieldwork.dsl import (
     Progress,
     Retry,
     RunCancelled,
-    activity,
     workflow,
 )
 from yieldwork.interpreters.maps import part
@@ -45,8 +44,6 @@ def _write(kind, number):
     os.write(_SETTINGS["ledger"], f"{kind} {number} {time.time()}\n".encode())
 
 
-# A killed worker holds these two up for their whole timeout, which is five minutes by default.
-@activity(timeout=15)
 async def list_items(cursor: int | None) -> tuple[list[int], int | None]:
     start, end = cursor or 0, _SETTINGS["items"]
     return list(
@@ -60,7 +57,6 @@ async def count(number: int) -> Sums:
     return Sums(1, number, number * number)
 
 
-@activity(timeout=15)
 async def add_up(sums: list[Sums]) -> Sums:
     return Sums(*map(sum, zip(*map(attrs.astuple, sums), strict=True)))
 
