@@ -5,6 +5,7 @@ from typing import Any
 
 from ..dsl import Failing, NotHandled, ServerUnavailable
 from ..interpreters.client import Client, Handle
+from ..interpreters.protocol.incidents import require_debts_known
 from .arguments import Document, message
 from .bulk import AlreadyDone, NothingToDo, Plan, WrongStep
 from .options import Author
@@ -91,7 +92,7 @@ class Actions:
         if not run.closed:
             raise NothingToDo(f"it is {run.status.state}, and only a closed run can be rerun")
         if run.status.owed:
-            _require_debts_known(run)
+            require_debts_known(run.id, run.status)
             raise NothingToDo(f"it owes {_names(run.status.owed)}; `undo` or `skip` that first")
         # It may be the rerun that another operator has just made, or this command before a repeat.
         if run.status.state == "completed" and not completed:
@@ -103,7 +104,7 @@ class Actions:
         status = run.status
         if status.owed and run.closed and not status.failing:
             ids = [e.id for e in status.owed if e.id == e.name or not self._many]
-            _require_debts_known(run)
+            require_debts_known(run.id, run.status)
             if step not in ids:
                 raise WrongStep(
                     f"it does not owe {step}; it owes {listed([e.id for e in status.owed])}"
@@ -154,11 +155,6 @@ def _require_answer(run: Run) -> None:
     """Some failing steps are known only to a worker, so without its answer any may be failing."""
     if run.steps_unknown:
         raise ServerUnavailable(f"no worker has said in time what fails in {run.id}; try again")
-
-
-def _require_debts_known(run: Run) -> None:
-    if run.debts_unknown:
-        raise ServerUnavailable(f"no worker has said in time what {run.id} owes; try again")
 
 
 def _require_open(run: Run) -> None:

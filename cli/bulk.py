@@ -17,6 +17,7 @@ from ..dsl import AlreadyStarted, Failure, RunNotFound, ServerUnavailable, Usage
 from ..interpreters.client import Client
 from ..interpreters.client.listing import Listed
 from ..interpreters.introspection.formatting import printable
+from ..interpreters.protocol.incidents import debts_unknown
 from . import runs
 from .connection import target
 from .diagnosis import explaining_delays
@@ -218,7 +219,7 @@ async def _perform_if_unchanged(
 ) -> Outcome:
     try:
         # A worker that answered for the preview may now be busy with the other runs' actions.
-        patient = not (shown.debts_unknown or shown.steps_unknown)
+        patient = not (debts_unknown(shown.status) or shown.steps_unknown)
         run = await runs.describe(client, shown.id, brief=action.brief, patient=patient)
         if run.first_run_id != shown.first_run_id:
             raise NothingToDo("a later run has taken its id since the preview")

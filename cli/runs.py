@@ -11,7 +11,7 @@ from ..interpreters.client import Client, Handle
 from ..interpreters.client.attention import map_at_once
 from ..interpreters.client.listing import Listed
 from ..interpreters.introspection.formatting import printable
-from ..interpreters.protocol.incidents import NO_ANSWER, UNKNOWN_DEBT, Incidents
+from ..interpreters.protocol.incidents import NO_ANSWER, Incidents
 from ..interpreters.sdk.errors import typed_errors
 from . import arguments
 from .connection import target
@@ -38,11 +38,6 @@ class Run(NamedTuple):
     has_parent: bool
     status: RunStatus
     handle: Handle[Any]
-
-    @property
-    def debts_unknown(self) -> bool:
-        """Whether no worker has said what it owes."""
-        return [(each.name, each.reason) for each in self.status.owed] == [UNKNOWN_DEBT]
 
     @property
     def steps_unknown(self) -> bool:

@@ -37,6 +37,17 @@ NO_ANSWER = "unknown: no worker has answered"
 _LISTED, _TEXT_LENGTH = 20, 2_000
 
 
+def debts_unknown(status: RunStatus) -> bool:
+    """Whether no worker has said what a run owes."""
+    return [(each.name, each.reason) for each in status.owed] == [UNKNOWN_DEBT]
+
+
+def require_debts_known(id: str, status: RunStatus) -> None:
+    """Refuse an action that depends on what the run `id` owes, if no worker has said."""
+    if debts_unknown(status):
+        raise ServerUnavailable(f"no worker has said in time what {id} owes; try again, or undo it")
+
+
 @attrs.define
 class _Standing:
     """A run, and its latest undo run if it has had any."""
@@ -154,7 +165,7 @@ class Incidents:
         if found.workflow.startswith("yieldwork."):  # It would repeat undos, or part of a map.
             raise NotHandled(f"{self._id} is one of yieldwork's own runs, which serves another")
         standing = yield from self._standing(found, find_owed=True, patient=True)
-        self._require_debts_known(standing)
+        require_debts_known(self._id, standing.status())
         if owed := standing.status().owed:
             names = _listed(each.id for each in owed)
             raise NotHandled(f"{self._id} owes {names}; undo() it, or skip() each, before a rerun")
@@ -210,18 +221,12 @@ class Incidents:
             note.owed = [UNKNOWN_DEBT] if survey is None else survey.owed
         return standing
 
-    def _require_debts_known(self, standing: _Standing) -> None:
-        if standing.run.note and standing.run.note.owed == [UNKNOWN_DEBT]:
-            raise ServerUnavailable(
-                f"no worker has said in time what {self._id} owes; try again, or undo() it"
-            )
-
     def _mend_closed(
         self, standing: _Standing, action: str, step: str, author: Author
     ) -> RunRequest[None]:
-        if action == "skip":
-            self._require_debts_known(standing)
         status = standing.status()
+        if action == "skip":
+            require_debts_known(self._id, status)
         owed = [each.id for each in status.owed]
         if action != "skip" or step not in owed:
             ways = f"it owes {_listed(owed)}: undo() it, or skip() one" if owed else "try rerun()"

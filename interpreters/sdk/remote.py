@@ -126,12 +126,12 @@ async def _unless_unanswered(
 ) -> Outcome:
     """A query's answer. `status()` must not wait long for a worker, or behind a task that fails."""
     try:
-        for seconds in _PATIENT_WAITS if patient else _SURVEY_WAITS:
+        for looks, seconds in enumerate(_PATIENT_WAITS if patient else _SURVEY_WAITS, 1):
             if (await asyncio.wait([query], timeout=seconds))[0]:
                 return query.result()
             described = await handle.describe()
             fails = described.raw_description.pending_workflow_task.attempt > 1
-            early = patient and seconds < _SURVEY_WAITS[-1]  # The task's retry may yet succeed.
+            early = patient and looks < len(_SURVEY_WAITS)  # The task's retry may yet succeed.
             if fails and not (described.close_time or early):
                 break
         return builtin_failure(ServerUnavailable("its query has had no answer"))

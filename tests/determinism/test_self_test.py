@@ -1,6 +1,9 @@
+import pkgutil
+
 import pytest
 
 from yieldwork.dsl import Program, Sleep, UsageError, workflow
+from yieldwork.interpreters.determinism.guard import hooks
 from yieldwork.interpreters.introspection import frames, self_test
 from yieldwork.testing import Simulation
 
@@ -16,3 +19,11 @@ def test_a_python_whose_bytecode_is_misread_is_refused(monkeypatch, misread):
     monkeypatch.setattr(frames, "yield_sites", misread)
     with pytest.raises(UsageError, match="misreads the bytecode of CPython 3"):
         Simulation().start(naps)
+
+
+@pytest.mark.parametrize("module", hooks.UNTRACED)
+def test_the_functions_that_the_guard_does_not_watch_still_have_their_names(module):
+    """A name that matched nothing would cost speed, and fail no other test."""
+    for name in hooks.UNTRACED[module]:
+        if not name.startswith(("Epoll", "Kqueue")):  # A system has one of the two.
+            assert pkgutil.resolve_name(f"{module}:{name}").__qualname__ == name

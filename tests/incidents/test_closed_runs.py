@@ -7,7 +7,7 @@ import pytest
 
 from tests.corpus import steps
 from tests.corpus.steps import LEDGER, Declined
-from tests.drivers import eventually
+from tests.drivers import LiveStage, eventually
 from tests.incidents.bank import (
     ACTIVITIES,
     BROKEN,
@@ -411,7 +411,7 @@ async def test_a_skip_waits_for_a_worker_that_status_gives_up_on(temporal_client
 
     async with worker():
         started = await temporal_client.start(owes_a_refund)
-        await eventually(lambda: is_waiting(started))
+        await at_signal(LiveStage("workflow", temporal_client), started)
         await started.terminate()
     run = temporal_client.handle("owes_a_refund", started.id, returns=None)
     skipping = asyncio.create_task(run.skip("refund"))
@@ -419,7 +419,3 @@ async def test_a_skip_waits_for_a_worker_that_status_gives_up_on(temporal_client
     async with worker():
         await skipping
         assert await owed(run) == []
-
-
-async def is_waiting(run):
-    return any("Signal" in each for each in (await run.status()).waiting)
