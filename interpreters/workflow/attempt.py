@@ -244,8 +244,9 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
     async def _keep_alive(self, timeout: float, always: bool) -> None:
         """Send heartbeats for an activity until it sends its own, or else `always`."""
         # The SDK holds most of these back, as far as the worker's throttle settings say.
-        period = min(timeout / 4, 1)
+        period = left = min(timeout / 4, 1)
         while True:
+            await asyncio.sleep(min(period, left))  # A quick attempt needs none.
             if always:
                 self._own.clear()
             now = self._loop.time()
@@ -256,7 +257,6 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
                 )
             if not self._own:
                 self._send(self._sent)
-            await asyncio.sleep(min(period, left))
 
     def _time_out(self, kind: str, reason: str) -> None:
         self._timed_out = True
