@@ -42,6 +42,12 @@ class Span(msgspec.Struct, omit_defaults=True):
         """Some of its items."""
         return replace(self, first=self.first + start, items=self.items[start:stop])
 
+    def calls(self) -> Iterator[ResumedCall]:
+        """A call for each of its items."""
+        numbers, attempts = itertools.count(self.first), itertools.repeat(self.attempt)
+        heartbeats = itertools.repeat(self.heartbeat)
+        return map(ResumedCall, numbers, attempts, zip(self.items), heartbeats, strict=False)
+
 
 class MapRules(msgspec.Struct, omit_defaults=True):
     """How a worker is to run the calls."""
@@ -70,12 +76,7 @@ class MapCalls(msgspec.Struct):
 
     def calls(self) -> Iterator[ResumedCall]:
         """Each call, whose number is its item's index."""
-        for span in self.spans:
-            numbers, attempts = itertools.count(span.first), itertools.repeat(span.attempt)
-            heartbeats = itertools.repeat(span.heartbeat)
-            yield from map(
-                ResumedCall, numbers, attempts, zip(span.items), heartbeats, strict=False
-            )
+        return itertools.chain.from_iterable(span.calls() for span in self.spans)
 
 
 class MapOutcomes(msgspec.Struct):

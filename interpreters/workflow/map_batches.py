@@ -99,6 +99,7 @@ class MapBatch:
         self._heartbeat_at = monotonic()
         queued = self._info.started_time - self._info.scheduled_time
         self._next_turn = self._heartbeat_at + max(self._rules.delay - queued.total_seconds(), 0)
+        self._busy_until = self._heartbeat_at + _BUSY_SECONDS
         self._end_at = self._next_turn + SLICE_SECONDS
         self._lanes: dict[asyncio.Future[None], _Lane] = {}
         #: The calls' total duration at the last checkpoint, which grows whenever one ends.
@@ -175,13 +176,12 @@ class MapBatch:
         return min(turn, self._end_at) - now
 
     async def _run_on_loop(self, lane: _Lane, fn: Callable[[Any], Awaitable[Any]]) -> None:
-        paced, busy_until = self._rules.gap, monotonic() + _BUSY_SECONDS
-        encode_call = StoredAttempt.encode_call
+        paced, encode_call = self._rules.gap, StoredAttempt.encode_call
         own_deadline = not self._served.returns_awaitable
         while True:
-            if paced or lane.began > busy_until:
+            if paced or lane.began > self._busy_until:
+                self._busy_until = monotonic() + _BUSY_SECONDS
                 await asyncio.sleep(self._wait_for_turn() if paced else 0)
-                busy_until = monotonic() + _BUSY_SECONDS
             if (call := self._begin(lane)) is None:
                 return
             if own_deadline:  # A call in another process stops itself at this time.
@@ -283,8 +283,9 @@ class MapBatch:
             sending.cancel()
 
     def _time_out_calls(self) -> None:
+        overdue = monotonic() - self._rules.timeout
         for work, lane in list(self._lanes.items()):
-            if (call := lane.call) is None or monotonic() - lane.began < self._rules.timeout:
+            if (call := lane.call) is None or lane.began > overdue:
                 continue
             del self._lanes[work]
             if self._served.returns_awaitable:

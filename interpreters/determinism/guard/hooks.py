@@ -130,7 +130,9 @@ _SELECTS = [f"{kind}Selector.select" for kind in ("Select", "_PollLike", "Epoll"
 #: What an event loop runs on every iteration, by module. Tracing the calls that these
 #: make would slow the whole process, so calls to the ones that would not replay are traced instead.
 EVENT_LOOP_FUNCTIONS = {
-    "asyncio.base_events": ["BaseEventLoop._run_once", "BaseEventLoop.time"],
+    "asyncio.base_events": [
+        f"BaseEventLoop.{name}" for name in ("_run_once", "time", "call_later")
+    ],
     "asyncio.selector_events": [
         "BaseSelectorEventLoop._read_from_self",
         "BaseSelectorEventLoop._write_to_self",
@@ -145,6 +147,7 @@ UNTRACED = EVENT_LOOP_FUNCTIONS | {
 }
 EVENT_LOOP_VIOLATIONS = {
     "BaseEventLoop.time": Violation("loop.time()", Hazard.CLOCK),
+    "BaseEventLoop.call_later": Violation("loop.call_later()", Hazard.CLOCK),
     **dict.fromkeys(_SELECTS, Violation("selector.select()", Hazard.NETWORK)),
 }
 
