@@ -28,6 +28,7 @@ from . import calls, records, results, sizes, sources, spans
 from .calls import Environment, GetEnvironment
 from .failing import FailingItems
 from .forms import CHUNK_BYTES, PART, Job, Part, Segment, Tally, size_of
+from .part import RunningPart
 
 # It continues as new after so many items, if the server has not advised that before.
 _ITEMS_IN_A_RUN = 100_000
@@ -58,11 +59,13 @@ def coordinate(data: RawJson) -> Program[RawJson]:
     tally.failures.sort(key=operator.attrgetter("index"))
     if plan.undoing and tally.failures:
         raise results.map_failed(environment.codec, plan, tally)
-    whole = Segment(0, job.index, results.values_in(tally))
-    tally.segments, tally.waiting = [whole], []
+    tally.waiting = []
+    if plan.reduce:
+        yield from results.reduce_but_first(plan.reduce, tally.segments)
+    tally.segments = [Segment(0, job.index, results.values_in(tally))]
     if plan.reduce:
         last = job.last and not coordinator.stopped()
-        yield from results.reduce_each(plan.reduce, [whole], again=last)
+        yield from results.reduce_each(plan.reduce, tally.segments, again=last)
     return calls.encoded(tally)
 
 
@@ -70,6 +73,12 @@ def _undo(job: Job, id: str) -> Program[None]:
     yield from records.store(job.plan, id, job.tally)
     if (undo := records.undo_run(job.plan, id, job.tally)) is not None:
         yield undo
+
+
+def _in_child(id: str, part: Part) -> Program[Tally]:
+    argument = calls.encoded(part, calls.plural(spans.count_in(part.spans), "item"))
+    data = yield from calls.child(PART, part.plan, argument, id)
+    return msgspec.json.decode(data, type=Tally)
 
 
 class _Coordinator:
@@ -80,6 +89,8 @@ class _Coordinator:
         self._plan, self._tally = job.plan, job.tally
         self._running: dict[str, sizes.Running] = {}
         self._tasks: dict[str, Task[None]] = {}
+        #: Those of the running parts that have no run of their own.
+        self._here: dict[str, RunningPart] = {}
         self._fetching = False
         self._error: BaseException | None = None
         #: Counts the parts and pages that have come back.
@@ -98,7 +109,10 @@ class _Coordinator:
         out = sum(each.items for each in self._running.values())
         left = spans.count_in(job.fresh + tally.waiting) + out
         total = None if job.source.more else ended + left
-        return Reading(tally.done, len(tally.failures), total, list(self._running))
+        here = [each.reading() for each in self._here.values()]
+        done = tally.done + sum(each.done for each in here)
+        failed = len(tally.failures) + sum(each.failed for each in here)
+        return Reading(done, failed, total, [id for id in self._running if id not in self._here])
 
     def stopped(self) -> bool:
         """Whether more items have failed than the job tolerates."""
@@ -121,7 +135,7 @@ class _Coordinator:
             now = yield from calls.now()
             self._failing.report()
             while (not full or self._owes_a_part) and (part := self._next_part(now, full)):
-                yield from self._start(part, now)
+                yield from self._start(part, now, full)
             if (
                 not full
                 and not self._fetching
@@ -144,7 +158,8 @@ class _Coordinator:
         job = self._job
         # The last few items are not worth another run.
         many = job.index - self._first_index >= _ITEMS_IN_A_RUN and job.source.more
-        return many or self._new_values > CHUNK_BYTES or (yield from Info()).should_continue
+        large = self._new_values > sizes.UNREDUCED_BYTES
+        return many or large or (yield from Info()).should_continue
 
     def _wait(self, changes: int, now: float, full: bool) -> Program[None]:
         """Wait for a part or a page, or until an item is due and there is room for it."""
@@ -188,29 +203,31 @@ class _Coordinator:
         share, tolerate = min(share, spans.count_in(taken)), job.tolerate - len(tally.failures)
         return Part(plan, tolerate, share, tally.pace, taken)
 
-    def _start(self, part: Part, now: float) -> Program[None]:
+    def _start(self, part: Part, now: float, full: bool) -> Program[None]:
         id = f"{self._id}/part-{self._job.parts}"
         self._job.parts, self._owes_a_part = self._job.parts + 1, False
         self._running[id] = sizes.Running(part.limit, spans.count_in(part.spans), now)
+        if not full and not sizes.needs_own_run(part):
+            self._here[id] = RunningPart(part, self._environment)
         task = yield from Spawn(calls.call(self._run_part, id, part))
         if id in self._running:
             self._tasks[id] = task
 
     def _run_part(self, id: str, part: Part) -> Program[None]:
-        argument = calls.encoded(part, calls.plural(self._running[id].items, "item"))
         try:
             # A part that is cancelled still answers what it has done, unless it never began.
-            data = yield from calls.child(PART, self._plan, argument, id)
+            tally = yield from (self._here[id].run() if id in self._here else _in_child(id, part))
         except Failure as failure:
             self._error = self._error or failure
             if self._plan.undo and not isinstance(failure, RunCancelled):
                 self._tally.to_undo += spans.unlisted(part.spans)
         else:
-            self._add(msgspec.json.decode(data, type=Tally))
+            self._add(tally)
             self._failing.part_ended(id)
         finally:
             del self._running[id]
             self._tasks.pop(id, None)
+            self._here.pop(id, None)
             self._changes += 1
 
     def _add(self, part: Tally) -> None:

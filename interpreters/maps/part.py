@@ -1,4 +1,4 @@
-"""The run that tries some of a map's items once each, and answers what became of them."""
+"""Trying some of a map's items once each, and answering what became of them."""
 
 import functools
 import itertools
@@ -59,20 +59,15 @@ _INTERRUPTED = FailureData("Interrupted", "it was stopped, or its result was los
 
 
 def run_part(data: RawJson) -> Program[RawJson]:
-    """The workflow of a part. It answers a tally even if it is cancelled."""
+    """The workflow of a part that has a run of its own. It reduces its results before it ends."""
     environment = yield from GetEnvironment()
     given = msgspec.json.decode(data, type=Part)
-    part, plan = _Part(given, environment), given.plan
+    part, plan = RunningPart(given, environment), given.plan
     environment.readings.append(part.reading)
-    try:
-        yield Call(part.dispatch)
-        tally = part.tally()
-    except Cancelled:
-        tally = part.tally()
-        tally.error = encode_failure(environment.codec, RunCancelled((yield from Info()).id))
+    tally = yield from part.run()
     try:
         if plan.reduce:
-            yield Shield(calls.call(results.reduce_each, plan.reduce, tally.segments))
+            yield Shield(calls.call(results.reduce_but_first, plan.reduce, tally.segments))
         if environment.exceeds(len(answer := calls.encoded(tally))):
             failures = len(msgspec.json.encode(tally.failures))
             raise results.too_large(plan, size_of(results.values_in(tally)), failures)
@@ -84,7 +79,7 @@ def run_part(data: RawJson) -> Program[RawJson]:
     return answer
 
 
-class _Part:
+class RunningPart:
     """Keeps its share of the limit in flight, and notes each item's outcome."""
 
     def __init__(self, given: Part, environment: Environment) -> None:
@@ -97,11 +92,15 @@ class _Part:
     def reading(self) -> Reading:
         return Reading(self._tally.done, len(self._tally.failures))
 
-    def tally(self) -> Tally:
-        """What has been done. The items that were not begun go back to the coordinator."""
+    def run(self) -> Program[Tally]:
+        """Answer what has been done, even if cancelled. Items that were not begun go back."""
         tally = self._tally
+        try:
+            yield Call(self.dispatch)
+        except Cancelled:
+            tally.error = encode_failure(self._codec, RunCancelled((yield from Info()).id))
         tally.waiting += self._queue
-        tally.segments = results.first_apart(results.merged(tally.segments))
+        tally.segments = results.merged(tally.segments)
         return tally
 
     def _stopped(self) -> bool:

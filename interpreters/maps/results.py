@@ -22,18 +22,6 @@ _SHOWN, _SHOWN_ITEM_BYTES = 20, 1_000
 _REDUCE_BATCH = 16
 
 
-def first_apart(segments: list[Segment]) -> list[Segment]:
-    """Segments in order, with the map's first result in one of its own.
-
-    So `reduce` meets its own result even in a short list, and one that is not associative gives a
-    wrong answer in a test, and not only at full size.
-    """
-    if not segments or segments[0].start or len(segments[0].values) < 2:
-        return segments
-    _, stop, values = msgspec.structs.astuple(segments[0])
-    return [Segment(0, 1, values[:1]), Segment(1, stop, values[1:]), *segments[1:]]
-
-
 def merged(segments: Iterable[Segment]) -> list[Segment]:
     """Segments in order, with those that touch joined."""
     joined: list[Segment] = []
@@ -49,6 +37,18 @@ def merged(segments: Iterable[Segment]) -> list[Segment]:
 def values_in(tally: Tally) -> list[Raw]:
     """All values, in order."""
     return [*itertools.chain.from_iterable([each.values for each in tally.segments])]
+
+
+def reduce_but_first(reduce: Callee, segments: list[Segment]) -> Program[None]:
+    """Reduce each segment to one value, but keep the map's first value in a segment of its own.
+
+    So `reduce` meets its own result even in a short list, and one that is not associative gives a
+    wrong answer in a test, and not only at full size.
+    """
+    if segments and not segments[0].start and len(segments[0].values) > 1:
+        _, stop, values = msgspec.structs.astuple(segments[0])
+        segments[:1] = Segment(0, 1, values[:1]), Segment(1, stop, values[1:])
+    yield from reduce_each(reduce, segments)
 
 
 def reduce_each(reduce: Callee, segments: list[Segment], again: bool = False) -> Program[None]:

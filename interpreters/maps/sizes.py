@@ -8,7 +8,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ..protocol.map_batches import SLICE_SECONDS
-from .forms import CHUNK_BYTES, Pace, Plan
+from .forms import CHUNK_BYTES, Pace, Part, Plan
+from .spans import count_in
 
 # A batch should last about this long, and a part that long.
 _BATCH_SECONDS, _PART_SECONDS = 2, 20
@@ -29,6 +30,10 @@ _PART_RUNS = 300
 _PARTS, _BATCHES = 4, 2
 # The most items in flight in one part, and in one batch.
 _SHARE, _WIDTH = 250, 64
+# A part of up to so many batches costs less than a run of its own would.
+_FEW_BATCHES = 16
+#: With `reduce=`, the most results that a run holds before it reduces them.
+UNREDUCED_BYTES = 4 * CHUNK_BYTES
 # So many items follow one another in each place in flight, so that few places idle at the end.
 _PART_ROUNDS, _BATCH_ROUNDS = 8, 16
 
@@ -79,8 +84,7 @@ def part_size(plan: Plan, pace: Pace, share: int) -> int:
     size = share * max(_items_in(_PART_SECONDS, pace), _PART_ROUNDS)
     if plan.rate:
         size = min(size, max(int(plan.rate * _PART_SECONDS), share * _PART_ROUNDS))
-    # With `reduce=`, results do not leave the part.
-    room = CHUNK_BYTES * (4 if plan.reduce else 1) // max(pace.size, 1)
+    room = (UNREDUCED_BYTES if plan.reduce else CHUNK_BYTES) // max(pace.size, 1)
     return max(min(size, _PART_ITEMS, room), share)
 
 
@@ -104,11 +108,27 @@ def next_part(
     """
     share = min(share_of(plan), free)
     if least is None:
-        if free <= _SHARE and left <= min(part_size(plan, pace, free), free * _PART_ROUNDS):
+        few = free <= _SHARE and left <= min(part_size(plan, pace, free), free * _PART_ROUNDS)
+        if few and not _may_be_large(plan, pace, left):
             return free, left
-        least = max(share * _PART_ROUNDS, _worthwhile(_LEAST_PART_SECONDS, pace, left, share, free))
+        rounds = 1 if few else _PART_ROUNDS
+        least = max(share * rounds, _worthwhile(_LEAST_PART_SECONDS, pace, left, share, free))
     even = _even_share(left, elsewhere, share, plan.limit, least)
     return share, min(part_size(plan, pace, share), even)
+
+
+def _may_be_large(plan: Plan, pace: Pace, count: int) -> bool:
+    """Whether the results of so many items may pass a chunk, which only `reduce=` allows."""
+    return plan.reduce is not None and (pace.seconds is None or count * pace.size > CHUNK_BYTES)
+
+
+def needs_own_run(part: Part) -> bool:
+    """Whether a part is too much for its coordinator's run, which has one task at a time."""
+    plan, pace, count = part.plan, part.pace, count_in(part.spans)
+    if plan.step.is_workflow or plan.limit > _SHARE or _may_be_large(plan, pace, count):
+        return True
+    _, size = next_batch(plan, pace, part.limit, part.limit, count, 0)
+    return count > size * _FEW_BATCHES
 
 
 def has_too_many(pace: Pace, share: int, left: int) -> bool:

@@ -1,7 +1,7 @@
 """`Map`."""
 
 from tests.corpus.case import case
-from tests.corpus.steps import Declined, decline, revert, step
+from tests.corpus.steps import Declined, concatenate, decline, revert, step
 from yieldwork.dsl import Activity, Map, MapFailed, Program, workflow
 
 
@@ -22,3 +22,10 @@ def map_undone_later() -> Program[None]:
 @workflow
 def map_past_tolerate() -> Program[None]:
     yield Map(decline, [1, 2, 3], limit=1, tolerate=1)
+
+
+@case(outcome="ABC", ledger=["a", "b", "c"])
+@workflow
+def map_reduced() -> Program[str]:
+    """With `reduce=`, the first part has a run of its own."""
+    return (yield from Map(step, ["a", "b", "c"], limit=1, reduce=concatenate)).value

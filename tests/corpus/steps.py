@@ -45,6 +45,10 @@ def revert(name: str) -> None:
     _apply(f"-{name}")
 
 
+async def concatenate(texts: list[str]) -> str:
+    return "".join(texts)
+
+
 async def decline(code: int) -> None:
     raise Declined(code)
 
@@ -97,7 +101,7 @@ def undoable(name, action=step):
     return Compensate(Activity(action, name), undo=lambda _: Activity(revert, name))
 
 
-ACTIVITIES = [step, revert, decline, crash, flaky, slow, held, endless, narrate]
+ACTIVITIES = [concatenate, step, revert, decline, crash, flaky, slow, held, endless, narrate]
 FAKES = {
     slow: Fake(_apply, takes=SLOW),
     held: Fake(_apply, takes=5),

@@ -25,6 +25,8 @@ from yieldwork.testing import Fake
 
 TENANT = Context("tenant", str)
 
+pytestmark = pytest.mark.usefixtures("both_kinds_of_part")
+
 
 @workflow
 def squares(numbers: list[int]) -> Program[Report[int, int]]:

@@ -63,7 +63,7 @@ def test_it_continues_as_new_and_histories_do_not_grow_with_the_items(monkeypatc
     monkeypatch.setattr("yieldwork.interpreters.maps.coordinator._ITEMS_IN_A_RUN", 2_000)
     monkeypatch.setattr("yieldwork.interpreters.maps.sources._RANGE_PAGE", 1_000)
     sizes = []
-    for count in (4_000, 24_000):
+    for count in (24_000, 60_000):
         sim = simulation(square_async=lambda number: number)
         assert sim.execute(sums, count) == sum(range(count))
         sizes.append(largest_history(sim))
@@ -400,3 +400,35 @@ def test_results_handled_as_they_complete_survive_failures_and_take_linear_work(
         assert run.result() == count // 10
         lines.append(len(run.transcript().lines))
     assert lines[1] <= 4 * lines[0]
+
+
+def page_of(number: int) -> str: ...
+async def page_of_async(number: int) -> str: ...
+def longest(pages: list[str]) -> str: ...
+
+
+@workflow
+def finds_longest(of_async: bool, limit: int) -> Program[int]:
+    step = page_of_async if of_async else page_of
+    return len((yield from Map(step, range(600), limit=limit, reduce=longest)).value)
+
+
+@pytest.mark.parametrize(("of_async", "limit"), [(False, 8), (False, 100), (True, 100)])
+def test_large_results_that_are_reduced_fill_no_history(of_async, limit):
+    def page(number):
+        return "x" * (200_000 + number)
+
+    sim = simulation(page_of=page, page_of_async=page, longest=max)
+    assert sim.execute(finds_longest, of_async, limit) == 200_599
+
+
+@workflow
+def lists_squares(count: int) -> Program[list[int]]:
+    return (yield from Map(square, range(count))).results
+
+
+def test_only_a_part_of_many_batches_has_a_run_of_its_own():
+    for count, parts in (10, 0), (100, 1):
+        sim = simulation()
+        assert sim.execute(lists_squares, count) == [n * n for n in range(count)]
+        assert len(runs_of(sim, "yieldwork.map.part")) == parts
