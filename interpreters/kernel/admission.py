@@ -53,7 +53,7 @@ class Admission:
         self._task = self._task_bytes = 0
         #: The run's search attributes and memo, once it has changed them.
         self._properties: Properties | None = None
-        self._signal_checks = 0
+        self._signal_checks = self._closings = 0
         self._failed = False
         self._markers: set[str] = set()
         self._marker_bytes = 0
@@ -139,7 +139,9 @@ class Admission:
         """Call `then` in a workflow task that has room for the payload that closes a run."""
         self.count_task_bytes(0)
         crowded = self._task_bytes > self.limits.payload_bytes + _BYTES_EACH
-        if self.decide(f"{self._decisions}c", lambda: "bytes" if crowded else None, "bytes"):
+        # A program that restarts in place may come here again with no operation in between.
+        key, self._closings = f"{self._decisions}c{self._closings or ''}", self._closings + 1
+        if self.decide(key, lambda: "bytes" if crowded else None, "bytes"):
             self._run.operations.start_timer(0.001, then, "waiting for the next task")
         else:
             then()
