@@ -1,9 +1,10 @@
 """A run's streams: the items that it and its activities have emitted, kept for readers.
 
 Replay builds them again from `Emit` and from history, so they are stored nowhere else. The next
-run gets only each stream's length, its newest items, and the id of the run that has the rest.
+run gets only each stream's length, its newest items, and the ids of runs that have the rest.
 """
 
+import itertools
 import zlib
 from array import array
 from collections.abc import Iterable, Sequence
@@ -17,6 +18,7 @@ from ..protocol.carryover import Carryover
 from ..protocol.events import Message, Outcome
 from ..protocol.streams import (
     CarriedStream,
+    EarlierRun,
     Emitted,
     Entry,
     Flush,
@@ -44,11 +46,20 @@ def _fitting(entries: Iterable[Entry], room: int) -> list[Entry]:
     return kept
 
 
+def _thinned(runs: list[EarlierRun]) -> tuple[EarlierRun, ...]:
+    """Fewer runs the older they are, but enough to halve a reader's way back with each query."""
+    kept = runs[:1]
+    for run, older in itertools.pairwise(runs[1:]):
+        if runs[0].end - older.end > 2 * (runs[0].end - kept[-1].end):
+            kept.append(run)
+    return *kept, *runs[1:][-1:]
+
+
 class _Log:
     """The items of one stream that one run has."""
 
     def __init__(self, carried: CarriedStream) -> None:
-        self.first, self.previous = carried.first, carried.previous
+        self.first, self.earlier = carried.first, carried.earlier
         self.entries: list[Entry] = []
         #: Before each entry and after the last, so that a reader can tell if its past has changed.
         self.checksums = array("L", [carried.checksum])
@@ -63,9 +74,13 @@ class _Log:
     def for_next_run(self, run_id: str, room: int) -> CarriedStream:
         newest = _fitting(reversed(self.entries), room)[::-1]
         start = len(self.entries) - len(newest)
-        previous = run_id if len(self.entries) > self.inherited else self.previous
+        first, runs = self.first + start, list(self.earlier)
+        if len(self.entries) > self.inherited:
+            runs.insert(0, EarlierRun(run_id, first))
+        else:
+            runs[:1] = [each._replace(end=first) for each in runs[:1]]
         data = msgspec.json.encode(newest)
-        return CarriedStream(self.first + start, self.checksums[start], previous, data)
+        return CarriedStream(first, self.checksums[start], _thinned(runs), data)
 
 
 class Streams:
@@ -82,7 +97,7 @@ class Streams:
         """Append to a stream."""
         if name not in self._logs:
             # Another run of this id must have other checksums, even if it emits the same values.
-            self._logs[name] = _Log(CarriedStream(0, zlib.crc32(self._run_id.encode()), None))
+            self._logs[name] = _Log(CarriedStream(0, zlib.crc32(self._run_id.encode()), ()))
         self._logs[name].extend(Entry(value, attempt, step) for value in values)
 
     def accept(self, message: Message) -> None:
@@ -113,7 +128,7 @@ class Streams:
         if (log := self._logs.get(request.stream)) is None:
             return page
         entries, start = log.entries, request.offset - log.first
-        page.first, page.end, page.previous = log.first, log.first + len(entries), log.previous
+        page.first, page.end, page.earlier = log.first, log.first + len(entries), log.earlier
         if 0 <= start <= len(entries):
             rest = map(entries.__getitem__, range(start, len(entries)))
             room = batch_bytes(self._run.admission.limits)

@@ -46,4 +46,5 @@ class LocalStreams:
 
 
 def _has_added(run_id: str, run: Run) -> bool:
-    return any(each.previous == run_id for each in run.mailbox.streams.for_next_run(0).values())
+    carried = run.mailbox.streams.for_next_run(0).values()
+    return any(each.earlier[0].run_id == run_id for each in carried if each.earlier)

@@ -1,7 +1,7 @@
 """Reading a stream by queries, written once for every kind of handle.
 
-Each run keeps the items that were emitted during it, and names the run that has those before. So
-a reader that is behind goes back through closed runs to its offset, and then forward again.
+Each run keeps the items that were emitted during it, and names some runs that have those before.
+So a reader that is behind goes back through a few closed runs to its offset, and then forward.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -15,7 +15,7 @@ from ...codecs.failures import FailureData, decode_failure
 from ...dsl import RunNotFound, ServerUnavailable, UsageError
 from ...dsl.streams import Stream, StreamGap, StreamItem
 from .requests import RunRequest
-from .streams import Entry, Page, PageRequest, ReadStream
+from .streams import EarlierRun, Entry, Page, PageRequest, ReadStream
 
 # The seconds between queries: while items come, and at most, once the stream has long been quiet.
 _BUSY_PAUSE, _QUIET_PAUSE = 0.05, 1.0
@@ -37,8 +37,10 @@ class StreamReader[T]:
         #: The newest run that the reader knows of, and whether that has closed for good.
         self._run_id: str | None = None
         self._closed = False
-        #: The runs before it that are still to be read, newest first, each with where it ends.
-        self._earlier: list[tuple[str, int]] = []
+        #: Runs before it that are still to be read, newest first.
+        self._earlier: list[EarlierRun] = []
+        #: The items before this offset are in runs that the server no longer keeps.
+        self._expired = 0
         self._pause = self._quiet = 0.0
         self._failures = 0
         #: Whether the run has closed, and all its items have been given.
@@ -61,7 +63,7 @@ class StreamReader[T]:
     def _next_page(self) -> RunRequest[list[tuple[int, Entry]]]:
         """Wait for more entries, each with its offset. There are none if the reader is done."""
         while not self._done:
-            run_id = self._earlier[-1][0] if self._earlier else self._run_id
+            run_id = self._earlier[-1].run_id if self._earlier else self._run_id
             closed = self._closed or bool(self._earlier)
             request = PageRequest(self._stream.name, self._offset)
             outcome = yield ReadStream(self._id, run_id, request, closed, self._pause)
@@ -87,15 +89,19 @@ class StreamReader[T]:
             # The server may yet reject the task that closes the run, and its items with it.
             self._idle()
             return []
-        if self._offset < page.first and page.previous:
-            self._earlier.append((page.previous, page.first))
+        if self._offset < page.first:
+            if page.first <= self._expired:
+                last = page.first - 1
+                raise self._gap(f"up to {last} were in runs that the server no longer keeps", last)
+            start = max(self._offset, self._expired)
+            self._earlier += (each for each in page.earlier if each.end > start)
             return []
-        lacks_items = page.end < (self._earlier[-1][1] if self._earlier else self._offset)
+        lacks_items = page.end < (self._earlier[-1].end if self._earlier else self._offset)
         if lacks_items or (self._offset and self._checksum not in (None, page.checksums[0])):
             raise self._gap(
                 "are not those that were being read: the id was run again, or its code now emits "
                 "other values",
-                self._earlier[-1][1] - 1 if self._earlier else None,
+                self._earlier[-1].end - 1 if self._earlier else None,
             )
         self._offset, self._checksum = self._offset + len(page.entries), page.checksums[1]
         if self._offset < page.end:
@@ -120,8 +126,7 @@ class StreamReader[T]:
         if failure.is_a(ServerUnavailable) and self._failures < _CLOSED_TRIES:
             self._pause = _QUIET_PAUSE
         elif failure.is_a(RunNotFound) and self._earlier:
-            last = self._earlier[-1][1] - 1
-            raise self._gap(f"up to {last} were in runs that the server no longer keeps", last)
+            self._expired = self._earlier.pop().end  # A later run will say where the gap ends.
         else:
             raise decode_failure(self._codec, failure)
 

@@ -197,14 +197,21 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     step: str | None
 
 
+class EarlierRun(NamedTuple):
+    """A closed run. It, or one that it names, has a stream's items before the offset `end`."""
+
+    run_id: str
+    end: int
+
+
 class CarriedStream(msgspec.Struct, frozen=True, array_like=True):
     """Where the next run takes up a stream."""
 
     #: The offset of the first item in `newest`, and the checksum of those before it.
     first: int
     checksum: int
-    #: The last run that added to the stream, which can be asked for those.
-    previous: str | None
+    #: Runs that can be asked for those, newest first. The first is the last that added any.
+    earlier: tuple[EarlierRun, ...]
     #: The JSON of the last entries, which spares live readers the replay of a closed run.
     newest: bytes = b"[]"
 
@@ -222,7 +229,7 @@ class Page(msgspec.Struct, omit_defaults=True):
     run_id: str
     first: int = 0
     end: int = 0
-    previous: str | None = None
+    earlier: tuple[EarlierRun, ...] = ()
     entries: list[Entry] = []
     #: The stream's checksum before these entries, and after them.
     checksums: tuple[int, int] = (0, 0)

@@ -25,6 +25,8 @@ from tests.streams.programs import (
     values,
     write,
 )
+from yieldwork.codecs import Codec
+from yieldwork.codecs.failures import encode_failure
 from yieldwork.dsl import (
     Activity,
     Blocked,
@@ -40,6 +42,7 @@ from yieldwork.dsl import (
 )
 from yieldwork.interpreters.client import BlockingClient
 from yieldwork.interpreters.client.server_transport import histories
+from yieldwork.interpreters.local.streams import LocalStreams
 from yieldwork.interpreters.protocol.limits import Limits
 from yieldwork.interpreters.workflow import Worker
 from yieldwork.testing import Simulation
@@ -268,3 +271,54 @@ def test_a_simulated_reader_moves_the_clock_to_each_item_and_no_further():
     assert [(next(items).value, (sim.now - began).days) for _ in range(2)] == [(0, 1), (1, 2)]
     with pytest.raises(Blocked, match="Signal"):
         next(items)
+
+
+def _note_queries(monkeypatch, expired=()):
+    """The runs that readers ask from now on. Those in `expired` are gone, as after retention."""
+    asked, read = [], LocalStreams.read
+
+    def noted(self, effect, *args):
+        asked.append(effect.run_id)
+        gone = effect.run_id in expired
+        return (
+            encode_failure(Codec(), RunNotFound(effect.id)) if gone else read(self, effect, *args)
+        )
+
+    monkeypatch.setattr(LocalStreams, "read", noted)
+    return asked
+
+
+@workflow
+def pages(number: int, count: int, size: int) -> Program[None]:
+    yield Emit(texts, str(number).ljust(size))
+    if number + 1 < count:
+        yield ContinueAsNew(number + 1, count, size)
+
+
+@pytest.mark.parametrize("size", [1_000, 40_000])
+def test_a_reader_finds_its_place_among_many_runs_with_few_queries(size, monkeypatch):
+    sim = Simulation()
+    run = sim.start(pages, 0, 1_000, size)
+    run.result()
+    asked = _note_queries(monkeypatch)
+    for after in range(0, 999, 7):
+        asked.clear()
+        assert int(next(run.stream(texts, after=after)).value) == after + 1
+        assert len(set(asked) - {None}) < 10
+    asked.clear()
+    assert [int(each.value) for each in run.stream(texts)] == [*range(1_000)]
+    assert len(asked) < 2_000
+
+
+@pytest.mark.parametrize("gone", [range(1), range(37), range(99), range(50, 51)])
+def test_a_gap_ends_at_the_first_run_that_is_kept(gone, monkeypatch):
+    sim = Simulation()
+    run = sim.start(pages, 0, 100, 40_000)
+    run.result()
+    ids = [each.run_id for each in sim.record(run).runs]
+    _note_queries(monkeypatch, {ids[number] for number in gone})
+    got = []
+    with pytest.raises(StreamGap) as gap:
+        got.extend(each.offset for each in run.stream(texts))
+    got.extend(each.offset for each in run.stream(texts, after=gap.value.after))
+    assert got == [number for number in range(100) if number not in gone]
