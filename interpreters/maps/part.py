@@ -84,7 +84,9 @@ class RunningPart:
 
     def __init__(self, given: Part, environment: Environment) -> None:
         self._given, self._plan, self._codec = given, given.plan, environment.codec
-        self._step, self._free, self._queue = given.plan.step, given.limit, given.spans
+        self._step, self._free = given.plan.step, given.limit
+        # A copy, since a coordinator undoes all that it gave to a part that fails.
+        self._queue = given.spans.copy()
         self._tally = Tally(pace=given.pace)
         #: By the index of its first item, each batch that is running.
         self._running: dict[int, sizes.Running] = {}

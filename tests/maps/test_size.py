@@ -32,6 +32,7 @@ from yieldwork.dsl import (
     UndoFailed,
     workflow,
 )
+from yieldwork.interpreters.protocol.limits import Limits
 from yieldwork.interpreters.protocol.map_batches import calls_in
 from yieldwork.testing import Fake, Simulation, explore
 from yieldwork.testing.simulation.map_batches import MapBatchCall
@@ -432,3 +433,16 @@ def test_only_a_part_of_many_batches_has_a_run_of_its_own():
         sim = simulation()
         assert sim.execute(lists_squares, count) == [n * n for n in range(count)]
         assert len(runs_of(sim, "yieldwork.map.part")) == parts
+
+
+@workflow
+def paced() -> Program[None]:
+    yield Map(square, range(8), limit=1, rate=0.2, tolerate=3, undo=forget)
+
+
+@pytest.mark.parametrize("events", range(40, 80, 4))
+def test_a_part_that_fills_its_coordinators_history_is_undone(events):
+    fakes = {fn: fn for fn in work.ACTIVITIES}
+    with pytest.raises(Failure):
+        Simulation(fakes=fakes, limits=Limits(history_events=events)).execute(paced)
+    assert SEEN["done"] and set(SEEN["done"]) <= set(SEEN["undone"])
