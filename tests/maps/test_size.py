@@ -436,7 +436,7 @@ def test_only_a_part_of_many_batches_has_a_run_of_its_own():
 
 
 @workflow
-def paced() -> Program[None]:
+def paced_with_undo() -> Program[None]:
     yield Map(square, range(8), limit=1, rate=0.2, tolerate=3, undo=forget)
 
 
@@ -444,5 +444,5 @@ def paced() -> Program[None]:
 def test_a_part_that_fills_its_coordinators_history_is_undone(events):
     fakes = {fn: fn for fn in work.ACTIVITIES}
     with pytest.raises(Failure):
-        Simulation(fakes=fakes, limits=Limits(history_events=events)).execute(paced)
+        Simulation(fakes=fakes, limits=Limits(history_events=events)).execute(paced_with_undo)
     assert SEEN["done"] and set(SEEN["done"]) <= set(SEEN["undone"])
