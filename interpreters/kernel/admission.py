@@ -47,13 +47,14 @@ class Admission:
         # A quota's size is set when it fills. Local activities that overlap are not
         # grouped on replay as they were live, so they go one at a time.
         self._capacity: dict[Quota | None, int] = {"local": 1}
-        self._decisions = self._size_checks = self._refusals = self._signals = 0
+        self._decisions = self._refusals = self._signals = 0
+        #: By kind, how many checks there have been since the last operation was decided on.
+        self._checks: dict[str, int] = {}
         #: While the present workflow task has no room for more bytes: what waits for the next.
         self._next_task: deque[PendingOperation] | None = None
         self._task = self._task_bytes = 0
         #: The run's search attributes and memo, once it has changed them.
         self._properties: Properties | None = None
-        self._signal_checks = self._closings = 0
         self._failed = False
         self._markers: set[str] = set()
         self._marker_bytes = 0
@@ -93,13 +94,21 @@ class Admission:
         size = self.limits.stored(sent) if isinstance(sent, int) else self.limits.size_of(sent)
         return self._decide_size(size > self.limits.payload_bytes)
 
+    def _count_check(self, kind: str) -> int:
+        """How many checks of this kind have come before this one, since the last operation.
+
+        They are counted apart, so that a deploy can add one without renaming every later decision.
+        """
+        earlier = self._checks.get(kind, 0)
+        self._checks[kind] = earlier + 1
+        return earlier
+
     def _decide_size(self, too_large: bool) -> bool:
-        # Counted apart, so that a deploy can add an undo without renaming every later decision.
-        self._size_checks += 1
+        number = self._count_check("s") + 1
         if not (too_large or self.replaying):
             return False
         verdict = "size" if too_large else None
-        return bool(self.decide(f"{self._decisions}s{self._size_checks}", lambda: verdict, "size"))
+        return bool(self.decide(f"{self._decisions}s{number}", lambda: verdict, "size"))
 
     def is_large_signal(self, size: int) -> bool:
         """Whether a few signals of this size could take a full history past the server's limit."""
@@ -107,8 +116,7 @@ class Admission:
             self.limits.payload_bytes // 20 < self.limits.stored(size) <= self.limits.payload_bytes
         )
         # Signals that are held back or refused share a decision's number, so each adds its own.
-        key, earlier = f"{self._decisions}l", self._signal_checks
-        self._signal_checks += 1
+        key, earlier = f"{self._decisions}l", self._count_check("l")
         if self.decide(f"{key}{earlier or ''}", lambda: "room" if large else None, "room"):
             return True
         return bool(earlier and self.replaying and self._recall(key, ["room"]))  # Format 1.
@@ -140,7 +148,7 @@ class Admission:
         self.count_task_bytes(0)
         crowded = self._task_bytes > self.limits.payload_bytes + _BYTES_EACH
         # A program that restarts in place may come here again with no operation in between.
-        key, self._closings = f"{self._decisions}c{self._closings or ''}", self._closings + 1
+        key = f"{self._decisions}c{self._count_check('c') or ''}"
         if self.decide(key, lambda: "bytes" if crowded else None, "bytes"):
             self._run.operations.start_timer(0.001, then, "waiting for the next task")
         else:
@@ -216,7 +224,8 @@ class Admission:
         taken = self._run.operations.activity_ids
         if taken and (id := effect.activity_id()) in taken:
             return self._refuse(operation, AlreadyStarted(id, "another pending activity has it"))
-        self._decisions, self._size_checks, self._signal_checks = self._decisions + 1, 0, 0
+        self._decisions += 1
+        self._checks.clear()
         if self.replaying:
             verdict = self._recall(self._decisions, _VERDICTS)
         elif verdict := self._judge(operation):

@@ -64,7 +64,10 @@ class _Log:
         #: Before each entry and after the last, so that a reader can tell if its past has changed.
         self.checksums = array("L", [carried.checksum])
         self.extend(msgspec.json.decode(carried.newest, type=list[Entry]))
-        self.inherited = len(self.entries)
+        self._inherited = len(self.entries)
+
+    def has_added(self) -> bool:
+        return len(self.entries) > self._inherited
 
     def extend(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -75,7 +78,7 @@ class _Log:
         newest = _fitting(reversed(self.entries), room)[::-1]
         start = len(self.entries) - len(newest)
         first, runs = self.first + start, list(self.earlier)
-        if len(self.entries) > self.inherited:
+        if self.has_added():
             runs.insert(0, EarlierRun(run_id, first))
         else:
             runs[:1] = [each._replace(end=first) for each in runs[:1]]
@@ -121,6 +124,10 @@ class Streams:
                 if source.attempt > 1 and source.scheduled:
                     self._attempts[activity] = source.attempt
                 self.add(source.stream, each.values, source.attempt, source.step)
+
+    def has_added(self) -> bool:
+        """Whether this run has items beyond those that it was started with."""
+        return any(log.has_added() for log in self._logs.values())
 
     def page(self, request: PageRequest) -> Page:
         """The answer to a reader."""

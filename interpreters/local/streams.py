@@ -22,7 +22,9 @@ class LocalStreams:
 
     def keep_last(self, count: int) -> None:
         """As a new run begins, forget all but the last runs that have added items."""
-        ids = [id for id, (run, _) in self._closed.items() if run and _has_added(id, run)]
+        ids = [
+            id for id, (run, _) in self._closed.items() if run and run.mailbox.streams.has_added()
+        ]
         self._closed, self._forgets = {id: self._closed[id] for id in ids[-count:]}, True
 
     def read(self, effect: ReadStream, run_id: str, run: Run) -> Outcome | None:
@@ -43,8 +45,3 @@ class LocalStreams:
             else:
                 page = kept.mailbox.streams.page(effect.request) if kept else Page(asked)
         return msgspec.json.encode(page)
-
-
-def _has_added(run_id: str, run: Run) -> bool:
-    carried = run.mailbox.streams.for_next_run(0).values()
-    return any(each.earlier[0].run_id == run_id for each in carried if each.earlier)

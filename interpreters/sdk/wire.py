@@ -166,6 +166,11 @@ def retry_policy(retry: Retries | None) -> RetryPolicy | None:
     return _CachedRetryPolicy(first, retry.factor, cap, retry.attempts or 0, list(retry.never))
 
 
+def never_retries(policy: RetryPolicy | None, name: str) -> bool:
+    """Whether a policy lists this among the errors that it does not retry, as it does our marks."""
+    return policy is not None and name in (policy.non_retryable_error_types or ())
+
+
 def _shared_options(settings: Settings) -> dict[str, Any]:
     options: dict[str, Any] = {"retry_policy": retry_policy(settings.retry)}
     if settings.task_queue:

@@ -225,7 +225,7 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
             policy = self._info.retry_policy
             last = policy is not None and (
                 0 < policy.maximum_attempts <= self._info.attempt
-                or failure.type in (policy.non_retryable_error_types or ())
+                or wire.never_retries(policy, failure.type)
             )
             failure = self.served.refuse_failure(failure, last)
         return self._to_error(failure, error)

@@ -109,9 +109,8 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
             )
         if info.heartbeat_timeout:
             seconds = info.heartbeat_timeout.total_seconds()
-            marks = (info.retry_policy and info.retry_policy.non_retryable_error_types) or ()
-            keep_alive = self._keep_alive(seconds, always=KEEP_ALIVE_MARK in marks)
-            self._keeping_alive = self._loop.create_task(keep_alive)
+            always = wire.never_retries(info.retry_policy, KEEP_ALIVE_MARK)
+            self._keeping_alive = self._loop.create_task(self._keep_alive(seconds, always))
 
     def function_ended(self) -> None:
         """Keep the attempt alive while its outcome waits for room in history."""

@@ -11,6 +11,7 @@ from temporalio.runtime import Runtime
 from temporalio.service import RPCError
 
 from ..protocol.options import UNDO_MARK
+from ..sdk import wire
 from ..sdk.describe import task_failure
 
 #: The name of the extern function that returns the worker's `BugReporter`. A replayer has none.
@@ -22,7 +23,7 @@ _REMEMBERED = 10_000
 
 def count_if_undo(info: activity.Info) -> None:
     """Count an attempt that has failed, if it is an undo's."""
-    if info.retry_policy and UNDO_MARK in (info.retry_policy.non_retryable_error_types or ()):
+    if wire.never_retries(info.retry_policy, UNDO_MARK):
         labels = {"workflow_type": info.workflow_type or ""}
         activity.metric_meter().create_counter("yieldwork_undo_failures").add(1, labels)
 

@@ -64,7 +64,7 @@ def test_it_continues_as_new_and_histories_do_not_grow_with_the_items(monkeypatc
     monkeypatch.setattr("yieldwork.interpreters.maps.coordinator._ITEMS_IN_A_RUN", 2_000)
     monkeypatch.setattr("yieldwork.interpreters.maps.sources._RANGE_PAGE", 1_000)
     sizes = []
-    for count in (24_000, 60_000):
+    for count in (24_000, 144_000):
         sim = simulation(square_async=lambda number: number)
         assert sim.execute(sums, count) == sum(range(count))
         sizes.append(largest_history(sim))
