@@ -136,18 +136,15 @@ class _Coordinator:
             self._failing.report()
             while (not full or self._owes_a_part) and (part := self._next_part(now, full)):
                 yield from self._start(part, now, full)
-            if (
-                not full
-                and not self._fetching
-                and self._has_fewer_than(sizes.items_ahead(self._plan, self._tally.pace))
-            ):
+            ahead = sizes.items_ahead(self._plan, self._tally.pace)
+            if not full and not self._fetching and self._has_fewer_than(ahead):
                 self._fetching = True
-                yield Spawn(Call(self._fetch))
+                yield Spawn(calls.call(self._fetch, ahead))
             idle = not (self._running or self._fetching) and changes == self._changes
             if idle and (self.finished() or (full and not self._owes_a_part)):
                 return
-            yield from self._wait(changes, now, full)
             yield from records.store(self._plan, self._id, self._tally)
+            yield from self._wait(changes, full)
         for task in list(self._tasks.values()):
             yield Cancel(task)
         yield Until(lambda: not self._running)
@@ -161,12 +158,13 @@ class _Coordinator:
         large = self._new_values > sizes.UNREDUCED_BYTES
         return many or large or (yield from Info()).should_continue
 
-    def _wait(self, changes: int, now: float, full: bool) -> Program[None]:
+    def _wait(self, changes: int, full: bool) -> Program[None]:
         """Wait for a part or a page, or until an item is due and there is room for it."""
         changed = Until(lambda: self._changes != changes)
         waiting = self._tally.waiting
         if waiting and self._free() and (not full or self._owes_a_part):
-            yield Race(changed, Sleep(max(waiting[0].due - now, 0.001), summary="retrying items"))
+            wait = max(waiting[0].due - (yield from calls.now()), 0.001)
+            yield Race(changed, Sleep(wait, summary="retrying items"))
         else:
             yield changed
 
@@ -247,9 +245,9 @@ class _Coordinator:
         except Failure as failure:
             self._error = self._error or failure
 
-    def _fetch(self) -> Program[None]:
+    def _fetch(self, wanted: int) -> Program[None]:
         try:
-            if page := (yield from sources.next_page(self._job.source)):
+            if page := (yield from sources.next_items(self._job.source, wanted)):
                 self._job.fresh.append(Span(self._job.index, page))
                 self._job.index += len(page)
         except Failure as failure:

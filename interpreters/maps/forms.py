@@ -102,6 +102,8 @@ class Source(msgspec.Struct, omit_defaults=True):
     cursor: str = "null"
     seen: list[str] = []
     pages: int = 0
+    #: Whether the last pages were so quick and small that several can be fetched together.
+    quick: bool = False
     span: tuple[int, int, int] | None = None
     records: int = 0
     records_of: str = ""

@@ -1,8 +1,8 @@
 """`Map`."""
 
 from tests.corpus.case import case
-from tests.corpus.steps import Declined, concatenate, decline, revert, step
-from yieldwork.dsl import Activity, Map, MapFailed, Program, workflow
+from tests.corpus.steps import Declined, concatenate, decline, list_letters, revert, step
+from yieldwork.dsl import Activity, Map, MapFailed, Pages, Program, workflow
 
 
 @case(outcome=["A", "B", "C"], ledger=["a", "b", "c"])
@@ -29,3 +29,10 @@ def map_past_tolerate() -> Program[None]:
 def map_reduced() -> Program[str]:
     """With `reduce=`, the first part has a run of its own."""
     return (yield from Map(step, ["a", "b", "c"], limit=1, reduce=concatenate)).value
+
+
+@case(outcome=["A", "B", "C"], ledger=["a", "b", "c"])
+@workflow
+def map_of_pages() -> Program[list[str]]:
+    """The pages after the first are fetched inline."""
+    return (yield from Map(step, Pages(list_letters), limit=1)).results

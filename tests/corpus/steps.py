@@ -49,6 +49,11 @@ async def concatenate(texts: list[str]) -> str:
     return "".join(texts)
 
 
+async def list_letters(cursor: int | None) -> tuple[list[str], int | None]:
+    place = cursor or 0
+    return ["abc"[place]], place + 1 if place < 2 else None
+
+
 async def decline(code: int) -> None:
     raise Declined(code)
 
@@ -101,7 +106,19 @@ def undoable(name, action=step):
     return Compensate(Activity(action, name), undo=lambda _: Activity(revert, name))
 
 
-ACTIVITIES = [concatenate, step, revert, decline, crash, flaky, slow, held, endless, narrate]
+ACTIVITIES = [
+    concatenate,
+    list_letters,
+    step,
+    revert,
+    decline,
+    crash,
+    flaky,
+    slow,
+    held,
+    endless,
+    narrate,
+]
 FAKES = {
     slow: Fake(_apply, takes=SLOW),
     held: Fake(_apply, takes=5),

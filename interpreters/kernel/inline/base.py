@@ -15,6 +15,7 @@ from ....dsl import Command
 from ...protocol import journal
 from ...protocol.effects import RunActivity
 from ...protocol.events import Outcome
+from ...protocol.options import KEEP_ALIVE_MARK
 from ..commands.context import fresh_id
 from ..scope import Routine, Scope
 from .answers import SHARED
@@ -83,10 +84,12 @@ class InlineProgram(abc.ABC):
 def runs_inline(effect: RunActivity, task_queue: str) -> bool:
     """Whether an activity has no option that takes the server to keep."""
     settings = effect.settings
+    # Such a timeout is only for noticing a lost worker, as the host's own is.
+    kept_alive = settings.retry and KEEP_ALIVE_MARK in settings.retry.never
     return settings.task_queue in (None, task_queue) and not (
         settings.local
         or settings.id
-        or settings.heartbeat
+        or (settings.heartbeat and not kept_alive)
         or settings.grace is not None
         or settings.priority
         or settings.fairness_key
