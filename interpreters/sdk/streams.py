@@ -21,8 +21,9 @@ _STATES: dict[object, Any] = {
     sdk.WorkflowExecutionStatus.RUNNING: "open",
     sdk.WorkflowExecutionStatus.CONTINUED_AS_NEW: "continued",
 }
-# The seconds before each repeat of such a query. After the last, the reader waits as for an outage.
-_BUSY_WAITS = (0.01, 0.015, 0.02, 0.03, 0.05, 0.1, 0.2, 0.4)
+# How often such a query is repeated, and after about how many seconds. The wait does not grow,
+# since that would leave a few readers far behind the rest. After the last, it counts as an outage.
+_BUSY_REPEATS, _BUSY_SECONDS = 25, 0.04
 
 _FOR_QUERIES: weakref.WeakKeyDictionary[sdk.Client, sdk.Client] = weakref.WeakKeyDictionary()
 
@@ -58,7 +59,7 @@ async def read_stream(client: sdk.Client, effect: ReadStream) -> bytes:
     await asyncio.sleep(effect.pause)
     handle = _for_queries(client).get_workflow_handle(effect.id, run_id=effect.run_id)
     reject = QueryRejectCondition.NONE if effect.closed else QueryRejectCondition.NOT_OPEN
-    request, waits = wire.raw(msgspec.json.encode(effect.request)), iter(_BUSY_WAITS)
+    request, repeats = wire.raw(msgspec.json.encode(effect.request)), _BUSY_REPEATS
     while True:
         try:
             page = await handle.query(READ, request, result_type=RawValue, reject_condition=reject)
@@ -69,6 +70,7 @@ async def read_stream(client: sdk.Client, effect: ReadStream) -> bytes:
             return msgspec.json.encode(Page(found.run_id, state=state))
         except RPCError as error:
             busy = error.status == RPCStatusCode.RESOURCE_EXHAUSTED and "buffer" in error.message
-            if not busy or (wait := next(waits, None)) is None:
+            if not busy or not repeats:
                 raise
-        await asyncio.sleep(wait * random.uniform(0.5, 1.5))
+        repeats -= 1
+        await asyncio.sleep(_BUSY_SECONDS * random.uniform(0.5, 1.5))
