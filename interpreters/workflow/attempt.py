@@ -1,7 +1,6 @@
 """One running attempt of an activity: its heartbeats, and stopping it when its time is up."""
 
 import asyncio
-import dataclasses
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -19,7 +18,7 @@ from ..protocol.streams import EmittedInProcess
 from ..sdk import wire
 from . import heartbeats
 from .deadlines import ServerClock
-from .direct_info import DirectInfo
+from .direct_info import DirectInfo, changed_info
 from .heartbeat_room import HeartbeatRoom
 from .history_room import despite_cancels
 from .stored_attempt import StoredAttempt
@@ -160,12 +159,12 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
         if earlier := self.earlier:
             last = heartbeats.decode_details(activity.payload_converter(), earlier.heartbeat)
             attempt, last = info.attempt + earlier.count, [*(info.heartbeat_details or last)]
-            return dataclasses.replace(info, attempt=attempt, heartbeat_details=last)
+            return changed_info(info, attempt=attempt, heartbeat_details=last)
         if self._call is None:
             return info
         call = _BATCH_CALL.get(self._call)
         details = self._resumed.get(_id(call))
-        info = dataclasses.replace(
+        info = changed_info(
             info,
             activity_type=self.served.signature.name,
             # Each call has an id of its own, since activities use theirs to be idempotent.

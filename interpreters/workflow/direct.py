@@ -32,7 +32,7 @@ from ..sdk.errors import failure_of, timed_out
 from . import heartbeats
 from .activities import WorkerActivities
 from .attempt import AttemptStopped
-from .direct_info import DirectInfo
+from .direct_info import DirectInfo, changed_info
 from .history_room import despite_cancels
 
 _CANCELS = asyncio.CancelledError, exceptions.CancelledError
@@ -87,9 +87,9 @@ class DirectAttempt(worker.ActivityInboundInterceptor, worker.ActivityOutboundIn
         self._setting, self._effect, self._on_heartbeat = setting, effect, on_heartbeat
         self._loop, self._lock = asyncio.get_running_loop(), threading.Lock()
         settings = effect.settings
-        self._info = object.__new__(DirectInfo)
-        vars(self._info).update(
-            vars(setting.info),
+        self._info = changed_info(
+            setting.info,
+            DirectInfo,
             activity_id=settings.id,
             activity_type=effect.name,
             attempt=attempt,

@@ -1,6 +1,7 @@
-"""`activity.info()` for an attempt that has no Temporal task of its own."""
+"""`activity.info()` for an attempt or a call that has no Temporal task of its own."""
 
 from collections.abc import Callable
+from typing import Any
 
 from temporalio import activity
 
@@ -22,3 +23,12 @@ class DirectInfo(activity.Info):
 
     def __repr__(self) -> str:
         return f"Info(activity_type={self.activity_type!r}, activity_id={self.activity_id!r})"
+
+
+def changed_info(
+    info: activity.Info, cls: type[activity.Info] | None = None, /, **changes: Any
+) -> activity.Info:
+    """A copy, of the class `cls` if that is given. `dataclasses.replace` is many times slower."""
+    changed = object.__new__(cls or type(info))
+    vars(changed).update(vars(info), **changes)
+    return changed

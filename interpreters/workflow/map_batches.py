@@ -24,6 +24,7 @@ from ..protocol.batches import ResumedCall
 from ..protocol.map_batches import SLICE_SECONDS, TIMED_OUT, MapTally
 from ..sdk import wire
 from .attempt import RunningAttempt
+from .direct_info import changed_info
 from .emitting import flush_so_far
 from .heartbeat_room import HeartbeatRoom
 from .stored_attempt import StoredAttempt
@@ -115,7 +116,7 @@ class MapBatch:
     def _info_of(self, info: activity.Info, call: ResumedCall) -> activity.Info:
         """An item's attempts may be in different runs, and an idempotency key must not change."""
         id, run_id, workflow = self._rules.owner
-        return dataclasses.replace(
+        return changed_info(
             info,
             activity_id=f"{self._rules.id}/item-{call.number}",
             workflow_id=id,

@@ -1,14 +1,11 @@
 """Calling the function behind one simulated activity, be it a fake or the real one."""
 
 import contextvars
-import dataclasses
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
-lazy import asyncio
-lazy from concurrent.futures import ThreadPoolExecutor
 
 lazy from temporalio.testing import ActivityEnvironment
 
@@ -25,6 +22,7 @@ from ...interpreters.protocol.events import Outcome
 from .emitting import SimulatedEmitter
 from .fakes import Fake
 lazy from ...interpreters.workflow import heartbeats
+lazy from ...interpreters.workflow.direct_info import changed_info
 lazy from ...interpreters.workflow.sync_calls import Raised, result_or_raise
 lazy from .interceptors import intercepted
 
@@ -142,7 +140,7 @@ class ActivityCall:
 
     def _call_fake(self, values: Sequence[Any]) -> Any:
         value = self._invoke(self._served.fn, values)
-        return await_on_new_loop(value) if inspect.isawaitable(value) else value
+        return self.caller.server.loop.wait_for(value) if inspect.isawaitable(value) else value
 
     def _invoke(self, fn: Callable[..., Any], values: Sequence[Any]) -> Any:
         # A fake may take by position what the real function takes by keyword.
@@ -150,7 +148,6 @@ class ActivityCall:
         return (fn if as_given else self._served.by_position(fn))(*values)
 
     def _keep_details(self, id: str, details: bytes) -> None:
-
         limits, others = self._served.limits, {**self._details, id: b""}
         size = len(details) + sum(map(len, others.values()))
         if self.batched:
@@ -167,14 +164,13 @@ class ActivityCall:
 
     def _call_as_activity(self, values: Sequence[Any], attempt: int, id: str) -> Any:
         """Run the function where `temporalio.activity.info()` and `heartbeat()` work."""
-
         settings, start, served = self.effect.settings, self.caller.start, self._served
         environment = ActivityEnvironment()
         converter = environment.payload_converter
         environment.on_heartbeat = lambda *details: self._keep_details(
             id, heartbeats.encode_details(converter, details)
         )
-        environment.info = dataclasses.replace(
+        environment.info = changed_info(
             environment.info,
             activity_type=self.name,
             activity_id=id,
@@ -197,16 +193,17 @@ class ActivityCall:
             except SystemExit as error:  # Leaving a task, it would stop the event loop.
                 return Raised(error)
 
-        token = heartbeats.CODEC.set(served.codec)
+        loop, token = self.caller.server.loop, heartbeats.CODEC.set(served.codec)
         try:
             if interceptors := self.caller.server.interceptors:
                 work = intercepted(interceptors, environment, served, self._invoke, values)
-                return result_or_raise(await_on_new_loop(environment.run(wait, work)))
+                return result_or_raise(loop.wait_for(environment.run(wait, work)))
             call = functools.partial(environment.run, served.by_position(served.fn), *values)
             # A plain function over an async one may run a loop, and the test may be inside one.
-            value = _in_thread(call) if served.returns_awaitable and not served.is_async else call()
+            wraps = served.returns_awaitable and not served.is_async
+            value = loop.outside_any_loop(call) if wraps else call()
             if inspect.isawaitable(value):
-                value = result_or_raise(await_on_new_loop(environment.run(wait, value)))
+                value = result_or_raise(loop.wait_for(environment.run(wait, value)))
             return value
         except heartbeats.COMPLETE_ASYNC:
             raise UsageError(
@@ -241,29 +238,3 @@ def _accepts(fn: Callable[..., Any], count: int) -> bool:
     except ValueError:  # A built-in with no signature to read.
         pass
     return True
-
-
-def await_on_new_loop[T](work: Awaitable[T]) -> T:
-    """Await on a loop of its own, which takes a thread if the caller is inside a loop already."""
-
-    async def wait() -> T:
-        return await work
-
-    def run() -> T:
-        # Unlike `asyncio.run`, this leaves the thread's current loop as the test has set it.
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            return runner.run(wait())
-
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        return _in_thread(run)
-    return run()
-
-
-def _in_thread[T](call: Callable[[], T]) -> T:
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(contextvars.copy_context().run, call).result()

@@ -271,6 +271,7 @@ class Simulation:
             raise
         finally:
             server.running = False
+            server.loop.close()
 
     def _waits(self) -> str:
         running = (run for run in self._server.runs.values() if run.outcome is None)

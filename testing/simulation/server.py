@@ -41,6 +41,7 @@ from ...interpreters.protocol.starts import check_operation, plan_operation, sta
 from . import fakes
 from .activity_call import ActivityCall
 from .clock import VirtualClock
+from .event_loop import EventLoop
 from .fakes import Fake
 from .injection import FaultPlan, Injector
 from .map_batches import MapBatchCall
@@ -67,6 +68,8 @@ class Server:
         self.interceptors = interceptors
         self.codec, self.limits, self.versions, self.seed = codec, limits, versions, seed
         self.clock = VirtualClock(start)
+        #: For async activities. It is closed whenever the clock stops being run.
+        self.loop = EventLoop()
         self.runs: dict[str, SimulatedRun] = {}
         self.woken: dict[SimulatedRun, None] = {}
         self.started = 0

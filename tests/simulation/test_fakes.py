@@ -185,15 +185,16 @@ def test_a_workflow_that_does_not_fit_its_operation_is_refused():
         Simulation(operations={Operation("broker", "count", str, int): quoting})
 
 
-def test_an_async_activity_gets_a_loop_of_its_own_and_leaves_the_current_one():
-    loops = []
+def test_async_activities_share_a_loop_that_is_closed_and_is_not_the_current_one():
+    left_behind = []
 
     async def pause() -> None:
-        loops.append(asyncio.get_running_loop())
+        left_behind.append(asyncio.create_task(asyncio.sleep(3_600)))
         await asyncio.to_thread(list)
 
     @workflow
     def pauses() -> Program[None]:
+        yield Activity(pause)
         yield Activity(pause)
 
     asyncio.set_event_loop(current := asyncio.new_event_loop())
@@ -203,4 +204,6 @@ def test_an_async_activity_gets_a_loop_of_its_own_and_leaves_the_current_one():
     finally:
         asyncio.set_event_loop(None)
         current.close()
-    assert [loop.is_closed() and loop is not current for loop in loops] == [True]
+    [loop] = {task.get_loop() for task in left_behind}
+    assert loop.is_closed() and loop is not current
+    assert [task.cancelled() for task in left_behind] == [True, True]
