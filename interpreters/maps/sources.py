@@ -59,7 +59,7 @@ def _fetch(source: Source, fetch: Callee, wanted: int) -> Program[list[Raw]]:
     else:
         pages = [(yield from _fetch_page(listing))]
     seconds = ((yield from calls.now()) - began) / len(pages)
-    source.quick = 2 * seconds < _LISTING_SECONDS and 4 * size_of(pages[-1].items) < _LISTING_BYTES
+    source.quick = 2 * seconds < _LISTING_SECONDS and size_of(pages[-1].items) < _LISTING_BYTES
     for page in pages:
         source.cursor, source.pages = bytes(page.cursor).decode(), source.pages + 1
         if source.cursor == "null":
