@@ -143,7 +143,8 @@ class _Coordinator:
             idle = not (self._running or self._fetching) and changes == self._changes
             if idle and (self.finished() or (full and not self._owes_a_part)):
                 return
-            yield from records.store(self._plan, self._id, self._tally)
+            # Each record costs a run, so for now only full ones are worth starting.
+            yield from records.store(self._plan, self._id, self._tally, CHUNK_BYTES)
             yield from self._wait(changes, full)
         for task in list(self._tasks.values()):
             yield Cancel(task)

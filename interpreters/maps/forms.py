@@ -23,6 +23,8 @@ class Callee(msgspec.Struct, omit_defaults=True):
     name: str
     settings: Settings
     is_async: bool = False
+    #: For an activity: whether its results are known to be small before any has come.
+    returns_number: bool = False
     is_workflow: bool = False
     #: For a workflow: the options that `Settings` has no field for.
     more: dict[str, Any] = {}

@@ -115,7 +115,9 @@ def activity_callee(
         given.pop(name, None)
     code = fn.fn if isinstance(fn, Method) else fn
     is_async = definition.signature.awaitable or inspect.iscoroutinefunction(inspect.unwrap(code))
-    return Callee(definition.signature.name, activity_settings(*given.items())[as_undo], is_async)
+    returns_number = without_aliases(definition.signature.returns) in (int, float)
+    own = activity_settings(*given.items())[as_undo]
+    return Callee(definition.signature.name, own, is_async, returns_number)
 
 
 def _workflow_callee(fn: Callable[..., Any], task_queue: str, options: Mapping[str, Any]) -> Callee:

@@ -49,9 +49,9 @@ def _record_id(id: str, number: int) -> str:
     return f"{id}/record-{number}"
 
 
-def store(plan: Plan, id: str, tally: Tally) -> Program[None]:
-    """Move a long list of items to undo from the tally of the coordinator `id` into records."""
-    while size_of(tally.to_undo) > _SHORT:
+def store(plan: Plan, id: str, tally: Tally, most: int = _SHORT) -> Program[None]:
+    """Move items to undo from the coordinator `id` into records, while they pass `most` bytes."""
+    while size_of(tally.to_undo) > most:
         count = count_that_fit(tally.to_undo)
         record = _Record(*plan.owner[:2], Raw(msgspec.json.encode(tally.to_undo[:count])))
         argument = calls.encoded(record, calls.plural(count, "item"))

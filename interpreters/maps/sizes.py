@@ -68,8 +68,13 @@ def _worthwhile(seconds: float, pace: Pace, left: int, places: int, free: int) -
 
 def share_of(plan: Plan) -> int:
     """A part's usual share of the limit."""
-    most = _PART_RUNS // _PART_ROUNDS if plan.step.is_workflow else _SHARE
-    return plan.limit if plan.rate else min(math.ceil(plan.limit / _PARTS), most)
+    if plan.rate:
+        return plan.limit
+    share = math.ceil(plan.limit / _PARTS)
+    if plan.step.is_workflow:
+        return min(share, _PART_RUNS // _PART_ROUNDS)
+    # Its batches are equally wide, so any remainder would be places that none uses.
+    return min(share + -share % _BATCHES, _SHARE, plan.limit)
 
 
 def _items_in(seconds: float, pace: Pace) -> int:
@@ -90,7 +95,9 @@ def part_size(plan: Plan, pace: Pace, share: int) -> int:
 
 def items_ahead(plan: Plan, pace: Pace) -> int:
     """How many items to have listed, so that parts that end together can all be followed."""
-    return part_size(plan, pace, share := share_of(plan)) * min(plan.limit // share, _PARTS)
+    return part_size(plan, pace, share := share_of(plan)) * min(
+        math.ceil(plan.limit / share), _PARTS
+    )
 
 
 def least_part(plan: Plan, pace: Pace, share: int) -> int:
@@ -119,7 +126,8 @@ def next_part(
 
 def _may_be_large(plan: Plan, pace: Pace, count: int) -> bool:
     """Whether the results of so many items may pass a chunk, which only `reduce=` allows."""
-    return plan.reduce is not None and (pace.seconds is None or count * pace.size > CHUNK_BYTES)
+    unknown = pace.seconds is None and not plan.step.returns_number
+    return plan.reduce is not None and (unknown or count * pace.size > CHUNK_BYTES)
 
 
 def needs_own_run(part: Part) -> bool:

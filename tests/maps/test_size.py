@@ -435,6 +435,19 @@ def test_only_a_part_of_many_batches_has_a_run_of_its_own():
         assert len(runs_of(sim, "yieldwork.map.part")) == parts
 
 
+def test_a_map_of_quick_async_steps_with_numbers_to_reduce_needs_only_its_coordinator():
+    sim = simulation(square_async=Fake(lambda number: number, takes=0.005))
+    assert sim.execute(sums, 5_000) == sum(range(5_000))
+    assert not runs_of(sim, "yieldwork.map.part")
+
+
+def test_every_place_of_the_limit_is_used():
+    sim = simulation(square_async=Fake(square, takes=0.5))
+    sim.start(sums, 5_000)
+    sim.advance(0.6)
+    assert len(SEEN["done"]) == 100
+
+
 @workflow
 def paced_with_undo() -> Program[None]:
     yield Map(square, range(8), limit=1, rate=0.2, tolerate=3, undo=forget)

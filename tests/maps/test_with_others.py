@@ -49,7 +49,8 @@ def plain() -> Program[int]:
     return (yield from sum_of_squares(40))
 
 
-async def test_in_a_process_pool_and_then_in_the_replay_check(temporal_client):
+async def test_in_a_process_pool_and_then_in_the_replay_check(temporal_client, monkeypatch):
+    monkeypatch.setattr("yieldwork.interpreters.maps.sizes.needs_own_run", lambda part: True)
     with ProcessPoolExecutor(1, get_context("spawn")) as pool, get_context("spawn").Manager() as m:
         shared = SharedStateManager.create_from_multiprocessing(m)
         options = {"activity_executor": pool, "shared_state_manager": shared}
