@@ -1,23 +1,29 @@
 """Pages that are small and quick are fetched inline, and each is still a step of its own."""
 
+import asyncio
 import contextlib
 from collections import Counter
 
 import pytest
 from temporalio import activity as sdk
 
+from tests.drivers import eventually
 from tests.maps.work import SEEN, Rejected, forget, square
 from yieldwork.dsl import (
     ActivityFailed,
+    Context,
     Failure,
     LimitExceeded,
     Map,
     Pages,
     Program,
     Retry,
+    RunCancelled,
     activity,
     workflow,
 )
+from yieldwork.interpreters.client import Client
+from yieldwork.interpreters.workflow import Worker
 from yieldwork.testing import Fake, Simulation, explore
 
 PAGES = 60
@@ -53,6 +59,72 @@ async def test_each_page_is_fetched_once_and_has_its_own_attempts(driver):
         assert await run.result() == [n * n for n in range(2 * PAGES)]
     again = [(19, 2), (39, 2), (59, 2)]
     assert SEEN["fetched"] == Counter([(page, 1) for page in range(PAGES)] + again)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"max_cached_workflows": 0}, {"max_activities_per_second": 1_000}],
+    ids=str,
+)
+async def test_on_workers_with_other_settings(temporal_client, options):
+    served = [list_pairs, square, forget]
+    async with Worker(temporal_client, workflows=[squares], activities=served, **options):
+        assert await temporal_client.execute(squares) == [n * n for n in range(2 * PAGES)]
+
+
+async def test_on_a_worker_that_has_only_the_activities(temporal_client):
+    activities = Worker(temporal_client, activities=[list_pairs, square, forget])
+    async with activities, Worker(temporal_client, workflows=[squares]):
+        assert await temporal_client.execute(squares) == [n * n for n in range(2 * PAGES)]
+
+
+TENANT = Context("tenant", str)
+
+
+async def list_names(cursor: int | None) -> tuple[list[str], int | None]:
+    """The fourth page is larger than a payload."""
+    page = cursor or 0
+    return [TENANT.get() * (1_000_000 if page == 3 else 1)], page + 1 if page < 5 else None
+
+
+async def length(name: str) -> int:
+    return len(name)
+
+
+@workflow
+def lengths() -> Program[list[int]]:
+    return (yield from Map(length, Pages(list_names))).results
+
+
+async def test_a_later_page_has_the_context_and_may_be_stored(temporal_client, tmp_path):
+    address = temporal_client.sdk.service_client.config.target_host
+    client = await Client.connect(address, storage=tmp_path, task_queue=temporal_client.task_queue)
+    async with Worker(client, workflows=[lengths], activities=[list_names, length]):
+        with TENANT.bind("acme"):
+            assert await client.execute(lengths) == [4, 4, 4, 4_000_000, 4, 4]
+
+
+async def list_until_stuck(cursor: int | None) -> tuple[list[int], int | None]:
+    if cursor == 3:
+        SEEN["stuck"][cursor] += 1
+        await asyncio.Future()
+    return pair(cursor)
+
+
+@workflow
+def gets_stuck() -> Program[None]:
+    yield Map(square, Pages(list_until_stuck), undo=forget)
+
+
+async def test_a_cancel_reaches_a_later_page(temporal_client):
+    served = [list_until_stuck, square, forget]
+    async with Worker(temporal_client, workflows=[gets_stuck], activities=served):
+        run = await temporal_client.start(gets_stuck)
+        await eventually(lambda: SEEN["stuck"] and SEEN["done"])
+        await run.cancel()
+        with pytest.raises(RunCancelled):
+            await asyncio.wait_for(run.result(), 60)
+    assert SEEN["undone"].keys() >= SEEN["done"].keys()
 
 
 def test_many_small_pages_take_few_workflow_tasks():
