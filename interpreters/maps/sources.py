@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -55,7 +54,8 @@ def _fetch(source: Source, fetch: Callee, wanted: int) -> Program[list[Raw]]:
     listing = _Listing(fetch, source.cursor, source.pages + 1, wanted)
     began = yield from calls.now()
     if source.quick:
-        pages = yield from Inline(fetch_pages, calls.encoded(listing, f"page {listing.number}"))
+        data = yield from Inline(fetch_pages, calls.encoded(listing, f"page {listing.number}"))
+        pages = msgspec.json.decode(data, type=list[_Page])
     else:
         pages = [(yield from _fetch_page(listing))]
     seconds = ((yield from calls.now()) - began) / len(pages)
@@ -69,10 +69,10 @@ def _fetch(source: Source, fetch: Callee, wanted: int) -> Program[list[Raw]]:
     return [*itertools.chain.from_iterable([page.items for page in pages])]
 
 
-def fetch_pages(data: RawJson) -> Program[Any]:
+def fetch_pages(data: RawJson) -> Program[RawJson]:
     """Fetch pages one after another. Inline, each costs a checkpoint and no workflow task.
 
-    Its module and name are stored.
+    Histories hold its module and its name, so it must not be moved or renamed.
     """
     listing, pages, size = msgspec.json.decode(data, type=_Listing), [], 0
     until, seen = (yield from calls.now()) + _LISTING_SECONDS, {"null"}
@@ -82,9 +82,9 @@ def fetch_pages(data: RawJson) -> Program[Any]:
         listing.cursor, listing.number = bytes(page.cursor).decode(), listing.number + 1
         listing.wanted -= len(page.items)
         size += size_of(page.items) + len(page.cursor) + _ENTRY_BYTES
-        if listing.cursor in seen:
+        if listing.cursor in seen:  # It is the last page, or the caller is to refuse the cursor.
             break
-    return pages
+    return calls.encoded(pages, calls.plural(len(pages), "page"))
 
 
 def _fetch_page(listing: _Listing) -> Program[_Page]:
