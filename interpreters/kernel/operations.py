@@ -81,6 +81,8 @@ class Operations:
         self.inlines: dict[int, InlineScope] = {}
         #: How many of them wait for a hosting activity.
         self.segments = 0
+        #: What has been logged about them, since a run may begin the same one thousands of times.
+        self.inline_warnings: set[str] = set()
 
     def perform(self, scope: Scope, effect: Effect, grace: float | None = None) -> Any:
         """Start an operation. Yield the result of this for its outcome, or else for `Cancelled`."""

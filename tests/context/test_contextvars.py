@@ -18,6 +18,7 @@ from yieldwork.dsl import (
     Child,
     Compensate,
     Info,
+    Inline,
     Join,
     Program,
     Serve,
@@ -223,3 +224,21 @@ async def test_info_has_the_headers_of_the_start(temporal_client):
         run = await client.start(program)
         REQUEST.reset(token)
         assert await run.result() == ["starter", "starter"]
+
+
+def step_for_request() -> Program[str]:
+    return (yield from Activity(step, REQUEST.get()))
+
+
+def test_an_inline_program_runs_as_usual_where_a_variable_is_set_and_says_so_once(caplog):
+    @workflow
+    def program() -> Program[list[str]]:
+        results = []
+        for request in "abc":
+            with REQUEST.set(request):
+                results.append((yield from Inline(step_for_request)))
+        return results
+
+    assert Simulation(activities=[step]).execute(program) == ["A", "B", "C"]
+    [warning] = caplog.messages
+    assert "step_for_request does not run inline, because the context variable request" in warning

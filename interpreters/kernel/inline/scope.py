@@ -189,7 +189,9 @@ class InlineScope(InlineProgram):
                 f"{self._name} does not run inline, because the context variable {name} is set, "
                 "which another process would not see; a yieldwork Context goes with it"
             )
-            self.run.notify(WriteLog(logging.WARNING, text))
+            if text not in (warned := self.run.operations.inline_warnings):
+                warned.add(text)
+                self.run.notify(WriteLog(logging.WARNING, text))
             return "stop"
         hosted, full = self.run.operations.segments + 1, self._room(0)
         size = min(hosted, _FULL_SEGMENTS) * full + hosted * self._room(_FULL_SEGMENTS)
