@@ -8,9 +8,11 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
 from typing import Any, NoReturn
+from weakref import WeakValueDictionary
 
 import attrs
 from temporalio import exceptions, workflow
+from temporalio.client import WorkflowHistory
 from temporalio.common import RawValue, VersioningBehavior
 
 from ...codecs import Codec
@@ -46,6 +48,8 @@ class WorkerState:
     #: Whether the worker is versioned. If not, a task that names a versioning behaviour fails.
     versioned: bool
     live: set[Run] = attrs.field(factory=set)
+    #: For a replayer: by run id, the histories that it has been given and still holds.
+    replayed: WeakValueDictionary[str, WorkflowHistory] = attrs.field(factory=WeakValueDictionary)
 
     def find(self, name: str) -> WorkflowDefinition:
         """The workflow of this name."""
@@ -53,6 +57,12 @@ class WorkerState:
             known = ", ".join(sorted(self.workflows))
             raise UsageError(f"this worker has no workflow {name}; it has: {known}")
         return found
+
+    def task_queue_of(self, info: workflow.Info) -> str:
+        """A run's task queue. The SDK's replayer names one of its own, which no history has."""
+        if (history := self.replayed.get(info.run_id)) is None:
+            return info.task_queue
+        return history.events[0].workflow_execution_started_event_attributes.task_queue.name
 
     def close(self) -> None:
         """End every generator still suspended. A worker that shuts down evicts nothing."""
@@ -75,8 +85,8 @@ class _SdkDriver:
 
     reports_unstarted = False
 
-    def __init__(self, info: workflow.Info) -> None:
-        self._info = info
+    def __init__(self, info: workflow.Info, task_queue: str) -> None:
+        self._info, self._task_queue = info, task_queue
 
     def properties(self) -> Properties:
         return wire.properties_of(self._info.typed_search_attributes, self._info.raw_memo)
@@ -101,7 +111,7 @@ class _SdkDriver:
             info.workflow_id,
             info.run_id,
             info.workflow_type,
-            info.task_queue,
+            self._task_queue,
             info.workflow_start_time,
             info.attempt,
             info.parent.workflow_id if info.parent else None,
@@ -135,7 +145,7 @@ class Host:
     ) -> None:
         """Make the kernel."""
         info, worker = workflow.info(), self._worker
-        driver: Any = _SdkDriver(info)
+        driver: Any = _SdkDriver(info, worker.task_queue_of(info))
         self.kernel = Run(
             definition,
             args,

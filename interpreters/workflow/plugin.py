@@ -242,11 +242,18 @@ class Plugin(worker.Plugin):
         histories: AsyncIterator[WorkflowHistory],
         next: Callable[..., contextlib.AbstractAsyncContextManager[Any]],
     ) -> AsyncIterator[AsyncIterator[worker.WorkflowReplayResult]]:
+        state = self._installed(replayer.config(active_config=True)).state
+
+        async def noted() -> AsyncIterator[WorkflowHistory]:
+            async for history in histories:
+                state.replayed[history.run_id] = history
+                yield history
+
         try:
-            async with next(replayer, histories) as results:
+            async with next(replayer, noted()) as results:
                 yield results
         finally:
-            self._installed(replayer.config(active_config=True)).state.close()
+            state.close()
 
     def _install(self, config: Any, converter: DataConverter) -> _Interceptor:
         private = converter.payload_codec is not None

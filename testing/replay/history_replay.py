@@ -1,14 +1,13 @@
 """Replaying histories with the SDK's own replayer, while an observer notes what the code does."""
 
 import contextlib
-import dataclasses
 import functools
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from temporalio import worker, workflow
+from temporalio import worker
 from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
 from temporalio.runtime import Runtime, TelemetryConfig
@@ -54,28 +53,6 @@ class _HistoryObserver(EffectLog):
             self.marker_used(name)
 
 
-class _OriginalTaskQueue(worker.Interceptor):
-    def __init__(self, current: Callable[[], _HistoryObserver]) -> None:
-        self._current = current
-
-    def workflow_interceptor_class(
-        self, input: worker.WorkflowInterceptorClassInput
-    ) -> type[worker.WorkflowInboundInterceptor]:
-        current = self._current
-
-        class Outbound(worker.WorkflowOutboundInterceptor):
-            def info(self) -> workflow.Info:
-                # The replayer gives the name of a queue of its own, which would look like a change.
-                started = current().history.events[0].workflow_execution_started_event_attributes
-                return dataclasses.replace(self.next.info(), task_queue=started.task_queue.name)
-
-        class Inbound(worker.WorkflowInboundInterceptor):
-            def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
-                self.next.init(Outbound(outbound))
-
-        return Inbound
-
-
 @functools.cache
 def _quiet_runtime() -> Runtime:
     """The SDK's core would print each failure that the check is about to explain."""
@@ -109,11 +86,10 @@ class HistoryReplayer:
             limits=self._options.get("limits") or Limits(),
             observer=lambda _: self._observer,
         )
-        task_queue = _OriginalTaskQueue(lambda: self._observer)
         replayer = worker.Replayer(
             workflows=[],
             plugins=[plugin],
-            interceptors=[*self._options.get("interceptors", ()), task_queue],
+            interceptors=[*self._options.get("interceptors", ())],
             data_converter=self._converter,
             namespace=self._namespace,
             runtime=_quiet_runtime(),
