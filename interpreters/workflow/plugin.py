@@ -47,7 +47,7 @@ lazy from .sandbox import SandboxedHost, require_importable, with_passthrough
 
 # The SDK's number of slots for activities, and again for local ones, where none is given.
 _DEFAULT_SLOTS = 100
-# How long each step of the SDK's shutdown gets once the event loop is being closed.
+# How long each further step of a worker's shutdown gets once the event loop is being closed.
 _TEARDOWN_SECONDS = 0.25
 # How long a run waits for the worker that has it in memory. With the SDK's default, an inline
 # program would not be taken over from a dead worker within ten seconds.
@@ -82,19 +82,20 @@ def _without_plugins(client: Client, *first: Any) -> Client:
 def _exit_with_the_loop() -> Iterator[None]:
     """Keep cancelling this task if every task is cancelled, as `asyncio.run` does when it ends.
 
-    That also cancels the SDK's pollers, and its shutdown can then wait for them for ever.
+    That also cancels the SDK's pollers, and its shutdown can then wait for them for ever. The first
+    cancel must come at once: the last step of that shutdown waits in a thread that no cancel stops,
+    and which the process would wait for as it exits.
     """
     loop, task, inside = asyncio.get_running_loop(), asyncio.current_task(), True
 
-    def cancel_again(delayed: bool) -> None:
+    def cancel_again() -> None:
         if inside and task:
-            if delayed:
-                task.cancel()
-            loop.call_later(_TEARDOWN_SECONDS, cancel_again, True)
+            task.cancel()
+            loop.call_later(_TEARDOWN_SECONDS, cancel_again)
 
     # Nothing else knows of this task, so only a cancel of all tasks ends it early.
     idle = loop.create_task(asyncio.Event().wait())
-    idle.add_done_callback(lambda _: cancel_again(False))
+    idle.add_done_callback(lambda _: cancel_again())
     try:
         yield
     finally:

@@ -120,9 +120,42 @@ sys.stdout.write(str([asyncio.run(main(lap)) for lap in range(2, 8)]))
 """
 
 
-def test_leaving_the_event_loop_ends_a_worker_that_is_still_running(temporal_client, tmp_path):
-    (script := tmp_path / "leaves.py").write_text(LEAVES)
+LEAVES_DURING_A_TASK = """
+import asyncio, sys, threading, time
+from yieldwork.dsl import Program, Sleep, unguarded, workflow
+from yieldwork.interpreters.client import Client
+from yieldwork.interpreters.workflow import Worker
+
+BEGUN = threading.Semaphore(0)
+
+@workflow
+def dawdles() -> Program[None]:
+    with unguarded():
+        BEGUN.release()
+        time.sleep(0.1)
+    yield Sleep(60)
+
+async def main(lap):
+    client = await Client.connect(sys.argv[1], task_queue=f"{sys.argv[2]}-{lap}")
+    main.task = asyncio.create_task(Worker(client, workflows=[dawdles]).run())
+    await client.start(dawdles)
+    return await asyncio.to_thread(BEGUN.acquire)
+
+# Tasks are cancelled in no fixed order, and only some orders have kept a process from exiting.
+sys.stdout.write(str(sum(asyncio.run(main(lap)) for lap in range(12))) + " laps")
+"""
+
+
+@pytest.mark.parametrize(
+    "source, printed",
+    [(LEAVES, "[0, 0, 1, 1, 1, 1]"), (LEAVES_DURING_A_TASK, "12 laps")],
+    ids=["between tasks", "during a task"],
+)
+def test_leaving_the_event_loop_ends_a_worker_that_is_still_running(
+    temporal_client, tmp_path, source, printed
+):
+    (script := tmp_path / "leaves.py").write_text(source)
     address = temporal_client.sdk.service_client.config.target_host
     command = [sys.executable, script, address, temporal_client.task_queue]
     done = subprocess.run(command, capture_output=True, text=True, timeout=90)
-    assert done.returncode == 0 and "[0, 0, 1, 1, 1, 1]" in done.stdout, done.stderr
+    assert done.returncode == 0 and printed in done.stdout, done.stderr
