@@ -95,9 +95,8 @@ def part_size(plan: Plan, pace: Pace, share: int) -> int:
 
 def items_ahead(plan: Plan, pace: Pace) -> int:
     """How many items to have listed, so that parts that end together can all be followed."""
-    return part_size(plan, pace, share := share_of(plan)) * min(
-        math.ceil(plan.limit / share), _PARTS
-    )
+    share = share_of(plan)
+    return part_size(plan, pace, share) * min(math.ceil(plan.limit / share), _PARTS)
 
 
 def least_part(plan: Plan, pace: Pace, share: int) -> int:
