@@ -9,6 +9,7 @@ from msgspec import Raw
 from ...codecs.raw import RawJson, raw_json
 from ...dsl import Inline, LimitExceeded, Program
 from ...dsl.maps import CursorRepeated
+from ..protocol.journal import SEGMENT_BYTES
 from . import calls, records
 from .forms import Callee, Source, size_of
 
@@ -17,8 +18,9 @@ _RANGE_PAGE = 20_000
 _REMEMBERED = 1_000
 _SHOWN = 200
 # Pages that are quick and small are fetched inline, for up to so long or so many bytes at a time.
-_LISTING_SECONDS, _LISTING_BYTES = 0.5, 56_000
-# What a page takes in a journal beside its items and its cursor.
+# That leaves room in one segment for the entry that begins it.
+_LISTING_SECONDS, _LISTING_BYTES = 0.5, SEGMENT_BYTES * 7 // 8
+# About what a page takes in a journal beside its items and its cursor.
 _ENTRY_BYTES = 100
 
 

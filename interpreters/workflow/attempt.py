@@ -13,6 +13,7 @@ from temporalio.common import RawValue
 from ..protocol.activities import ServedActivity
 from ..protocol.batches import ResumedCall
 from ..protocol.bindings import EarlierAttempts
+from ..protocol.map_batches import MapRules
 from ..protocol.options import KEEP_ALIVE_MARK
 from ..protocol.streams import EmittedInProcess
 from ..sdk import wire
@@ -80,8 +81,8 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
     _over = _timed_out = False
     #: The call of a batch that began last.
     _call: ResumedCall | None = None
-    #: Makes further changes to what a call of a batch is told about itself.
-    adapt: Callable[[activity.Info, ResumedCall], activity.Info] | None = None
+    #: For a batch of a `Map`, whose calls are told of the run that yielded it.
+    map_rules: MapRules | None = None
 
     def __init__(
         self, next: worker.ActivityOutboundInterceptor, served: ServedActivity, room: HeartbeatRoom
@@ -164,17 +165,28 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
             return info
         call = _BATCH_CALL.get(self._call)
         details = self._resumed.get(_id(call))
-        info = changed_info(
+        return changed_info(
             info,
+            **self._ids_of(call, info),
             activity_type=self.served.signature.name,
-            # Each call has an id of its own, since activities use theirs to be idempotent.
-            activity_id="".join((*info.activity_id.rpartition("/")[:2], _id(call))),
             attempt=call.attempt + info.attempt - 1,
             heartbeat_details=heartbeats.decode_details(activity.payload_converter(), details)
             if details
             else [],
         )
-        return self.adapt(info, call) if self.adapt else info
+
+    def _ids_of(self, call: ResumedCall, batch: activity.Info) -> dict[str, Any]:
+        """Each call has an id of its own, since activities use theirs to be idempotent."""
+        if (rules := self.map_rules) is None:
+            return {"activity_id": "".join((*batch.activity_id.rpartition("/")[:2], _id(call)))}
+        # An item's attempts may be in different runs, and such a key must not change.
+        id, run_id, workflow = rules.owner
+        return {
+            "activity_id": f"{rules.id}/item-{call.number}",
+            "workflow_id": id,
+            "workflow_run_id": run_id,
+            "workflow_type": workflow,
+        }
 
     def heartbeat(self, *details: Any) -> None:
         if details and type(details[0]) is EmittedInProcess:

@@ -24,7 +24,6 @@ from ..protocol.batches import ResumedCall
 from ..protocol.map_batches import SLICE_SECONDS, TIMED_OUT, MapTally
 from ..sdk import wire
 from .attempt import RunningAttempt
-from .direct_info import changed_info
 from .emitting import flush_so_far
 from .heartbeat_room import HeartbeatRoom
 from .stored_attempt import StoredAttempt
@@ -94,7 +93,7 @@ class MapBatch:
         self._rules, self._calls = self._tally.rules, self._tally.given.calls()
         self._decode, self._encode = self._converters()
         attempt.next = self._heartbeats = _WithCheckpoint(attempt.next)
-        attempt.adapt = self._info_of
+        attempt.map_rules = self._rules
         resumed = (each for each in self._tally.given.spans if each.heartbeat)
         attempt.begin_batch([ResumedCall(each.first, 0, (), each.heartbeat) for each in resumed])
         self._heartbeat_at = monotonic()
@@ -112,17 +111,6 @@ class MapBatch:
         kind = (signature.takes(1) or [("", None)])[0][1]
         encode = served.result if signature.inferred else served.codec.encoder(signature.returns)
         return served.codec.decoder(kind), encode
-
-    def _info_of(self, info: activity.Info, call: ResumedCall) -> activity.Info:
-        """An item's attempts may be in different runs, and an idempotency key must not change."""
-        id, run_id, workflow = self._rules.owner
-        return changed_info(
-            info,
-            activity_id=f"{self._rules.id}/item-{call.number}",
-            workflow_id=id,
-            workflow_run_id=run_id,
-            workflow_type=workflow,
-        )
 
     async def run(
         self,

@@ -18,7 +18,7 @@ from ...interpreters.protocol.interpreted import ACTIVITY_RELAY, TERMS_MEMO
 from ...interpreters.protocol.limits import Limits
 from ...interpreters.protocol.registration import find_workflow, register
 from ...interpreters.transcript import Transcript
-from ..simulation.event_loop import EventLoop
+from ..simulation.event_loop import LazyEventLoop
 from ..simulation.recordings import Recording
 from .comparison import Difference
 from .effect_log import EffectLog
@@ -91,7 +91,7 @@ def check_replay(
     """
     __tracebackhide__ = True
     results = verdicts(workflows, map(read, files(*paths)), **options)
-    with EventLoop() as loop:
+    with LazyEventLoop() as loop:
         return _require_passed(loop.wait_for(_gathered(results)))
 
 

@@ -7,7 +7,7 @@ lazy import asyncio
 lazy from concurrent.futures import ThreadPoolExecutor
 
 
-class EventLoop:
+class LazyEventLoop:
     """A loop that is made at its first use, and again after `close`.
 
     Making one takes longer than a simulated step, so steps that follow one another share it.

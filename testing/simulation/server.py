@@ -41,7 +41,7 @@ from ...interpreters.protocol.starts import check_operation, plan_operation, sta
 from . import fakes
 from .activity_call import ActivityCall
 from .clock import VirtualClock
-from .event_loop import EventLoop
+from .event_loop import LazyEventLoop
 from .fakes import Fake
 from .injection import FaultPlan, Injector
 from .map_batches import MapBatchCall
@@ -69,7 +69,7 @@ class Server:
         self.codec, self.limits, self.versions, self.seed = codec, limits, versions, seed
         self.clock = VirtualClock(start)
         #: For async activities. It is closed whenever the clock stops being run.
-        self.loop = EventLoop()
+        self.loop = LazyEventLoop()
         self.runs: dict[str, SimulatedRun] = {}
         self.woken: dict[SimulatedRun, None] = {}
         self.started = 0
