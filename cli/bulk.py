@@ -132,7 +132,7 @@ async def _plan_all(
             left.append(Outcome(id, "unchanged", str(error)))
             wrong += [str(error)] * isinstance(error, WrongStep)
         except ServerUnavailable as error:
-            left.append(Outcome(id, "failed", failure_text(error)))
+            left.append(Outcome(id, "failed", failure_text(error, id)))
     if wrong and not planned and all(each.outcome == "unchanged" for each in left):
         raise Misuse("none of the runs fits: " + listed(list(dict.fromkeys(wrong)), 5, "; or "))
     return planned, left
@@ -229,7 +229,7 @@ async def _perform_if_unchanged(
     except NothingToDo as error:
         return Outcome(shown.id, "unchanged", str(error))
     except (Failure, Misuse) as error:
-        return Outcome(shown.id, "failed", failure_text(error))
+        return Outcome(shown.id, "failed", failure_text(error, shown.id))
     return await _perform(run.id, plan, wait)
 
 
@@ -244,7 +244,7 @@ async def _perform(id: str, plan: Plan, wait: float) -> Outcome:
     except ServerUnavailable as error:
         return Outcome(id, "unfinished", f"{plan.text}: {error}; it may have taken effect")
     except (Failure, UsageError) as error:
-        return Outcome(id, "failed", f"{plan.text}: {failure_text(error)}")
+        return Outcome(id, "failed", f"{plan.text}: {failure_text(error, id)}")
     return Outcome(id, "done", plan.text)
 
 

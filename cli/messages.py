@@ -70,14 +70,14 @@ async def _print_answer(client: Client, id: str, asking: Awaitable[Any], kind: A
     except ServerUnavailable, ServerRefused:
         raise
     except Failure as error:
-        print_error(f"{printable(id)}: {failure_text(error)}")
+        print_error(f"{printable(id)}: {failure_text(error, id)}")
         return Status.FAILED
     output_json(client.codec.encode(answer, kind))
     return Status.OK
 
 
-def failure_text(error: Exception) -> str:
-    """A failure of a request to a run, in one line."""
-    if isinstance(error, RunNotFound):
+def failure_text(error: Exception, id: str) -> str:
+    """A failure of a request to the run with this id, in one line."""
+    if isinstance(error, RunNotFound) and error.id == id:
         return "it has closed"
     return printable(type(error).__name__ + (f": {error}" if str(error) else ""))

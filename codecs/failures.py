@@ -44,6 +44,8 @@ class FailureData(msgspec.Struct, frozen=True, omit_defaults=True):
     unstarted: bool = False
     #: For an activity that a worker could not run: its id, which it keeps when it is offered again.
     activity_id: str = ""
+    #: A program failed or replied with it, so it is not Temporal's answer to the request.
+    passed_on: bool = False
 
     def is_a(self, kind: Any) -> bool:
         """Whether this was an instance of exactly `kind`."""

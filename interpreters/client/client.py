@@ -147,7 +147,8 @@ class Client:
         plan = await encode_off_loop(self.plan, workflow, args, options)
         id = plan.start.id
         transport = ServerTransport(self, None if isinstance(workflow, Named) else workflow, id)
-        created, reply = await transport.drive(starts.start_or_attach(self.codec, plan))
+        request = starts.update_or_start if "update" in options else starts.start_or_attach
+        created, reply = await transport.drive(request(self.codec, plan))
         return Handle(
             HandleRequests(self.codec, id, plan.signature.returns, plan.start.ours),
             transport,

@@ -19,7 +19,7 @@ from ..protocol.actions import MEND
 from ..protocol.carryover import MessageKey
 from ..protocol.effects import Answer
 from ..protocol.events import NOTHING, Message, Outcome
-from ..protocol.outcomes import Bug
+from ..protocol.outcomes import Bug, encode_program_failure
 from ..protocol.status import SKIP
 from ..protocol.streams import FLUSH, Usage
 from .buffered import BufferedMessage, Declaration, QueueKey, Unreadable, decode_into
@@ -316,7 +316,7 @@ class Mailbox:
                 self._run.contexts.call_for(buffered.message, guarded, check, buffered.value.value)
             except Failure as refusal:
                 self._run.note(self._run.root, f"refused {name}: {type(refusal).__name__}")
-                failure = encode_failure(self._run.codec, refusal)
+                failure = encode_program_failure(self._run.codec, refusal)
                 self.answer(buffered, replace(failure, unstarted=True))
                 if buffered.key and self._run.new_rule("key"):
                     del self.keys[buffered.key]

@@ -17,6 +17,7 @@ from ..protocol.events import Message, Outcome
 from ..protocol.journal import JOURNAL_QUERY
 from ..protocol.limits import no_room
 from ..protocol.messages import decode_value
+from ..protocol.outcomes import encode_program_failure
 from ..protocol.status import INSPECT, SKIP, SURVEY, Inspect, Inspection, Survey, first_that_fit
 from ..protocol.streams import READ, USAGE, PageRequest
 from .commands.inline import journal_page
@@ -132,12 +133,12 @@ class Queries:
             except CodecError as error:
                 if request.foreign or not request.args:
                     raise
-                raise ServerUnavailable(f"{_UNREADABLE}: {error}") from None
+                return encode_failure(run.codec, ServerUnavailable(f"{_UNREADABLE}: {error}"))
             if request.key is None or MessageKey(True, name, request.key) not in run.mailbox.keys:
                 for check in filter(None, (update.validate, self.update_checks.get(update.name))):
                     run.contexts.call_for(request, guarded, check, value)
         except BaseException as error:
-            return encode_failure(run.codec, error)
+            return encode_program_failure(run.codec, error)
         return None
 
     def _validate_skip(self, name: str) -> FailureData | None:

@@ -17,7 +17,7 @@ from ..protocol.actions import UNDO_PREFIX
 from ..protocol.activities import failure_size
 from ..protocol.effects import Barrier, Close, Continue, ReserveRoom
 from ..protocol.messages import decode_dynamic
-from ..protocol.outcomes import Bug
+from ..protocol.outcomes import Bug, encode_program_failure
 from .commands.continue_as_new import (
     Continuing,
     apply_carryover,
@@ -158,7 +158,8 @@ def _end(run: Run, scope: Scope) -> None:
         else:
             error = scope.error = timed_out
             run.status.note.timed_out = True
-    failure = encode_failure(run.codec, error)
+    encode_error = encode_failure if run.status.note.timed_out else encode_program_failure
+    failure = encode_error(run.codec, error)
     if lifetime.retry_wait(failure) is not None and run.message_turn:
         # A cancel may have come in the same task as the message that led here.
         run.operations.start(Barrier(), None, lambda _: _retry_or_fail(run, error, failure))

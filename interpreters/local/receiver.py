@@ -16,6 +16,7 @@ from ..protocol import effects
 from ..protocol.effects import RunEffect, StartRun
 from ..protocol.events import ATTACHED, NOTHING, CancelRequested, Event, Message, Outcome
 from ..protocol.limits import stalled_updates
+from ..protocol.outcomes import failed_with
 from ..protocol.run_log import READ_LOG, RunLog, pack, page_of
 from ..protocol.server_limits import UPDATES_IN_FLIGHT
 from ..protocol.status import SURVEY, FailingStep, RunDescription, error_text
@@ -177,7 +178,7 @@ class Receiver(abc.ABC):
         request = self._message(effect, caller := object())
         if refusal := self.run.queries.validate_update(request):
             # No newer code will come to this process, so a command that waits for it never ends.
-            return None if from_run and refusal.is_a(ServerUnavailable) else report(refusal)
+            return None if from_run and failed_with(refusal, ServerUnavailable) else report(refusal)
         if too_many := self.refuse_message(effect):
             return report(self._failure(too_many))
         self._callers[caller] = effect.name, report

@@ -13,7 +13,7 @@ from ...codecs.compiler import Decoder
 from ...codecs.crossings import check_signature, decode_arguments, encode, encoders
 from ...codecs.failures import FailureData, encode_failure
 from ...codecs.hints import Inferred
-from ...dsl import Activity, CodecError, Failure, UsageError
+from ...dsl import Activity, CodecError, Failure, ServerUnavailable, UsageError
 from ...dsl.activities import activity_definition
 from ...dsl.signatures import Named, Signature
 from .batches import shortened
@@ -54,13 +54,19 @@ def _leaves(error: BaseException) -> list[BaseException]:
     return [error]
 
 
+def _is_final(error: BaseException) -> bool:
+    if isinstance(error, Failure):
+        return not isinstance(error, ServerUnavailable)
+    return bool(getattr(error, "non_retryable", False))
+
+
 def _ungrouped(error: BaseException) -> BaseException:
     """The first of a `TaskGroup`'s errors, if none of them is to be retried.
 
     With a crash among them the group stays whole, because a `Failure` would claim a clear outcome.
     """
     first, *others = leaves = _leaves(error)
-    if not all(isinstance(each, Failure) or getattr(each, "non_retryable", 0) for each in leaves):
+    if not all(map(_is_final, leaves)):
         return error
     if others and isinstance(first, Failure):
         first.others.extend(each for each in others if each is not first)
@@ -179,6 +185,8 @@ class ServedActivity:
     def _encode_error(self, error: BaseException) -> FailureData:
         """The SDK's `ApplicationError` keeps its type, and its word on retrying."""
         failure = encode_failure(self.codec, error)
+        if isinstance(error, ServerUnavailable):  # It has called a client, and must do so again.
+            return FailureData(failure.type, failure.message, cause=failure.cause, retryable=True)
         if failure.module is not None or not hasattr(error, "non_retryable"):
             return failure
         details = list(getattr(error, "details", ())) or [None]

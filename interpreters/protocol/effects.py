@@ -219,6 +219,9 @@ class GetInput(RunEffect, frozen=True):
 
     read_only: ClassVar[bool] = True
 
+    #: The arguments are not needed if that start's token begins with this.
+    unless_token: str | None = None
+
 
 class PauseUnstarted(RunEffect, frozen=True):
     """Keep those of this run's activities that have never started from starting, and list them.
@@ -314,6 +317,8 @@ class StartRun(RunEffect, frozen=True):
     zone: str | None = None
     #: Whether the starter's code has `@workflow(inline=True)`.
     inline: bool = False
+    #: The starter has just found no run with the id, so there is no repeat to look for.
+    id_was_free: bool = False
 
     def payloads(self) -> tuple[bytes, ...]:
         message = self.message.payloads() if self.message else ()

@@ -2,14 +2,34 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...codecs import Codec
 from ...codecs.compiler import Decoder
 from ...codecs.crossings import at
-from ...codecs.failures import FailureData, decode_failure
+from ...codecs.failures import FailureData, decode_failure, encode_failure
 from ...dsl import (
+    AlreadyStarted,
     CodecError,
+    RunCancelled,
+    RunNotFound,
+    RunTerminated,
+    RunTimedOut,
+    ServerUnavailable,
+    Unanswered,
 )
 from .events import Outcome
+
+# The failures that whoever makes a request acts on, by repeating it or sending it elsewhere.
+_ABOUT_REQUESTS = {
+    AlreadyStarted,
+    RunCancelled,
+    RunNotFound,
+    RunTerminated,
+    RunTimedOut,
+    ServerUnavailable,
+    Unanswered,
+}
 
 
 class Bug(Exception):
@@ -39,5 +59,16 @@ def decode_or_raise(codec: Codec, outcome: Outcome, kind: Any, crossing: str) ->
 
 
 def failed_with(outcome: Outcome, *kinds: type) -> bool:
-    """Whether an outcome is a failure of exactly one of these classes."""
-    return isinstance(outcome, FailureData) and any(map(outcome.is_a, kinds))
+    """Whether a request failed with exactly one of these classes, which no program passed on."""
+    return (
+        isinstance(outcome, FailureData) and not outcome.passed_on and any(map(outcome.is_a, kinds))
+    )
+
+
+def encode_program_failure(codec: Codec, error: BaseException) -> FailureData:
+    """What a program has failed or replied with, for whoever waits for it.
+
+    A handler that meets `RunNotFound`, say, must not have its caller think that it never ran.
+    """
+    failure = encode_failure(codec, error)
+    return replace(failure, passed_on=True) if type(error) in _ABOUT_REQUESTS else failure

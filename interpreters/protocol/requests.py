@@ -103,10 +103,16 @@ def send_signal(codec: Codec, effect: SendMessage) -> RunRequest[None]:
 
 
 def send_update(codec: Codec, effect: AskUpdate, reply: Any) -> RunRequest[Any]:
-    """Ask an update, again of each next run until one receives it."""
+    """Ask an update."""
+    outcome = yield from deliver_update(effect)
+    return decode_or_raise(codec, outcome, reply, f"reply to {effect.name}")
+
+
+def deliver_update(effect: AskUpdate) -> RunRequest[Outcome]:
+    """Send an update, again to each next run until one receives it."""
     while failed_with(outcome := (yield effect), Continued):
         pass
-    return decode_or_raise(codec, outcome, reply, f"reply to {effect.name}")
+    return outcome
 
 
 def send_query(codec: Codec, effect: ReadValue, command: Read[Any]) -> RunRequest[Any]:

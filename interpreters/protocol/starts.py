@@ -1,14 +1,16 @@
 """Starting a run or attaching to it, for commands, clients, Nexus and the simulation alike."""
 
-import contextlib
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from types import NoneType
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from ...codecs import Codec
 from ...codecs.crossings import decode_arguments, encode_arguments
+from ...codecs.failures import encode_failure
 from ...dsl import (
     AlreadyStarted,
     Ask,
@@ -32,15 +34,15 @@ from .effects import (
     StartRun,
     TerminateRun,
 )
-from .events import ATTACHED
+from .events import ATTACHED, NOTHING, Outcome
 from .messages import call_of
 from .options import properties, settings
 from .outcomes import decode_or_raise, failed_with
 from .requests import (
     RunRequest,
+    deliver_update,
     describe_run,
     inspect_run,
-    send_signal,
     send_update,
     signal_effect,
     stop_run,
@@ -202,15 +204,14 @@ def start_or_attach(
                 return False, None
             if not current:
                 raise RunNotFound(start.id)
-            try:
-                return False, (yield from _send_to_existing(codec, plan, found))
-            except RunNotFound:
-                if not found.open:
-                    raise
+            sent = yield from _send_to_existing(codec, plan, found)
+            if not (found.open and failed_with(sent, RunNotFound)):
+                return False, _reply(codec, plan, sent)
         elif policy == "rerun" and start.rerun == "never":
             if found.state == "completed":
-                with contextlib.suppress(RunNotFound, Unanswered):
-                    return False, (yield from _send_to_existing(codec, plan, found))
+                sent = yield from _send_to_existing(codec, plan, found)
+                if not failed_with(sent, RunNotFound, Unanswered):
+                    return False, _reply(codec, plan, sent)
             start = replace(start, rerun="always")
         # The run has closed since the start was refused, so `if_closed` now applies.
     if outcome == ATTACHED and isinstance(message, SendMessage):
@@ -218,6 +219,26 @@ def start_or_attach(
     if isinstance(start.message, AskUpdate) and failed_with(outcome, Continued):
         return True, (yield from send_update(codec, start.message, plan.reply))
     return True, decode_or_raise(codec, outcome, message and plan.reply, f"start of {start.name}")
+
+
+def update_or_start(codec: Codec, plan: StartPlan) -> RunRequest[tuple[bool, Any]]:
+    """`start_or_attach` for a client's start with an update, in fewer requests.
+
+    Such a start mostly finds its run open, so it looks first. Its token begins with a hash of its
+    arguments, by which a later start that has the same ones need not read them from history.
+    """
+    id, policy = plan.start.id, plan.if_running or "same"
+    hashed = hashlib.sha256(msgspec.msgpack.encode(plan.start.args)).hexdigest()[:32]
+    plan = plan.under(id, token=f"{hashed}/{plan.start.token}")
+    try:
+        found = yield from describe_run(codec, GetInput(id, hashed if policy == "same" else ""))
+    except RunNotFound:
+        return (yield from start_or_attach(codec, plan.under(id, id_was_free=True)))
+    if found.open:
+        _require_usable(codec, plan, found, policy)
+        if not failed_with(sent := (yield from _send_to_existing(codec, plan, found)), RunNotFound):
+            return False, _reply(codec, plan, sent)
+    return (yield from start_or_attach(codec, plan))
 
 
 def _require_usable(codec: Codec, plan: StartPlan, found: RunDescription, policy: str) -> None:
@@ -247,16 +268,21 @@ def _as_first_update(update: AskUpdate, token: str | None) -> AskUpdate:
     return replace(update, key=f"{token}/{digest(b''.join(update.args))}", generated_key=True)
 
 
-def _send_to_existing(codec: Codec, plan: StartPlan, found: RunDescription) -> RunRequest[Any]:
+def _send_to_existing(codec: Codec, plan: StartPlan, found: RunDescription) -> RunRequest[Outcome]:
     """Deliver a start's message to a run that was there. A closed one only answers a repeat."""
     message = plan.start.message
     if isinstance(message, AskUpdate):
         update = message if found.open else _as_first_update(message, found.token)
-        return (yield from send_update(codec, update, plan.reply))
+        return (yield from deliver_update(update))
     assert message is not None
     if found.open:
-        return (yield from send_signal(codec, message))
+        return (yield message)
     asked = Inspect(False, message.name, message.key)
     if message.key is None or not (yield from inspect_run(codec, message.id, asked)).key_seen:
-        raise RunNotFound(message.id)
-    return None
+        return encode_failure(codec, RunNotFound(message.id))
+    return NOTHING
+
+
+def _reply(codec: Codec, plan: StartPlan, sent: Outcome) -> Any:
+    assert plan.start.message is not None
+    return decode_or_raise(codec, sent, plan.reply, f"reply to {plan.start.message.name}")

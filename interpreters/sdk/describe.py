@@ -65,14 +65,17 @@ async def memo_field(execution: sdk.WorkflowExecution, name: str, kind: Any) -> 
         return None
 
 
-async def describe_run(client: sdk.Client, id: str, *, with_input: bool) -> RunDescription:
-    """The answer to `GetStatus`, or `with_input` to `GetInput`."""
-    described = await client.get_workflow_handle(id).describe()
+async def describe_run(
+    client: sdk.Client, asked: effects.GetStatus | effects.GetInput
+) -> RunDescription:
+    """The answer to either request."""
+    described = await client.get_workflow_handle(asked.id).describe()
     found = RunDescription(described.workflow_type, state_of(described))
     found.note = await memo_field(described, NOTE_MEMO, StatusNote)
-    if with_input:
+    if isinstance(asked, effects.GetInput):
         found.token = await memo_field(described, TOKEN_MEMO, str)
-        found.first_args = await _first_args(client, id, described.run_id)
+        if asked.unless_token is None or not (found.token or "").startswith(asked.unless_token):
+            found.first_args = await _first_args(client, asked.id, described.run_id)
     elif found.open:
         await _add_trouble(client, described, found)
     else:

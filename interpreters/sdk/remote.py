@@ -92,9 +92,7 @@ async def perform(
             case ReadStream():
                 return await read_stream(client, effect)
             case effects.GetStatus() | effects.GetInput():
-                with_input = isinstance(effect, effects.GetInput)
-                found = await describe_run(client, effect.id, with_input=with_input)
-                return msgspec.json.encode(found)
+                return msgspec.json.encode(await describe_run(client, effect))
             case effects.PauseUnstarted():
                 return msgspec.json.encode(await pause_unstarted(client, effect))
             case effects.SendMessage():
@@ -175,7 +173,7 @@ async def _start(
             TOKEN_MEMO: wire.raw(msgspec.json.encode(start.token)),
         }
     # In these cases the server would not refuse a repeat, so it has to be found beforehand.
-    if start.token and (message or start.rerun != "never"):
+    if start.token and (message or start.rerun != "never") and not start.id_was_free:
         existing, own = await find_own_run()
         if own:
             return await perform(client, task_queue, message, request_id) if message else NOTHING

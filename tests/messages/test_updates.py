@@ -2,12 +2,14 @@ import asyncio
 import uuid
 
 import pytest
+import temporalio.client
 
 from tests.corpus.messages import account, balance, covers, withdraw
-from tests.corpus.steps import Declined, slow, step, undoable
+from tests.corpus.steps import ACTIVITIES, Declined, slow, step, undoable
 from tests.drivers import eventually, wait_for_line
 from yieldwork.dsl import (
     Activity,
+    AlreadyStarted,
     Ask,
     Call,
     Channel,
@@ -35,6 +37,7 @@ from yieldwork.dsl import (
     Update,
     workflow,
 )
+from yieldwork.interpreters.client import Client
 from yieldwork.interpreters.workflow import Worker, builtin
 
 go = Channel("go", None)
@@ -249,3 +252,40 @@ async def test_an_ask_that_is_retried_and_cancelled_applies_once_and_is_undone(d
         with pytest.raises(RunCancelled):
             await run.result()
         assert stage.ledger == ["a", "-a"]
+
+
+class Requests(temporalio.client.Interceptor):
+    """Notes the names of a client's requests."""
+
+    def __init__(self):
+        self.names = []
+
+    def intercept_client(self, next):
+        names = self.names
+
+        class Noting:
+            def __getattr__(self, name):
+                names.append(name)
+                return getattr(next, name)
+
+        return Noting()
+
+
+async def test_a_start_that_carries_an_update_takes_two_requests(temporal_client, id):
+    requests, sdk = Requests(), temporal_client.sdk
+    sdk = type(sdk)(**sdk.config() | {"interceptors": [requests]})
+    client = Client(sdk, task_queue=temporal_client.task_queue)
+
+    async def requests_of(funds, **options):
+        requests.names.clear()
+        await client.start(account, funds, id=id, update=(withdraw, 1), **options)
+        return requests.names
+
+    async with Worker(temporal_client, workflows=[account], activities=ACTIVITIES):
+        assert await requests_of(10) == ["describe_workflow", "start_update_with_start_workflow"]
+        to_the_open_run = ["describe_workflow", "start_workflow_update"]
+        assert await requests_of(10) == to_the_open_run
+        assert await requests_of(11, if_running="attach") == to_the_open_run
+        with pytest.raises(AlreadyStarted, match="another value"):
+            await requests_of(11)
+        assert await client.handle(account, id).read(balance) == 7

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 from .... import dsl
 from ....codecs.crossings import encode
-from ....codecs.failures import FailureData, decode_failure, encode_failure
+from ....codecs.failures import FailureData, decode_failure
 from ....dsl import Dynamic, Failure, Request, Update, UsageError
 from ...protocol.effects import Answer
 from ...protocol.events import Outcome
+from ...protocol.outcomes import encode_program_failure
 from ..buffered import Declaration
 from ..mailbox import finish_signals
 from ..scope import Routine, Scope
@@ -47,7 +48,7 @@ def receive(run: Run, scope: Scope, command: dsl.Receive[Any, Any]) -> Routine[A
 def encode_reply(run: Run, command: dsl.Reply) -> tuple[Outcome, int]:
     update = command.request.update
     if isinstance(command.value, Failure):
-        return encode_failure(run.codec, command.value), 0
+        return encode_program_failure(run.codec, command.value), 0
     return encode(run.codec, command.value, update.reply, f"reply to {update.name}"), 0
 
 

@@ -13,7 +13,7 @@ from ....dsl.misuse import check_returned
 from ...determinism import guarded
 from ...introspection.formatting import format_value
 from ...protocol.events import NOTHING
-from ...protocol.outcomes import Bug
+from ...protocol.outcomes import Bug, encode_program_failure
 from ..buffered import BufferedMessage
 from ..facts import UPDATE_ID
 from ..scope import Routine, Scope
@@ -95,8 +95,12 @@ class _Server:
                 run.warn(scope, f"the handler of {name} raised {type(handler.error).__name__}")
                 run.status.add_unread([buffered.message])
             return
-        error = Unanswered(name, True) if isinstance(handler.error, Cancelled) else handler.error
-        value, outcome = (error, encode_failure(run.codec, error)) if error else handler.value
+        if handler.error is None:
+            value, outcome = handler.value
+        elif isinstance(handler.error, Cancelled):
+            outcome = encode_failure(run.codec, value := Unanswered(name, True))
+        else:
+            outcome = encode_program_failure(run.codec, value := handler.error)
         run.note(scope, f"reply {format_value(value)}")
         yield from send_reply(run, scope, taken, outcome)
 
