@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import pytest
 
+from tests.corpus.steps import step
 from tests.drivers import ENDPOINT, serves
 from yieldwork.dsl import (
     Activity,
@@ -121,6 +122,18 @@ async def test_a_command_gets_the_failure_and_does_not_wait_on(driver, id, kind)
         run = await stage.start(asks, id, kind)
         assert await run.result() == [repr(KINDS[kind]("other"))] * 3
         assert await stage.handle(desk, id).read(handled) == 2
+
+
+@workflow
+def asks_as_a_step(id: str) -> Program[None]:
+    yield Start(desk, id=id)
+    yield Compensate(Ask(served, "Unanswered", to=id), undo=Activity(step, "undo"))
+
+
+async def test_a_handler_that_ran_is_not_taken_to_have_missed_its_request(driver, id):
+    async with driver(asks_as_a_step, desk) as stage:
+        await failure_of((await stage.start(asks_as_a_step, id)).result())
+        assert stage.ledger == ["undo"]
 
 
 @workflow(updates=[replied])

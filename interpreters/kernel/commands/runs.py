@@ -92,11 +92,11 @@ def encode_ask(run: Run, command: dsl.Ask[Any]) -> tuple[AskUpdate, int]:
 
 def ask(run: Run, scope: Scope, command: dsl.Ask[Any]) -> Routine[Any]:
     effect = with_key(run, scope.encoded_for(command))
-    asking = requests.send_update(run.codec, effect, command.update.reply)
+    outcome = yield from perform_request(run, scope, requests.deliver_update(effect), command.grace)
     try:
-        return (yield from perform_request(run, scope, asking, command.grace))
+        return decode_or_raise(run.codec, outcome, command.update.reply, f"reply to {effect.name}")
     except Unanswered as unanswered:
-        if not unanswered.received:
+        if not unanswered.received and failed_with(outcome, Unanswered):
             set_verdict(scope, "none")
         raise
 
