@@ -25,6 +25,9 @@ _FIELDS_BYTES = 1_000_000
 _ATTACHED_BYTES = 200_000
 _TEXT_LENGTH = 4_000
 _DEPTH = 5
+# How many frames of a stack are kept, and how many stacks are remembered as text.
+_FRAMES, _MOST_STACKS = 20, 256
+_STACKS: dict[object, str] = {}
 
 
 class FailureData(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -91,11 +94,27 @@ def encode_failure(codec: Codec, error: BaseException, depth: int = _DEPTH) -> F
         _truncate(str(error)),
         fields,
         module,
-        stack="" if module else _truncate("".join(traceback.format_tb(error.__traceback__, -20))),
+        stack="" if module else _stack_of(error),
         retryable=module is None,
         cause=_encode_cause(codec, error, depth),
         others=_encode_all(codec, vars(error).get("_others", ()), 1) if depth == _DEPTH else (),
     )
+
+
+def _stack_of(error: BaseException) -> str:
+    """Formatting takes longer than a whole step, and in an outage every attempt has one stack."""
+    links, link = [], error.__traceback__
+    while link:
+        code = link.tb_frame.f_code
+        links.append((code.co_filename, code, link.tb_lasti, link.tb_lineno))
+        link = link.tb_next
+    key = tuple(links[-_FRAMES:])
+    if (text := _STACKS.get(key)) is None:
+        if len(_STACKS) >= _MOST_STACKS:
+            _STACKS.clear()
+        lines = traceback.format_tb(error.__traceback__, -_FRAMES)
+        text = _STACKS[key] = _truncate("".join(lines))
+    return text
 
 
 def _encode_cause(codec: Codec, error: BaseException, depth: int) -> FailureData | None:

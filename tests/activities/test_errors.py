@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import traceback
 
 import pytest
 import temporalio.client
@@ -13,6 +14,8 @@ from tests.corpus.steps import LEDGER, Declined
 from tests.drivers import DRIVERS
 from tests.messages.test_privacy import Scrambling
 from tests.sagas.gates import history
+from yieldwork.codecs import Codec
+from yieldwork.codecs.failures import encode_failure
 from yieldwork.interpreters.client import Client
 
 
@@ -129,3 +132,16 @@ async def test_an_error_too_large_for_a_payload_still_ends_its_attempt(driver, w
         assert await outcome(stage, "huge_details", False, way=way) == ["crash", "Big", "big"]
         _, refusal = await outcome(stage, "huge_details", True, way=way)
     assert "LimitExceeded" in refusal and "the failure Big of huge_details" in refusal
+
+
+def test_crashes_that_differ_only_in_file_or_line_have_their_own_stacks():
+    def stack_of(file, first, second):
+        try:
+            exec(compile("(1 / first,\n1 / second)", file, "exec"), locals())
+        except ZeroDivisionError as error:
+            expected = "".join(traceback.format_tb(error.__traceback__))
+            return encode_failure(Codec(), error).stack, expected
+
+    found = [stack_of(*case) for case in [("a", 0, 1), ("a", 1, 0), ("b", 0, 1)] * 2]
+    assert [stack for stack, _ in found] == [expected for _, expected in found]
+    assert len(set(found)) == 3
