@@ -85,7 +85,7 @@ def summary(results: Iterable[Verdict]) -> str:
 def check_replay(
     workflows: Workflows, /, *paths: str | os.PathLike[str], **options: Unpack[ReplayOptions]
 ) -> list[Verdict]:
-    """Replay history files, recordings and folders of both against `workflows`.
+    """Replay history files, saved recordings and folders of both against `workflows`.
 
     Raises one `AssertionError` that reports every failing run, or `UsageError` if there is no run.
     """

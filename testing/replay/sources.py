@@ -38,6 +38,8 @@ class ReplaySource(NamedTuple):
 def files(*paths: str | os.PathLike[str]) -> list[Path]:
     """The given files, and the `.json` files under the given folders. None may be empty."""
     found: dict[Path, None] = {}
+    if any(isinstance(each, Recording) for each in paths):
+        raise UsageError("a recording is for later code to replay, so save() it and give its path")
     for path in map(Path, paths):
         if not path.exists():
             raise UsageError(f"there is no file or folder {path}")

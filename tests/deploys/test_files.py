@@ -94,6 +94,11 @@ def test_finding_no_run_is_an_error(tmp_path):
             check_replay([chain], *paths)
 
 
+def test_a_recording_in_place_of_its_path_is_refused():
+    with pytest.raises(UsageError, match=r"save\(\) it"):
+        check_replay([chain], load(FILES["recording"])[0].content)
+
+
 def test_a_misspelled_option_is_refused():
     with pytest.raises(UsageError, match="no option converter"):
         check_replay([chain], FILES["history"], converter=None)
