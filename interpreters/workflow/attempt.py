@@ -1,6 +1,7 @@
 """One running attempt of an activity: its heartbeats, and stopping it when its time is up."""
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -8,7 +9,9 @@ from typing import Any
 
 from temporalio import activity, worker
 from temporalio.api.common.v1 import Payload, Payloads
+from temporalio.client import AsyncActivityCancelledError
 from temporalio.common import RawValue
+from temporalio.service import RPCError
 
 from ..protocol.activities import ServedActivity
 from ..protocol.batches import ResumedCall
@@ -25,6 +28,8 @@ from .history_room import despite_cancels
 from .stored_attempt import StoredAttempt
 
 _BATCH_CALL: ContextVar[ResumedCall] = ContextVar("call")
+# The SDK does much work on each heartbeat before it drops most, so it is given one this often.
+_SEND_SECONDS = 0.02
 
 
 class AttemptStopped(Exception):
@@ -79,6 +84,7 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
     _keeping_alive: asyncio.Task[None] | None = None
     _sending: asyncio.Task[None] | None = None
     _over = _timed_out = False
+    _next_send = 0.0
     #: The call of a batch that began last.
     _call: ResumedCall | None = None
     #: For a batch of a `Map`, whose calls are told of the run that yielded it.
@@ -133,6 +139,11 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
         self._send_soon()
         if self._sending:
             await despite_cancels(self._sending)
+        info = self.next.info()
+        # The SDK sends them with the failure, and for a standalone activity the server drops those.
+        if self._details and info.workflow_id is None and not isinstance(info, DirectInfo):
+            with contextlib.suppress(RPCError, AsyncActivityCancelledError):
+                await despite_cancels(self._loop.create_task(self._room.record(info, self._sent)))
 
     def begin_batch(self, calls: Sequence[ResumedCall]) -> None:
         """Take each call's details from the batch's last attempt, or else from an earlier batch."""
@@ -201,11 +212,19 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
             return self._refuse(error)
         id = "" if self._call is None else _id(_BATCH_CALL.get(self._call))
         self._details[id], self._own[id] = data, self._loop.time()
+        if self._changed:
+            return None  # These go with the send that is already due.
         self._changed = True
         if threading.get_ident() == self._thread:
-            self._send_soon()
+            self._send_when_due()
         else:
-            self._loop.call_soon_threadsafe(self._send_soon)
+            self._loop.call_soon_threadsafe(self._send_when_due)
+
+    def _send_when_due(self) -> None:
+        if self._loop.time() < self._next_send:
+            self._loop.call_at(self._next_send, self._send_soon)
+        else:
+            self._send_soon()
 
     def _send_soon(self) -> None:
         if self._changed and not self._over and (self._sending is None or self._sending.done()):
@@ -213,7 +232,7 @@ class RunningAttempt(worker.ActivityOutboundInterceptor):
 
     async def _send_changes(self) -> None:
         while self._changed and not self._over:
-            self._changed = False
+            self._changed, self._next_send = False, self._loop.time() + _SEND_SECONDS
             if self._call is None:
                 data = self._details[""]
                 details = [*map(RawValue, Payloads.FromString(data).payloads)]

@@ -146,3 +146,29 @@ async def test_workers_that_send_details_together_share_the_room(temporal_client
         with pytest.raises(LimitExceeded, match="heartbeat details of checkpoints"):
             await temporal_client.execute(checkpointing, 14, 1_500_000, True)
     assert LEDGER == ["-first"]
+
+
+def counts(rows: int) -> int:
+    if sdk.info().attempt > 1:
+        return sdk.info().heartbeat_details[0]
+    for row in range(rows):
+        sdk.heartbeat(row)
+    raise ConnectionError
+
+
+async def counts_async(rows: int) -> int:
+    for row in range(rows if sdk.info().attempt == 1 else 0):
+        sdk.heartbeat(row)
+        await asyncio.sleep(0)
+    return counts(0)
+
+
+@workflow
+def counts_rows() -> Program[list[int]]:
+    calls = [Activity(fn, 2_000, retry=Retry(first=0.01)) for fn in (counts, counts_async)]
+    return list((yield from All(*calls)))
+
+
+async def test_the_last_of_many_quick_heartbeats_reaches_the_next_attempt(driver):
+    async with driver(counts_rows, activities=[counts, counts_async]) as stage:
+        assert await (await stage.start(counts_rows)).result() == [1_999, 1_999]
