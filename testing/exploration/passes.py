@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Callable, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from ...codecs.failures import FailureData
 from ...dsl import Blocked, RunNotFound, UndoFailed
@@ -106,10 +107,23 @@ def _has_step_in_doubt(run: SimulatedRun) -> bool:
 
 
 def _require_replay(run: SimulatedRun, replayed: set[int]) -> None:
-    # A run with the very events and commands of one that has replayed is itself a replay of it.
-    run_log = hash(msgspec.msgpack.encode(run.logs, enc_hook=lambda _: None))
-    if run_log in replayed:
+    """A run with the very events and commands of one that has replayed is itself a replay of it.
+
+    Many faults change only when things happen, which counts only if that run has read the time.
+    """
+    times = tuple(turn.time for log in run.logs for turn in log.turns)
+    logs = [
+        replace(log, turns=[replace(turn, time=None) for turn in log.turns]) for log in run.logs
+    ]
+    key = untimed = hash(msgspec.msgpack.encode(logs, enc_hook=lambda _: None))
+    timed = hash((untimed, times))
+    if untimed in replayed or timed in replayed:
         return
-    if found := differences(run):
+
+    def on_now() -> None:
+        nonlocal key
+        key = timed
+
+    if found := differences(run, on_now):
         raise Unreplayable(f"{run.start.id} does not replay:\n" + "\n".join(map(str, found)))
-    replayed.add(run_log)
+    replayed.add(key)

@@ -1,7 +1,7 @@
 """Replaying a recording: the kernel is given the stored events again, with no server."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -21,14 +21,21 @@ from .effect_log import EffectLog
 from .reads import noting_reads
 
 
-def differences(simulated: SimulatedRun) -> list[Difference]:
-    """How a simulated run differs when its own code is given the same events again."""
+def _ignore() -> None:
+    pass
+
+
+def differences(simulated: SimulatedRun, on_now: Callable[[], None] = _ignore) -> list[Difference]:
+    """How a simulated run differs when its own code is given the same events again.
+
+    `on_now` is called whenever the run reads the time.
+    """
     recording, found = recordings.raw_recording(simulated), []
     definitions = {each.run_id: each.definition for each in simulated.beginnings}
     for run in recording.runs:
         given = definitions[run.run_id], simulated.codec, simulated.limits
         # Keeping lines takes most of the time, so it is done only to explain a difference.
-        if bare := replay(recording, run, *given, None):
+        if bare := replay(recording, run, *given, None, on_now):
             found += replay(recording, run, *given, EffectLog()) or bare
     return found
 
@@ -40,11 +47,12 @@ def replay(
     codec: Codec,
     limits: Limits,
     effect_log: EffectLog | None,
+    on_now: Callable[[], None] = _ignore,
 ) -> list[Difference]:
     """Give the code one run's events again, and compare. Lines are kept only in a `effect_log`."""
     explain = effect_log is not None
     effect_log, log = effect_log or EffectLog(), StepLog()
-    driver = _RecordingDriver(recording, run, effect_log)
+    driver = _RecordingDriver(recording, run, effect_log, on_now)
     args = tuple(map(bytes, run.args))
     kernel = Run(
         definition,
@@ -103,8 +111,15 @@ def _events(task: RecordedTask, numbers: dict[int, int]) -> Iterator[Event]:
 class _RecordingDriver:
     """Answers the kernel's questions from a recording, as the SDK would from a history."""
 
-    def __init__(self, recording: Recording, run: RecordedRun, effect_log: EffectLog) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        run: RecordedRun,
+        effect_log: EffectLog,
+        on_now: Callable[[], None],
+    ) -> None:
         self._recording, self._run, self._effect_log = recording, run, effect_log
+        self._on_now = on_now
         self._random: random.Random | None = None
         #: The patch markers recorded so far, each with whether it must be asked for.
         self._markers: dict[Any, bool] = {}
@@ -125,6 +140,7 @@ class _RecordingDriver:
         return self._run.origin or Origin()
 
     def now(self) -> datetime:
+        self._on_now()
         return self._task.time
 
     def random(self) -> random.Random:

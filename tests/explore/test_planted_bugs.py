@@ -18,6 +18,7 @@ from yieldwork.dsl import (
     ContinueAsNew,
     Failure,
     Join,
+    Now,
     Program,
     Race,
     Retry,
@@ -251,3 +252,18 @@ def test_a_program_that_does_not_replay_is_found_on_a_failure_path():
 
     with pytest.raises(AssertionError, match=r"(?s)notify fails for good.*does not replay"):
         explore(balanced(keeps_count))
+
+
+def test_a_run_that_reads_the_time_is_replayed_although_only_its_times_are_new():
+    take = functools.partial(next, itertools.count())
+
+    @workflow
+    def counts_when_late() -> Program[list[str]]:
+        began = yield from Now()
+        yield Activity(notify, retry=Retry(attempts=None))
+        if (yield from Now()) > began and take() % 2:
+            yield Sleep(1)
+        return []
+
+    with pytest.raises(AssertionError, match=r"(?s)notify fails once.*does not replay"):
+        explore(balanced(counts_when_late), kinds=["fail"])
