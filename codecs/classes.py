@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple
 
 import attrs
 
-from .hints import is_plainly_annotated
+from .hints import declaring_class, is_attrs, is_plainly_annotated
 
 #: Default factories that give the same value every time.
 CONSTANT = (list, dict, frozendict, set, frozenset, tuple, str, bytes, int, float, bool)
@@ -24,8 +24,8 @@ class Factory(NamedTuple):
 
 def factories(cls: Any) -> Iterator[Factory]:
     """The default factories whose result might vary."""
-    for each in attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls):
-        if attrs.has(cls):
+    for each in attrs.fields(cls) if is_attrs(cls) else dataclasses.fields(cls):
+        if is_attrs(cls):
             make, takes = getattr(each.default, "factory", None), "takes_self"
         else:
             # In a pydantic dataclass, the default may be a `Field` with a factory of its own.
@@ -36,12 +36,23 @@ def factories(cls: Any) -> Iterator[Factory]:
             yield Factory(each.name, make, alone)
 
 
+def field_names(cls: Any) -> list[str]:
+    """The names of a record's fields."""
+    return [each.name for each in (attrs.fields if is_attrs(cls) else dataclasses.fields)(cls)]
+
+
+def adds_initializer(cls: Any) -> bool:
+    """Whether an undecorated subclass of a record has its own `__init__`."""
+    base: Any = declaring_class(cls)
+    return cls.__init__ is not base.__init__
+
+
 def keeps_arguments(cls: Any) -> bool:
     """Whether `__init__` was generated, and stores each argument as it was given."""
     code = getattr(cls.__init__, "__code__", None)
     if code is None or hasattr(cls, "__post_init__") or hasattr(cls, "__attrs_post_init__"):
         return False
-    if attrs.has(cls):
+    if is_attrs(cls):
         converts = any(each.converter for each in attrs.fields(cls))
         return code.co_filename.startswith("<attrs generated") and not converts
     return bool(code.co_qualname.startswith("__create_fn__"))
@@ -53,7 +64,7 @@ def runs_code(cls: Any) -> bool:
         return True
     if isinstance(cls.__new__, FunctionType) or isinstance(type(cls).__call__, FunctionType):
         return True
-    if attrs.has(cls):
+    if is_attrs(cls):
         if any(each.validator for each in attrs.fields(cls)):
             return True
         frozen = cls.__setattr__.__name__ == "_frozen_setattrs"

@@ -4,18 +4,20 @@ import collections
 import functools
 import math
 from collections import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import length_hint
 from types import GenericAlias, SimpleNamespace
 from typing import Any, get_args
 
+import attrs
 from cattrs import cols, gen
 
 from .errors import Mismatch, Unsupported, at_field, expected, under
 from .forms import KINDS, RESOLVED, Convert, Form, FormSource, located
-from .hints import field_type, origin_of
+from .hints import field_type, meaning, origin_of, spell
+from .round_trip import verified
 from .scalars import SCALARS
-from .subclasses import as_declared, is_same_record
+from .subclasses import as_declared, equal, is_same_record
 from .text import dump, parse
 
 #: A value must come back as the class that it was, so an abstract type takes only one.
@@ -29,6 +31,7 @@ CONCRETE: dict[Any, type] = {
     },
     **{cls: cls for cls in (collections.Counter, collections.defaultdict)},
 }
+_BOUNDED = "a deque's maxlen would not come back; declare a list, and make the deque from that"
 
 
 def collection(hint: Any, converter: FormSource) -> Form:
@@ -36,14 +39,61 @@ def collection(hint: Any, converter: FormSource) -> Form:
     cls, args = CONCRETE[origin_of(hint)], get_args(hint)
     if issubclass(cls, abc.Mapping):
         key, item = (*args, int)[:2] if args else (str, Any)
-        default = origin_of(item)
-        build: Any = functools.partial(cls, default) if cls is collections.defaultdict else cls
-        return _mapping(cls, build, converter.form(key), converter.form(item))
+        if cls is collections.defaultdict:
+            return _default_dict(item, converter.form(key), converter.form(item))
+        return _mapping(cls, cls, converter.form(key), converter.form(item))
     if cls is tuple and hasattr(hint, "__args__") and args[1:] != (...,):
         if any(getattr(each, "__unpacked__", False) for each in args):
             raise Unsupported(f"{hint!r} is not a supported type")
         return _fixed(tuple, [converter.form(each) for each in args], tuple, len(args))
-    return _sequence(cls, converter.form(args[0] if args else Any))
+    form = _sequence(cls, converter.form(args[0] if args else Any))
+    if cls is collections.deque:
+        return _refusing(form, lambda value: value.maxlen is not None, _BOUNDED)
+    return form
+
+
+def _refusing(form: Form, is_refused: Callable[[Any], bool], problem: str) -> Form:
+    def write(value: Any) -> Any:
+        plain = form.write(value)
+        if is_refused(value):
+            raise Mismatch(problem)
+        return plain
+
+    return attrs.evolve(form, write=write)
+
+
+def _default_dict(hint: Any, key: Form, item: Form) -> Form:
+    """JSON has no place for the factory, so that is the one which the items' type implies."""
+    cls, factory = collections.defaultdict, _factory_of(hint)
+    form = _mapping(cls, functools.partial(cls, factory), key, item)
+    problem = f"its default is not {spell(hint)}(), so it would not come back; declare a dict"
+    return _refusing(form, lambda value: not _same_default(value.default_factory, factory), problem)
+
+
+def _factory_of(hint: Any) -> Callable[[], Any] | None:
+    while (meant := meaning(hint)) is not hint:
+        hint = meant
+    if (cls := origin_of(hint)) is collections.defaultdict:
+        return functools.partial(_empty_default_dict, (*get_args(hint), Any, Any)[1])
+    return CONCRETE.get(cls, cls) if isinstance(cls, type) and cls is not Any else None
+
+
+def _empty_default_dict(item: Any) -> Any:
+    return collections.defaultdict(_factory_of(item))
+
+
+def _same_default(given: Any, implied: Any, depth: int = 8) -> bool:
+    """Whether two factories give equal values. A recursive type is followed only so far."""
+    if given is implied or not depth:
+        return True
+    try:
+        first, second = given(), implied()
+    except TypeError:  # One is `None`, or its class needs arguments.
+        return False
+    if type(second) is collections.defaultdict and equal(first, second):
+        factories = getattr(first, "default_factory", None), second.default_factory
+        return _same_default(*factories, depth - 1)
+    return equal(first, second)
 
 
 def _position(items: abc.Sized, rest: Iterator[Any]) -> int:
@@ -136,7 +186,11 @@ def named_tuple(hint: Any, converter: FormSource) -> Form:
     for name in cls._fields:
         with at_field(name):
             items.append(converter.form(field_type(hint, name)))
-    return _fixed(cls, items, lambda found: cls(*found), len(items) - len(cls._field_defaults))
+    form = _fixed(cls, items, lambda found: cls(*found), len(items) - len(cls._field_defaults))
+    if "_fields" not in vars(cls):  # A subclass may have a `__new__` of its own.
+        fields = dict(zip(cls._fields, items, strict=True))
+        form.write = verified(form.write, form.read, fields, holds_more=False)
+    return form
 
 
 def _as_key(key: Form) -> Form:

@@ -17,8 +17,7 @@ from ..dsl.failures import (
     failure_class,
 )
 from . import Codec
-from .crossings import decode, encode
-from .hints import is_record
+from .failure_attributes import decode_attributes, encode_attributes
 
 # Together these keep a failure under Temporal's 2 MiB, and its nesting under any recursion limit.
 _FIELDS_BYTES = 1_000_000
@@ -49,6 +48,8 @@ class FailureData(msgspec.Struct, frozen=True, omit_defaults=True):
     activity_id: str = ""
     #: A program failed or replied with it, so it is not Temporal's answer to the request.
     passed_on: bool = False
+    #: For a `Failure` that is declared inside a class: that one's qualified name.
+    outer: str = ""
 
     def is_a(self, kind: Any) -> bool:
         """Whether this was an instance of exactly `kind`."""
@@ -68,7 +69,7 @@ def encode_failure(codec: Codec, error: BaseException, depth: int = _DEPTH) -> F
     """`error` as data. A `Failure` whose fields do not encode is replaced by that error."""
     if isinstance(error, Cancelled):
         return CANCELLED
-    name = type(error).__name__
+    name, outer = type(error).__name__, type(error).__qualname__.rpartition(".")[0]
     fields, module = "null", None
     if isinstance(error, UnknownFailure):
         return FailureData(
@@ -96,6 +97,7 @@ def encode_failure(codec: Codec, error: BaseException, depth: int = _DEPTH) -> F
         module,
         stack="" if module else _stack_of(error),
         retryable=module is None,
+        outer=outer if module and "<locals>" not in outer else "",
         cause=_encode_cause(codec, error, depth),
         others=_encode_all(codec, vars(error).get("_others", ()), 1) if depth == _DEPTH else (),
     )
@@ -148,13 +150,7 @@ def _encode_fields(codec: Codec, error: Failure, depth: int) -> bytes:
         inner = min(depth - 1, 1)
         original = encode_failure(codec, error.original, inner) if error.original else None
         return msgspec.json.encode(_UndoFields(_encode_all(codec, error.failures, inner), original))
-    if is_record(type(error)):
-        return encode(codec, error, type(error), crossing)
-    own = {name: value for name, value in vars(error).items() if name not in _BOOKKEEPING}
-    return encode(codec, {**own, "args": list(error.args)}, dict[str, Any], crossing)
-
-
-_BOOKKEEPING = ("_others", "__notes__")
+    return encode_attributes(codec, error, crossing)
 
 
 def decode_failure(codec: Codec, failure: FailureData) -> BaseException:
@@ -164,7 +160,7 @@ def decode_failure(codec: Codec, failure: FailureData) -> BaseException:
     """
     if failure.is_a(Cancelled):
         return Cancelled()
-    kind = None if failure.retryable else failure_class(failure.type, failure.module)
+    kind = None if failure.retryable else failure_class(failure.type, failure.module, failure.outer)
     try:
         error = _unknown(failure) if kind is None else _decode_fields(codec, kind, failure)
     except CodecError:
@@ -200,10 +196,4 @@ def _decode_fields(codec: Codec, kind: type[Failure], failure: FailureData) -> F
         return UndoFailed([decode_cause(codec, each) for each in undo.failures], original)
     if kind in (UndoFailed, UnknownFailure):
         return _unknown(failure)
-    if is_record(kind):
-        error: Failure = decode(codec, data, kind, crossing)
-        return error
-    own = decode(codec, data, dict[str, Any], crossing)
-    error = kind.__new__(kind, *own.pop("args", ()))
-    vars(error).update(own)
-    return error
+    return decode_attributes(codec, kind, data, crossing)

@@ -11,7 +11,7 @@ from cattrs.gen import override
 from ..dsl.annotations import annotations_of
 from .errors import at_field
 from .forms import FormSource
-from .hints import field_type, identity, is_typeddict, origin_of, qualifiers
+from .hints import field_type, identity, is_attrs, is_typeddict, origin_of, qualifiers
 
 NO_OVERRIDE = override()
 
@@ -53,7 +53,7 @@ def _declared(hint: Any) -> Iterator[Field]:
             marks = [q for q in qualifiers(annotation(name)) if q is Required or q is NotRequired]
             required = marks[0] is Required if marks else name in cls.__required_keys__
             yield Field(name, annotation(name), required)
-    elif attrs.has(cls):
+    elif is_attrs(cls):
         for each in attrs.fields(cls):
             required = each.init and each.default is attrs.NOTHING
             keyword = each.alias if each.init else None

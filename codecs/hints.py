@@ -2,6 +2,7 @@
 
 import annotationlib
 import builtins
+import collections
 import dataclasses
 import re
 import typing
@@ -24,6 +25,7 @@ from ..dsl.annotations import (
 from ..dsl.annotations import origin_of as origin_of
 from .errors import Unsupported
 
+_DECORATED = {"__attrs_attrs__", "__dataclass_fields__"}
 _QUALIFIERS = (
     Annotated,
     typing.Final,
@@ -43,6 +45,7 @@ class Inferred:
             return type(value.item())
         if cls is sentinel:
             return value
+        cls = dict if cls is collections.defaultdict else cls
         if cls in (dict, frozendict):
             keys = set(map(type, value))
             return cls[keys.pop() if len(keys) == 1 else str, Inferred]
@@ -74,6 +77,16 @@ def derives(cls: Any, module: str, name: str) -> bool:
 def is_record(cls: Any) -> bool:
     """Whether this is an attrs class or a dataclass."""
     return isinstance(cls, type) and (attrs.has(cls) or dataclasses.is_dataclass(cls))
+
+
+def declaring_class(cls: type) -> type:
+    """The class that a record's decorator was put on: it, or the nearest of its bases."""
+    return next(each for each in cls.__mro__ if not _DECORATED.isdisjoint(vars(each)))
+
+
+def is_attrs(cls: type) -> bool:
+    """Whether a record has attrs' fields. `attrs.has` is true of a dataclass under one too."""
+    return "__attrs_attrs__" in vars(declaring_class(cls))
 
 
 def is_typeddict(cls: Any) -> bool:

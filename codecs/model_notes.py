@@ -7,7 +7,7 @@ where pydantic puts them.
 import copy
 import dataclasses
 import weakref
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from decimal import Decimal
@@ -85,8 +85,11 @@ def _with_datetimes(value: Any, change: Callable[[datetime], datetime]) -> Any:
         return value
     if isinstance(value, datetime):
         return change(value)
-    if type(value) is dict:
-        return {_with_datetimes(k, change): _with_datetimes(v, change) for k, v in value.items()}
+    if type(value) in (dict, OrderedDict, defaultdict):
+        entries = {_with_datetimes(k, change): _with_datetimes(v, change) for k, v in value.items()}
+        (value := copy.copy(value)).clear()
+        value |= entries
+        return value
     is_named = isinstance(value, tuple) and hasattr(value, "_make")
     if is_named or type(value) in (list, tuple, deque, set, frozenset):
         items = sorted(value, key=_order) if isinstance(value, _SETS) else value

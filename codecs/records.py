@@ -28,7 +28,8 @@ from .fields import NO_OVERRIDE, AttributeOverride, Field, fields_of, keys_of
 from .forms import RESOLVED, TAG, Convert, Form, FormSource, Read, Watch, located
 from .hints import extra_items, origin_of
 from .hooks import overridden
-from .subclasses import as_declared, equal, is_same_record
+from .round_trip import verified
+from .subclasses import as_declared, is_same_record
 
 Parts = Sequence[tuple[Field, Form]]
 
@@ -70,9 +71,10 @@ def record(hint: Any, converter: FormSource) -> Form:
             raise _locate_in_value(error, parts, value, getattr)  # noqa: B904
 
     read = _reader(cls.__name__, fields, parts, generate, converter)
-    form = _form(
-        cls, parts, write if classes.keeps_arguments(cls) else _verified(write, read, parts), read
-    )
+    form = _form(cls, parts, write, read)
+    if not classes.keeps_arguments(cls):
+        forms = {field.name: part for field, part in parts}
+        form.write = verified(write, read, forms, classes.adds_initializer(cls))
     form.ignores_unknown = not converter.exact and not converter.forbid_extra_keys
     form.parts = [part for _, part in parts if not part.native_text]
     form.doubts = [f'"{f.name}"(?!:{part.native_text})' for f, part in parts if part.native_text]
@@ -310,19 +312,3 @@ def _locate(
             except Exception as cause:
                 return under(f".{name}", cause)
     return found
-
-
-def _verified(write: Convert, read: Read, parts: Parts) -> Convert:
-    """Decoding runs converters and post-init code again, so refuse what they would change."""
-
-    def verified(value: Any) -> Any:
-        again = read(plain := write(value))
-        for field, form in parts:
-            before, after = getattr(value, field.name), getattr(again, field.name)
-            # Plain data has the last word, since NaN, exceptions and arrays do not compare.
-            if not equal(before, after) and form.write(after) != form.write(before):
-                problem = f"{type(value).__name__}() changes this value, so it would not come back"
-                raise Mismatch(problem, f".{field.name}")
-        return plain
-
-    return verified

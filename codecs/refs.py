@@ -14,7 +14,8 @@ from ..dsl.failures import CodecError
 from ..dsl.refs import NO_STORAGE, Claim, Ref, RefStore, Source
 from .errors import Mismatch, StorageFailed, expected
 from .forms import Form, FormSource
-from .hints import Inferred, spell
+from .hints import Inferred, identity, spell
+from .trials import distance
 
 _LOCATION = re.compile(
     rb'(\{"sha256":"[0-9a-f]{64}"),"size":\d+,"namespace":"[^"]*","driver":"[^"]*","claim":\{[^}]*}}'
@@ -58,7 +59,9 @@ def form(hint: Any, converter: FormSource) -> Form:
     def write(value: Any) -> Any:
         if type(value) is not Ref:
             raise expected("Ref", value)
-        claim = value.claim
+        claim, read_as = value.claim, value.source and value.source.decode
+        if isinstance(read_as, _Decoder) and identity(read_as.hint) != identity(inner):
+            distance.steps += 1  # In a union, the member that it was received as goes first.
         if value.held:
             if store is None or codec is None:
                 raise Mismatch(_IN_WORKFLOW if converter.in_workflow else NO_STORAGE)

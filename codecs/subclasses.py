@@ -3,12 +3,13 @@
 import collections
 import contextlib
 import enum
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from .errors import Mismatch, expected
 from .hints import derives, spell, unproxied
+from .trials import distance
 
 _DAY, _CLOCK = ("year", "month", "day"), ("hour", "minute", "second", "microsecond", "tzinfo")
 _ARGUMENTS = {
@@ -24,12 +25,22 @@ def adds_no_data(value: Any, cls: type, fields: Collection[str] = ()) -> bool:
     # For these, the class is itself what the value says.
     if cls not in type(value).__mro__ or isinstance(value, bool | enum.Enum | BaseException):
         return False
-    held = set(getattr(value, "__dict__", ()))
-    for each in type(value).__mro__:
-        if each not in cls.__mro__:
+    return {*getattr(value, "__dict__", ()), *_slots(type(value), cls)} <= {*fields}
+
+
+def _slots(kind: type, base: type = object) -> Iterator[str]:
+    """The slots that a class has beyond those of `base`."""
+    for each in kind.__mro__:
+        if each not in base.__mro__:
             slots = vars(each).get("__slots__", ())
-            held.update([slots] if isinstance(slots, str) else slots)
-    return held <= {*fields, "__weakref__", "__dict__"}
+            names = [slots] if isinstance(slots, str) else slots
+            yield from (name for name in names if name not in ("__weakref__", "__dict__"))
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """All that an instance holds, in its `__dict__` and in slots."""
+    slots = {name: getattr(value, name) for name in _slots(type(value)) if hasattr(value, name)}
+    return {**getattr(value, "__dict__", {}), **slots}
 
 
 def is_same_record(value: Any, cls: type, fields: Collection[str]) -> bool:
@@ -42,7 +53,9 @@ def is_same_record(value: Any, cls: type, fields: Collection[str]) -> bool:
         if name not in fields and not name.startswith(("_", "model_"))
         if not hasattr(each, "__get__")
     )
-    return bool(fields) and adds_no_data(value, cls, fields) and not any(constants)
+    if same := bool(fields) and adds_no_data(value, cls, fields) and not any(constants):
+        distance.steps += type(value).__mro__.index(cls)
+    return same
 
 
 def as_declared(value: Any, cls: type) -> Any:

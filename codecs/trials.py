@@ -16,7 +16,12 @@ class _Trials(threading.local):
     outcomes: dict[tuple[Any, int], tuple[Any, Any, Refusal | None]] | None = None
 
 
-_trials = _Trials()
+class _Distance(threading.local):
+    #: Grows for each value that is written as another class, by how far that is above its own.
+    steps = 0
+
+
+_trials, distance = _Trials(), _Distance()
 
 
 def once(choose: Callable[..., Any], given: Any, *more: Any) -> Any:

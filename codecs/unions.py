@@ -15,7 +15,7 @@ from .errors import MISSING, Mismatch, Refusal, Unsupported, expected, under
 from .forms import KINDS, TAG, Form
 from .hints import origin_of, spell, without_aliases
 from .subclasses import equal
-from .trials import once
+from .trials import distance, once
 
 VALUE = "_value"
 
@@ -110,6 +110,20 @@ class _Union:
         return self._synonyms | former | self._members
 
     @cached_property
+    def _by_discriminator(self) -> tuple[str, dict[str, list[str]]]:
+        """The `Literal` field that most TypedDicts have, and the members that each text allows."""
+        members = {tag: self._members[tag].discriminators for tag in self._by_class.get(dict, ())}
+        keys = Counter(key for each in members.values() for key in each)
+        key = max(keys, key=keys.__getitem__, default="")
+        texts = {
+            text for each in members.values() for text in each.get(key, ()) if type(text) is str
+        }
+        return key, {
+            text: [tag for tag, each in members.items() if text in each.get(key, [text])]
+            for text in texts
+        }
+
+    @cached_property
     def _sole(self) -> dict[type, tuple[str, Form, bool]]:
         """For a class that just one member takes: that member, and whether it is always tagged."""
         sole = {cls: tags[0] for cls, tags in self._by_class.items() if len(tags) == 1}
@@ -120,29 +134,43 @@ class _Union:
         }
 
     def write(self, value: Any) -> Any:
-        if (sole := self._sole.get(type(value))) is None:
-            return once(self._write_first_fit, value, {})
-        tag, form, always_tagged = sole
-        try:
-            plain = form.write(value)
-        except Exception as error:
-            errors = {tag: under("", error)}
-        else:
-            return {TAG: tag, **plain} if always_tagged else self._marked(tag, value, plain)
-        return once(self._write_first_fit, value, errors)
+        errors = {}
+        if sole := self._sole.get(type(value)):
+            tag, form, always_tagged = sole
+            try:
+                plain = form.write(value)
+            except Exception as error:
+                errors[tag] = under("", error)
+            else:
+                return {TAG: tag, **plain} if always_tagged else self._marked(tag, value, plain)
+        plain, steps = once(self._nearest_fit, value, errors)
+        distance.steps += steps
+        return plain
 
-    def _write_first_fit(self, value: Any, errors: dict[str, Refusal]) -> Any:
-        claimed = self._by_class.get(type(value), [])
+    def _nearest_fit(self, value: Any, errors: dict[str, Refusal]) -> tuple[Any, int]:
+        """The plain data and its distance. More than one member may take a subclass."""
+        claimed, before = self._by_class.get(type(value), []), distance.steps
+        fits: dict[str, tuple[Any, int]] = {}
         # A class's own members, then the rest: a float takes an int, and a record a subclass.
-        for tag in (*claimed, *self._members):
-            if tag not in errors:
+        for tag in (*self._likely(value, claimed), *self._members):
+            if tag not in errors and tag not in fits:
                 try:
-                    plain = self._members[tag].write(value)
+                    fits[tag] = self._members[tag].write(value), distance.steps - before
                 except Exception as error:
                     errors[tag] = under("", error)
-                else:
-                    return self._marked(tag, value, plain)
-        raise self._explain(claimed, value, errors)
+                distance.steps = before
+                if tag in fits and not fits[tag][1]:
+                    break
+        if not fits:
+            raise self._explain(claimed, value, errors)
+        plain, steps = fits[tag := min(fits, key=lambda each: fits[each][1])]
+        return self._marked(tag, value, plain), steps
+
+    def _likely(self, value: Any, claimed: list[str]) -> list[str]:
+        """Those of the members whose `Literal` field does not rule a dict out."""
+        key, by_choice = self._by_discriminator
+        choice = value.get(key) if type(value) is dict else None
+        return by_choice.get(choice, claimed) if type(choice) is str else claimed
 
     def _marked(self, tag: str, value: Any, plain: Any) -> Any:
         kind = type(plain)

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Self
 import attrs
 
 _CLASSES: dict[str, dict[str, weakref.ref[type[Failure]]]] = {}
+_PACKAGE = __name__.partition(".")[0] + "."
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 200
 
@@ -42,6 +43,9 @@ class Failure(Exception):
             _allow_dunder_assignment(cls)
         return super().__new__(cls, *args)
 
+    def __bool__(self) -> bool:
+        return True  # Even with a `__len__` of zero, it must not pass for "no error".
+
     def __str__(self) -> str:
         names = getattr(self, "__match_args__", None)
         if names is None:
@@ -65,8 +69,8 @@ def _allow_dunder_assignment(cls: Any) -> None:
         cls.__setattr__ = assign
 
 
-def failure_class(name: str, module: str | None) -> type[Failure] | None:
-    """The loaded `Failure` class called `name`. The module breaks a tie.
+def failure_class(name: str, module: str | None, outer: str = "") -> type[Failure] | None:
+    """The loaded `Failure` class called `name`. Its module and its `outer` class break a tie.
 
     That is imported only if this process's own code has a `lazy` import of it, since
     `except Declined:` must match whether or not anything has used the name before.
@@ -75,6 +79,12 @@ def failure_class(name: str, module: str | None) -> type[Failure] | None:
         if package in sys.lazy_modules and package not in sys.modules:
             with contextlib.suppress(ImportError):
                 __import__(package)
+    if outer and module in sys.modules:
+        nested: Any = sys.modules[module]
+        for part in (*outer.split("."), name):
+            nested = getattr(nested, "__dict__", {}).get(part)
+        if isinstance(nested, type) and issubclass(nested, Failure):
+            return nested
     classes = {}
     for module_name, latest in list(_CLASSES.get(name, {}).items()):
         # Asking the module first finds the run's own copy of the class inside the SDK's sandbox.
@@ -89,8 +99,9 @@ def failure_class(name: str, module: str | None) -> type[Failure] | None:
             classes[module_name] = found
     if module in classes:
         return classes[module]
-    if len(classes) > 1:
-        classes.pop(__name__, None)
+    # The library's own class stands in only for a failure that came from another language.
+    if len(classes) > 1 or (module and not module.startswith(_PACKAGE)):
+        classes = {at: each for at, each in classes.items() if not at.startswith(_PACKAGE)}
     return classes.popitem()[1] if len(classes) == 1 else None
 
 

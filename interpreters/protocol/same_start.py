@@ -3,12 +3,15 @@
 import contextlib
 import hashlib
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from ...codecs import Codec
+from ...codecs.forms import TAG
 from ...codecs.refs import without_locations
+from ...codecs.subclasses import equal
 from ...dsl import CodecError
 from ...dsl.annotations import signature_of
 from ...dsl.signatures import Signature
@@ -68,6 +71,25 @@ def _equal(codec: Codec, kind: Any, first: bytes, data: bytes) -> bool:
         return True
     old, new = map(codec.decoder(kind), (first, data))
     # Writing both again covers a class that has no `__eq__`, or has gained a field since.
-    if digest(codec.encoder(kind)(old)) == digest(codec.encoder(kind)(new)):
+    written = [*map(codec.encoder(kind), (old, new))]
+    if digest(written[0]) == digest(written[1]):
         return True
-    return (old == new) is True  # An array's `==` gives no single answer.
+    return equal(old, new) and not _differ(*map(msgspec.json.decode, written))
+
+
+def _differ(old: Any, new: Any) -> bool:
+    """Whether the JSON of two equal values shows what `==` overlooks.
+
+    That is which member of a union each is, and which of two times with the same clock reading.
+    """
+    if type(old) is dict or type(new) is dict:
+        old, new = (each if type(each) is dict else {} for each in (old, new))
+        common = old.keys() & new.keys()
+        return old.get(TAG) != new.get(TAG) or any(_differ(old[key], new[key]) for key in common)
+    if type(old) is list and type(new) is list:
+        return any(map(_differ, old, new, strict=False))
+    try:
+        times = [datetime.fromisoformat(each.partition("[")[0]) for each in (old, new)]
+    except AttributeError, ValueError:
+        return False
+    return times[0] != times[1]
