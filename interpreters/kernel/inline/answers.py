@@ -54,6 +54,8 @@ def can_be_journaled(command: Command[Any]) -> bool:
     kinds = {type(part) for part in walk(command)}
     if dsl.Compensate in kinds and (dsl.Race in kinds or dsl.Timeout in kinds):
         return False
+    if any(type(part) is dsl.Compensate and callable(part.undo) for part in walk(command)):
+        return False
     return all(kind in _TYPES or kind in _WRAPPERS for kind in kinds)
 
 

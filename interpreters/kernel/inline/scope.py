@@ -151,7 +151,7 @@ class InlineScope(InlineProgram):
         self.steps += 1
         if self.ahead or self._then == "activity" or self._may_start_segment(scope, effect):
             # Whoever runs it, and however often, a step has one id.
-            id = journal.step_id(self._number, self.steps)
+            id = effect.settings.id or journal.step_id(self._number, self.steps)
             as_usual = replace(effect, settings=replace(effect.settings, id=id))
             if self._then == "segment" and not self.ahead:
                 yield from self._run_segment(scope, effect)
