@@ -22,13 +22,16 @@ def owed_if_terminated(run: Run, began: Callable[[PendingOperation], bool]) -> l
 
     `began` says whether a pending operation may have had an effect.
     """
-    idle, active = set[CompensatedStep](), set[CompensatedStep]()
+    idle, waiting, begun = (set[CompensatedStep]() for _ in range(3))
     for operation in run.operations.pending.values():
-        (active if operation.effect.read_only or began(operation) else idle).update(operation.steps)
-    idle -= active
+        steps = waiting if operation.effect.read_only else begun if began(operation) else idle
+        steps.update(operation.steps)
+    idle -= waiting | begun
     # A step comes after the undos that were registered inside it, and before all earlier ones.
     found = [((number, 0), unrun(undo)) for number, undo in run.undos.unfinished.items()]
     for index, (step, opened) in enumerate(run.undos.open_steps.items(), 1):
+        if opened.late and step not in begun:
+            continue
         if debt := debt_of_step(step, opened, step.progress == ISSUED and step not in idle):
             found.append(((opened.after, index), debt))
     for operation in run.operations.pending.values():

@@ -113,12 +113,16 @@ class Playback:
             if run.bug:
                 raise run.bug
 
-    def children_in_steps(self) -> dict[int, str]:
-        """By operation number, the runs on whose outcome it depends whether a step is undone."""
-        pending = self.run.operations.pending.items() if self._log.termination else ()
+    def children_in_steps(self) -> dict[int, tuple[str, str]]:
+        """By operation number, the runs on whose outcome it depends whether a step is undone.
+
+        Each is given as its id and its first run id.
+        """
+        if (end := self._log.termination) is None:
+            return {}
         return {
-            number: each.effect.id
-            for number, each in pending
+            number: (each.effect.id, end.children[each.effect.id])
+            for number, each in self.run.operations.pending.items()
             if type(each.effect) is WatchRun and each.effect.child and each.steps
         }
 
@@ -127,7 +131,8 @@ class Playback:
         run, end = self.run, self._log.termination
         if end is None:
             return run.status.debts
-        sent, started, self._past_the_end = run.operations.issued, set(end.started), True
+        sent, started = run.operations.issued, set(end.started)
+        self._past_the_end = run.undos.terminated = True
         self._advance([*end.done, *outcomes])  # A bug here only keeps the program where it is.
 
         def began(operation: PendingOperation) -> bool:

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ...dsl import InDoubt, NotHandled, UndoFailed
+from ...dsl import InDoubt, NotHandled, RunNotFound, UndoFailed
+from ...dsl.signatures import Signature
 from ..introspection.formatting import format_value
 from ..protocol.actions import UndoRequest, numbered
 from ..protocol.effects import Close, ReadValue, WatchRun
 from ..protocol.events import STILL_RUNNING, Outcome
-from ..protocol.outcomes import decode_or_raise
+from ..protocol.outcomes import decode_or_raise, failed_with
 from ..protocol.run_log import READ_LOG, LogPage, RunLog, unpack
 from .commands.activities import wait_on_timer
 from .observer import Observer
@@ -84,18 +85,30 @@ def _fetch_log(run: Run, scope: Scope, request: UndoRequest) -> Routine[RunLog]:
     return unpack(data)
 
 
+class _CalleesOnly(Observer):
+    """Tells an undo run's observer what the played program names, since its undos call that."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+
+    def callee_used(self, kind: str, target: Any, signature: Signature) -> None:
+        self._observer.callee_used(kind, target, signature)
+
+
 def _find_debts(run: Run, scope: Scope, log: RunLog) -> Routine[list[Debt]]:
     # With any observer, a kernel keeps the text of each undo for a transcript.
-    given = run.codec, run.admission.limits, run.versions, run.observer and Observer()
+    observer = run.observer and _CalleesOnly(run.observer)
+    given = run.codec, run.admission.limits, run.versions, observer
     playback = Playback(type(run), log, run.definition, *given)
     try:
         playback.play()
         outcomes: list[tuple[int, Outcome]] = []
-        for number, id in playback.children_in_steps().items():  # The server has cancelled them.
+        for number, (id, first) in playback.children_in_steps().items():
             outcome: Any = STILL_RUNNING
-            while outcome == STILL_RUNNING:
-                outcome = yield run.operations.perform(scope, WatchRun(id, False, _PATIENCE))
-            outcomes.append((number, outcome))
+            while outcome == STILL_RUNNING:  # The server has cancelled it.
+                outcome = yield run.operations.perform(scope, WatchRun(id, False, _PATIENCE, first))
+            if not failed_with(outcome, RunNotFound):  # Past its retention, it stays in doubt.
+                outcomes.append((number, outcome))
         return playback.owed(outcomes)
     finally:
         playback.run.close()

@@ -47,6 +47,8 @@ class OpenStep(msgspec.Struct):
     encoded: EncodedParts
     context: Context
     after: int
+    #: The program came to it only after the run was terminated.
+    late: bool
 
 
 class UndoRegistry:
@@ -54,6 +56,8 @@ class UndoRegistry:
 
     #: Set by an inline program, whose undos are registered some time after their steps ended.
     clock: Callable[[Scope], float] | None = None
+    #: Set by a playback that gives the program outcomes which the terminated run never saw.
+    terminated = False
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -87,8 +91,13 @@ class UndoRegistry:
         self.owed -= len(undos)
         for undo in undos:
             self.owed_bytes -= undo.size
-            self.unfinished.pop(undo.number, None)
+            if not self.is_late(scope):  # A commit that never happened keeps no work.
+                self.unfinished.pop(undo.number, None)
         return sorted(undos, key=lambda undo: (-undo.time, -undo.number))
+
+    def is_late(self, scope: Scope) -> bool:
+        """Whether a scope is further on than it got, in the run or an inline program's host."""
+        return self.terminated and not ((inline := scope.inherited.inline) and inline.ahead)
 
 
 def specs_in(run: Run, scope: Scope) -> list[CommandSpec]:
@@ -255,6 +264,9 @@ def run_undos(
     if not scope.in_undo:
         unfinished.update((undo.number, undo) for undo in undos)
     for undo in undos:
+        if run.undos.terminated:
+            # For good. The undo run begins this undo, which must find its closure unchanged.
+            yield run.park(scope)
         if isinstance(undo.command, BaseException):
             failures.append(undo.command)
             run.status.add_owed(UNMADE, format_value(undo.command))

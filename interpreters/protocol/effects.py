@@ -267,6 +267,8 @@ class WatchRun(RunEffect, frozen=True):
     child: bool = False
     #: After this many seconds the driver may answer `STILL_RUNNING`.
     patience: float | None = None
+    #: Wait for this run and those that continue or retry it, even if the id has been used again.
+    first_run_id: str | None = None
 
 
 class Properties(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -61,6 +61,8 @@ class Termination(msgspec.Struct, omit_defaults=True):
     in_task: bool = False
     #: The Unix time by which every attempt that was running has been stopped.
     busy_until: float = 0
+    #: By id, the first run id of the last child that the run saw start.
+    children: dict[str, str] = {}
 
 
 class RunLog(msgspec.Struct, omit_defaults=True):

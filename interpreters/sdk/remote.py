@@ -79,6 +79,13 @@ async def perform(
         handle = client.get_workflow_handle(effect.id, result_type=RawValue)
         match effect:
             case effects.WatchRun():
+                if run_id := effect.first_run_id:
+                    # The first run may pass its retention while a later one goes on.
+                    latest = await handle.describe()
+                    run_id = latest.run_id if latest.raw_info.first_run_id == run_id else run_id
+                    handle = client.get_workflow_handle(
+                        effect.id, run_id=run_id, result_type=RawValue
+                    )
                 return wire.data_of(await handle.result())
             case effects.AskUpdate():
                 return await send_update(client, effect, request_id or str(uuid.uuid4()))

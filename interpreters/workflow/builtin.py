@@ -115,7 +115,7 @@ def remote_activity(
     client: Client, task_queue: str, room: HistoryRoom, logs: RunLogs
 ) -> Callable[..., Any]:
     """The activity that `start` asks for."""
-    watches: dict[str, asyncio.Task[Outcome]] = {}
+    watches: dict[tuple[str, str | None], asyncio.Task[Outcome]] = {}
 
     async def perform_within(effect: RunEffect, seconds: float, id: str | None = None) -> Outcome:
         try:
@@ -133,15 +133,14 @@ def remote_activity(
 
     async def watch(effect: effects.WatchRun, seconds: float) -> Outcome:
         """Wait for a run's result. However many wait for one run, this worker polls for it once."""
+        key = effect.id, effect.first_run_id
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while True:
-                    if effect.id not in watches:
-                        watches[effect.id] = asyncio.create_task(poll(effect))
-                        watches[effect.id].add_done_callback(
-                            functools.partial(watches.pop, effect.id)
-                        )
-                    found = await asyncio.shield(watches[effect.id])
+                    if key not in watches:
+                        watches[key] = asyncio.create_task(poll(effect))
+                        watches[key].add_done_callback(functools.partial(watches.pop, key))
+                    found = await asyncio.shield(watches[key])
                     if not failed_with(found, ServerUnavailable):
                         return found
         return STILL_RUNNING if effect.patience else builtin_failure(ServerUnavailable(""))

@@ -125,6 +125,10 @@ class RunLogs:
                 )
                 lost = await _lost(converter, each.heartbeat_details.payloads)
                 end.done.append((numbers.get(each.activity_id, 0), lost))
+        for event in events[:seen]:
+            if _kind(event) == "child_workflow_execution_started":
+                child = _attributes(event).workflow_execution
+                end.children[child.workflow_id] = child.run_id
         for event in events[seen:]:
             kind, attributes = _kind(event), _attributes(event)
             end.in_task |= kind == "workflow_task_started"

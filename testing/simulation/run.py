@@ -81,6 +81,8 @@ class SimulatedRun(LocalRun):
         self.logs: list[RunLog] = []
         #: The bytes of heartbeat details that the server holds, by activity.
         self.heartbeat_bytes: dict[str, int] = {}
+        #: By id, the first run id of the last child that it has started.
+        self.child_run_ids: dict[str, str] = {}
         self._turn: Turn | None = None
         self._barrier = False
         self._late: list[tuple[RunLog, Event]] = []

@@ -39,7 +39,7 @@ def log_of(run: SimulatedRun) -> RunLog:
         done += [(n, each.if_lost) for n, each in run.left_pending.items() if each.if_lost]
         started = [number for number, each in run.left_pending.items() if each.started]
         busy = max((each.busy_until for each in run.left_pending.values()), default=0)
-        log.termination = Termination(done, started, busy_until=busy)
+        log.termination = Termination(done, started, busy_until=busy, children=run.child_run_ids)
     return log
 
 

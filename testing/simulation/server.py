@@ -71,6 +71,8 @@ class Server:
         #: For async activities. It is closed whenever the clock stops being run.
         self.loop = LazyEventLoop()
         self.runs: dict[str, SimulatedRun] = {}
+        #: Every run that was started as a child, by its first run id.
+        self._children: dict[str, SimulatedRun] = {}
         self.woken: dict[SimulatedRun, None] = {}
         self.started = 0
         #: By run id, the inline programs that a worker would have in memory.
@@ -164,6 +166,8 @@ class Server:
     ) -> None:
         """Carry out an operation on a run, now. A start may be on behalf of a Nexus `call`."""
         run = self.runs.get(effect.id)
+        if isinstance(effect, effects.WatchRun) and effect.first_run_id:
+            run = self._children.get(effect.first_run_id)
         if run and isinstance(effect, effects.SendMessage | effects.AskUpdate):
             waits = caller is not None or not self.running
             if self.injector.delays_message(run, effect, on_outcome, waits):
@@ -191,6 +195,8 @@ class Server:
             if caller and effect.name in BUILT_IN:  # It calls by name what its caller was given.
                 run.recorder.callees.update(caller.recorder.callees)
             run.begin(origin)
+            if caller and effect.child:
+                caller.child_run_ids[effect.id], self._children[run.run_id] = run.run_id, run
         run.receive_start(effect, on_outcome, caller is not None)
 
     def _failure(self, failure: Exception) -> FailureData:

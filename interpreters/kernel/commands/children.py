@@ -20,6 +20,7 @@ from ....dsl.failures import merge
 from ....dsl.runs import StartCommand
 from ....dsl.signatures import Named
 from ...protocol import requests, starts
+from ...protocol.actions import UNDO_PREFIX
 from ...protocol.effects import (
     AskUpdate,
     CancelRun,
@@ -188,13 +189,16 @@ def join(run: Run, scope: Scope, started: Started[Any]) -> Routine[Any]:
 def child(run: Run, scope: Scope, command: dsl.Child[Any]) -> Routine[Any]:
     plan = _placed(run, scope.encoded_for(command))
     id, settings, message = plan.start.id, plan.start.settings, plan.start.message
-    if id == run.driver.info().id:  # It would attach to this run, and wait for ever.
+    if id == (info := run.driver.info()).id:  # It would attach to this run, and wait for ever.
         raise AlreadyStarted(id)
     yield from wait_on_timer(run, scope, settings.delay or 0, f"delay before {plan.start.name}")
     plain = plan.under(id, child="awaited", message=None, settings=replace(settings, delay=None))
     if message and plan.if_running is None:  # The message is meant for the running run.
         plain = plain._replace(if_running="attach" if isinstance(message, SendMessage) else "same")
-    created, _ = yield from _start_or_attach(run, scope, plain, "fail")
+    if not (plan.if_running or plan.if_closed) and info.workflow.startswith(UNDO_PREFIX):
+        created = yield from _start_in_undo_run(run, scope, plain, bool(message))
+    else:
+        created, _ = yield from _start_or_attach(run, scope, plain, "fail")
     watch = _watch(run, scope, id, "awaited" if created else None)
     try:
         if isinstance(message, AskUpdate):
@@ -230,6 +234,20 @@ def child(run: Run, scope: Scope, command: dsl.Child[Any]) -> Routine[Any]:
         else:
             set_verdict(scope, "possible" if stopped or not plan.fn else "unwound")
         raise
+
+
+def _start_in_undo_run(run: Run, scope: Scope, plan: StartPlan, has_message: bool) -> Routine[bool]:
+    """Start or attach to a child that an earlier try of its undo may have begun. True if new."""
+    id = plan.start.id
+    plan = plan.under(id, rerun="if_failed")
+    # A run that has completed takes no message, and one that is running may be waiting for it.
+    created, _ = yield from _start_or_attach(run, scope, plan, "fail" if has_message else "same")
+    if not (created or has_message):
+        # The close of its parent has asked it to stop, so it may well not complete.
+        outcome = yield from _watch(run, scope, id, None).wait(scope)
+        if isinstance(outcome, FailureData):
+            created, _ = yield from _start_or_attach(run, scope, plan, "same")
+    return created
 
 
 def _stop_child(

@@ -53,7 +53,8 @@ def compensate(run: Run, scope: Scope, command: dsl.Compensate[Any]) -> Routine[
         before, outer, step = run.operations.issued, scope.inherited, CompensatedStep(scope)
         scope.inherited = replace(outer, step=step)
         if not outer.in_undo:
-            open_steps[step] = OpenStep(command, encoded, scope.context, run.undos.registered)
+            after, late = run.undos.registered, run.undos.is_late(scope)
+            open_steps[step] = OpenStep(command, encoded, scope.context, after, late)
         try:
             try:
                 result = yield command.step
