@@ -14,18 +14,22 @@ import msgspec
 from msgspec.structs import replace
 
 from ...codecs import Codec
+from ...codecs.failures import FailureData
 from ...dsl import RunInfo
+from ...dsl.failures import Continued
 from ...dsl.workflows import WorkflowDefinition, workflow_definition
-from ..kernel import UndoRecorder
+from ..kernel import Run, UndoRecorder
 from ..local.run import LocalRun, OnOutcome, Stop
 from ..protocol import effects, interpreted
-from ..protocol.effects import Effect, StartRun
-from ..protocol.events import CancelRequested, Done, Event, Message, Outcome
+from ..protocol.effects import Effect, RunEffect, StartRun
+from ..protocol.events import NOTHING, CancelRequested, Done, Event, Message, Outcome
 from ..protocol.interpreted import Attempted, Began, Ended, Entry, Received, Turn
 from ..protocol.journal import JournalError
 from ..protocol.limits import Limits
+from ..protocol.outcomes import failed_with
 from ..sdk.journals import StoredJournal
 from ..transcript import Transcript
+from .recorded_signals import SignalRecorder
 
 # The lines of a transcript that are kept from before the program last continued as new. They hold
 # its arguments, so fewer are kept of large ones.
@@ -43,6 +47,18 @@ class Issued(NamedTuple):
     time: datetime
 
 
+@attrs.frozen(eq=False)
+class Forwarded:
+    """What takes the answer to a message that came through the holder."""
+
+    run: JournaledRun
+    message: Received
+
+    def __call__(self, outcome: Outcome) -> None:
+        if self.message.update and self.message.id:
+            self.run.reply(self.message, outcome)
+
+
 class JournaledRun(LocalRun):
     """By itself it only replays, and performs nothing. `ClientRun` goes on from there."""
 
@@ -51,7 +67,7 @@ class JournaledRun(LocalRun):
     _replayed: Turn | None = None
     _replaying_journal = False
     _began: Began | None = None
-    #: The holder's id for the message that is being received.
+    #: The message that is being received, if it came through the holder.
     _forwarded: Received | None = None
 
     def __init__(
@@ -71,17 +87,47 @@ class JournaledRun(LocalRun):
     def write(self, entry: Entry) -> None:
         """Add to the journal."""
 
-    def reply_to(self, message: Received) -> OnOutcome:
-        """What takes the answer to a message that came through the holder."""
+    def receive_forwarded(self, message: Received) -> None:
+        """Take a message that came through the holder, in the next turn."""
 
-        def reply(outcome: Outcome) -> None:
-            entry = interpreted.Replied(id=message.id or "")
-            entry.end(outcome)
-            self.write(entry)
-            if self._replaying_journal:
-                self.replies[entry.id] = outcome
+    def receive(self, effect: RunEffect, report: OnOutcome, from_run: bool = False) -> None:
+        self._forwarded = report.message if isinstance(report, Forwarded) else None
+        try:
+            if not (self._forwarded and self._forwarded.id in self.seen):
+                super().receive(effect, report, from_run)
+        finally:
+            self._forwarded = None
 
-        return reply if message.update and message.id else lambda _: None
+    def reply(self, update: Received, outcome: Outcome) -> None:
+        """Answer an update that came through the holder. The server keeps that under its id."""
+        if failed_with(outcome, Continued):
+            return None if self._replaying_journal else self.receive_forwarded(update)
+        if update is self._forwarded and isinstance(outcome, FailureData):
+            # It is refused, unless this is the first reply. Its caller may use the key again.
+            refused = self.run.mailbox.earlier_reply(update.name, update.key) is None
+            outcome = replace(outcome, unstarted=outcome.unstarted or refused)
+        entry = interpreted.Replied(id=update.id or "")
+        entry.end(outcome)
+        self.write(entry)
+        if self._replaying_journal:
+            self.replies[entry.id] = outcome
+
+    def start_watched_by(self, effect: Effect) -> int | None:
+        """If the effect waits for a child, the number of the operation that started that."""
+        if isinstance(effect, effects.WatchRun) and effect.child:
+            return next(iter(self._child_starts.get(effect.id, ())), None)
+        return None
+
+    def _report(self, run: Run, number: int, effect: Effect, outcome: Outcome) -> None:
+        if run is self.run and isinstance(effect, StartRun | effects.WatchRun) and effect.child:
+            starts = self._child_starts.pop(effect.id, [])
+            if isinstance(effect, effects.WatchRun):
+                del starts[:1]
+            elif outcome == NOTHING:
+                starts.append(number)
+            if starts:
+                self._child_starts[effect.id] = starts
+        super()._report(run, number, effect, outcome)
 
     # The kernel's `Driver`, whose answers are the same on replay.
 
@@ -135,6 +181,9 @@ class JournaledRun(LocalRun):
         super()._next_run(args, carried, delay)
         queue, fn = self.start.settings.task_queue, self.definition.fn
         self.undo_recorder = UndoRecorder(self.run, f"{self.run_id[:8]}/", queue or "")
+        self._signals = SignalRecorder(self.run)
+        #: By id, the numbers of the starts of children that have not ended, oldest first.
+        self._child_starts: dict[str, list[int]] = {}
         began, self._began = self._began, None
         if began:
             self.beginnings[-1] = self.beginnings[-1]._replace(origin=began.origin)
@@ -165,6 +214,8 @@ class JournaledRun(LocalRun):
             self.write(interpreted.Cancel(reason=event.reason))
         else:
             self.write(self._received(event))
+            if event.caller is None:
+                self._signals.add(event)
         super().push(event)
 
     def _received(self, message: Message) -> Received:
@@ -183,12 +234,16 @@ class JournaledRun(LocalRun):
         run, issued = self.run, list[Issued]()
         self._turn, self._now = turn, turn.time
         run.admission.history_full |= turn.full
-        while run.busy():
-            for number, effect in run.advance():
-                issued.append(
-                    Issued(run.contexts.of_effect(number, effect), number, effect, turn.time)
-                )
+        for timer in (None, *turn.overdue):
+            if timer is not None:
+                self.unended.pop(timer, None)
+                run.push(Done(timer, NOTHING))
+            while run.busy():
+                for number, effect in run.advance():
+                    context = run.contexts.of_effect(number, effect)
+                    issued.append(Issued(context, number, effect, turn.time))
         turn.steps = [_describe(each.effect) for each in issued if _is_a_step(each)]
+        self._signals.record(turn, any(type(each.effect) is effects.Close for each in issued))
         return issued
 
     # Replaying.
@@ -239,10 +294,13 @@ class JournaledRun(LocalRun):
     def _receive_again(self, entry: Received) -> None:
         caller = object() if entry.update else None
         if caller:
-            self._callers[caller] = entry.name, self.reply_to(entry)
+            self._callers[caller] = entry.name, Forwarded(self, entry)
         self.seen.add(entry.id or "")
         given = entry.name, entry.payloads(), entry.key, caller, entry.foreign, entry.bound
-        self.run.push(Message(*given, self.new_context(), entry.id if entry.update else None))
+        message = Message(*given, self.new_context(), entry.id if entry.update else None)
+        if caller is None:
+            self._signals.add(message)
+        self.run.push(message)
 
     def _turn_again(self, recorded: Turn) -> list[Issued]:
         self._replayed, turn = recorded, replace(recorded)

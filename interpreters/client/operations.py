@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
-from temporalio.client import ActivityFailureError
+from temporalio.client import ActivityExecutionDescription, ActivityFailureError
 from temporalio.common import ActivityIDReusePolicy, RawValue
 from temporalio.exceptions import ActivityAlreadyStartedError
 from temporalio.service import RPCError
@@ -24,6 +24,7 @@ from ..protocol.interpreted import ACTIVITY_RELAY
 from ..protocol.outcomes import failed_with
 from ..protocol.status import error_text
 from ..sdk import wire
+from ..sdk.describe import describe_if_found
 from ..sdk.errors import builtin_failure, failure_of, rpc_failure, with_retries
 from ..sdk.pending import retrying
 from ..storage.driver import WAITS
@@ -36,6 +37,11 @@ if TYPE_CHECKING:
 _LOG = logging.getLogger("yieldwork")
 # The seconds until an activity that has not ended is first looked at, and the most between looks.
 _FIRST_LOOK, _LAST_LOOK = 2, 10
+# The seconds that `catch_up` waits for a request, of which the server cannot be asked.
+_CATCH_UP = 2
+# A program may give one id to several activities in turn. So each of those has this and its
+# operation's number among the errors that its policy does not retry.
+_NUMBER_MARK = "yieldwork.Operation"
 
 
 def operation_id(run_id: str, number: int) -> str:
@@ -102,6 +108,23 @@ class ClientOperation:
         """Stop following the operation, and send no cancel."""
         self._abandoned = self._left = True
         self.task.cancel()
+
+    async def catch_up(self) -> None:
+        """If the operation has ended on the server, wait until its outcome has been reported."""
+        if not isinstance(self._effect, RunActivity | CallNexus | effects.WatchRun):
+            await asyncio.wait([self.task], timeout=_CATCH_UP)
+            return
+        with contextlib.suppress(RPCError):  # It has not been started.
+            if await with_retries(self._has_ended_on_the_server):
+                await asyncio.wait([self.task])
+
+    async def _has_ended_on_the_server(self) -> bool:
+        sdk, effect = self._client.sdk, self._effect
+        if isinstance(effect, RunActivity) and self._client.has_standalone_activities:
+            found = await sdk.get_activity_handle(self.activity_id).describe()
+            return found.close_time is not None and not self._is_earlier(effect, found)
+        run = await describe_if_found(sdk, effect.id if isinstance(effect, RunEffect) else self._id)
+        return run is not None and run.close_time is not None
 
     def _spawn(self) -> None:
         self.task = asyncio.create_task(self._run())
@@ -199,17 +222,11 @@ class ClientOperation:
         return failure or bytes(result)
 
     async def _standalone(self, effect: RunActivity) -> Outcome:
-        sdk, id = self._client.sdk, self.activity_id
-        options = {"task_queue": self._task_queue, **wire.activity_options(effect.settings)}
-        reuse = ActivityIDReusePolicy
-        policy = reuse.ALLOW_DUPLICATE if effect.settings.id else reuse.REJECT_DUPLICATE
-        args = wire.activity_args(effect)
-        start = functools.partial(sdk.start_activity, effect.name, args=args, id=id, **options)
         if not self._started:
             with contextlib.suppress(ActivityAlreadyStartedError):
-                await with_retries(lambda: start(id_reuse_policy=policy))
+                await with_retries(lambda: self._start_standalone(effect))
             self._started = True
-        handle = sdk.get_activity_handle(id, result_type=RawValue)
+        handle = self._client.sdk.get_activity_handle(self.activity_id, result_type=RawValue)
 
         async def cancel() -> None:
             with contextlib.suppress(RPCError):  # It has ended, or has been asked already.
@@ -223,6 +240,32 @@ class ClientOperation:
             described = await with_retries(handle.describe)
             return failure if described.last_started_time or described.attempt > 1 else UNSTARTED
         return failure
+
+    async def _start_standalone(self, effect: RunActivity) -> None:
+        """Raises `ActivityAlreadyStartedError` if this is a repeat."""
+        sdk, id, settings = self._client.sdk, self.activity_id, effect.settings
+        if settings.id and settings.retry:
+            never = *settings.retry.never, f"{_NUMBER_MARK}{self._number}"
+            settings = replace(settings, retry=replace(settings.retry, never=never))
+        options = {"task_queue": self._task_queue, **wire.activity_options(settings)}
+        args = wire.activity_args(effect)
+        start = functools.partial(sdk.start_activity, effect.name, args=args, id=id, **options)
+        try:
+            await start(id_reuse_policy=ActivityIDReusePolicy.REJECT_DUPLICATE)
+        except ActivityAlreadyStartedError:
+            if not self._is_earlier(effect, await sdk.get_activity_handle(id).describe()):
+                raise
+            await start(id_reuse_policy=ActivityIDReusePolicy.ALLOW_DUPLICATE)
+
+    @property
+    def _number(self) -> int:
+        return int(self._id.rpartition("-")[2])
+
+    def _is_earlier(self, effect: RunActivity, found: ActivityExecutionDescription) -> bool:
+        """Whether the activity that has this one's id is that of an earlier operation."""
+        never = found.raw_info.retry_policy.non_retryable_error_types
+        marks = (each.removeprefix(_NUMBER_MARK) for each in never if each.startswith(_NUMBER_MARK))
+        return bool(effect.settings.id) and int(next(marks, 0)) < self._number
 
     async def _nexus(self, effect: CallNexus) -> Outcome:
         names = effect.endpoint, effect.service, effect.operation

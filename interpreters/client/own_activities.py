@@ -126,6 +126,9 @@ class OwnOperation(ClientOperation):
         if self._running and self._running.details is not None:
             self._running.stop(cancel_requested=True)
 
+    async def catch_up(self) -> None:
+        """Its attempt was lost with its process, so the server has no outcome."""
+
     async def refresh(self) -> None:
         if self._on_a_worker:
             await super().refresh()

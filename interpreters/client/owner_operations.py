@@ -94,6 +94,10 @@ class OwnerOperations:
             operation.prepare(self._own, issued.time, so_far, run.write, run.confirm)
         return operation.stop
 
+    async def catch_up(self) -> None:
+        """Wait for the outcomes of the operations that have ended while the run had no owner."""
+        await asyncio.gather(*(each.catch_up() for each in self._pending))
+
     def _ended(self, number: int, effect: Effect, report: OnOutcome, outcome: Outcome) -> None:
         run = self._run
         if isinstance(outcome, bytes) and not run.has_room_for(len(outcome)):
@@ -102,9 +106,10 @@ class OwnerOperations:
         id = run.run.status.failing.activity_ids.pop(number, None)
         if id and not isinstance(outcome, bytes) and outcome.retryable:
             outcome = replace(outcome, activity_id=str(id))  # A parked step keeps its id.
+        key = self._key_of(run.start_watched_by(effect) or number)
         report(outcome)
         still_runs = isinstance(effect, effects.StartRun) and outcome == NOTHING
-        if (key := self._key_of(number, effect)) in self._recorded and not still_runs:
+        if key in self._recorded and not still_runs:
             self._settle([key])
         if self._urgent:
             asyncio.get_running_loop().call_soon(self._check_attention)
@@ -140,9 +145,8 @@ class OwnerOperations:
             self._recorded.difference_update(keys)
             self._run.write(Settled(keys=sorted(keys)))
 
-    def _key_of(self, number: int, effect: Effect) -> str:
-        child = isinstance(effect, effects.StartRun | effects.WatchRun)
-        return f"{self._run.run_id[:8]}/work-{getattr(effect, 'id', '') if child else number}"
+    def _key_of(self, number: int) -> str:
+        return f"{self._run.run_id[:8]}/work-{number}"
 
     def _work_to_stop(self, issued: list[Issued]) -> Iterator[Owes]:
         for _, number, effect, _ in issued:
@@ -160,8 +164,7 @@ class OwnerOperations:
             queue = builtin.task_queue_for(self._queue)
             _, settings = activity_settings(("task_queue", queue), ("heartbeat", HEARTBEAT_SECONDS))
             undo = CarriedUndo(STOP_WORK, (msgspec.json.encode(work),), settings)
-            key = self._key_of(number, effect)
-            yield Owes(key=key, order=(_FIRST, number), name=STOP_WORK, undo=undo)
+            yield Owes(key=self._key_of(number), order=(_FIRST, number), name=STOP_WORK, undo=undo)
 
     # What `status()` says of activities that are being retried.
 

@@ -18,8 +18,10 @@ import msgspec
 from ...codecs.failures import CANCELLED, encode_failure
 from ...dsl import ServerUnavailable
 from ...dsl.workflows import WorkflowDefinition
+from ..kernel import Run
 from ..local.run import OPERATIONS, OnOutcome, Stop
 from ..protocol import effects, interpreted
+from ..protocol.carryover import recent_keys
 from ..protocol.effects import Effect, RunEffect, StartRun
 from ..protocol.events import NOTHING, Message, Outcome
 from ..protocol.interpreted import FORWARD, Entry, Lease, Received, Turn
@@ -32,7 +34,7 @@ from ..sdk.describe import state_of
 from ..sdk.errors import with_retries
 from ..sdk.journals import StoredJournal
 from .journal_writer import JournalWriter
-from .journaled_run import Issued, JournaledRun
+from .journaled_run import Forwarded, Issued, JournaledRun
 from .owner_operations import OwnerOperations
 
 if TYPE_CHECKING:
@@ -60,6 +62,8 @@ class ClientRun(JournaledRun):
     #: Once this is set, a cancel of its task ends the task, and leaves the run to another owner.
     given_up = False
     _writer: JournalWriter | None = None
+    #: While it fetches the outcomes that came with no owner, timers that fire are `_overdue`.
+    _catching_up = False
 
     def __init__(
         self,
@@ -78,6 +82,7 @@ class ClientRun(JournaledRun):
         self._after_turn: deque[Callable[[], None]] = deque()
         self._answers: set[asyncio.Future[Outcome]] = set()
         self._unperformed: list[Issued] = []
+        self._overdue: list[int] = []
 
     def take_over(self, writer: JournalWriter, stored: StoredJournal | None, owner: str) -> None:
         """Begin, or go on from a stored journal. Raises `JournalError`, having written nothing."""
@@ -195,8 +200,19 @@ class ClientRun(JournaledRun):
         self._record(self._unperformed)
         for each in self._unperformed:
             self._perform(each, resumed=True)
+        resumed = *self.unended.values(), *self._unperformed
         self.unended, self._unperformed = {}, []
+        if any(isinstance(each.effect, effects.StartTimer) for each in resumed):
+            self._catching_up = True
+            await self.despite_interrupts(self.operations.catch_up)
+            self._catching_up = False
         self.wake()
+
+    def _report(self, run: Run, number: int, effect: Effect, outcome: Outcome) -> None:
+        if self._catching_up and isinstance(effect, effects.StartTimer):
+            del self._stops[number]
+            return self._overdue.append(number)
+        return super()._report(run, number, effect, outcome)
 
     async def _turn_and_perform(self) -> None:
         assert self._writer
@@ -205,7 +221,7 @@ class ClientRun(JournaledRun):
         after = len(self._after_turn)
         issued: list[Issued] = []
         try:
-            if self.run.busy() and not self._start_delay:
+            if (self.run.busy() or self._overdue) and not self._start_delay:
                 issued = self.take_turn(turn := self._next_turn())
                 self._record(issued, turn)
         except Exception as error:  # Whoever waits for this run must still be answered.
@@ -228,10 +244,12 @@ class ClientRun(JournaledRun):
         limits, undos = self.limits, self.run.undos
         events, size = self._writer.history()
         too_long = events + undos.owed * _EVENTS_EACH > limits.history_events
+        overdue, self._overdue = self._overdue, []
         return Turn(
             time=max(datetime.now(UTC), self._now),
             advised=self._writer.since_began > limits.plain_payload_bytes // 2,
             full=too_long or size + undos.owed_bytes > limits.history_bytes,
+            overdue=overdue,
         )
 
     def has_room_for(self, size: int) -> bool:
@@ -251,7 +269,7 @@ class ClientRun(JournaledRun):
         context, number, effect, time = issued
         if resumed and isinstance(effect, effects.StartTimer):
             waited = (datetime.now(UTC) - time).total_seconds()
-            effect = msgspec.structs.replace(effect, seconds=max(effect.seconds - waited, 0))
+            effect = msgspec.structs.replace(effect, seconds=effect.seconds - waited)
         if context is not None:
             at_yield, context = context, context[_CALLER].copy()
             for variable, value in at_yield.items():
@@ -281,7 +299,7 @@ class ClientRun(JournaledRun):
             states |= {PROGRESS.name: answer} if isinstance(answer, bytes) else {}
         for name, data in states.items():
             self.write(interpreted.Published(name=name, value=msgspec.Raw(data)))
-        closed = interpreted.Closed()
+        closed = interpreted.Closed(keys=recent_keys(self.codec, self.run.mailbox.taken_keys()))
         closed.end(outcome if bug is None else encode_failure(self.codec, bug))
         # Nobody would send the cancels of its children once the holder has closed.
         await self.despite_interrupts(self.operations.finish)
@@ -333,28 +351,28 @@ class ClientRun(JournaledRun):
 
     def _take_lease(self, lease: Lease) -> None:
         for message in lease.messages:
-            self._requests.append(functools.partial(self._receive_forwarded, message))
+            self.receive_forwarded(message)
         if lease.cancel is not None and not self._cancelled:
             self._request(effects.CancelRun(self.start.id, lease.cancel), lambda _: None)
         self.wake()
 
+    def receive_forwarded(self, message: Received) -> None:
+        self._requests.append(functools.partial(self._receive_forwarded, message))
+        self.wake()
+
     def _receive_forwarded(self, message: Received) -> None:
         id, name, args = self.start.id, message.name, message.payloads()
+        reply = Forwarded(self, message)
         if earlier := self.replies.pop(message.id or "", None):
-            return self.reply_to(message)(earlier)
-        if message.id in self.seen:
-            return
+            return reply(earlier)
         if message.update and name.startswith(FORWARD):
             asked = effects.ReadValue(id, name.removeprefix(FORWARD), args, message.bound)
             reading = self._loop.create_task(self.submit(asked))
-            reply = self.reply_to(message)
-            return reading.add_done_callback(lambda _: _.cancelled() or reply(_.result()))
+            return reading.add_done_callback(lambda _: None if _.cancelled() else reply(_.result()))
         effect: RunEffect = effects.SendMessage(id, name, args, message.key, message.bound)
         if message.update:
             effect = effects.AskUpdate(id, name, args, message.key, bound=message.bound)
-        self._forwarded = message
-        self.receive(effect, self.reply_to(message))
-        self._forwarded = None
+        self.receive(effect, reply)
 
 
 def _changes(before: tuple[Any, ...], after: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -5,7 +5,9 @@ it. If that never happens, as in a lost race, it goes back to its place.
 """
 
 import bisect
+import functools
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -42,6 +44,15 @@ def finish_signals(scope: Scope, declaration: Declaration) -> None:
         in_hand.pop(declaration.name, None)
 
 
+def _is_handling(scope: Scope, signal: Message, channel: str) -> bool:
+    """Whether the `Serve` handler or the task that received a signal in `scope` is still at it."""
+    if (in_hand := scope.inherited.signals_in_hand) is None:
+        return scope.kind == "handler" and not scope.done
+    while scope.parent and scope.parent.inherited.signals_in_hand is in_hand:
+        scope = scope.parent
+    return not scope.done and any(each is signal for each in in_hand.get(channel, ()))
+
+
 class Mailbox:
     """The messages that have arrived, and the scopes that wait for one."""
 
@@ -50,6 +61,8 @@ class Mailbox:
     #: Each is made when it is first needed, since most runs have no use for it.
     history_watch: HistoryWatch | None = None
     _streams: Streams | None = None
+    #: Told of each signal that leaves for good, with a check of whether it is still being handled.
+    on_taken: Callable[[Message, Callable[[], bool]], None] | None = None
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -99,6 +112,14 @@ class Mailbox:
         """Whether a message with this key has come, and is not a signal that is still unread."""
         return key in self.keys and key not in self._undecoded
 
+    def taken_keys(self) -> list[tuple[MessageKey, Outcome | None]]:
+        """The keys of the signals that have been taken, and of answered updates with the answer."""
+        return [
+            (key, seen)
+            for key, seen in self.keys.items()
+            if self.has_taken(key) and not isinstance(seen, BufferedMessage)
+        ]
+
     def earlier_reply(self, name: str, key: str | None) -> Outcome | None:
         """The answer that the update with this key got, if it has had one."""
         earlier = None if key is None else self.keys.get(MessageKey(True, name, key))
@@ -109,6 +130,7 @@ class Mailbox:
         self.signals += message.caller is None
         self.updates += message.caller is not None
         if message.name == FLUSH and message.caller is None:
+            self._dropped(message)
             return self.streams.accept(message)
         if message.name == SKIP and message.caller is not None:
             return self._skip(message)
@@ -125,7 +147,7 @@ class Mailbox:
                 earlier.callers.append(message.caller)
             elif earlier is not None:
                 self._run.notify(Answer(message.caller, earlier))
-            return
+            return self._dropped(message)
         self.arrived += 1
         # A retry sends its own signals again by itself.
         if message.caller is None and not own and self._run.lifetime.signals is not None:
@@ -136,6 +158,10 @@ class Mailbox:
             self.keys[buffered.key] = buffered if message.caller is not None else None
         self._buffered.setdefault(buffered.queue, deque()).append(buffered)
         self.matched[buffered.queue] = None
+
+    def _dropped(self, message: Message) -> None:
+        if self.on_taken:
+            self.on_taken(message, lambda: False)
 
     def peek(self, declaration: Declaration) -> BufferedMessage | None:
         """The first such message that is fit to be taken. Those before it are dropped."""
@@ -153,6 +179,7 @@ class Mailbox:
     def drop_first(self, buffered: BufferedMessage, use_resent: bool) -> None:
         """Pass over the first signal of a queue. That frees its key, for one resent with it."""
         self.matched[buffered.queue] = None
+        self._dropped(buffered.message)
         if use_resent and buffered.resent:
             buffered.message, buffered.decoded_as = buffered.resent.pop(0), None
             return
@@ -225,6 +252,11 @@ class Mailbox:
                 if isinstance(each, BufferedMessage) and each.message.caller is None:
                     taken.setdefault(each.queue[1], []).append(each.message)
             in_hand.update(taken)
+        if self.on_taken:
+            for each in scope.unconsumed_messages:
+                if isinstance(each, BufferedMessage):
+                    in_use = functools.partial(_is_handling, scope, each.message, each.queue[1])
+                    self.on_taken(each.message, in_use)
         scope.unconsumed_messages = []
 
     def put_back(self, scope: Scope) -> None:

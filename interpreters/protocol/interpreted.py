@@ -6,17 +6,18 @@ write the journal. All of this is stored: no class or field may be renamed.
 """
 
 import hashlib
+import itertools
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 import msgspec
 
 from . import journal
-from .carryover import CarriedSignal, CarriedUndo, Carryover
+from .carryover import CarriedSignal, CarriedUndo, Carryover, MessageKey
 from .effects import Properties
-from .events import Origin
+from .events import Origin, Outcome
 from .journal import Tagged, WithOutcome
-from .status import StatusNote
+from .status import StatusNote, UnreadSignal
 from .stored_keys import keys_in
 
 LEASE, STOP_WORK, ACTIVITY_RELAY = "yieldwork.lease", "yieldwork.stop", "yieldwork.activity"
@@ -26,6 +27,7 @@ TERMS_MEMO = "yieldwork.interpreted"
 #: it again as an update, with this prefix to its name.
 ASK_THE_OWNER, FORWARD = "another process interprets this run", "__yieldwork_forward:"
 NO_OWNER = "no process interprets this run now; call interpret() with its id to resume it"
+_NOTHING_CARRIED = msgspec.msgpack.encode(Carryover())
 
 
 class Terms(msgspec.Struct):
@@ -101,6 +103,12 @@ class Turn(Tagged, kw_only=True):
     #: Whether it was advised to continue as new, and whether its history was full.
     advised: bool = False
     full: bool = False
+    #: The timers that passed while the run had no owner. They fire in order, after all else.
+    overdue: list[int] = msgspec.field(default_factory=list)
+    #: The signals that it has finished with, by their places among those carried and received.
+    finished: list[int] = msgspec.field(default_factory=list)
+    #: Those that it has given up, as when a handler fails.
+    unread: list[UnreadSignal] = msgspec.field(default_factory=list)
 
 
 class Attempted(Tagged, kw_only=True):
@@ -159,6 +167,9 @@ class Published(Tagged, kw_only=True):
 class Closed(WithOutcome, kw_only=True):
     """The run has ended."""
 
+    #: The newest keys of the messages that it took, with the replies to updates.
+    keys: list[tuple[MessageKey, Outcome | None]] = msgspec.field(default_factory=list)
+
 
 class Part(Tagged, kw_only=True):
     """A piece of an entry that is too large for one payload."""
@@ -212,11 +223,15 @@ def encode(entry: Entry, room: int) -> list[bytes]:
 
 
 class JournalReader:
-    """Takes a journal's segments in order, and keeps what is owed after them."""
+    """Takes a journal's segments in order, and keeps what is owed and unread after them."""
 
     def __init__(self) -> None:
         self.owed: dict[str, Owes] = {}
         self._parts: list[bytes] = []
+        #: Since the program last began: the signals that it gave up, and the unfinished by place.
+        self._given_up: list[UnreadSignal] = []
+        self._signals: dict[int, UnreadSignal] = {}
+        self._places = itertools.count()
 
     @property
     def between_entries(self) -> bool:
@@ -231,18 +246,43 @@ class JournalReader:
                     continue
                 entry = journal.decode_part(_ENTRY, b"".join(self._parts))
             self._parts.clear()  # An owner may have died before it wrote its last part.
-            if isinstance(entry, Owes):
-                self.owed[entry.key] = entry
-            elif isinstance(entry, Settled):
-                for key in entry.keys:
-                    self.owed.pop(key, None)
+            self._apply(entry)
             yield entry
 
+    def unread(self) -> list[UnreadSignal]:
+        """The signals in the journal that the program has not handled to their end."""
+        return [*self._given_up, *self._signals.values()]
 
-def to_undo(owed: Iterable[Owes], unread: Iterable[Received] = ()) -> bytes:
-    """The carryover with which a run that has no program owes these."""
+    def _apply(self, entry: Entry) -> None:
+        match entry:
+            case Owes():
+                self.owed[entry.key] = entry
+            case Settled():
+                for key in entry.keys:
+                    self.owed.pop(key, None)
+            case Began():
+                carried = msgspec.msgpack.decode(entry.carried or _NOTHING_CARRIED, type=Carryover)
+                self._given_up = carried.note.unread if carried.note else []
+                self._signals = dict(enumerate(map(as_unread, carried.messages)))
+                self._places = itertools.count(len(self._signals))
+            case Received(update=False):
+                self._signals[next(self._places)] = as_unread(entry)
+            case Turn():
+                self._given_up += entry.unread
+                for place in entry.finished:
+                    self._signals.pop(place, None)
+
+
+def as_unread(signal: Received | CarriedSignal) -> UnreadSignal:
+    """A signal as `status()` lists it."""
+    args = (bytes(each).decode(errors="replace") for each in signal.args)
+    return UnreadSignal(signal.name, tuple(args))
+
+
+def to_undo(owed: Iterable[Owes], unread: Iterable[UnreadSignal] = ()) -> bytes:
+    """The carryover with which a run that has no program owes these, and reports those."""
     owed = sorted(owed, key=lambda each: each.order)
-    note = StatusNote(owed=[(each.name, each.reason) for each in owed[::-1] if not each.undo])
-    signals = [CarriedSignal(m.name, m.payloads(), m.key, m.foreign, m.bound) for m in unread]
+    by_hand = [(each.name, each.reason) for each in owed[::-1] if not each.undo]
+    note = StatusNote(owed=by_hand, unread=[*unread])
     undos = [each.undo for each in owed if each.undo]
-    return msgspec.msgpack.encode(Carryover(signals, undos=undos, note=note))
+    return msgspec.msgpack.encode(Carryover(undos=undos, note=note))

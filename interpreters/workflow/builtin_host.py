@@ -55,7 +55,7 @@ class BuiltinHost(Host):
             for each in holder.give_up_updates():
                 assert isinstance(each.caller, asyncio.Future)
                 each.caller.set_result(builtin_failure(Unanswered(each.name, True)))
-            carried = to_undo(holder.reader.owed.values(), holder.inbox.values())
+            carried = to_undo(holder.reader.owed.values(), holder.unread())
             self.begin(workflow_definition(abandoned), self._worker.codec, (), carried)
             self.kernel.push(CancelRequested(holder.cancel or ""))
             self._holder = None

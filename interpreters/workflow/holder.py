@@ -17,7 +17,7 @@ from ...codecs.failures import CANCELLED, FailureData
 from ...codecs.payloads import from_payload
 from ...dsl import LimitExceeded, NotHandled
 from ..protocol import interpreted, journal
-from ..protocol.carryover import Carryover
+from ..protocol.carryover import Carryover, MessageKey
 from ..protocol.effects import Properties
 from ..protocol.events import Message, Outcome
 from ..protocol.interpreted import FORWARD, NO_OWNER, Entry, JournalReader, Lease, Received, Terms
@@ -28,6 +28,7 @@ from ..protocol.status import (
     NOTE_MEMO,
     OWED_RULE,
     SURVEY,
+    Inspect,
     Inspection,
     StatusNote,
     Survey,
@@ -73,7 +74,9 @@ class Holder:
         self._unoffered: deque[str] = deque()
         self._callers: dict[str, asyncio.Future[Outcome]] = {}
         self._received = self._forwarded = 0
+        #: What the owner has left for requests that come after the close.
         self._states: dict[str, bytes] = {}
+        self._keys: dict[MessageKey, Outcome | None] = {}
         #: The entries since the program last began, while they are few enough to carry.
         self._recent: list[bytes] | None = None
         self._recent_bytes = 0
@@ -124,7 +127,7 @@ class Holder:
             waits = "the process that interprets it" if owned else NO_OWNER
             return msgspec.json.encode(Survey([waits] if self.outcome is None else []))
         if name == INSPECT:
-            return msgspec.json.encode(Inspection())
+            return self._inspect(msgspec.json.decode(asked.args[0], type=Inspect))
         if owned:
             return builtin_failure(LimitExceeded("other processes have read this run too often"))
         if self.outcome is None:
@@ -132,10 +135,29 @@ class Holder:
         closed = NotHandled(f"{name} was not published, and the run's process has ended")
         return self._states.get(name) or builtin_failure(closed)
 
+    def _inspect(self, asked: Inspect) -> bytes:
+        key = MessageKey(asked.update, asked.name, asked.key or "")
+        found = Inspection(key in self._keys, self._keys.get(key))
+        if asked.unread_from is not None and self.outcome is not None:
+            rest = self.unread()[asked.unread_from :]
+            found.unread = first_that_fit(rest, self._terms.payload_bytes // 2) or rest[:1]
+        return msgspec.json.encode(found)
+
+    def unread(self) -> list[UnreadSignal]:
+        """The signals that the program has not handled to their end."""
+        return self.reader.unread() + self._late_signals()
+
+    def _late_signals(self) -> list[UnreadSignal]:
+        return [interpreted.as_unread(each) for each in self.inbox.values() if not each.update]
+
     def _answer_queries(self) -> None:
+        """Answer the updates that need no owner: forwarded queries, and repeats after the close."""
         for id, each in list(self.inbox.items()):
             if each.update and each.name.startswith(FORWARD):
-                self._reply(id, self.answer(Message(each.name.removeprefix(FORWARD), ())))
+                asked = Message(each.name.removeprefix(FORWARD), each.payloads())
+                self._reply(id, self.answer(asked))
+            elif reply := self._keys.get(MessageKey(each.update, each.name, each.key or "")):
+                self._reply(id, reply)
 
     def _reply(self, id: str, outcome: Outcome) -> None:
         self.inbox.pop(id, None)
@@ -261,7 +283,7 @@ class Holder:
                 case interpreted.Published():
                     self._states[entry.name] = bytes(entry.value)
                 case interpreted.Closed():
-                    self.outcome = entry.outcome
+                    self.outcome, self._keys = entry.outcome, dict(entry.keys)
 
     def _keep(self, entry: Entry) -> None:
         if isinstance(entry, interpreted.Began):
@@ -293,9 +315,9 @@ class Holder:
         stored = self._info.raw_memo.get(NOTE_MEMO)
         found = stored and msgspec.json.decode(from_payload(stored), type=StatusNote | None)
         note = found or StatusNote()
-        if late := [each for each in self.inbox.values() if not each.update]:
-            unread = [UnreadSignal(m.name, tuple(a.decode() for a in m.payloads())) for m in late]
-            note.unread = first_that_fit([*note.unread, *unread], _UNREAD_BYTES)
+        if late := self._late_signals():
+            if len(note.unread) == note.unread_count:  # Or else earlier ones have no room.
+                note.unread = first_that_fit([*note.unread, *late], _UNREAD_BYTES)
             note.unread_count += len(late)
             upsert(Properties(memo=((NOTE_MEMO, msgspec.json.encode(note)),)))
         if note.owed:

@@ -13,6 +13,7 @@ from tests.conftest import ROOT
 from tests.drivers import eventually
 from tests.interpreted import programs
 from yieldwork.interpreters.client import Client
+from yieldwork.interpreters.sdk.journals import read_journal
 from yieldwork.interpreters.workflow import Worker
 
 
@@ -79,6 +80,12 @@ async def ending(process):
     out, errors = await asyncio.wait_for(process.communicate(), 60)
     assert errors.decode() == ""
     return process.returncode, out.decode()
+
+
+async def journal_of(client, id):
+    """The entries that the server has."""
+    described = await client.sdk.get_workflow_handle(id).describe()
+    return (await read_journal(client.sdk, described)).entries
 
 
 async def reached(id, *names):

@@ -1,6 +1,7 @@
 """Programs whose steps write to files, so that a test sees what any process has done."""
 
 import asyncio
+import contextlib
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from yieldwork.dsl import (
     Activity,
     All,
+    AlreadyStarted,
     Call,
     Channel,
     Child,
@@ -23,10 +25,15 @@ from yieldwork.dsl import (
     Receive,
     Reply,
     Retry,
+    Serve,
     Signal,
     Sleep,
+    Spawn,
     Start,
     State,
+    TimedOut,
+    Timeout,
+    UndoFailed,
     Update,
     workflow,
 )
@@ -34,6 +41,9 @@ from yieldwork.dsl import (
 FOLDER = "YIELDWORK_TEST_LEDGER"
 QUICKLY = Retry(first=0.05, cap=0.2)
 word, add, total = Channel("word", str), Update("add", int, int), State("total", int)
+job, spare = Channel("job", str), Channel("spare", str)
+#: The seconds of a `Timeout`. A test must kill the script before they pass.
+PATIENCE = 10
 
 
 def ledger(id):
@@ -86,10 +96,19 @@ async def refuse_once_held(id: str) -> None:
     raise Failure
 
 
-ACTIVITIES = [note, step, each_item, ignore_cancels, refuse_once_held]
+async def tell_id(id: str) -> str:
+    note(id, activity.info().activity_id)
+    return await step(id, "held")
 
 
-def do(id, name, **options):
+def refuse() -> None:
+    raise Failure
+
+
+ACTIVITIES = [note, step, each_item, ignore_cancels, refuse_once_held, tell_id, refuse]
+
+
+def do(id, name, /, **options):
     return Activity(step, id, name, **{"retry": QUICKLY, "heartbeat": 3, **options})
 
 
@@ -190,6 +209,79 @@ def flaky(id: str, then: str = "fail") -> Program[str]:
         else Retry(attempts=None, first=0.3, cap=0.3)
     )
     return (yield from do(id, "flaky", retry=retry))
+
+
+@workflow
+def reuses_an_id(id: str) -> Program[list[str]]:
+    first = yield from do(id, "first", id="pay")
+    second = yield from Activity(tell_id, id, id="pay")
+    return [first, second, (yield from do(id, "last", id="pay"))]
+
+
+def timed(id, command):
+    yield do(id, "round 0")
+    yield Signal(word)
+    try:
+        return (yield from Timeout(command, PATIENCE))
+    except TimedOut:
+        return "timed out"
+
+
+@workflow
+def times_a_step(id: str) -> Program[str]:
+    return (yield from timed(id, Activity(tell_id, id)))
+
+
+@workflow
+def times_a_child(id: str) -> Program[str]:
+    return (yield from timed(id, Child(child, id, id=f"{id}-child")))
+
+
+@workflow
+def times_two_steps(id: str) -> Program[str]:
+    def both():
+        yield Activity(tell_id, id)
+        return (yield from do(id, "too late"))
+
+    return (yield from timed(id, Call(both)))
+
+
+@workflow
+def times_out(id: str) -> Program[str]:
+    return (yield from timed(id, do(id, "held")))
+
+
+@workflow
+def leaves_signals(id: str, round: int = 0) -> Program[None]:
+    def handle(name: str) -> Program[None]:
+        if name == "fails":
+            raise Failure
+        yield do(id, name)
+
+    def fails_to_undo():
+        yield Compensate(do(id, "b"), undo=Activity(refuse))
+        raise Failure
+
+    if round == 0:
+        with contextlib.suppress(UndoFailed):
+            yield Call(fails_to_undo)
+    yield Spawn(Serve(job, handle, limit=1))
+    yield do(id, f"round {round}")
+    yield Signal(word)
+    if round == 0:
+        yield ContinueAsNew(lambda: (id, 1))
+    yield Signal(word)
+
+
+@workflow
+def starts_a_child_twice(id: str) -> Program[None]:
+    yield Spawn(Child(child, id, id=f"{id}-child"))
+    with contextlib.suppress(Failure):
+        yield Activity(refuse_once_held, id)
+    with contextlib.suppress(AlreadyStarted):
+        yield Child(child, id, id=f"{id}-child")
+    yield do(id, "refused")
+    yield Signal(word)
 
 
 @workflow

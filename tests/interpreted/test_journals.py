@@ -61,6 +61,17 @@ async def test_a_child_whose_start_lost_its_answer_is_still_cancelled(served, id
     assert lost and ledger(id) == ["a", "child", "held", "held stopped", "undo child", "undo a"]
 
 
+async def test_a_step_with_an_id_whose_start_lost_its_answer_runs_once(served, id):
+    client = await connect(served)
+    lost = lose_one_answer(
+        client, "start_activity_execution", lambda r: r.activity_type.name == "tell_id"
+    )
+    release(id)
+    run = await client.interpret(programs.reuses_an_id, id, id=id)
+    assert await run.result() == ["first", "held", "last"]
+    assert lost and [each for each in ledger(id) if "/" not in each] == ["first", "held", "last"]
+
+
 async def test_no_step_is_repeated_when_the_answer_to_a_segment_is_lost(served, id):
     client = await connect(served)
     lost = lose_one_answer(client, "respond_activity_task_completed")
