@@ -11,7 +11,7 @@ from msgspec import Raw
 from ...codecs.crossings import convert
 from ...codecs.failures import decode_cause
 from ...codecs.raw import RawJson
-from ...dsl import Child, Compensate, Info, NewId, Program, Sleep
+from ...dsl import Command, Compensate, Info, NewId, Program, Sleep
 from ...dsl.maps import Map, Pages, ReducedReport, Report
 from ..determinism import guarded
 from ..protocol.activities import result_of
@@ -116,7 +116,7 @@ def _coordinate(job: Job, id: str, queue: str | None) -> Program[Tally]:
     return msgspec.json.decode(data, type=Tally)
 
 
-def _undo(plan: Plan, id: str, queue: str | None, data: RawJson) -> Child[RawJson] | Sleep:
+def _undo(plan: Plan, id: str, queue: str | None, data: RawJson) -> Command[object]:
     undo = undo_run(plan, id, msgspec.json.decode(data, type=Tally), queue)
     return Sleep(0) if undo is None else undo
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import attrs
 import msgspec
@@ -10,7 +10,22 @@ from msgspec.structs import replace
 
 from ...codecs import Codec
 from ...codecs.raw import RawJson, raw_json
-from ...dsl import Activity, Call, Child, Command, Now, Program, Retry, Start, activity
+from ...dsl import (
+    Activity,
+    AlreadyStarted,
+    Attempt,
+    Call,
+    Child,
+    Command,
+    Composite,
+    Join,
+    Now,
+    Program,
+    Retry,
+    Start,
+    Started,
+    activity,
+)
 from ...dsl.signatures import Signature
 from ...dsl.workflows import WorkflowDefinition
 from ..protocol.actions import Mend
@@ -18,7 +33,7 @@ from ..protocol.effects import Settings
 from ..protocol.options import KEEP_ALIVE_MARK
 from ..protocol.progress import Reading
 from ..protocol.status import FailingStep
-from .forms import Callee, Plan
+from .forms import PART, Callee, Plan
 
 type _Body = Callable[[RawJson], Program[RawJson]]
 _BEHAVIOURS = None, "pinned", "auto_upgrade"
@@ -42,6 +57,24 @@ class Environment(NamedTuple):
 @attrs.frozen
 class GetEnvironment(Command[Environment]):
     """Answer the run's `Environment`."""
+
+
+@attrs.frozen
+class AfterEarlierRun(Composite[RawJson]):
+    """A child that starts once any open run with its id has closed."""
+
+    child: Child[RawJson]
+
+    @property
+    def parts(self) -> tuple[Command[object], ...]:
+        return (self.child,)
+
+    def expand(self) -> Program[RawJson]:
+        try:
+            return (yield from self.child)
+        except AlreadyStarted:
+            yield Attempt(join(self.child.options["id"]))
+        return (yield from self.child)
 
 
 def _define(fn: Any, name: str, task_queue: str | None, versioning: Any) -> WorkflowDefinition:
@@ -122,14 +155,28 @@ def encoded(value: object, label: str = "...") -> RawJson:
 
 def child(
     name: str, plan: Plan, argument: RawJson, id: str, task_queue: str | None = None
-) -> Child[RawJson]:
-    """A child run of a built-in workflow."""
-    return Child(_workflow(_versioned(name, plan.versioning), task_queue), argument, id=id)
+) -> Command[RawJson]:
+    """A child run of a built-in workflow.
+
+    An undo may be run again, under the ids that it had before. Its coordinator is repeated unless
+    it completed. Its parts are always repeated, since an id may now stand for other items.
+    """
+    workflow = _workflow(_versioned(name, plan.versioning), task_queue)
+    if not plan.undoing:
+        return Child(workflow, argument, id=id)
+    if_closed: Literal["rerun", "rerun_if_failed"] = "rerun" if name == PART else "rerun_if_failed"
+    return AfterEarlierRun(Child(workflow, argument, id=id, if_closed=if_closed))
 
 
 def start(name: str, plan: Plan, argument: RawJson, id: str) -> Start[RawJson]:
     """A run of a built-in workflow that outlives its starter."""
     return Start(_workflow(_versioned(name, plan.versioning), None), argument, id=id)
+
+
+def join(id: str) -> Command[RawJson]:
+    """A wait for the result of the run with this id."""
+    started: Started[RawJson] = Started(id, returns=RawJson)
+    return Join(started)
 
 
 def call[*Ts](program: Callable[[*Ts], Program[None]], *args: *Ts) -> Call[None]:

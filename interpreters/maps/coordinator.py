@@ -10,6 +10,7 @@ from ...codecs.raw import RawJson
 from ...dsl import (
     Call,
     Cancel,
+    Cancelled,
     Compensate,
     ContinueAsNew,
     Failure,
@@ -44,7 +45,7 @@ def coordinate(data: RawJson) -> Program[RawJson]:
     coordinator, plan, tally = _Coordinator(job, info.id, environment), job.plan, job.tally
     environment.readings.append(coordinator.reading)
     if plan.undo:
-        yield Compensate(undo=calls.call(_undo, job, info.id))
+        yield Compensate(undo=calls.call(coordinator.undo))
     while True:
         yield Call(coordinator.dispatch)
         yield from records.store(plan, info.id, tally)
@@ -69,12 +70,6 @@ def coordinate(data: RawJson) -> Program[RawJson]:
     return calls.encoded(tally)
 
 
-def _undo(job: Job, id: str) -> Program[None]:
-    yield from records.store(job.plan, id, job.tally)
-    if (undo := records.undo_run(job.plan, id, job.tally)) is not None:
-        yield undo
-
-
 def _in_child(id: str, part: Part) -> Program[Tally]:
     argument = calls.encoded(part, calls.plural(spans.count_in(part.spans), "item"))
     data = yield from calls.child(PART, part.plan, argument, id)
@@ -89,6 +84,8 @@ class _Coordinator:
         self._plan, self._tally = job.plan, job.tally
         self._running: dict[str, sizes.Running] = {}
         self._tasks: dict[str, Task[None]] = {}
+        #: What each running part was given.
+        self._given: dict[str, Part] = {}
         #: Those of the running parts that have no run of their own.
         self._here: dict[str, RunningPart] = {}
         self._fetching = False
@@ -98,7 +95,7 @@ class _Coordinator:
         self._first_index, self._new_values = job.index, 0
         #: Its state was too large to continue as new with, so it must first get some work done.
         self._owes_a_part = False
-        self._failing = FailingItems(job, environment, self._running, self._changed)
+        self._failing = FailingItems(job, environment, self._given, self._changed)
 
     def _changed(self) -> None:
         self._changes += 1
@@ -151,6 +148,27 @@ class _Coordinator:
         yield Until(lambda: not self._running)
         if self._error and not (self.stopped() and isinstance(self._error, RunCancelled)):
             raise self._error
+
+    def undo(self) -> Program[None]:
+        """Undo the job. Parts are left over only if this is the replay of a terminated run."""
+        for id, part in self._given.items():
+            if id in self._here:
+                self._tally.to_undo += self._here[id].to_undo()
+                continue
+            try:  # The server has cancelled it.
+                data = yield from calls.join(id)
+            except Failure as failure:
+                self._list_for_undo(part, failure)
+            else:
+                self._tally.to_undo += msgspec.json.decode(data, type=Tally).to_undo
+        yield from records.store(self._plan, self._id, self._tally)
+        if (undo := records.undo_run(self._plan, self._id, self._tally)) is not None:
+            yield undo
+
+    def _list_for_undo(self, part: Part, failure: Failure) -> None:
+        """A part that failed leaves all its items in doubt, unless it never began."""
+        if self._plan.undo and not isinstance(failure, RunCancelled):
+            self._tally.to_undo += spans.unlisted(part.spans)
 
     def _is_full(self) -> Program[bool]:
         job = self._job
@@ -206,6 +224,7 @@ class _Coordinator:
         id = f"{self._id}/part-{self._job.parts}"
         self._job.parts, self._owes_a_part = self._job.parts + 1, False
         self._running[id] = sizes.Running(part.limit, spans.count_in(part.spans), now)
+        self._given[id] = part
         if not full and not sizes.needs_own_run(part):
             self._here[id] = RunningPart(part, self._environment)
         task = yield from Spawn(calls.call(self._run_part, id, part))
@@ -216,18 +235,23 @@ class _Coordinator:
         try:
             # A part that is cancelled still answers what it has done, unless it never began.
             tally = yield from (self._here[id].run() if id in self._here else _in_child(id, part))
+        except Cancelled:
+            self._forget(id)
+            raise
         except Failure as failure:
             self._error = self._error or failure
-            if self._plan.undo and not isinstance(failure, RunCancelled):
-                self._tally.to_undo += spans.unlisted(part.spans)
+            self._list_for_undo(part, failure)
         else:
             self._add(tally)
-            self._failing.part_ended(id)
-        finally:
-            del self._running[id]
-            self._tasks.pop(id, None)
-            self._here.pop(id, None)
-            self._changes += 1
+        # Not in a `finally`, which also runs when a replay is closed: `undo` needs the parts then.
+        self._forget(id)
+
+    def _forget(self, id: str) -> None:
+        self._failing.part_ended(id)
+        del self._running[id], self._given[id]
+        self._tasks.pop(id, None)
+        self._here.pop(id, None)
+        self._changes += 1
 
     def _add(self, part: Tally) -> None:
         tally = self._tally

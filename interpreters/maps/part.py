@@ -15,6 +15,7 @@ from ...codecs.failures import FailureData, decode_cause, encode_failure
 from ...codecs.raw import RawJson, raw_json
 from ...dsl import (
     ActivityFailed,
+    AlreadyStarted,
     Call,
     Cancelled,
     Command,
@@ -56,6 +57,7 @@ _FULL_FAILURES = 3
 # What the result of a batch takes beside its outcomes.
 _ANSWER_BYTES = 50
 _INTERRUPTED = FailureData("Interrupted", "it was stopped, or its result was lost", retryable=True)
+_LIBRARY = Failure.__module__.partition(".")[0] + "."
 
 
 def run_part(data: RawJson) -> Program[RawJson]:
@@ -79,6 +81,13 @@ def run_part(data: RawJson) -> Program[RawJson]:
     return answer
 
 
+def _leaves_in_doubt(failure: Failure, id: str) -> bool:
+    """Whether the workflow step with this id may have taken effect before it failed."""
+    if isinstance(failure, AlreadyStarted) and failure.id == id:
+        return False  # Its start was refused, and the run that has the id is someone else's.
+    return not failure.conclusive or type(failure).__module__.startswith(_LIBRARY)
+
+
 class RunningPart:
     """Keeps its share of the limit in flight, and notes each item's outcome."""
 
@@ -90,6 +99,12 @@ class RunningPart:
         self._tally = Tally(pace=given.pace)
         #: By the index of its first item, each batch that is running.
         self._running: dict[int, sizes.Running] = {}
+        #: Their items. Unlike `_running`, this is not emptied when a replay is closed.
+        self._sent: dict[int, list[Span]] = {}
+
+    def to_undo(self) -> list[Raw]:
+        """The items that would be done or in doubt if its run were terminated now."""
+        return self._tally.to_undo + spans.unlisted(itertools.chain(*self._sent.values()))
 
     def reading(self) -> Reading:
         return Reading(self._tally.done, len(self._tally.failures))
@@ -151,17 +166,23 @@ class RunningPart:
         So a call on its last attempt goes only in a batch whose calls all begin at once.
         """
         last = self._step.settings.retry and self._step.settings.retry.attempts
-        safe = itertools.takewhile(lambda span: span.attempt != last, self._queue[:size])
+        safe = itertools.takewhile(lambda span: span.policy_attempt != last, self._queue[:size])
         return min(size, max(spans.count_in(safe), width))
 
     def _run(self, batch: list[Span], width: int, now: float, delay: float) -> Program[None]:
-        def in_doubt() -> Program[None]:
-            yield from ()
-            self._list_for_undo(*batch)
+        of_runs, first, id, doubt = self._step.is_workflow, batch[0].first, "", False
 
-        of_runs, first = self._step.is_workflow, batch[0].first
+        def in_doubt() -> Program[None]:
+            nonlocal doubt
+            yield from ()
+            doubt = True
+
+        self._sent[first] = batch
         try:
-            step = self._run_of(batch[0]) if of_runs else self._batch(batch, width, delay)
+            if of_runs:
+                id, step = self._run_of(batch[0])
+            else:
+                step = self._batch(batch, width, delay)
             # `Compensate` knows whether a batch that failed or was cancelled may have begun.
             if self._plan.undo and not of_runs:
                 data = yield from Compensate(step, undo=Sleep(0), if_unknown=Call(in_doubt))
@@ -169,15 +190,19 @@ class RunningPart:
             else:
                 data = yield from step
         except Cancelled:
-            if of_runs:  # It has run its own undos, but may have left its work to the map's.
+            del self._sent[first]
+            # A workflow has run its own undos, but may have left its work to the map's.
+            if doubt or of_runs:
                 self._list_for_undo(*batch)
             raise
         except Failure as failure:
-            if of_runs and (not failure.conclusive or isinstance(failure, RunCancelled)):
+            del self._sent[first]
+            if doubt or (of_runs and _leaves_in_doubt(failure, id)):
                 self._list_for_undo(*batch)
             for span in batch:
                 self._fail(span, encode_failure(self._codec, failure))
         else:
+            del self._sent[first]
             answer = MapOutcomes([Raw(data)]) if of_runs else self._measure(data)
             if unread := self._note(batch, answer, now + delay, (yield from calls.now())):
                 text = "%s waits for a worker that can run it: %s"
@@ -186,7 +211,8 @@ class RunningPart:
             self._free += width
             del self._running[first]
 
-    def _run_of(self, span: Span) -> Command[RawJson]:
+    def _run_of(self, span: Span) -> tuple[str, Command[RawJson]]:
+        """The id of an item's run, and the command for it."""
         item, id = raw_json(bytes(span.items[0]), f"item {span.first}"), None
         if self._step.declared_in:
             module, name = self._step.declared_in
@@ -197,7 +223,8 @@ class RunningPart:
             definition = workflow_definition(fn)
             value = decode(self._codec, bytes(item), argument_of(definition.signature), "an item")
             id = definition.id_for([value])
-        return calls.call_workflow(self._step, item, id or f"{self._plan.id}/item-{span.first}")
+        id = id or f"{self._plan.id}/item-{span.first}"
+        return id, calls.call_workflow(self._step, item, id)
 
     def _batch(self, batch: list[Span], width: int, delay: float) -> Command[RawJson]:
         plan, own = self._plan, self._step.settings
@@ -270,7 +297,7 @@ class RunningPart:
             self._list_for_undo(span)
         if not failure.retryable:
             return self._fail(span, failure)
-        wait = settings.retry and settings.retry.wait_after(span.attempt, failure.type)
+        wait = settings.retry and settings.retry.wait_after(span.policy_attempt, failure.type)
         if wait and now + wait - span.since < (settings.total_timeout or math.inf):
             span.attempt, span.heartbeat, span.due = span.attempt + 1, outcome.heartbeat, now + wait
             self._tally.last_error = error_text(failure)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ...codecs.raw import RawJson
 from ...dsl import (
     Attempt,
-    Child,
+    Command,
     ContinueAsNew,
     Failure,
     Info,
@@ -66,7 +66,9 @@ def read(id: str, number: int) -> Program[list[Raw]]:
     return msgspec.json.decode(data, type=list[Raw])
 
 
-def undo_run(plan: Plan, id: str, tally: Tally, queue: str | None = None) -> Child[RawJson] | None:
+def undo_run(
+    plan: Plan, id: str, tally: Tally, queue: str | None = None
+) -> Command[RawJson] | None:
     """The map that undoes the work of the coordinator `id`, if there is any."""
     if not plan.undo or not (tally.to_undo or tally.records):
         return None
@@ -75,7 +77,7 @@ def undo_run(plan: Plan, id: str, tally: Tally, queue: str | None = None) -> Chi
     job = Job(undoing, 0, fresh, len(tally.to_undo), Source(records=tally.records, records_of=id))
     job.tally.pace.next_at = tally.pace.next_at
     argument = calls.encoded(job, f"undo with {plan.undo.name}")
-    return calls.child(COORDINATOR, plan, argument, undoing.id, queue)
+    return calls.child(COORDINATOR, undoing, argument, undoing.id, queue)
 
 
 def keep(data: RawJson) -> Program[RawJson]:

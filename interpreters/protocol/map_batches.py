@@ -37,6 +37,13 @@ class Span(msgspec.Struct, omit_defaults=True):
     #: When they are to be tried, and when their first attempt was sent.
     due: float = 0
     since: float = 0
+    #: How many attempts came before an operator's `retry`, which began the retry policy again.
+    earlier: int = 0
+
+    @property
+    def policy_attempt(self) -> int:
+        """The attempt as the retry policy counts it."""
+        return self.attempt - self.earlier
 
     def slice(self, start: int, stop: int | None = None) -> Span:
         """Some of its items."""
