@@ -19,6 +19,7 @@ from ..protocol.events import Message
 from ..protocol.same_start import summarize
 from .commands.activities import wait_on_timer
 from .facts import RunFacts
+from .operations import PendingOperation
 from .scope import Routine, Scope
 from .streams import encode_carryover
 
@@ -36,6 +37,7 @@ class Lifetime:
     timed_out: str | None = None
     #: Whether the run's cancel is among the events yet to be handled, and whether it has come.
     cancel_due = cancel_requested = False
+    _timer: PendingOperation | None = None
 
     def __init__(self, run: Run, args: Sequence[bytes], carryover: Carryover | None) -> None:
         self._run, self._first_input = run, None if carryover and not carryover.first else args
@@ -60,17 +62,35 @@ class Lifetime:
         due = begun.timestamp() + policy.delay
         if policy.timeout and policy.deadline is None:
             policy = self.policy = replace(policy, deadline=due + policy.timeout)
-        now = run.driver.now().timestamp()
+        self._start_timer(policy, due)
+        if policy.backoff:
+            yield from wait_on_timer(run, scope, policy.delay, f"before attempt {policy.attempt}")
+
+    def restart(self, scope: Scope, changes: Settings) -> Routine[None]:
+        """Give a program that restarts in this run the delay and timeout of a new run."""
+        run, delay = self._run, changes.delay or 0
+        self.input_outdated = True
+        if policy := self.next_policy(changes):
+            self.policy = replace(
+                self.policy or policy, run_timeout=policy.run_timeout, retry=policy.retry
+            )
+            if policy.run_timeout:
+                self._start_timer(policy, run.driver.now().timestamp() + delay)
+        yield from wait_on_timer(run, scope, delay, "the delay of ContinueAsNew")
+
+    def _start_timer(self, policy: RunPolicy, due: float) -> None:
+        """Time the earlier of the two timeouts, for a program that is `due` to begin then."""
+        operations, now = self._run.operations, self._run.driver.now().timestamp()
+        if self._timer:
+            operations.drop(self._timer)
         end, kind = policy.deadline, "timeout"
         if policy.run_timeout and (end is None or due + policy.run_timeout < end):
             end, kind = due + policy.run_timeout, "run_timeout"
         if end is not None and end > now:
             expire = functools.partial(self._expire, kind)
-            run.operations.start_timer(max(end - now, 0.001), expire, f"the run's {kind}")
+            self._timer = operations.start_timer(max(end - now, 0.001), expire, f"the run's {kind}")
         elif end is not None:
             self._expire(kind)
-        if policy.backoff:
-            yield from wait_on_timer(run, scope, policy.delay, f"before attempt {policy.attempt}")
 
     def _expire(self, kind: str) -> None:
         if not self.cancel_requested:

@@ -79,7 +79,7 @@ def _run_program(run: Run, scope: Scope, args: Sequence[bytes], foreign: bool) -
         if effect.name:  # This program cannot stand in for that one until there is less to carry.
             raise Bug(LimitExceeded(f"{_TOO_MUCH_TO_CARRY} to {effect.name}; read some first"))
         args, foreign, inline = effect.args, False, False
-        earlier, progress = progress, restart_in_place(run, scope, effect)
+        earlier, progress = progress, (yield from restart_in_place(run, scope, effect))
         idle = idle + 1 if progress == earlier and not waited else 0
         if idle == _IDLE_RESTARTS:
             problem = f"{_TOO_MUCH_TO_CARRY}, and the program does nothing that shrinks them"

@@ -7,7 +7,7 @@ from temporalio._workflow_context import _WorkflowLogicFlag
 
 from tests.corpus import steps
 from tests.corpus.steps import Declined, slow, step, undoable
-from tests.drivers import eventually
+from tests.drivers import SimulatedStage, eventually
 from yieldwork.dsl import (
     Activity,
     Channel,
@@ -16,6 +16,7 @@ from yieldwork.dsl import (
     Join,
     LimitExceeded,
     NotHandled,
+    Now,
     Poll,
     Program,
     Publish,
@@ -23,8 +24,10 @@ from yieldwork.dsl import (
     Reply,
     RunCancelled,
     RunNotFound,
+    RunTimedOut,
     Serve,
     Signal,
+    Sleep,
     Spawn,
     State,
     Unanswered,
@@ -221,6 +224,43 @@ def test_the_advice_to_continue_waits_until_the_backlog_has_shrunk(monkeypatch):
         run.send(blobs, "x" * 100)
     run.send(go)
     assert run.result() == 40
+
+
+@workflow
+def paced(naps: list[float], options: dict[str, float], began: float) -> Program[float]:
+    if not began:
+        yield Signal(go)
+    now = (yield from Now()).timestamp()
+    if not naps:
+        return now - began
+    yield Sleep(naps[0])
+    yield ContinueAsNew(naps[1:], options, began or now, **options)
+
+
+async def with_a_backlog(stage, naps, options, **start):
+    run = await stage.start(paced, naps, options, 0, **start)
+    for _ in range(5):
+        await run.send(blobs, "x" * 450_000)
+    await run.send(go)
+    return await run.result()
+
+
+async def test_a_restart_in_the_same_run_waits_out_its_delay(driver):
+    async with driver(paced) as stage:
+        assert await with_a_backlog(stage, [0, 0], {"delay": 0.5}) > 0.9
+
+
+async def test_a_restart_in_the_same_run_takes_a_new_run_timeout(driver):
+    async with driver(paced) as stage:
+        with pytest.raises(RunTimedOut):
+            await with_a_backlog(stage, [0, 5], {"run_timeout": 0.2})
+
+
+async def test_a_restart_in_the_same_run_begins_the_run_timeout_again_but_not_the_timeout():
+    stage = SimulatedStage(Simulation())
+    assert await with_a_backlog(stage, [60] * 3, {}, run_timeout=100) == pytest.approx(180, abs=1)
+    with pytest.raises(RunTimedOut):
+        await with_a_backlog(stage, [60] * 3, {}, run_timeout=100, timeout=170)
 
 
 @workflow

@@ -167,15 +167,15 @@ def _final_arguments(run: Run, continuing: Continuing) -> _NextInput:
     return name, payloads
 
 
-def restart_in_place(run: Run, scope: Scope, effect: Continue) -> object:
+def restart_in_place(run: Run, scope: Scope, effect: Continue) -> Routine[object]:
     """Ready this run for the program's next start. The answer changes if it reads messages."""
     mailbox = run.mailbox
     scope.state = "running"
-    run.lifetime.input_outdated = True
     if effect.context is not None and BINDINGS in effect.context:
         BINDINGS.set(effect.context[BINDINGS])
     run.queries.handlers.clear()
     run.queries.update_checks.clear()
+    yield from run.lifetime.restart(scope, effect.settings)
     mailbox.overflow = mailbox.backlog()
     return mailbox.overflow, mailbox.arrived
 
