@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .check import ReplayOptions, Workflows
 
 _MESSAGE_LENGTH = 300
+_DEADLOCK = "Potential deadlock detected"
 
 
 class _HistoryObserver(EffectLog):
@@ -121,6 +122,8 @@ class HistoryReplayer:
             return [Difference("unreadable", f"the SDK cannot start it: {_sdk_message(failure)}")]
         stopped = observer.task if failure else None
         found = compare_with_history(observer.run, observer.effects, parsed, stopped)
+        if _DEADLOCK in str(failure):  # It was stopped part way, so a missing step says nothing.
+            found = [each for each in found if not each.stops_the_run]
         if failure and not any(each.stops_the_run for each in found):
             place = last_command(observer.run)[1]
             problem = f"the SDK refuses it: {_sdk_message(failure)}"

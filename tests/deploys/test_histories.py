@@ -2,6 +2,7 @@
 
 import dataclasses
 import subprocess
+import time
 import zlib
 
 import pytest
@@ -27,6 +28,7 @@ from yieldwork.dsl import (
     Signal,
     Sleep,
     UsageError,
+    unguarded,
     workflow,
 )
 from yieldwork.interpreters.client import Client
@@ -256,3 +258,22 @@ async def test_a_local_activity_that_waits_between_attempts_replays(temporal_cli
 
         await eventually(backing_off)
     assert check_replay([works_locally], tmp_path)
+
+
+async def test_a_task_that_is_too_slow_is_not_reported_as_a_missing_step(temporal_client, tmp_path):
+    pauses = []
+
+    @workflow
+    def computes() -> Program[None]:
+        with unguarded():
+            for seconds in pauses:
+                time.sleep(seconds)
+        yield Sleep(0.01)
+
+    async with deployed(temporal_client, computes):
+        run = await temporal_client.start(computes)
+        await run.result()
+    file = await save(temporal_client, run.id, tmp_path / "run.json")
+    pauses += [0.1] * 50
+    text = refusal([computes], file)
+    assert "deadlock" in text and "differs" not in text
