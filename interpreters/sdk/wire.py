@@ -88,9 +88,10 @@ def activity_args(effect: RunActivity) -> list[RawValue]:
 
     Those are no metadata, which the SDK drops when a call leaves out a parameter.
     """
-    if effect.bound is None:
+    # A last argument that only looks like such values must not be taken for them.
+    if effect.bound is None and split_bound(effect.args)[1] is None:
         return raws(effect.args)
-    return raws((*effect.args, _BOUND_PREFIX + effect.bound + b"}"))
+    return raws((*effect.args, _BOUND_PREFIX + (effect.bound or b"{}") + b"}"))
 
 
 def split_bound(args: Sequence[bytes]) -> tuple[Sequence[bytes], bytes | None]:

@@ -22,6 +22,8 @@ from temporalio.common import RawValue
 from temporalio.converter import DataConverter
 
 from ...codecs.failures import FailureData
+from ...codecs.forms import KINDS
+from ...codecs.payloads import from_payload
 from ...dsl import Failure, UsageError
 from ...dsl.activities import interruptible
 from ...dsl.variables import BINDINGS
@@ -47,9 +49,13 @@ _CANCELS = asyncio.CancelledError, exceptions.CancelledError
 _RUNNING: ContextVar[CodecInterceptor | None] = ContextVar("running", default=None)
 
 
-def _payloads(values: Sequence[Any]) -> list[bytes]:
-    # Where a call leaves out a default, the SDK drops our hints and hands over parsed JSON.
-    return [wire.data_of(v) if type(v) is RawValue else msgspec.json.encode(v) for v in values]
+def _payload(value: Any) -> bytes:
+    """With a default left out or `Context` values added, the SDK decodes arguments by itself."""
+    if type(value) is RawValue:
+        return wire.data_of(value)
+    if type(value) in KINDS:
+        return msgspec.json.encode(value)
+    return from_payload(activity.payload_converter().to_payload(value))
 
 
 def _define(served: ServedActivity, name: str, count: int) -> Callable[..., Any]:
@@ -173,7 +179,7 @@ class CodecInterceptor(worker.ActivityInboundInterceptor):
     async def _run(self, input: worker.ExecuteActivityInput) -> RawValue:
         served, attempt = self.served, self.attempt
         try:
-            args, bound = wire.split_bound(_payloads(input.args))
+            args, bound = wire.split_bound([*map(_payload, input.args)])
             bound, attempt.earlier = split_earlier(bound)
             bind_received(served.codec, bound)
             work = (self._run_batch if self._batched else self._run_one)(input, args)
