@@ -94,7 +94,7 @@ class Streams:
         self._logs = {name: _Log(each) for name, each in carried.items()}
         #: The number of each sender's last signal, and the last attempt of each retried activity.
         self._flushed: dict[str, int] = {}
-        self._attempts: dict[tuple[str, str], int] = {}
+        self._attempts: dict[tuple[str, str], tuple[float, int]] = {}
 
     def add(self, name: str, values: Iterable[Raw], attempt: int, step: str | None = None) -> None:
         """Append to a stream."""
@@ -120,9 +120,10 @@ class Streams:
         for each in items:
             source = each.source
             activity = source.step, source.scheduled
-            if source.attempt >= self._attempts.get(activity, 1):
-                if source.attempt > 1 and source.scheduled:
-                    self._attempts[activity] = source.attempt
+            attempt, latest = (source.started, source.attempt), self._attempts.get(activity)
+            if latest is None or attempt >= latest:
+                if latest or (source.attempt > 1 and source.scheduled):
+                    self._attempts[activity] = attempt
                 self.add(source.stream, each.values, source.attempt, source.step)
 
     def has_added(self) -> bool:

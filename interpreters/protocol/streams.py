@@ -33,8 +33,8 @@ _SHARE = 0.8
 
 
 def encode_item(codec: Codec, stream: Stream[Any], value: object) -> bytes:
-    """A value of a stream, as JSON."""
-    return encode(codec, value, stream.type, f"stream {stream.name}")
+    """A value of a stream, as JSON. It has no label, which would not outlast a list of items."""
+    return encode(codec, value, stream.type, f"stream {stream.name}").rstrip()
 
 
 def batch_bytes(limits: Limits) -> int:
@@ -50,6 +50,8 @@ class Source(msgspec.Struct, frozen=True, array_like=True):
     attempt: int
     #: Tells activities with one id apart. It is empty if their attempts cannot overlap.
     scheduled: str = ""
+    #: The Unix time at which the attempt began. After an operator's reset, attempts count from 1.
+    started: float = 0
 
 
 class Emitted(msgspec.Struct, array_like=True):

@@ -19,6 +19,7 @@ from ...dsl import (
     Failure,
     LimitExceeded,
     NexusFailed,
+    NotHandled,
     RunCancelled,
     RunNotFound,
     RunTerminated,
@@ -213,6 +214,12 @@ def rpc_failure(error: RPCError, id: str | None = None) -> Failure:
         return ServerUnavailable(error.message)
     missing = error.status == RPCStatusCode.NOT_FOUND and not error.message.startswith("Namespace")
     return RunNotFound(id) if missing and id else _refusal(error.message)
+
+
+def query_failure(message: str) -> Failure:
+    """Why a worker gave a query no answer. Temporal passes on only this text."""
+    outage = message.startswith("External storage")
+    return ServerUnavailable(message) if outage else NotHandled(message)
 
 
 def _refusal(message: str) -> Failure:

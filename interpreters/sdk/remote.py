@@ -14,7 +14,7 @@ from temporalio.common import RawValue, WorkflowIDConflictPolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from ...dsl import AlreadyStarted, NotHandled, RunNotFound, ServerUnavailable
+from ...dsl import AlreadyStarted, RunNotFound, ServerUnavailable
 from ..protocol import effects
 from ..protocol.actions import Rerun
 from ..protocol.effects import AskUpdate, RunEffect, StartRun
@@ -35,7 +35,14 @@ from .describe import (
     state_of,
 )
 from .eager import is_served_here
-from .errors import builtin_failure, failure_of, rpc_failure, run_failure, storage_failure
+from .errors import (
+    builtin_failure,
+    failure_of,
+    query_failure,
+    rpc_failure,
+    run_failure,
+    storage_failure,
+)
 from .rerun import rerun
 from .streams import read_stream
 from .threads import encode_off_loop
@@ -115,7 +122,7 @@ async def perform(
     except sdk.WorkflowFailureError as error:
         return run_failure(error, effect.id)
     except sdk.WorkflowQueryFailedError as error:
-        return builtin_failure(NotHandled(error.message))
+        return builtin_failure(query_failure(error.message))
     except sdk.WorkflowQueryRejectedError:  # The SDK client is set to refuse closed runs.
         return builtin_failure(RunNotFound(effect.id))
     except WorkflowAlreadyStartedError as error:

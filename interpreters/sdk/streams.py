@@ -10,7 +10,9 @@ import weakref
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from temporalio import client as sdk
+from temporalio.api.enums.v1 import ContinueAsNewInitiator
 from temporalio.common import QueryRejectCondition, RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -24,6 +26,7 @@ _STATES: dict[object, Any] = {
 # How often such a query is repeated, and after about how many seconds. The wait does not grow,
 # since that would leave a few readers far behind the rest. After the last, it counts as an outage.
 _BUSY_REPEATS, _BUSY_SECONDS = 25, 0.04
+_NEVER_BEGAN = "closed before WorkflowTaskStarted"
 
 _FOR_QUERIES: weakref.WeakKeyDictionary[sdk.Client, sdk.Client] = weakref.WeakKeyDictionary()
 
@@ -69,8 +72,21 @@ async def read_stream(client: sdk.Client, effect: ReadStream) -> bytes:
             state = _STATES.get(found.status, "closed")
             return msgspec.json.encode(Page(found.run_id, state=state))
         except RPCError as error:
+            if _NEVER_BEGAN in error.message:
+                return await _read_before(client, effect)
             busy = error.status == RPCStatusCode.RESOURCE_EXHAUSTED and "buffer" in error.message
             if not busy or not repeats:
                 raise
         repeats -= 1
         await asyncio.sleep(_BUSY_SECONDS * random.uniform(0.5, 1.5))
+
+
+async def _read_before(client: sdk.Client, effect: ReadStream) -> bytes:
+    """A run that was closed before its first task has the items of any run that it continues."""
+    run = client.get_workflow_handle(effect.id, run_id=effect.run_id)
+    first = await anext(run.fetch_history_events(page_size=1))
+    started = first.workflow_execution_started_event_attributes
+    if started.initiator != ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_WORKFLOW:
+        return msgspec.json.encode(Page(effect.run_id or ""))
+    earlier = replace(effect, run_id=started.continued_execution_run_id, closed=True, pause=0)
+    return await read_stream(client, earlier)

@@ -115,8 +115,8 @@ class _Emitter:
         outgoing = self._outgoing or vars(self).setdefault(
             "_outgoing", Outgoing(self.outbox, info.workflow_id or "", info.workflow_run_id)
         )
-        scheduled = info.scheduled_time.isoformat()
-        self.outbox.add(Source(name, info.activity_id, info.attempt, scheduled), data)
+        times = info.scheduled_time.isoformat(), info.started_time.timestamp()
+        self.outbox.add(Source(name, info.activity_id, info.attempt, *times), data)
         if outgoing.needs_waking():
             self._loop.call_soon_threadsafe(self._wake, outgoing, context=contextvars.Context())
         return None

@@ -30,7 +30,7 @@ from ..protocol.streams import (
     no_room_for_items,
 )
 from ..sdk import wire
-from ..sdk.errors import rpc_failure
+from ..sdk.errors import rpc_failure, storage_failure
 from .history_room import SERVER_TIMEOUT, HistoryRoom
 
 _LOG = logging.getLogger("yieldwork")
@@ -153,6 +153,10 @@ class RunSender:
                 break
             except RPCError as error:
                 failure = rpc_failure(error, handle.id)
+            except Exception as error:
+                if (stored := storage_failure(error)) is None:
+                    raise
+                failure = stored
             if isinstance(failure, RunNotFound):
                 return await self._note_closed()
             if not isinstance(failure, ServerUnavailable):

@@ -25,6 +25,7 @@ from yieldwork.dsl import (
     ServerUnavailable,
     Signal,
     StoredValueError,
+    Stream,
     workflow,
 )
 from yieldwork.interpreters.workflow import Heartbeat, Worker
@@ -206,3 +207,37 @@ async def test_an_attempt_that_resumes_keeps_its_heartbeat_details(temporal_clie
         await eventually(lambda: switch.refused > 3)
         switch.down = False
         assert await run.result() == 7
+
+
+async def test_items_wait_out_an_outage_on_their_way_to_the_run_and_to_a_reader(
+    temporal_client, switch
+):
+    client, ran = await connect(temporal_client, switch.url), []
+    receipts = Stream("receipts", str)
+
+    async def pay() -> None:
+        switch.down = not ran
+        ran.append(None)
+        receipts.emit(LARGE)
+
+    @workflow
+    def pays() -> Program[None]:
+        yield Activity(pay, retry=ONCE)
+        yield Signal(go)
+
+    async def outlast_its_patience():
+        refused = switch.refused
+        await eventually(lambda: switch.refused > refused + 6)
+        switch.down = False
+
+    async with Worker(client, workflows=[pays], activities=[pay]):
+        run = await client.start(pays)
+        await outlast_its_patience()
+        assert (await anext(run.stream(receipts))).value == LARGE
+        switch.down = True
+        reading = asyncio.ensure_future(anext(run.stream(receipts)))
+        await outlast_its_patience()
+        assert (await reading).value == LARGE
+        await run.send(go)
+        await run.result()
+    assert len(ran) == 1
