@@ -3,6 +3,7 @@
 Writing a `Ref` from `Ref.of` stores its value, so it is the one encoding that does I/O.
 """
 
+import hashlib
 import re
 from collections.abc import Callable
 from typing import Any, get_args
@@ -26,6 +27,11 @@ _IN_WORKFLOW = "a workflow cannot store the value of a Ref; have an activity or 
 def without_locations(data: bytes) -> bytes:
     """JSON with each `Ref` reduced to its hash. Two that are equal may be stored apart."""
     return _LOCATION.sub(rb"\1}", data)
+
+
+def value_hash(data: bytes) -> str:
+    """The hash by which a `Ref` names a value, wherever the `Ref`s inside that are stored."""
+    return hashlib.sha256(without_locations(data)).hexdigest()
 
 
 class _Stored(msgspec.Struct):

@@ -118,9 +118,13 @@ class Driver(converter.StorageDriver):
         payload = await in_thread(values.read, self.storage, key)
         if not self._has_read:
             self._has_read.add(True)
-            with contextlib.suppress(ServerUnavailable):  # It may have only the right to read.
-                await self._record(self._namespace)
+            await self.note_use()
         return payload
+
+    async def note_use(self) -> None:
+        """Record that this namespace's runs may refer to values, so that pruning searches it."""
+        with contextlib.suppress(ServerUnavailable):  # It may have only the right to read.
+            await self._record(self._namespace)
 
     async def _record(self, name: str) -> None:
         if name and name not in self._recorded:

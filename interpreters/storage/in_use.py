@@ -15,6 +15,8 @@ from temporalio.service import RPCError, RPCStatusCode, ServiceClient
 from ..protocol.stored_keys import keys_in
 
 _AT_ONCE = 10
+# A schedule gives its last result to its next run. Only the server's own workflow for it has that.
+_SCHEDULERS = "TemporalNamespaceDivision = 'TemporalScheduler'"
 _Call = Callable[..., Awaitable[Any]]
 
 
@@ -52,16 +54,18 @@ async def keys_in_use(client: ServiceClient, namespace: str) -> set[str]:
         )
         await search(service.describe_activity_execution, request)
 
-    async def each(call: _Call, request: Any, field: str, visit: _Call) -> None:
-        async for page in _pages(call, request(namespace=namespace)):
-            listed = getattr(page, field)
+    async def each(call: _Call, request: Any, field: str, visit: _Call, **more: str) -> int:
+        count = 0
+        async for page in _pages(call, request(namespace=namespace, **more)):
+            count += len(listed := getattr(page, field))
             for start in range(0, len(listed), _AT_ONCE):
                 await asyncio.gather(*map(visit, listed[start : start + _AT_ONCE]))
+        return count
 
-    await each(service.list_schedules, api.ListSchedulesRequest, "schedules", schedule)
-    await each(
-        service.list_workflow_executions, api.ListWorkflowExecutionsRequest, "executions", run
-    )
+    runs = service.list_workflow_executions, api.ListWorkflowExecutionsRequest, "executions", run
+    if await each(service.list_schedules, api.ListSchedulesRequest, "schedules", schedule):
+        await each(*runs, query=_SCHEDULERS)
+    await each(*runs)
     try:
         request = api.ListActivityExecutionsRequest
         await each(service.list_activity_executions, request, "executions", standalone)

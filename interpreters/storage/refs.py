@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import hashlib
 import logging
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -12,6 +11,7 @@ from temporalio.api.common.v1 import Payload
 
 from ...codecs import Codec
 from ...codecs.payloads import from_payload, to_payload
+from ...codecs.refs import value_hash
 from ...dsl import UsageError
 from ...dsl.refs import Claim, StoredValueError
 from ..sdk.threads import block_on, in_thread, running_loop
@@ -46,7 +46,7 @@ class _Store:
         return _Store, (self._storage, self._codec, self._namespace)
 
     def put(self, data: bytes) -> Claim:
-        sha256 = hashlib.sha256(data).hexdigest()
+        sha256 = value_hash(data)
         driver, claim = self._block_on(self._store(to_payload(data)))
         return Claim(sha256, len(data), self._namespace, driver, dict(claim.claim_data))
 
@@ -101,7 +101,7 @@ class _Store:
 
 def _checked(claim: Claim, payload: Payload) -> bytes:
     data = from_payload(payload)
-    if hashlib.sha256(data).hexdigest() != claim.sha256:
+    if value_hash(data) != claim.sha256:
         problem = "is not the one that its Ref names: it was altered, or a payload codec is missing"
         raise StoredValueError(" ".join(claim.data.values())[:200], problem)
     return data

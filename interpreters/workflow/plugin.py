@@ -32,7 +32,7 @@ from ..protocol.registration import register
 from ..sdk import eager
 from ..sdk.payload_sizes import measure_encoding
 from ..storage import with_refs
-from ..storage.driver import FETCH_THEIR_OWN
+from ..storage.driver import FETCH_THEIR_OWN, driver_of
 from . import builtin, inline_host
 from .activities import CallInterceptor, WorkerActivities, unknown_activity
 from .builtin_host import ActivityRelay, BuiltinHost
@@ -218,6 +218,9 @@ class Plugin(worker.Plugin):
         interceptor = self._installed(config)
         interceptor.inline.configure(config)
         await measure_encoding(config["client"], self._limits.encoding)
+        # Its runs may hold the `Ref`s of another namespace, and neither store nor load a value.
+        driver = driver_of(config["client"].data_converter)
+        noting = driver and asyncio.create_task(driver.note_use())
         starts_here = bool(self._workflows) and not interceptor.state.versioned
         interceptor.bugs = BugReporter(config["client"])
         fetching = FETCH_THEIR_OWN.set(interceptor.activities.served)
@@ -229,6 +232,8 @@ class Plugin(worker.Plugin):
                 async with self._builtins_of(config, interceptor.activities.history_room):
                     await next(worker)
         finally:
+            if noting:
+                noting.cancel()
             interceptor.bugs.close()
             FETCH_THEIR_OWN.reset(fetching)
             interceptor.state.close()

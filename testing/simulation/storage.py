@@ -1,8 +1,8 @@
 """The values of a simulation's `Ref`s, in memory."""
 
-import hashlib
 from collections.abc import Callable
 
+from ...codecs.refs import value_hash
 from ...dsl.refs import Claim, StoredValueError
 
 
@@ -13,7 +13,7 @@ class MemoryStore:
         self._values: dict[str, bytes] = {}
 
     def put(self, data: bytes) -> Claim:
-        sha256 = hashlib.sha256(data).hexdigest()
+        sha256 = value_hash(data)
         self._values[sha256] = data
         return Claim(sha256, len(data), "default", "simulation", {"key": sha256})
 

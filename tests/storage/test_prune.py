@@ -39,7 +39,11 @@ SEEDS = itertools.count()
 @pytest.fixture(scope="module")
 def server():
     """Pruning reads every history, so these tests do not share the other tests' server."""
-    made = asyncio.run(start_server(dev_server_extra_args=["--namespace", "other"]))
+    # By default a run that has just closed is deleted only after up to a minute.
+    settings = ["history.transferProcessorEnsureCloseBeforeDelete=false"]
+    made = asyncio.run(
+        start_server(settings=settings, dev_server_extra_args=["--namespace", "other"])
+    )
     yield made
     asyncio.run(made.shutdown())
 
@@ -242,3 +246,52 @@ async def test_it_needs_our_storage_and_leaves_another_folder_alone(base, tmp_pa
     assert other.exists()
     with pytest.raises(UsageError, match="connected with storage="):
         await base.prune_storage()
+
+
+async def test_a_schedule_keeps_its_last_result_for_its_next_run(base, tmp_path, id):
+    client = await connect(base, tmp_path)
+
+    def report() -> str:
+        return fresh()
+
+    @workflow
+    def monthly() -> Program[str]:
+        return (yield from Activity(report))
+
+    async def triggered(count):
+        async def recent():
+            return (await schedule.status()).recent[count - 1 :]
+
+        await schedule.trigger()
+        run = client.handle(monthly, (await eventually(recent))[0])
+        await run.result()
+        return run
+
+    async def is_listed():
+        return id in [each.id async for each in await client.sdk.list_schedules()]
+
+    async with Worker(client, workflows=[monthly], activities=[report]):
+        schedule = await client.schedule(id, monthly, every=3_600, paused=True)
+        first = await triggered(1)
+        await asyncio.sleep(1)  # A run's id has its time, to the second.
+        runs = first, await triggered(2)
+    history = await client.sdk.get_workflow_handle(first.id).fetch_history()
+    [result] = keys_in(history.events[-1].SerializeToString())
+    await eventually(is_listed)
+    for run in runs:
+        await delete(client, run)
+    deleted = (await client.prune_storage(older_than=0)).deleted
+    assert deleted and result not in deleted
+
+
+async def test_a_namespace_that_only_holds_a_ref_is_searched(base, tmp_path):
+    client = await connect(base, tmp_path)
+    other = await connect(base, tmp_path, namespace="other")
+    ref = client.codec.decode(
+        await asyncio.to_thread(client.codec.encode, Ref.of(fresh()), Ref[str]), Ref[str]
+    )
+    async with Worker(other, workflows=[holds]):
+        await started(other, [ref], "")
+        await eventually(lambda: len(files(tmp_path, "namespaces")) == 2)
+    pruned = await client.prune_storage(older_than=0)
+    assert (pruned.deleted, pruned.namespaces) == ([], ["default", "other"])

@@ -239,3 +239,14 @@ def test_explore_reaches_the_steps_that_make_and_load_one():
 
     explore(scenario)
     assert set(outcomes) == {10, "make", "measure", "cancelled"}
+
+
+@workflow
+def holds_pages(pages: Ref[list[Ref[str]]]) -> Program[None]:
+    yield from ()
+
+
+async def test_a_ref_of_refs_is_the_same_argument_wherever_those_are_stored(stored, id):
+    async with stored([holds_pages]) as stage:
+        await (await stage.start(holds_pages, Ref.of([Ref.of("page")]), id=id)).result()
+        assert (await stage.start(holds_pages, Ref.of([Ref.of("page")]), id=id)).attached
