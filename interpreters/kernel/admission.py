@@ -199,6 +199,8 @@ class Admission:
         It comes after the program has seen an outcome, which may cancel what is held.
         """
         moved = False
+        if "activity" in self.held:
+            self._run.children.stop_unused_watches(self._run)
         for quota, held in list(self.held.items()):
             while held and self.in_use[quota] < self._capacity[quota] and self._next_task is None:
                 self.admit(held.popleft(), was_held=True)

@@ -47,8 +47,8 @@ class Lifetime:
         self._inherited_unread = list(self.carryover.note.unread) if self.carryover.note else []
         #: If it may be retried: every signal since it began, for the retry to take again.
         self.signals: list[Message] | None = [] if self.policy and self.policy.retry else None
-        #: A retry cannot get back to this run's input: work from before it has undos, or a caller
-        #: has been told of a change to it.
+        #: A retry cannot get back to this run's input: work from before it has undos, a caller
+        #: has been told of a change to it, or a handler's work has been committed.
         self.input_outdated = bool(self.carryover.undos)
 
     def begin(self, scope: Scope) -> Routine[None]:

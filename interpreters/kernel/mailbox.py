@@ -75,6 +75,8 @@ class Mailbox:
         self.requests: dict[Request[Any, Any], BufferedMessage] = {}
         #: Senders' keys so far, oldest first. An update's has its message, and then its outcome.
         self.keys: dict[MessageKey, BufferedMessage | Outcome | None] = {}
+        #: How many values branches have given with `Reply`.
+        self.replied = 0
         #: How many requests the handlers of `Serve` have carried out.
         self.served = 0
         #: How many signals those handlers are at work on, and how many `Serve` commands are running
@@ -212,9 +214,9 @@ class Mailbox:
     def wait(self, scope: Scope, declaration: Declaration) -> Routine[Any]:
         """Wait for the next such message, behind any scope that already does."""
         admission, queue = self._run.admission, _queue(declaration)
+        finish_signals(scope, declaration)
         if admission.history_full and (refusal := admission.refuse_new_work(scope)):
             raise refusal
-        finish_signals(scope, declaration)
         if queue not in self._waiters:
             self._waiters[queue] = Waiters(self._run)
         self.matched[queue] = None
@@ -346,7 +348,11 @@ class Mailbox:
         if is_update and (check := self._run.queries.update_checks.get(name)):
             try:
                 self._run.contexts.call_for(buffered.message, guarded, check, buffered.value.value)
-            except Failure as refusal:
+            except Exception as refusal:
+                # In format 1, an error that is listed in `fail_on=` was raised in the program.
+                listed = isinstance(refusal, self._run.definition.fail_on)
+                if listed and not isinstance(refusal, Failure) and not self._run.new_rule("check"):
+                    raise
                 self._run.note(self._run.root, f"refused {name}: {type(refusal).__name__}")
                 failure = encode_program_failure(self._run.codec, refusal)
                 self.answer(buffered, replace(failure, unstarted=True))

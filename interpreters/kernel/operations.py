@@ -190,6 +190,11 @@ class Operations:
         info, numbers = self._run.driver.info(), tuple(each.number for each in operations)
         self.start(PauseUnstarted(info.id, info.run_id, numbers), None, abort_all)
 
+    def may_have_ended(self, operation: PendingOperation) -> bool:
+        """Whether an outcome that has yet to be delivered may have come in the present task."""
+        unsent = operation.number > self._sent
+        return self._run.message_turn or unsent or operation.outcome is not None
+
     def drop(self, operation: PendingOperation) -> None:
         """Forget an operation that is read-only, or has not been sent."""
         operation.over, operation.then = True, None

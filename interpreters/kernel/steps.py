@@ -12,7 +12,8 @@ REQUESTED, ISSUED = 1, 2
 #: What is known of a command that is running or has just failed:
 #: - "none": it has had no effect.
 #: - "possible": it may have, unless it ends in a conclusive `Failure`.
-#: - "retried": an attempt ended with no clear answer, so no later failure is conclusive.
+#: - "retried": an attempt ended with no clear answer, or a part of the command has taken effect,
+#:   so no later failure is conclusive.
 #: - "unwound": it was another run, which has undone all that it had undos for.
 type Verdict = Literal["none", "possible", "retried", "unwound"]
 

@@ -10,13 +10,15 @@ from msgspec.structs import replace
 
 from ...codecs import Codec
 from ...codecs.crossings import decode_arguments, encode_arguments
-from ...codecs.failures import encode_failure
+from ...codecs.failures import FailureData, encode_failure
 from ...dsl import (
     AlreadyStarted,
     Ask,
+    LimitExceeded,
     Operation,
     RunNotFound,
     Send,
+    ServerRefused,
     Unanswered,
     UsageError,
 )
@@ -174,11 +176,13 @@ def start_or_attach(
     plan: StartPlan,
     default: str = "same",
     compares: Callable[[], bool] = lambda: True,
+    on_failed_update: Callable[[], None] = lambda: None,
 ) -> RunRequest[tuple[bool, Any]]:
     """Start a run or attach to it. Answers whether this start made the run, and any reply.
 
     `default` is the policy where the plan has none. `compares` is asked once the id proves to be
     taken, and is false for a history of format 1, in which the default was to attach.
+    `on_failed_update` is called if the start has made the run, and the update has then failed.
     """
     start, message = plan.start, plan.start.message
     if isinstance(message, AskUpdate):
@@ -216,8 +220,12 @@ def start_or_attach(
         # The run has closed since the start was refused, so `if_closed` now applies.
     if outcome == ATTACHED and isinstance(message, SendMessage):
         return False, None
-    if isinstance(start.message, AskUpdate) and failed_with(outcome, Continued):
-        return True, (yield from send_update(codec, start.message, plan.reply))
+    if isinstance(start.message, AskUpdate) and isinstance(outcome, FailureData):
+        unsent = outcome.unstarted and outcome.is_a(LimitExceeded)
+        if not (unsent or outcome.is_a(ServerRefused)):
+            on_failed_update()
+        if failed_with(outcome, Continued):
+            return True, (yield from send_update(codec, start.message, plan.reply))
     return True, decode_or_raise(codec, outcome, message and plan.reply, f"start of {start.name}")
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from .... import dsl
 from ....dsl import Cancelled, Command, TimedOut, UndoFailed, UsageError
+from ....dsl.command import walk
 from ....dsl.failures import merge
 from ....dsl.misuse import check_returned
 from ....dsl.options import seconds
@@ -18,6 +19,7 @@ from ...determinism import guarded
 from ...introspection.formatting import format_duration
 from ...protocol.effects import WriteLog
 from ..encoding import text_of
+from ..mailbox import finish_signals
 from ..observer import ScopeKind
 from ..scope import HARD, Routine, Scope
 from ..unwinding import (
@@ -32,6 +34,7 @@ from ..unwinding import (
 from .activities import wait_on_timer
 from .batches import Batcher
 from .history import wins_at_once
+from .messages import require_listed
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -133,6 +136,8 @@ def _take_buffered(
                 found.append((buffered.number, index, buffered))
     if not found or wins_at_once(run, commands):
         return None
+    for each in commands:
+        _ask_without_waiting(run, scope, each)
     _, index, buffered = min(found)
     value = run.mailbox.take(scope, buffered)
     if run.observer:
@@ -141,6 +146,19 @@ def _take_buffered(
         run.observer.command_returned(branch, command, value)
         run.observer.branch_done(branch)
     return index, value
+
+
+def _ask_without_waiting(run: Run, scope: Scope, branch: Command[Any]) -> None:
+    """For a branch that is not started, do what its `Signal` and `Receive` do before they wait."""
+    for part in walk(branch):
+        if (spec := run.table[type(part)]) and spec.awaits == "message":
+            declaration = getattr(part, str(spec.subject))
+            finish_signals(scope, declaration)
+            try:
+                require_listed(run, declaration)
+            except UsageError:
+                if run.new_rule("listed"):
+                    raise
 
 
 def _first_to_settle(

@@ -23,6 +23,7 @@ from ...protocol import requests, starts
 from ...protocol.actions import UNDO_PREFIX
 from ...protocol.effects import (
     AskUpdate,
+    Barrier,
     CancelRun,
     SendMessage,
     WatchRun,
@@ -31,6 +32,7 @@ from ...protocol.events import STILL_RUNNING, Outcome
 from ...protocol.limits import can_be_large
 from ...protocol.outcomes import decode_or_raise
 from ...protocol.starts import StartPlan
+from ..operations import PendingOperation
 from ..scope import Routine, Scope
 from ..steps import set_verdict
 from ..waiters import Waiters
@@ -53,9 +55,11 @@ class _ResultWatch:
     """The one wait for a run's result, however many scopes join it and leave again."""
 
     outcome: Outcome | None = None
+    #: `None` once it has stopped because nothing waited.
+    operation: PendingOperation | None
 
     def __init__(self, run: Run, scope: Scope, id: str, child: str | None) -> None:
-        self._run, self._child = run, child
+        self._run, self.child = run, child
         self.waiters = Waiters(run)
         self._id, self._patience = id, iter(_PATIENCE)
         self._steps = [step] if (step := scope.inherited.step) and child != "detached" else []
@@ -64,24 +68,40 @@ class _ResultWatch:
     def _start(self, scope: Scope | None) -> None:
         effect = (
             WatchRun(self._id, True)
-            if self._child
-            else WatchRun(self._id, False, next(self._patience))
+            if self.child
+            else WatchRun(self._id, False, next(self._patience, None))
         )
-        self._run.operations.start(effect, scope, self._ended, steps=self._steps)
+        self.operation = self._run.operations.start(effect, scope, self._ended, steps=self._steps)
+
+    def stop(self) -> None:
+        """Give up its activity until a scope waits again."""
+        if self.operation:
+            self._run.operations.drop(self.operation)
+        self.operation = None
 
     def _ended(self, outcome: Outcome) -> None:
+        self._run.children.unused_watches.pop(self, None)
         if outcome == STILL_RUNNING:
-            return self._start(None)
-        if self._child == "awaited":
+            return self._start(None) if self.waiters else self.stop()
+        if self.child == "awaited":
             self._run.admission.in_use["child"] -= 1
-        elif self._child == "detached":
+        elif self.child == "detached":
             self._run.children.detached -= 1
         self.outcome = outcome
         self.waiters.wake_all()
 
     def wait(self, scope: Scope) -> Routine[Outcome]:
+        unused = self._run.children.unused_watches
+        unused.pop(self, None)
+        if self.operation is None:
+            self._start(scope)
         if self.outcome is None:
-            yield self.waiters.wait(scope)
+            try:
+                yield self.waiters.wait(scope)
+            except Cancelled:
+                if not (self.child or self.waiters) and self.outcome is None:
+                    unused[self] = None
+                raise
         assert self.outcome is not None
         return self.outcome
 
@@ -91,10 +111,18 @@ class Children:
 
     def __init__(self) -> None:
         self.watches: dict[str, _ResultWatch] = {}
+        #: Those that nothing waits for, whose activity goes on for a later `Join` if it has room.
+        self.unused_watches: dict[_ResultWatch, None] = {}
         self.detached = 0
         self.keys_made = 0
         #: Whether it asks for room before it sends a signal, and starts no more detached children.
         self.sends_large = self.starts_apart = False
+
+    def stop_unused_watches(self, run: Run) -> None:
+        """Make room for activities that are being held back."""
+        if self.unused_watches and run.new_rule("watch"):
+            while self.unused_watches:
+                self.unused_watches.popitem()[0].stop()
 
 
 def encode_start(run: Run, command: StartCommand[Any]) -> tuple[StartPlan, int]:
@@ -119,7 +147,9 @@ def _start_or_attach(
         explicit = {plan.if_running, plan.if_closed}.isdisjoint((None, "same"))
         return (explicit and not plan.start.message) or run.new_rule("ids")
 
-    request = starts.start_or_attach(run.codec, plan, default, compares)
+    request = starts.start_or_attach(
+        run.codec, plan, default, compares, lambda: set_verdict(scope, "retried")
+    )
     created, reply = yield from perform_request(run, scope, request, grace)
     if not created and not plan.start.message:
         same = "attach" not in (
@@ -181,7 +211,10 @@ def start(run: Run, scope: Scope, command: dsl.Start[Any]) -> Routine[Started[An
 
 
 def join(run: Run, scope: Scope, started: Started[Any]) -> Routine[Any]:
-    watch = run.children.watches.get(started.id) or _watch(run, scope, started.id, None)
+    watch = run.children.watches.get(started.id)
+    # The id of a run that is no child may have been run again since its watch ended.
+    if not watch or (watch.outcome is not None and not watch.child and run.new_rule("join")):
+        watch = _watch(run, scope, started.id, None)
     outcome = yield from watch.wait(scope)
     return decode_or_raise(run.codec, outcome, started.returns, f"result of run {started.id}")
 
@@ -254,8 +287,17 @@ def _stop_child(
     run: Run, scope: Scope, id: str, watch: _ResultWatch, grace: float | None
 ) -> Routine[Outcome | None]:
     """Cancel a child and wait for its outcome, or for `grace` if that is shorter."""
-    if watch.outcome is None:
-        run.operations.start(CancelRun(id), None, lambda _: None)
+
+    def cancel(_: object = None) -> None:
+        if watch.outcome is None:
+            run.operations.start(CancelRun(id), None, lambda _: None)
+
+    # A cancel goes by id. If the child has ended, it would reach a later run that has the id.
+    unsure = watch.operation and run.operations.may_have_ended(watch.operation)
+    if watch.outcome is None and unsure and run.new_rule("cancel"):
+        run.operations.start(Barrier(), None, cancel)
+    else:
+        cancel()
     if watch.outcome is not None or grace == 0:
         return watch.outcome
     timer = None

@@ -39,7 +39,8 @@ class Continuing(BaseException):
     """Ends the program's generator, running its `finally` blocks, on the way to the next run."""
 
     def __init__(self, run: Run, scope: Scope, command: ContinueAsNew) -> None:
-        self.command, self.served, self.place = command, run.mailbox.served, scope.place()
+        self.command, self.place = command, scope.place()
+        self.served, self.replied = run.mailbox.served, run.mailbox.replied
         self.name, self.payloads = scope.encoded_for(command)
         # As they are at the yield, before the program has left its `with` blocks.
         self.context, self.bound = scope.context.copy(), encode_bound(run.codec)
@@ -150,9 +151,12 @@ def _final_arguments(run: Run, continuing: Continuing) -> _NextInput:
     """The next run's arguments, which must not be older than any reply that a caller has had."""
     late, where = continuing.command.late, f"{continuing.place}: ContinueAsNew"
     if late is None:
-        if continuing.payloads and run.mailbox.served != continuing.served:
+        served = run.mailbox.served != continuing.served
+        replied = run.mailbox.replied != continuing.replied
+        if continuing.payloads and (served or (replied and run.new_rule("stale"))):
+            who = "Serve had finished" if served else "a branch had replied to"
             raise UsageError(
-                f"{where} took its arguments before Serve had finished a request, whose work the "
+                f"{where} took its arguments before {who} a request, whose work the "
                 "next run might lose; write ContinueAsNew(lambda: (state,)) to take them afterwards"
             )
         return continuing.name, continuing.payloads

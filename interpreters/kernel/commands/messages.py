@@ -53,7 +53,9 @@ def encode_reply(run: Run, command: dsl.Reply) -> tuple[Outcome, int]:
 
 
 def reply(run: Run, scope: Scope, command: dsl.Reply) -> Routine[None]:
-    yield from send_reply(run, scope, command.request, scope.encoded_for(command))
+    outcome = scope.encoded_for(command)
+    run.mailbox.replied += isinstance(outcome, bytes) and scope is not run.root
+    yield from send_reply(run, scope, command.request, outcome)
 
 
 def send_reply(

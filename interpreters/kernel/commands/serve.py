@@ -20,6 +20,7 @@ from ..scope import Routine, Scope
 from ..waiters import Waiters
 from .branches import await_child
 from .messages import require_listed, send_reply
+from .undos import keep_work
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -89,7 +90,7 @@ class _Server:
         yield from await_child(run, scope, handler)
         if scope.unconsumed_messages:
             raise Cancelled  # The handler never began, so the message goes back.
-        run.undos.take(handler)
+        keep_work(run, handler)
         if not is_update:
             if handler.error is not None:
                 run.warn(scope, f"the handler of {name} raised {type(handler.error).__name__}")

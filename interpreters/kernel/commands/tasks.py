@@ -76,8 +76,8 @@ def spawn(run: Run, scope: Scope, command: dsl.Spawn[Any]) -> Routine[Task[Any]]
 def _task_done(run: Run, task: _Task, branch: Scope) -> None:
     owner, error = branch.parent, branch.error
     failed = error is not None and not isinstance(error, Cancelled)
-    if isinstance(error, Cancelled) and owner and not owner.running:
-        # The end of its owner has stopped it, perhaps in the middle of a message.
+    if failed or (error is not None and owner and not owner.running):
+        # It has failed, or the end of its owner has stopped it, perhaps in the middle of a message.
         for signals in (branch.inherited.signals_in_hand or {}).values():
             run.status.add_unread(signals)
     if owner is None:

@@ -182,4 +182,12 @@ def _register(
 
 
 def commit(run: Run, scope: Scope, command: dsl.Commit) -> None:
-    run.undos.take(scope)
+    keep_work(run, scope)
+
+
+def keep_work(run: Run, scope: Scope) -> None:
+    """Forget a scope's undos. Inside `Serve` that rules out a retry, which would do it again."""
+    outer = scope if run.undos.take(scope) else None
+    while outer is not None and outer.kind != "handler":
+        outer = outer.parent
+    run.lifetime.input_outdated |= outer is not None
