@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.histories import RECORDING
+from tests.histories import RECORDING, message_rules
 from tests.histories.rules import (
     PROGRAMS,
     STORE,
@@ -45,6 +45,11 @@ async def test_a_run_replays_from_each_point_at_which_it_was_in_flight(name):
 async def test_a_run_that_has_yet_to_continue_beside_serve_needs_the_upgrade():
     with pytest.raises(AssertionError, match=r"write ContinueAsNew\(lambda"):
         await assert_replays_in_flight(WORKFLOWS, histories("continues_beside_serve"))
+
+
+@pytest.mark.parametrize("name", [each.__name__ for each in message_rules.PROGRAMS])
+def test_a_history_of_messages_or_other_runs_replays_whole(name):
+    assert len(check_replay(message_rules.WORKFLOWS, STORE / name)) == 1
 
 
 def test_no_stored_run_names_the_machine_that_made_it():
