@@ -20,10 +20,12 @@ from ...dsl.context import AttributeValue
 from ...dsl.signatures import Named
 from ...dsl.streams import Stream
 
-_PLAIN = {type(None), bool, int, float, str, bytes}
+_PLAIN = {type(None), bool, int, float}
 _DECLARED = (Channel, Update, State, Stream, Query, Operation, SearchAttribute, Named)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _DEPTH = 40
+# Only a value in external storage is this long. Copying it would hold up its workflow task.
+_LONGEST = 5_000_000
 _command_fields = functools.cache(attrs.fields)
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000))
 
@@ -48,6 +50,8 @@ def printable(text: str) -> str:
 def format_value(value: Any, path: tuple[int, ...] = ()) -> str:
     """A value much as `repr` gives it. Fields declared with `repr=False` are left out."""
     kind: Any = type(value)
+    if kind is str or kind is bytes:
+        return repr(value) if len(value) < _LONGEST else _beginning_of(value)
     if kind in _PLAIN:
         return hex(value) if kind is int and value.bit_length() > 10_000 else repr(value)
     if kind is FunctionType:
@@ -59,8 +63,7 @@ def format_value(value: Any, path: tuple[int, ...] = ()) -> str:
     if (fields := _fields(kind)) is not None:
         inside = []
         for name in fields:
-            each = getattr(value, name, None)
-            inside.append(f"{name}={repr(each) if type(each) is str else format_value(each, path)}")
+            inside.append(f"{name}={format_value(getattr(value, name, None), path)}")
         return f"{kind.__name__}({', '.join(inside)})"
     if isinstance(value, list | tuple):
         items = ", ".join([format_value(each, path) for each in value])
@@ -75,6 +78,10 @@ def format_value(value: Any, path: tuple[int, ...] = ()) -> str:
             else "set()"
         )
     return _format_other(value, path)
+
+
+def _beginning_of(text: str | bytes) -> str:
+    return f"{text[:100]!r}... ({len(text):,} {'characters' if type(text) is str else 'bytes'})"
 
 
 @functools.lru_cache(maxsize=1024)

@@ -191,7 +191,8 @@ async def test_a_value_larger_than_a_history_replays_and_leaves_it_small(tempora
         return await client.count(query=f"WorkflowId = '{run.id}'")
 
     await eventually(is_listed)
-    assert len(await check_replay_on_server([relay], client, f"WorkflowId = '{run.id}'")) == 1
+    [verdict] = await check_replay_on_server([relay], client, f"WorkflowId = '{run.id}'")
+    assert f"-> {value[:100]!r}... (54,000,000 characters)\n" in verdict.transcript
 
 
 async def test_a_blocking_client_and_a_schedule(temporal_client, tmp_path, id):
