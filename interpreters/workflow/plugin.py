@@ -50,7 +50,7 @@ _DEFAULT_SLOTS = 100
 # How long each further step of a worker's shutdown gets once the event loop is being closed.
 _TEARDOWN_SECONDS = 0.25
 # How long a run waits for the worker that has it in memory. With the SDK's default, an inline
-# program would not be taken over from a dead worker within ten seconds.
+# program would be taken over from a dead worker only after fifteen seconds.
 _SDK_STICKY_TIMEOUT, _STICKY_TIMEOUT = timedelta(seconds=10), timedelta(seconds=4)
 
 for _logger in (activity.logger, workflow.logger):
