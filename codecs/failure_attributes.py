@@ -28,14 +28,15 @@ _EXTENDED = b'{"_fields":'
 def encode_attributes(codec: Codec, error: Failure, crossing: str) -> bytes:
     """A record's fields by their types. Other attributes must be plain data."""
     kind = type(error)
+    if is_record(kind):
+        try:
+            return encode(codec, error, kind, crossing)
+        except CodecError, UsageError:
+            if not adds_initializer(kind):
+                raise
     own = {name: each for name, each in attributes_of(error).items() if name not in _BOOKKEEPING}
     if not is_record(kind):
         return encode(codec, {**own, "args": list(error.args)}, dict[str, Any], crossing)
-    try:
-        return encode(codec, error, kind, crossing)
-    except CodecError, UsageError:
-        if not adds_initializer(kind):
-            raise
     base: Any = declaring_class(kind)
     fields = {name: own.pop(name) for name in field_names(base) if name in own}
     parts = (

@@ -14,7 +14,8 @@ from typing import Any, ClassVar, Self
 import attrs
 
 _CLASSES: dict[str, dict[str, weakref.ref[type[Failure]]]] = {}
-_PACKAGE = __name__.partition(".")[0] + "."
+#: What the names of the library's own modules begin with.
+PACKAGE_PREFIX = __name__.partition(".")[0] + "."
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 200
 
@@ -100,8 +101,8 @@ def failure_class(name: str, module: str | None, outer: str = "") -> type[Failur
     if module in classes:
         return classes[module]
     # The library's own class stands in only for a failure that came from another language.
-    if len(classes) > 1 or (module and not module.startswith(_PACKAGE)):
-        classes = {at: each for at, each in classes.items() if not at.startswith(_PACKAGE)}
+    if len(classes) > 1 or (module and not module.startswith(PACKAGE_PREFIX)):
+        classes = {at: each for at, each in classes.items() if not at.startswith(PACKAGE_PREFIX)}
     return classes.popitem()[1] if len(classes) == 1 else None
 
 

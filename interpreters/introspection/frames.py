@@ -8,12 +8,12 @@ from types import CodeType, GeneratorType, TracebackType
 from typing import Any, NamedTuple
 
 from ...dsl import Command
+from ...dsl.failures import PACKAGE_PREFIX
 from .bytecode import Catches, YieldSite, yield_sites
 from .imports import loaded_global
 
 # The generator of `yield from command`. Reading a generator's code calls the guard's audit hook.
 _COMMAND = Command.__iter__.__qualname__
-_PACKAGE = __name__.partition(".")[0] + "."
 _CLOSE_TRIES = 1_000
 
 # A generator that outlasts every GeneratorExit is kept, so the collector never resumes it.
@@ -135,7 +135,7 @@ def trim_traceback(error: BaseException) -> Place | None:
     """Drop the library's frames from the traceback of `error`, and give the last that is left."""
     kept, link = [], error.__traceback__
     while link:
-        if not link.tb_frame.f_globals.get("__name__", "").startswith(_PACKAGE):
+        if not link.tb_frame.f_globals.get("__name__", "").startswith(PACKAGE_PREFIX):
             kept.append(link)
         link = link.tb_next
     rebuilt = None

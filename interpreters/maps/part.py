@@ -32,7 +32,7 @@ from ...dsl import (
     Until,
     UsageError,
 )
-from ...dsl.failures import failure_class
+from ...dsl.failures import PACKAGE_PREFIX, failure_class
 from ...dsl.workflows import workflow_definition
 from ..protocol.activities import is_not_runnable, result_of
 from ..protocol.batches import BATCH, BatchOutcome
@@ -57,7 +57,6 @@ _FULL_FAILURES = 3
 # What the result of a batch takes beside its outcomes.
 _ANSWER_BYTES = 50
 _INTERRUPTED = FailureData("Interrupted", "it was stopped, or its result was lost", retryable=True)
-_LIBRARY = Failure.__module__.partition(".")[0] + "."
 
 
 def run_part(data: RawJson) -> Program[RawJson]:
@@ -85,7 +84,7 @@ def _leaves_in_doubt(failure: Failure, id: str) -> bool:
     """Whether the workflow step with this id may have taken effect before it failed."""
     if isinstance(failure, AlreadyStarted) and failure.id == id:
         return False  # Its start was refused, and the run that has the id is someone else's.
-    return not failure.conclusive or type(failure).__module__.startswith(_LIBRARY)
+    return not failure.conclusive or type(failure).__module__.startswith(PACKAGE_PREFIX)
 
 
 class RunningPart:

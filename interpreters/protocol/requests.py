@@ -104,8 +104,12 @@ def send_signal(codec: Codec, effect: SendMessage) -> RunRequest[None]:
 
 def send_update(codec: Codec, effect: AskUpdate, reply: Any) -> RunRequest[Any]:
     """Ask an update."""
-    outcome = yield from deliver_update(effect)
-    return decode_or_raise(codec, outcome, reply, f"reply to {effect.name}")
+    return decode_reply(codec, effect, (yield from deliver_update(effect)), reply)
+
+
+def decode_reply(codec: Codec, effect: AskUpdate | SendMessage, outcome: Outcome, kind: Any) -> Any:
+    """The answer to a message, or else raise its failure."""
+    return decode_or_raise(codec, outcome, kind, f"reply to {effect.name}")
 
 
 def deliver_update(effect: AskUpdate) -> RunRequest[Outcome]:

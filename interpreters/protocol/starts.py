@@ -42,6 +42,7 @@ from .options import properties, settings
 from .outcomes import decode_or_raise, failed_with
 from .requests import (
     RunRequest,
+    decode_reply,
     deliver_update,
     describe_run,
     inspect_run,
@@ -293,4 +294,4 @@ def _send_to_existing(codec: Codec, plan: StartPlan, found: RunDescription) -> R
 
 def _reply(codec: Codec, plan: StartPlan, sent: Outcome) -> Any:
     assert plan.start.message is not None
-    return decode_or_raise(codec, sent, plan.reply, f"reply to {plan.start.message.name}")
+    return decode_reply(codec, plan.start.message, sent, plan.reply)

@@ -94,7 +94,7 @@ def ask(run: Run, scope: Scope, command: dsl.Ask[Any]) -> Routine[Any]:
     effect = with_key(run, scope.encoded_for(command))
     outcome = yield from perform_request(run, scope, requests.deliver_update(effect), command.grace)
     try:
-        return decode_or_raise(run.codec, outcome, command.update.reply, f"reply to {effect.name}")
+        return requests.decode_reply(run.codec, effect, outcome, command.update.reply)
     except Unanswered as unanswered:
         if not unanswered.received and failed_with(outcome, Unanswered):
             set_verdict(scope, "none")
